@@ -1,0 +1,1 @@
+"""The built-in backends, what they share, and the conformance suite."""

@@ -1,0 +1,47 @@
+"""JAX arrays, with every kernel and every graph compiled by XLA."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from plugrad.backends.jax.kernels import KERNELS
+from plugrad.extend import Backend
+
+
+class JaxBackend(Backend):
+    """64-bit types are switched on around each call, so the user's own JAX settings stay."""
+
+    name = "jax"
+    kernels = KERNELS
+
+    def __init__(self) -> None:
+        self._devices = {
+            "cpu" if device.platform == "cpu" else f"{device.platform}:{index}": device
+            for index, device in enumerate(jax.local_devices())
+        }
+        self._devices["cpu"] = jax.local_devices(backend="cpu")[0]
+
+    def devices(self) -> Sequence[str]:
+        return list(self._devices)
+
+    def from_numpy(self, array: np.ndarray, device: str) -> jax.Array:
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            placed: jax.Array = jax.device_put(array, self._devices[device])
+        return placed
+
+    def to_numpy(self, array: jax.Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
+        placement = jax.sharding.SingleDeviceSharding(self._devices[device])
+        compiled = jax.jit(lambda *arrays: function(*arrays), out_shardings=placement)
+
+        def run(*arrays: Any) -> Any:
+            with jax.enable_x64(True):
+                return compiled(*arrays)
+
+        return run

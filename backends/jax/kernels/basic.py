@@ -1,0 +1,70 @@
+"""JAX's kernel for each op. They only ever run under `jax.jit`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from plugrad.extend import as_slices
+
+Array = Any
+
+_SAME_NAME = """
+    abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert bitwise_left_shift
+    bitwise_or bitwise_right_shift bitwise_xor ceil conj cos cosh divide equal exp expm1 floor
+    imag less less_equal log log10 log1p log2 maximum minimum multiply negative not_equal pow real
+    round sign sin sinh sqrt subtract tan tanh trunc where
+"""
+
+
+def _zero_for_zero_divisor(function: Callable[..., Array]) -> Callable[..., Array]:
+    def kernel(x: Array, y: Array) -> Array:
+        result = function(x, y)
+        return jnp.where(y == 0, 0, result) if jnp.issubdtype(x.dtype, jnp.integer) else result
+
+    return kernel
+
+
+def _unslice(*parts: Array, shape: tuple[int, ...], windows: Any) -> Array:
+    result = jnp.zeros(shape, parts[0].dtype).at[as_slices(windows[0])].set(parts[0])
+    for part, window in zip(parts[1:], windows[1:], strict=True):
+        result = result.at[as_slices(window)].add(part)
+    return result
+
+
+def _scatter(x: Array, indices: Array, updates: Array) -> Array:
+    # XLA leaves the order of repeated writes open, so let every repeat write the last update.
+    last = jnp.zeros(x.shape[0], indices.dtype).at[indices].max(jnp.arange(indices.size))
+    return x.at[indices].set(updates[last[indices]])
+
+
+KERNELS: dict[str, Callable[..., Array]] = {
+    **{name: getattr(jnp, name) for name in _SAME_NAME.split()},
+    "floor_divide": _zero_for_zero_divisor(jnp.floor_divide),
+    "remainder": _zero_for_zero_divisor(jnp.remainder),
+    "complex": lambda x, y: jax.lax.complex(*jnp.broadcast_arrays(x, y)),
+    "astype": lambda x, dtype, weak: x.astype(dtype),
+    "iota": lambda size, device: jnp.arange(size, dtype=jnp.int64),
+    "matmul": lambda x, y: jnp.matmul(x, y, precision="highest"),
+    "sum": lambda x, axes, keepdims: jnp.sum(x, axes, x.dtype, keepdims=keepdims),
+    "prod": lambda x, axes, keepdims: jnp.prod(x, axes, x.dtype, keepdims=keepdims),
+    "max": lambda x, axes, keepdims: jnp.max(x, axes, keepdims=keepdims),
+    "min": lambda x, axes, keepdims: jnp.min(x, axes, keepdims=keepdims),
+    "argmax": lambda x, axes, keepdims: jnp.argmax(x, axes[0], keepdims=keepdims),
+    "argmin": lambda x, axes, keepdims: jnp.argmin(x, axes[0], keepdims=keepdims),
+    "reshape": lambda x, shape: x.reshape(shape),
+    "transpose": lambda x, axes: x.transpose(axes),
+    "broadcast_to": lambda x, shape: jnp.broadcast_to(x, shape),
+    "concat": lambda *parts, axis: jnp.concatenate(parts, axis),
+    "slice": lambda x, window: x[as_slices(window)],
+    "unslice": _unslice,
+    "update_slice": lambda x, update, window: x.at[as_slices(window)].set(update),
+    "gather": lambda x, indices: x.at[indices].get(mode="promise_in_bounds"),
+    "scatter": _scatter,
+    "scatter_add": lambda indices, updates, size: (
+        jnp.zeros((size, *updates.shape[1:]), updates.dtype).at[indices].add(updates)
+    ),
+}

@@ -1,0 +1,5 @@
+"""."""
+
+from typing import Any
+
+KERNELS: dict[str, Any] = {}

@@ -1,0 +1,1 @@
+"""Reverse and forward mode. The tape is reverse mode at level 0."""

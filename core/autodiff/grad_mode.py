@@ -1,0 +1,63 @@
+"""Switching the tape on and off. `grad`, `vjp` and `jvp` take no notice of it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from plugrad.engine import context
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def is_grad_enabled() -> bool:
+    """Whether the tape is recording on this thread."""
+    return context.current().grad_enabled
+
+
+class _GradMode:
+    def __init__(self, mode: bool) -> None:
+        self._mode = mode
+        self._outer: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(is_grad_enabled())
+        context.update(grad_enabled=self._mode)
+
+    def __exit__(self, *exception: object) -> None:
+        context.update(grad_enabled=self._outer.pop())
+
+    def __call__(self, function: Function) -> Function:
+        @functools.wraps(function)
+        def in_mode(*args: Any, **kwargs: Any) -> Any:
+            with context.changed(grad_enabled=self._mode):
+                return function(*args, **kwargs)
+
+        return cast(Function, in_mode)
+
+
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
+    """Stop the tape on this thread: a context manager, or a decorator."""
+    return _GradMode(False) if function is None else _GradMode(False)(function)
+
+
+def enable_grad(function: Callable[..., Any] | None = None) -> Any:
+    """Restart the tape inside `no_grad`: a context manager, or a decorator."""
+    return _GradMode(True) if function is None else _GradMode(True)(function)
+
+
+class set_grad_enabled(_GradMode):
+    """Turn the tape on or off: for good as a plain call, else for a block or a function."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(bool(mode))
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        if not self._outer:
+            super().__enter__()
+
+    def __call__(self, function: Function) -> Function:
+        self.__exit__()
+        return super().__call__(function)

@@ -1,0 +1,1 @@
+"""Tensors, values, ops and the one function that dispatches between them."""

@@ -1,0 +1,97 @@
+"""The mutable half of a tensor. Every read and write passes here, so `jit` sees them all."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import plugrad as pg
+from plugrad.engine.context import Scope, current
+from plugrad.engine.errors import TraceError
+
+if TYPE_CHECKING:
+    from plugrad.engine.tensor import Tensor
+    from plugrad.engine.value import Value
+    from plugrad.graph.trace import Trace
+
+
+class Cell:
+    """Points at a value, and remembers the scope in which it was made."""
+
+    __slots__ = ("__weakref__", "_grad", "_scope", "_value")
+    _value: Value
+    _grad: Tensor | None
+    _scope: Scope
+
+
+def initialize(cell: Cell, value: Value) -> None:
+    context = current()
+    cell._scope = context.scope
+    cell._grad = None
+    cell._value = value if context.trace is None else context.trace.enroll(cell, value)
+
+
+def wrap(value: Value) -> Tensor:
+    """A new tensor that points at `value`."""
+    tensor = object.__new__(pg.Tensor)
+    initialize(tensor, value)
+    return tensor
+
+
+def owner(cell: Cell, trace: Trace | None) -> Trace | None:
+    """The trace that journals `cell` for code running under `trace`, or None if none does."""
+    if cell._scope.trace is trace:
+        return None
+    if trace is None:
+        raise TraceError(
+            "this tensor was made while a function was being traced and has no value outside "
+            "that trace. Return it from the function, or copy it into a tensor that already exists"
+        )
+    return trace
+
+
+def read(cell: Cell) -> Value:
+    context = current()
+    if cell._scope is context.scope:
+        return cell._value
+    journal = owner(cell, context.trace)
+    return cell._value if journal is None else journal.read(cell)
+
+
+def require_writable(cell: Cell, value: Value) -> None:
+    """Refuse a write that would carry a box out of its transform."""
+    if value.level is not None and value.level.order > cell._scope.order:
+        name = value.level.name
+        raise TraceError(
+            f"cannot write a value computed inside {name} into a tensor made outside it. "
+            f"Make that tensor inside the function, or pass it as an argument of {name}"
+        )
+
+
+def write(cell: Cell, value: Value) -> None:
+    require_writable(cell, value)
+    trace = current().trace
+    journal = owner(cell, trace)
+    if journal is not None:
+        journal.write(cell, value)
+    else:
+        cell._value = value if trace is None else trace.lift(value)
+
+
+def read_grad(cell: Cell) -> Tensor | None:
+    journal = owner(cell, current().trace)
+    return cell._grad if journal is None else journal.read_grad(cell)
+
+
+def write_grad(cell: Cell, grad: Tensor | None) -> None:
+    journal = owner(cell, current().trace)
+    if journal is None:
+        cell._grad = grad
+    else:
+        journal.write_grad(cell, grad)
+
+
+def commit(cells: Iterable[Cell], slots: Iterable[str], contents: Iterable[Any]) -> None:
+    """Set many slots at once. The loop runs in C, so Ctrl-C cannot land half-way through it."""
+    collections.deque(map(setattr, cells, slots, contents), maxlen=0)

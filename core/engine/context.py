@@ -1,0 +1,70 @@
+"""What is in force on this thread: the running transforms, grad mode and the default device."""
+
+from __future__ import annotations
+
+import contextvars
+import itertools
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from plugrad.engine.spec import Device
+    from plugrad.graph.trace import Trace
+    from plugrad.transforms.vmap import BatchLevel
+
+_orders = itertools.count()
+
+
+class Scope:
+    """One run of a transform. Scopes that open later have a higher `order`."""
+
+    __slots__ = ("order", "trace")
+
+    def __init__(self, trace: Trace | None) -> None:
+        self.order = next(_orders)
+        self.trace = trace
+
+
+ROOT = Scope(None)
+
+
+class Context(NamedTuple):
+    """An immutable snapshot; `changed` swaps in another."""
+
+    scope: Scope = ROOT
+    trace: Trace | None = None
+    grad_enabled: bool = True
+    device: Device | None = None
+    vmaps: tuple[BatchLevel, ...] = ()
+
+
+_context = contextvars.ContextVar("plugrad", default=Context())  # noqa: B039 (immutable)
+current = _context.get
+
+
+def update(**fields: Any) -> None:
+    """Change fields of the context until further notice."""
+    _context.set(current()._replace(**fields))
+
+
+class changed:
+    """Change fields of the context for the length of a `with` block."""
+
+    __slots__ = ("_fields", "_outer")
+
+    def __init__(self, **fields: Any) -> None:
+        self._fields = fields
+
+    def __enter__(self) -> None:
+        self._outer = current()
+        _context.set(self._outer._replace(**self._fields))
+
+    def __exit__(self, *exception: object) -> None:
+        _context.set(self._outer)
+
+
+def eagerly() -> changed:
+    """Step outside every running transform, for the length of a `with` block.
+
+    Tensors made in the block are real. Use it to create state lazily inside a jitted function.
+    """
+    return changed(scope=ROOT, trace=None, vmaps=())

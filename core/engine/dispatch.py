@@ -1,0 +1,96 @@
+"""The one function that every op goes through."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import plugrad as pg
+from plugrad.autodiff import node as nodes
+from plugrad.engine import plan as plans
+from plugrad.engine.cell import Cell, read
+from plugrad.engine.context import current
+from plugrad.engine.host import literal
+from plugrad.engine.spec import NOWHERE, SCALAR_SPECS, Spec
+from plugrad.engine.value import Value
+
+if TYPE_CHECKING:
+    from plugrad.engine.op import Op
+    from plugrad.engine.plan import Params
+
+
+def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
+    """Apply `op` to `values`.
+
+    The innermost transform among the operands handles the op, by unwrapping its own boxes and
+    coming back here. With no boxes left the op runs, or under `jit` is added to the graph, and
+    the tape records it.
+    """
+    context = current()
+    trace = context.trace
+    if trace is not None:
+        values = [trace.lift(value) for value in values]
+
+    key: list[Any] = [params]
+    arrays = []
+    level = None
+    tracked = False
+    for value in values:
+        key.append(value.spec)
+        arrays.append(value.data)
+        if value.level is None:
+            if value.node is not None:
+                tracked = True
+        elif level is None or value.level.order > level.order:
+            level = value.level
+    plan = op.plans.get(tuple(key)) or plans.plan_for(op, key[1:], params)
+
+    if plan.targets is not None:
+        return bind(op, list(map(_convert, values, plan.targets)), params)
+    if level is not None:
+        if level.closed:
+            raise level.leak_error()
+        return level.process(plan, values)
+
+    if trace is not None:
+        results = trace.emit(plan, arrays, context.grad_enabled)
+    elif op.multiple:
+        results = list(map(Value, plan.kernel(*arrays), plan.outputs))
+    else:
+        results = [Value(plan.kernel(*arrays), plan.outputs[0])]
+    if tracked and context.grad_enabled and plan.differentiable:
+        nodes.record_on_tape(plan, values, results)
+    return results
+
+
+def _convert(value: Value, target: Spec) -> Value:
+    if value.spec is target:
+        return value
+    if value.spec.device is NOWHERE:
+        return literal(value.data, target)
+    if value.spec.device is not target.device:
+        (value,) = bind(pg.ops.conversion.transfer, [value], (("device", target.device),))
+    params = (("dtype", target.dtype), ("weak", target.weak))
+    return bind(pg.ops.conversion.astype, [value], params)[0]
+
+
+def values_of(operands: Sequence[Any]) -> list[Value]:
+    """What tensors point at, with plain arrays and scalars adopted as constants beside them."""
+    scope = current().scope
+    values = []
+    placed = False
+    for operand in operands:
+        if isinstance(operand, Cell):
+            values.append(operand._value if operand._scope is scope else read(operand))
+            placed = True
+        elif (spec := SCALAR_SPECS.get(type(operand))) is not None:
+            values.append(Value(operand, spec))
+        else:
+            device = pg.functions.creation.device_among(operands)
+            values.append(read(pg.asarray(operand, device=device)))
+            placed = True
+    if values and not placed:
+        # Scalars alone: the one of the highest kind becomes an array, and the rest follow it.
+        widest = max(range(len(values)), key=lambda i: "bifc".index(values[i].spec.kind))
+        values[widest] = read(pg.asarray(operands[widest]))
+    return values

@@ -1,0 +1,13 @@
+"""The exceptions that no builtin names well enough."""
+
+
+class TraceError(RuntimeError):
+    """Code needed a concrete value while a transform was tracing it, or a traced value leaked."""
+
+
+class BackendError(RuntimeError):
+    """A backend is unknown or unavailable, or lacks what was asked of it."""
+
+
+class DeviceMismatchError(ValueError):
+    """Operands live on two backends or devices."""

@@ -1,0 +1,79 @@
+"""Moving data between Python or NumPy and a backend."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from plugrad.engine import dtypes
+from plugrad.engine.context import current
+from plugrad.engine.dtypes import DType
+from plugrad.engine.errors import TraceError
+from plugrad.engine.spec import Device, Spec
+from plugrad.engine.value import Value
+from plugrad.graph.ir import Var
+
+_MAX_LITERALS = 4096
+_literals: dict[tuple[Any, Spec], Value] = {}
+
+
+def to_host_array(data: Any, dtype: DType | None = None) -> np.ndarray:
+    """A private, contiguous NumPy copy of `data`, with our default dtypes."""
+    array = np.array(data, dtype=dtype, order="C")
+    if dtype is not None:
+        return array
+    if array.dtype.kind in "OSU":
+        raise TypeError(f"cannot make a tensor from {type(data).__name__} data: {data!r:.60}")
+    if array.dtype.kind in "fc" and _is_plain_python(data):
+        dtype = dtypes.as_dtype(float if array.dtype.kind == "f" else complex)
+    return array.astype(dtypes.as_dtype(array.dtype if dtype is None else dtype), copy=False)
+
+
+def _is_plain_python(data: Any) -> bool:
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return not hasattr(data, "dtype")
+
+
+def upload(data: Any, device: Device, dtype: DType | None = None) -> Value:
+    """Copy host data to `device`."""
+    array = to_host_array(data, dtype)
+    spec = Spec(array.shape, array.dtype, device)
+    return Value(device.backend.from_numpy(array, device.name), spec)
+
+
+def literal(scalar: bool | int | float | complex, spec: Spec) -> Value:
+    """A Python scalar as a 0-d value. Programs reuse a few scalars, so these are cached."""
+    key = (scalar or repr(scalar), spec)  # 0.0 == -0.0, but they are different literals
+    value = _literals.get(key)
+    if value is None:
+        if len(_literals) >= _MAX_LITERALS:
+            _literals.clear()
+        with np.errstate(over="ignore"):
+            data = upload(scalar, spec.device, spec.dtype).data
+        value = _literals[key] = Value(data, spec)
+    return value
+
+
+def download(value: Value, purpose: str) -> np.ndarray:
+    """The elements of `value` on the host. The caller must not write to them."""
+    while value.level is not None:
+        if value.level.closed:
+            raise value.level.leak_error()
+        if value.data.spec.shape != value.spec.shape:
+            raise TraceError(
+                f"{purpose} needs one value, but under vmap this tensor holds a batch of them. "
+                "Use pg.where or pg.cond to branch, and return what you want to read"
+            )
+        value = value.data
+    if isinstance(value.data, Var):
+        trace = current().trace
+        if value.data.constant is None or trace is None:
+            raise TraceError(
+                f"{purpose} needs the value of a {value.spec} tensor, which is unknown while "
+                "jit traces. Use pg.where or pg.cond to branch and a mask instead of a "
+                "data-dependent shape, or return the tensor and read it outside"
+            )
+        value = value.data.constant
+    return value.spec.device.backend.to_numpy(value.data)

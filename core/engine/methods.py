@@ -1,0 +1,232 @@
+"""The operators and array methods of a Tensor. Each forwards to the function of the same name."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import plugrad as pg
+from plugrad.engine import dtypes
+from plugrad.engine.cell import Cell
+
+if TYPE_CHECKING:
+    from plugrad.engine.spec import Device
+    from plugrad.engine.tensor import Tensor
+
+_NOT_OPERANDS = (type(None), str, bytes, dict, type, type(Ellipsis), slice)
+_NAMESPACE = vars(pg)  # filled in once the package has finished importing
+
+
+def _method(name: str) -> Callable[..., Tensor]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Tensor:
+        result: Tensor = _NAMESPACE[name](self, *args, **kwargs)
+        return result
+
+    method.__name__, method.__doc__ = name, f"See `plugrad.{name}`."
+    return method
+
+
+def _operator(name: str) -> Callable[[Any, Any], Tensor]:
+    def operator(self: Any, other: Any) -> Any:
+        return _NAMESPACE[name](self, other)
+
+    return operator
+
+
+def _comparison(name: str) -> Callable[[Any, Any], Any]:
+    def operator(self: Any, other: Any) -> Any:
+        return NotImplemented if isinstance(other, _NOT_OPERANDS) else _NAMESPACE[name](self, other)
+
+    return operator
+
+
+def _reflected(name: str) -> Callable[[Any, Any], Tensor]:
+    def operator(self: Any, other: Any) -> Any:
+        return _NAMESPACE[name](other, self)
+
+    return operator
+
+
+def _in_place(name: str) -> Callable[..., Tensor]:
+    def operator(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result, spec = _NAMESPACE[name](self, *args, **kwargs), self._spec
+        if spec.weak:  # it stands for a Python float, which `+=` replaces
+            return result
+        if result.shape != spec.shape:
+            raise ValueError(f"{name}: cannot write shape {result.shape} into shape {spec.shape}")
+        if result.dtype != spec.dtype:
+            if dtypes.RANK[result._spec.kind] > dtypes.RANK[spec.kind]:
+                raise TypeError(
+                    f"{name}: cannot write {result.dtype.name} into {spec.dtype.name} in place; "
+                    "write x = x + y rather than x += y"
+                )
+            result = result.astype(spec.dtype)
+        return self._update(result)
+
+    operator.__doc__ = f"`plugrad.{name}`, written back into this tensor."
+    return operator
+
+
+class _Probe:
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _Probe.references = sys.getrefcount(self)
+
+    references: int
+
+
+_Probe()[0] = 0  # how many references an object with no name has inside __setitem__
+
+
+class ArrayMethods(Cell):
+    """The part of Tensor that mirrors the array functions."""
+
+    __slots__ = ()
+    __array_priority__ = 1000
+    __array_ufunc__: Any = None
+    __hash__ = object.__hash__
+    _writes_through = False
+
+    __add__, __radd__, __iadd__ = _operator("add"), _reflected("add"), _in_place("add")
+    __sub__, __rsub__ = _operator("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _operator("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _operator("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _operator("remainder"), _reflected("remainder")
+    __pow__, __rpow__ = _operator("pow"), _reflected("pow")
+    __matmul__, __rmatmul__ = _operator("matmul"), _reflected("matmul")
+    __and__, __rand__ = _operator("bitwise_and"), _reflected("bitwise_and")
+    __or__, __ror__ = _operator("bitwise_or"), _reflected("bitwise_or")
+    __xor__, __rxor__ = _operator("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _operator("bitwise_left_shift"), _reflected("bitwise_left_shift")
+    __rshift__, __rrshift__ = _operator("bitwise_right_shift"), _reflected("bitwise_right_shift")
+    __isub__, __imul__ = _in_place("subtract"), _in_place("multiply")
+    __itruediv__, __ifloordiv__ = _in_place("divide"), _in_place("floor_divide")
+    __imod__, __ipow__, __imatmul__ = _in_place("remainder"), _in_place("pow"), _in_place("matmul")
+    __iand__, __ior__ = _in_place("bitwise_and"), _in_place("bitwise_or")
+    __ixor__ = _in_place("bitwise_xor")
+    __ilshift__, __irshift__ = _in_place("bitwise_left_shift"), _in_place("bitwise_right_shift")
+    __eq__, __ne__ = _comparison("equal"), _comparison("not_equal")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__, __pos__ = _method("negative"), _method("positive")
+    __abs__, __invert__ = _method("abs"), _method("bitwise_invert")
+
+    sum, prod, mean = _method("sum"), _method("prod"), _method("mean")
+    var, std = _method("var"), _method("std")
+    max, min = _method("max"), _method("min")
+    argmax, argmin = _method("argmax"), _method("argmin")
+    any, all = _method("any"), _method("all")
+    softmax, log_softmax = _method("softmax"), _method("log_softmax")
+    logsumexp = _method("logsumexp")
+    abs, sign, sqrt, square = _method("abs"), _method("sign"), _method("sqrt"), _method("square")
+    exp, log, sin, cos = _method("exp"), _method("log"), _method("sin"), _method("cos")
+    tanh, sigmoid, relu = _method("tanh"), _method("sigmoid"), _method("relu")
+    pow, clip, round, conj = _method("pow"), _method("clip"), _method("round"), _method("conj")
+    astype, squeeze, swapaxes = _method("astype"), _method("squeeze"), _method("swapaxes")
+
+    add_, sub_ = _in_place("add"), _in_place("subtract")
+    mul_, div_, clip_ = _in_place("multiply"), _in_place("divide"), _in_place("clip")
+
+    def copy_(self: Any, source: Any) -> Tensor:
+        """Overwrite the elements with `source`, broadcast and cast to fit."""
+        spec = self._spec
+        fitted = pg.asarray(source, dtype=spec.dtype, device=spec.device)
+        result: Tensor = self._update(pg.broadcast_to(fitted, spec.shape))
+        return result
+
+    def fill_(self: Any, value: Any) -> Tensor:
+        """Set every element to `value`."""
+        result: Tensor = self._update(pg.full_like(self, value))
+        return result
+
+    def zero_(self) -> Tensor:
+        """Set every element to zero."""
+        return self.fill_(0)
+
+    def __getitem__(self: Any, key: Any) -> Tensor:
+        return pg.functions.indexing.get_item(self, key)
+
+    def __setitem__(self: Any, key: Any, value: Any) -> None:
+        unnamed = sys.getrefcount(self) <= _Probe.references and not self._writes_through
+        # Newer Pythons lend a local variable to a call without counting it.
+        if unnamed and id(self) not in map(id, sys._getframe(1).f_locals.values()):
+            raise TypeError(
+                "this assignment would be lost: tensors have no views, so x[i][j] = v writes to "
+                "a temporary copy. Write x[i, j] = v"
+            )
+        pg.functions.indexing.set_item(self, key, value)
+
+    def __len__(self: Any) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d tensor has no length and cannot be iterated; use .item()")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    def __contains__(self, element: Any) -> bool:
+        return bool(pg.any(pg.equal(self, element)))
+
+    def clone(self) -> Tensor:
+        """A copy that keeps its history."""
+        return pg.ops.conversion.identity(self)
+
+    copy = clone
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """See `plugrad.reshape`. The shape may be spread over the arguments."""
+        return pg.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def flatten(self: Any, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+        """Merge the axes from `start_dim` to `end_dim`: by default, all of them."""
+        return pg.functions.manipulation.flatten(self, start_dim, end_dim)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """Swap two axes given as bare integers. Any other form permutes, as in NumPy."""
+        if len(axes) == 2:
+            return pg.swapaxes(self, *axes)
+        is_packed = len(axes) == 1 and not hasattr(axes[0], "__index__")
+        return pg.transpose(self, axes[0] if is_packed else axes or None)
+
+    @property
+    def T(self) -> Tensor:
+        """The axes in reverse order."""
+        return pg.transpose(self)
+
+    @property
+    def mT(self) -> Tensor:
+        """The last two axes swapped."""
+        return pg.matrix_transpose(self)
+
+    @property
+    def real(self) -> Tensor:
+        """The real part."""
+        return pg.real(self)
+
+    @property
+    def imag(self) -> Tensor:
+        """The imaginary part."""
+        return pg.imag(self)
+
+    def to(
+        self,
+        *targets: Any,
+        backend: str | None = None,
+        device: Device | str | None = None,
+        dtype: dtypes.DTypeLike = None,
+    ) -> Tensor:
+        """This tensor on another backend or device, or in another dtype. Gradients flow back.
+
+        A positional target is a backend's name, a device, a dtype, or a tensor to be like.
+        """
+        backend, device, dtype = pg.plugins.selection.sort_targets(targets, backend, device, dtype)
+        return pg.asarray(self, dtype=dtype, backend=backend, device=device)
+
+    def cpu(self) -> Tensor:
+        """This tensor on the CPU: on its own backend if that has one, otherwise on numpy."""
+        return self.to(device="cpu")
+
+    def gpu(self, id: int = 0) -> Tensor:
+        """This tensor on a GPU: on its own backend if that has one, otherwise on cupy."""
+        return self.to(device=f"gpu:{id}")

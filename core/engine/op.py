@@ -1,0 +1,208 @@
+"""An abstract op: its shape rule and its derivative rules, declared side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import plugrad as pg
+from plugrad.engine.cell import wrap
+from plugrad.engine.dispatch import bind, values_of
+
+if TYPE_CHECKING:
+    from plugrad.engine.dtypes import DType
+    from plugrad.engine.plan import Plan
+    from plugrad.engine.tensor import Tensor
+
+Rule: TypeAlias = Callable[..., Any]
+Tensors: TypeAlias = "Sequence[Tensor]"
+MaybeTensors: TypeAlias = "Sequence[Tensor | None]"
+"""Tangents or cotangents. None is a symbolic zero."""
+
+REGISTRY: dict[str, Op] = {}
+
+
+class Op:
+    """An operation that backends supply a kernel for and transforms know how to handle.
+
+    Rules take tensors and are written in ops. Each is traced once per combination of shapes
+    and dtypes, so it may branch on those but never on data, and what it computes in vain is
+    pruned. Parameters are passed by keyword and must be hashable.
+
+    Args:
+        name: The key of the op's kernel in each backend.
+        infer: `(*specs, **params) -> Spec`. Raises ValueError or TypeError for bad operands.
+        promote: `(*specs) -> dtypes` that the operands are cast to first.
+        jvp: `(tangents, out, *inputs, **params) -> tangent`; a zero tangent is None.
+        vjp: `(g, out, *inputs, **params) -> gradients`, one per input. They are summed down to
+            the inputs' shapes and cast to their dtypes. Either of `jvp` and `vjp` is derived
+            from the other; a `vjp` that returns NotImplemented asks for the derived one.
+        batch: `(batched, *inputs, **params) -> out`, where the flagged inputs and the result
+            have an extra leading axis. Without it `vmap` decomposes the op, or else loops.
+        decomposition: `(*inputs, **params) -> out` in simpler ops. It stands in for a missing
+            kernel and for every missing rule, `infer` included.
+        kernel: `(plan) -> function of arrays`, for an op that runs the same way on any backend.
+        host: A kernel on NumPy arrays that always runs on the host, such as a network call.
+        host_fallback: Whether a backend without a kernel may borrow the numpy backend's.
+        multiple: Whether the op has a tuple of results. `out` and `g` are then tuples too.
+        differentiable: False for an op that derivatives stop at.
+        selects: Whether the op puts exact zeros in the places that it leaves out.
+        effect: Whether the op must run, in order, even if its results are unused.
+    """
+
+    max_plans = 2048
+    converts_operands = True
+    """Whether operands are first brought to one device and promoted."""
+    keeps_weak = False
+    forwards: int | None = None
+    """For an op that only matters to transforms: the operand that it returns unchanged."""
+    compiles_rules = False
+    """Whether the op is so large that its derivatives are worth the backend's compiler."""
+    merge_gradients: Rule | None = None
+    """`(spec, [(plan, g, saved values)]) -> value`: the gradient of many reads of one array."""
+
+    def __init__(
+        self,
+        name: str,
+        infer: Rule | None = None,
+        *,
+        promote: Callable[..., Sequence[DType]] | None = None,
+        jvp: Rule | None = None,
+        vjp: Rule | None = None,
+        batch: Rule | None = None,
+        decomposition: Rule | None = None,
+        kernel: Rule | None = None,
+        host: Rule | None = None,
+        host_fallback: bool = False,
+        multiple: bool = False,
+        differentiable: bool = True,
+        selects: bool = False,
+        effect: bool = False,
+    ) -> None:
+        if name in REGISTRY:
+            raise ValueError(f"an op named {name!r} already exists; choose another name")
+        if infer is None and decomposition is None:
+            raise TypeError(f"op {name!r} needs a shape rule (infer) or a decomposition")
+        self.name = self.__name__ = name
+        self.infer, self.promote = infer, promote
+        self.jvp, self.vjp, self.batch = jvp, vjp, batch
+        self.decomposition, self.kernel = decomposition, kernel
+        self.host, self.host_fallback = host, host_fallback
+        self.multiple, self.differentiable = multiple, differentiable
+        self.selects, self.effect = selects, effect
+        self.plans: dict[tuple[Any, ...], Plan] = {}
+        REGISTRY[name] = self
+
+    def __call__(self, *operands: Any, **params: Any) -> Tensor:
+        """Apply the op and return its first result."""
+        return wrap(bind(self, values_of(operands), tuple(params.items()) if params else ())[0])
+
+    def apply(self, *operands: Any, **params: Any) -> list[Tensor]:
+        """Apply the op and return all its results."""
+        return list(map(wrap, bind(self, values_of(operands), tuple(params.items()))))
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return get_op, (self.name,)
+
+    # What transforms call. Subclasses override these to derive rules in their own way.
+
+    def decompose(self, inputs: Tensors, params: dict[str, Any]) -> Tensors:
+        """The results, computed by the decomposition."""
+        assert self.decomposition is not None
+        return self._as_sequence(self.decomposition(*inputs, **params))
+
+    def active_outputs(self, plan: Plan, active: Sequence[bool]) -> Sequence[bool]:
+        """Which results carry a derivative when the flagged operands do."""
+        if self.infer is None and self.multiple:
+            return plan.decomposition.active_outputs(active)
+        return [spec.inexact for spec in plan.outputs]
+
+    def residuals(self, plan: Plan) -> Sequence[int] | None:
+        """What `pull` reads, as indices into operands then results. None: trace it and see."""
+        return range(len(plan.inputs) + len(plan.outputs)) if self.multiple else None
+
+    def push(
+        self, inputs: Tensors, tangents: MaybeTensors, params: dict[str, Any]
+    ) -> tuple[Tensors, MaybeTensors]:
+        """Forward mode: the results and their tangents."""
+        if self.jvp is None and self.decomposition is not None:
+            return pg.autodiff.forward.push(
+                lambda *xs: self.decompose(xs, params), inputs, tangents
+            )
+        outputs = self.apply(*inputs, **params)
+        if self.jvp is not None:
+            result = self.jvp(tuple(tangents), self._as_result(outputs), *inputs, **params)
+            return outputs, self._as_sequence(result)
+        self._require(self.vjp)
+        wanted = [tangent is not None for tangent in tangents]
+        return outputs, pg.autodiff.reverse.transpose(
+            lambda gs: self.pull(gs, outputs, inputs, wanted, params),
+            outputs,
+            [out._spec.inexact for out in outputs],
+            tangents,
+        )
+
+    def pull(
+        self,
+        cotangents: MaybeTensors,
+        outputs: Tensors,
+        inputs: Tensors,
+        wanted: Sequence[bool],
+        params: dict[str, Any],
+    ) -> MaybeTensors:
+        """Reverse mode: the gradients of at least the `wanted` operands."""
+        reverse = pg.autodiff.reverse
+        out = self._as_result(outputs)
+        if self.vjp is not None:
+            gradients = self.vjp(self._as_result(cotangents), out, *inputs, **params)
+            if gradients is not NotImplemented:
+                return gradients if isinstance(gradients, tuple | list) else [gradients]
+        if (jvp := self.jvp) is not None:
+            return reverse.transpose(
+                lambda ts: self._as_sequence(jvp(tuple(ts), out, *inputs, **params)),
+                inputs,
+                wanted,
+                cotangents,
+            )
+        self._require(self.decomposition)
+        _, pull = reverse.linearize(lambda *xs: self.decompose(xs, params), inputs, wanted)
+        return pull(cotangents)
+
+    def map(
+        self, inputs: Tensors, batched: Sequence[bool], params: dict[str, Any]
+    ) -> tuple[Tensors, Sequence[bool]]:
+        """Batching: the results, and which of them have the leading axis."""
+        if self.batch is not None:
+            outputs = self._as_sequence(self.batch(tuple(batched), *inputs, **params))
+        elif self.decomposition is not None:
+            return pg.transforms.vmap.map_flat(
+                lambda *xs: self.decompose(xs, params), inputs, batched
+            )
+        else:
+            outputs = pg.transforms.vmap.map_by_looping(
+                lambda *xs: self.apply(*xs, **params), inputs, batched
+            )
+        return outputs, [True] * len(outputs)
+
+    def _as_sequence(self, result: Any) -> Any:
+        return result if self.multiple else [result]
+
+    def _as_result(self, results: Sequence[Any]) -> Any:
+        return tuple(results) if self.multiple else results[0]
+
+    def _require(self, rule: Rule | None) -> None:
+        if rule is None:
+            raise NotImplementedError(
+                f"{self.name} has no derivative rule. Give the op a jvp or a vjp, or pass its "
+                "operands through pg.stop_gradient"
+            )
+
+
+def get_op(name: str) -> Op:
+    """The op with this name."""
+    if name not in REGISTRY:
+        raise KeyError(f"there is no op named {name!r}")
+    return REGISTRY[name]

@@ -1,0 +1,97 @@
+"""An op applied to particular specs: checked once, then reused by every call like it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from plugrad.engine.errors import DeviceMismatchError
+from plugrad.engine.spec import NOWHERE, Device, Spec
+from plugrad.graph import kernels, trace
+
+if TYPE_CHECKING:
+    from plugrad.engine.op import Op
+    from plugrad.graph.ir import Graph
+
+Params: TypeAlias = tuple[tuple[str, Any], ...]
+
+
+class Plan:
+    """An op, its parameters and the specs of its operands and results.
+
+    If `targets` is set, the operands must first be converted to those specs, and nothing else
+    here applies.
+    """
+
+    def __init__(self, op: Op, inputs: tuple[Spec, ...], params: Params) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.frozen_params = params
+        self.params = dict(params)
+        self.derivatives: dict[Any, Any] = {}
+        try:
+            targets = _targets(op, inputs)
+            self.targets = targets if targets != inputs else None
+            self.outputs = () if self.targets else self._infer()
+        except (TypeError, ValueError) as error:
+            if not str(error).startswith(f"{op.name}: "):
+                error.args = (f"{op.name}: {error}",)
+            raise
+        self.differentiable = op.differentiable and any(spec.inexact for spec in self.outputs)
+
+    def _infer(self) -> tuple[Spec, ...]:
+        if self.op.infer is None:
+            return tuple(var.spec for var in self.decomposition.outputs)
+        result = self.op.infer(*self.inputs, **self.params)
+        return tuple(result) if self.op.multiple else (result,)
+
+    @property
+    def device(self) -> Device:
+        """Where the op runs."""
+        return (self.inputs or self.outputs)[0].device
+
+    @cached_property
+    def decomposition(self) -> Graph:
+        """The op as a graph of simpler ops."""
+        return trace.trace_pure(lambda *inputs: self.op.decompose(inputs, self.params), self.inputs)
+
+    @cached_property
+    def kernel(self) -> Callable[..., Any]:
+        """The function from the backend's arrays to the result."""
+        return kernels.resolve(self)
+
+    def __repr__(self) -> str:
+        params = ", ".join(f"{name}={value!r}" for name, value in self.frozen_params)
+        return f"{self.op.name}[{params}]" if params else self.op.name
+
+
+def plan_for(op: Op, inputs: Sequence[Spec], params: Params = ()) -> Plan:
+    """The cached plan, made if need be."""
+    key = (params, *inputs)
+    plan = op.plans.get(key)
+    if plan is None:
+        plan = Plan(op, tuple(inputs), params)
+        if len(op.plans) >= op.max_plans:
+            op.plans.clear()
+        op.plans[key] = plan
+    return plan
+
+
+def _targets(op: Op, inputs: tuple[Spec, ...]) -> tuple[Spec, ...]:
+    """The specs that the operands have once they share a device and are promoted."""
+    if not inputs or not op.converts_operands:
+        return inputs
+    strong = [spec.device for spec in inputs if not spec.weak]
+    device = strong[0] if strong else next(s.device for s in inputs if s.device is not NOWHERE)
+    for other in strong:
+        if other is not device:
+            raise DeviceMismatchError(
+                f"operands are on {device!r} and {other!r}. Move one with .to(), as in "
+                f"x.to({device.backend.name!r}, {device.name!r})"
+            )
+    promoted = op.promote(*inputs) if op.promote else [spec.dtype for spec in inputs]
+    weak = op.keeps_weak and not strong
+    return tuple(
+        Spec(spec.shape, dtype, device, weak) for spec, dtype in zip(inputs, promoted, strict=True)
+    )

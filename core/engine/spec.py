@@ -1,0 +1,126 @@
+"""Everything about an array except its elements: shape, dtype and device."""
+
+from __future__ import annotations
+
+import math
+import threading
+import weakref
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+from plugrad.engine import dtypes
+from plugrad.engine.dtypes import DType
+
+if TYPE_CHECKING:
+    from plugrad.plugins.backend import Backend
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Device:
+    """One device of one backend. It compares equal to its name: `"cpu"`, `"gpu:0"`."""
+
+    __slots__ = ("backend", "name")
+
+    def __init__(self, backend: Backend, name: str) -> None:
+        self.backend = backend
+        self.name = name
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, str) and other == self.name)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"{self.backend.name}:{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from plugrad.plugins.selection import resolve_device
+
+        return resolve_device, (self.backend.name, self.name)
+
+
+class Spec:
+    """The shape, dtype and device of a value.
+
+    Specs are interned, so they hash and compare by identity. That is what lets dispatch find
+    its checked, promoted plan with a single dict look-up.
+
+    A `weak` spec stands for a Python scalar: it takes its width and device from other operands.
+    """
+
+    __slots__ = ("__weakref__", "device", "dtype", "kind", "ndim", "shape", "size", "weak")
+    shape: Shape
+    dtype: DType
+    device: Device
+    weak: bool
+    kind: str
+    ndim: int
+    size: int
+
+    _interned: ClassVar[weakref.WeakValueDictionary[Any, Spec]] = weakref.WeakValueDictionary()
+    _lock = threading.RLock()
+
+    def __new__(cls, shape: Shape, dtype: DType, device: Device, weak: bool = False) -> Spec:
+        key = (shape, dtype, id(device), weak)
+        spec = cls._interned.get(key)
+        if spec is not None:
+            return spec
+        if device is not NOWHERE:
+            device.backend.require_dtype(dtype)
+        spec = super().__new__(cls)
+        spec.shape, spec.dtype = tuple(map(int, shape)), dtypes.as_dtype(dtype.name)
+        spec.device, spec.weak, spec.kind = device, weak, dtypes.KINDS[dtype]
+        spec.ndim, spec.size = len(shape), math.prod(spec.shape)
+        with cls._lock:
+            return cls._interned.setdefault(key, spec)
+
+    def like(self, shape: Shape | None = None, dtype: DType | None = None) -> Spec:
+        """A spec on the same device with another shape or dtype. It is never weak."""
+        return Spec(
+            self.shape if shape is None else shape,
+            self.dtype if dtype is None else dtype,
+            self.device,
+        )
+
+    @property
+    def inexact(self) -> bool:
+        """Whether values of this spec can carry a derivative."""
+        return self.kind in "fc"
+
+    def __repr__(self) -> str:
+        return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
+
+
+NOWHERE = Device(None, "nowhere")  # type: ignore[arg-type]
+"""The device of a Python scalar that no op has placed yet."""
+
+SCALAR_SPECS: dict[type, Spec] = {
+    bool: Spec((), dtypes.bool_, NOWHERE, weak=True),
+    int: Spec((), dtypes.int64, NOWHERE, weak=True),
+    float: Spec((), dtypes.float64, NOWHERE, weak=True),
+    complex: Spec((), dtypes.complex128, NOWHERE, weak=True),
+}
+
+
+def common_dtype(*specs: Spec) -> DType:
+    """The dtype that these operands promote to."""
+    return dtypes.promote(
+        (spec.dtype for spec in specs if not spec.weak), (spec.dtype for spec in specs if spec.weak)
+    )
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The shape that `shapes` broadcast to."""
+    ndim = max(map(len, shapes), default=0)
+    result = [1] * ndim
+    for shape in shapes:
+        for axis, size in enumerate(shape, ndim - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size not in (1, result[axis]):
+                raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+    return tuple(result)

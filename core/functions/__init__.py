@@ -1,0 +1,1 @@
+"""The array functions: they check arguments and spell them in ops."""

@@ -1,0 +1,62 @@
+"""Normalizing the arguments that array functions share: operands, axes and shapes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from numpy.exceptions import AxisError
+
+import plugrad as pg
+from plugrad.engine.cell import Cell
+
+if TYPE_CHECKING:
+    from plugrad.engine.spec import Shape
+    from plugrad.engine.tensor import Tensor
+
+ArrayLike: TypeAlias = Any
+"""A tensor, a NumPy array, a number or nested lists of these."""
+AxisLike: TypeAlias = int | Sequence[int] | None
+ShapeLike: TypeAlias = int | Sequence[int]
+
+
+def as_tensor(x: ArrayLike) -> Tensor:
+    return x if isinstance(x, Cell) else pg.asarray(x)  # type: ignore[return-value]
+
+
+def as_tensors(operands: Iterable[ArrayLike]) -> list[Tensor]:
+    """The operands as tensors; plain ones go to the device of the first that has one."""
+    operands = list(operands)
+    device = pg.functions.creation.device_among(operands)
+    return [x if isinstance(x, pg.Tensor) else pg.asarray(x, device=device) for x in operands]
+
+
+def normalize_axis(axis: int, ndim: int, caller: str) -> int:
+    axis = operator.index(axis)
+    if not -ndim <= axis < ndim:
+        raise AxisError(axis, ndim, caller)
+    return axis % ndim
+
+
+def normalize_axes(axes: AxisLike, ndim: int, caller: str) -> tuple[int, ...]:
+    """Non-negative axes in the order given. None means all."""
+    if axes is None:
+        return tuple(range(ndim))
+    result = tuple([normalize_axis(axis, ndim, caller) for axis in as_ints(axes)])
+    if len(set(result)) < len(result):
+        raise ValueError(f"{caller}: an axis is repeated in {axes}")
+    return result
+
+
+def as_ints(values: Any) -> tuple[int, ...]:
+    if isinstance(values, tuple | list | range) or getattr(values, "ndim", 0):
+        return tuple(map(operator.index, values))
+    return (operator.index(values),)
+
+
+def as_shape(shape: ShapeLike, caller: str) -> Shape:
+    result = as_ints(shape)
+    if min(result, default=0) < 0:
+        raise ValueError(f"{caller}: shape {result} has a negative length")
+    return result

@@ -1,0 +1,211 @@
+"""Making tensors, and converting them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import plugrad as pg
+from plugrad.engine import dtypes
+from plugrad.engine.cell import wrap
+from plugrad.engine.dtypes import DTypeLike
+from plugrad.engine.host import literal, upload
+from plugrad.engine.spec import SCALAR_SPECS, Device, Spec
+from plugrad.engine.tensor import Tensor
+from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor, as_tensors
+from plugrad.ops import conversion
+from plugrad.ops.shape import iota
+from plugrad.plugins.selection import resolve_device
+
+DeviceLike: TypeAlias = Device | str | None
+
+
+def device_among(operands: Iterable[Any]) -> Device | None:
+    """The device of the first tensor among `operands` that is not a mere Python float."""
+    specs = [x._spec for x in operands if isinstance(x, Tensor)]
+    return min(specs, key=lambda spec: spec.weak).device if specs else None
+
+
+def _holds_tensors(data: Any) -> bool:
+    if not isinstance(data, list | tuple):
+        return isinstance(data, Tensor)
+    return not set(map(type, data)) <= SCALAR_SPECS.keys() and any(map(_holds_tensors, data))
+
+
+def asarray(
+    obj: ArrayLike,
+    /,
+    dtype: DTypeLike = None,
+    *,
+    device: DeviceLike = None,
+    copy: bool | None = None,
+    backend: str | None = None,
+) -> Tensor:
+    """`obj` as a tensor. A tensor that already fits is returned as it is; all else is copied.
+
+    Derivatives flow through, also into the tensors of a nested list.
+    """
+    dtype = None if dtype is None else dtypes.as_dtype(dtype)
+    if not isinstance(obj, Tensor):
+        if copy is False:
+            raise ValueError("asarray: data from outside plugrad is always copied")
+        if _holds_tensors(obj):
+            return asarray(pg.stack(obj), dtype, device=device, backend=backend)
+        target = resolve_device(backend, device)
+        if (scalar := SCALAR_SPECS.get(type(obj))) is not None:
+            dtype = dtypes.promote([dtypes.bool_], [scalar.dtype]) if dtype is None else dtype
+            return wrap(literal(obj, Spec((), dtype, target)))
+        return wrap(upload(pg.plugins.selection.foreign_to_host(obj), target, dtype))
+
+    result, spec = obj, obj._spec
+    target = resolve_device(backend, device, spec.device)
+    if dtype is not None and (dtype != spec.dtype or spec.weak):
+        result = astype(result, dtype)
+    if target is not spec.device:
+        result = conversion.transfer(result, device=target)
+    if result is not obj and copy is False:
+        raise ValueError("asarray: another dtype or device needs a copy")
+    return astype(obj, spec.dtype) if copy and result is obj else result
+
+
+def astype(
+    x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike = None
+) -> Tensor:
+    """`x` in another dtype. Complex to real keeps the real part."""
+    x, dtype = as_tensor(x), dtypes.as_dtype(dtype)
+    spec = x._spec
+    if dtype == dtypes.bool_ and spec.kind == "c":
+        x = x != 0
+    elif spec.kind == "c" and dtypes.KINDS[dtype] != "c":
+        x = astype(pg.real(x), dtype)
+    elif dtype != spec.dtype or spec.weak:
+        x = conversion.astype(x, dtype=dtype, weak=False)
+    elif copy:
+        x = x.clone()
+    result: Tensor = x if device is None else asarray(x, device=device)
+    return result
+
+
+def full(
+    shape: ShapeLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike = None,
+    *,
+    device: DeviceLike = None,
+    backend: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of `shape` filled with `fill_value`."""
+    fill = asarray(fill_value, dtype, device=device, backend=backend)
+    result = conversion.materialize(pg.broadcast_to(fill, as_shape(shape, "full")))
+    return result.requires_grad_() if requires_grad else result
+
+
+def zeros(shape: ShapeLike, dtype: DTypeLike = None, **options: Any) -> Tensor:
+    """A tensor of zeros. Takes `device`, `backend` and `requires_grad`, as `full` does."""
+    return full(shape, 0, float if dtype is None else dtype, **options)
+
+
+def ones(shape: ShapeLike, dtype: DTypeLike = None, **options: Any) -> Tensor:
+    """A tensor of ones. Takes `device`, `backend` and `requires_grad`, as `full` does."""
+    return full(shape, 1, float if dtype is None else dtype, **options)
+
+
+def full_like(
+    x: ArrayLike,
+    /,
+    fill_value: ArrayLike,
+    dtype: DTypeLike = None,
+    *,
+    device: DeviceLike = None,
+    backend: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor with the shape, dtype and device of `x`, filled with `fill_value`."""
+    spec = as_tensor(x)._spec
+    return full(
+        spec.shape,
+        fill_value,
+        spec.dtype if dtype is None else dtype,
+        device=resolve_device(backend, device, spec.device),
+        requires_grad=requires_grad,
+    )
+
+
+def zeros_like(x: ArrayLike, /, dtype: DTypeLike = None, **options: Any) -> Tensor:
+    """Zeros with the shape, dtype and device of `x`."""
+    return full_like(x, 0, dtype, **options)
+
+
+def ones_like(x: ArrayLike, /, dtype: DTypeLike = None, **options: Any) -> Tensor:
+    """Ones with the shape, dtype and device of `x`."""
+    return full_like(x, 1, dtype, **options)
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike = None,
+    *,
+    device: DeviceLike = None,
+    backend: str | None = None,
+) -> Tensor:
+    """Evenly spaced values from `start` up to, but not including, `stop`."""
+    if stop is None:
+        start, stop = 0, start
+    start, stop, step = (x.item() if hasattr(x, "item") else x for x in (start, stop, step))
+    if step == 0:
+        raise ValueError("arange: step must not be 0")
+    exact = all(isinstance(bound, int) for bound in (start, stop, step))
+    count = -int((start - stop) // step) if exact else math.ceil((stop - start) / step)
+    result = iota(size=max(count, 0), device=resolve_device(backend, device))
+    if not exact:
+        result = result.astype(dtypes.float64)
+    if step != 1:
+        result = result * step
+    if start != 0:
+        result = result + start
+    return asarray(result, (int if exact else float) if dtype is None else dtype)
+
+
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    /,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    backend: str | None = None,
+) -> Tensor:
+    """`num` evenly spaced values from `start` to `stop`, differentiable in both."""
+    (num,) = as_shape(num, "linspace")
+    target = resolve_device(backend, device, device_among([start, stop]))
+    start, stop = as_tensors(asarray(bound, device=target) for bound in (start, stop))
+    span = stop / 2 - start / 2  # halves, so that the widest ranges do not overflow
+    positions = arange(num, device=target).reshape((num, *[1] * span.ndim))
+    offset = positions * (span / max(num - endpoint, 1))
+    result = start + offset + offset
+    if endpoint and num > 1:
+        result = pg.where(positions == num - 1, stop, result)
+    return asarray(result, dtype)
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    k: int = 0,
+    dtype: DTypeLike = None,
+    *,
+    device: DeviceLike = None,
+    backend: str | None = None,
+) -> Tensor:
+    """Ones on the `k`-th diagonal and zeros elsewhere."""
+    shape = as_shape((n_rows, n_rows if n_cols is None else n_cols), "eye")
+    rows, columns = (arange(size, device=device, backend=backend) for size in shape)
+    return (rows.reshape(shape[0], 1) + k == columns).astype(float if dtype is None else dtype)

@@ -1,0 +1,180 @@
+"""Elementwise functions that are more than one op."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+import plugrad as pg
+from plugrad.engine import dtypes
+from plugrad.engine.op import Op
+from plugrad.engine.tensor import Tensor
+from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
+from plugrad.ops import arithmetic, logic
+from plugrad.ops.checks import raise_if
+
+_MAX_UNROLLED_POWER = 16  # rounding errors of repeated squaring grow with the exponent
+_NEGATIVE_POWER = "pow: integers cannot be raised to negative integer powers; use floats"
+
+
+def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """x1 ** x2."""
+    if isinstance(x1, Tensor) and type(x2) in (int, float):
+        inexact = x1._spec.inexact
+        if isinstance(x2, int) and x2 < 0 and not inexact:
+            raise ValueError(_NEGATIVE_POWER)
+        if x2 in range(_MAX_UNROLLED_POWER + 1) and (inexact or isinstance(x2, int)):
+            base = x1.astype(dtypes.int64) if x1.dtype == dtypes.bool_ else x1
+            return arithmetic.integer_power(base, exponent=int(x2))
+        return arithmetic.power(x1, x2)
+    result = arithmetic.power(x1, x2)
+    if result._spec.kind == "i":
+        raise_if(pg.asarray(x2, device=result.device) < 0, ValueError, _NEGATIVE_POWER)
+    return result
+
+
+def square(x: ArrayLike, /) -> Tensor:
+    """x ** 2."""
+    return pow(as_tensor(x), 2)
+
+
+def reciprocal(x: ArrayLike, /) -> Tensor:
+    """1 / x."""
+    return arithmetic.divide(1, x)
+
+
+def positive(x: ArrayLike, /) -> Tensor:
+    """+x."""
+    return as_tensor(x).clone()
+
+
+def sign(x: ArrayLike, /) -> Tensor:
+    """-1, 0 or 1; for a complex number, x / |x|."""
+    x = as_tensor(x)
+    if x._spec.kind != "c":
+        return arithmetic.sign(x)
+    return logic.where(x == 0, 0, x / pg.abs(x))
+
+
+def _rounded(op: Op, x: ArrayLike) -> Tensor:
+    x = as_tensor(x)
+    return op(x) if x._spec.inexact else positive(x)
+
+
+def floor(x: ArrayLike, /) -> Tensor:
+    """Round down."""
+    return _rounded(arithmetic.floor, x)
+
+
+def ceil(x: ArrayLike, /) -> Tensor:
+    """Round up."""
+    return _rounded(arithmetic.ceil, x)
+
+
+def trunc(x: ArrayLike, /) -> Tensor:
+    """Round towards zero."""
+    return _rounded(arithmetic.trunc, x)
+
+
+def round(x: ArrayLike, /, decimals: int = 0) -> Tensor:
+    """Round to the nearest multiple of 10 ** -decimals; halves go to the even one."""
+    x = as_tensor(x)
+    if x._spec.kind == "c":
+        return arithmetic.make_complex(round(real(x), decimals), round(imag(x), decimals))
+    scale = 10.0 ** abs(decimals)
+    if decimals < 0:
+        return (round(x / scale) * scale).astype(x.dtype)
+    if decimals and x._spec.inexact:
+        return round(x * scale) / scale
+    return _rounded(arithmetic.round_half_even, x)
+
+
+def clip(x: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Tensor:
+    """`x` limited to [min, max]. At a bound, the whole gradient goes to `x`."""
+    result: Tensor = positive(x)
+    for bound, exceeds in ((min, logic.less), (max, greater)):
+        if bound is None:
+            continue
+        if isinstance(bound, int) and result._spec.kind in "iu":
+            limits = np.iinfo(result.dtype)
+            bound = sorted([limits.min, bound, limits.max])[1]
+        outside = exceeds(result, bound)
+        if not isinstance(bound, int | float) or math.isnan(bound):
+            outside = outside | isnan(pg.asarray(bound, device=result.device))
+        result = logic.where(outside, bound, result)
+    return result
+
+
+def real(x: ArrayLike, /) -> Tensor:
+    """The real part."""
+    x = as_tensor(x)
+    return arithmetic.real(x) if x._spec.kind == "c" else positive(x)
+
+
+def imag(x: ArrayLike, /) -> Tensor:
+    """The imaginary part."""
+    x = as_tensor(x)
+    return arithmetic.imag(x) if x._spec.kind == "c" else pg.zeros_like(x)
+
+
+def conj(x: ArrayLike, /) -> Tensor:
+    """The complex conjugate."""
+    x = as_tensor(x)
+    return arithmetic.conj(x) if x._spec.kind == "c" else positive(x)
+
+
+def greater(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """x1 > x2."""
+    return logic.less(x2, x1)
+
+
+def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """x1 >= x2."""
+    return logic.less_equal(x2, x1)
+
+
+def isnan(x: ArrayLike, /) -> Tensor:
+    """Where `x` is NaN."""
+    x = as_tensor(x)
+    return logic.not_equal(x, x)
+
+
+def isinf(x: ArrayLike, /) -> Tensor:
+    """Where `x` is infinite."""
+    x = as_tensor(x)
+    if x._spec.kind == "c":
+        return isinf(real(x)) | isinf(imag(x))
+    return logic.equal(pg.abs(x), math.inf)
+
+
+def isfinite(x: ArrayLike, /) -> Tensor:
+    """Where `x` is neither NaN nor infinite."""
+    x = as_tensor(x)
+    if x._spec.kind == "c":
+        return isfinite(real(x)) & isfinite(imag(x))
+    return logic.less(pg.abs(x), math.inf)
+
+
+def _truths(*operands: ArrayLike) -> list[Tensor]:
+    return [pg.asarray(x, dtypes.bool_) for x in as_tensors(operands)]
+
+
+def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """Where both are non-zero."""
+    return logic.bitwise_and(*_truths(x1, x2))
+
+
+def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """Where either is non-zero."""
+    return logic.bitwise_or(*_truths(x1, x2))
+
+
+def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """Where exactly one is non-zero."""
+    return logic.bitwise_xor(*_truths(x1, x2))
+
+
+def logical_not(x: ArrayLike, /) -> Tensor:
+    """Where `x` is zero."""
+    return logic.bitwise_invert(*_truths(x))

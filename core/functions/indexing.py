@@ -1,0 +1,250 @@
+"""NumPy's indexing, spelled in slices, gathers and scatters."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import plugrad as pg
+from plugrad.engine import dtypes
+from plugrad.engine.cell import read
+from plugrad.engine.host import download
+from plugrad.engine.mutation import owns_its_array
+from plugrad.engine.plan import plan_for
+from plugrad.engine.spec import Shape, broadcast_shapes
+from plugrad.engine.tensor import Tensor
+from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
+from plugrad.ops import indexing as ops
+from plugrad.ops.slicing import Window, take_slice, update_slice, whole
+
+
+class _Index(NamedTuple):
+    """A parsed index: a window, reshaped to `shape`, of which `arrays` pick along `axes`."""
+
+    window: Window
+    shape: Shape
+    axes: tuple[int, ...]
+    arrays: list[Tensor]
+    position: int  # where the picked axes go in the result
+
+
+def _classify(item: Any) -> Any:
+    """One item of an index as None, ..., a slice, an int, a NumPy mask or an integer array."""
+    if item is None or item is ... or type(item) in (int, slice):
+        return item
+    if isinstance(item, Tensor):
+        kind = item._spec.kind
+        if kind == "b":
+            return download(read(item), "indexing with a boolean mask")
+    else:
+        if isinstance(item, np.integer) or (
+            hasattr(item, "__index__") and not hasattr(item, "dtype") and not isinstance(item, bool)
+        ):
+            return operator.index(item)
+        if isinstance(item, list | tuple) and any(isinstance(part, Tensor) for part in item):
+            return _classify(pg.stack(item))
+        is_empty_list = isinstance(item, list | tuple) and np.size(item) == 0
+        item = np.asarray(item, dtype=np.int64 if is_empty_list else None)
+        kind = item.dtype.kind
+    if kind not in "biu":
+        raise IndexError(
+            "an index must be an integer, a slice, ..., None, or an integer or boolean array, "
+            f"not {item.dtype.name}"
+        )
+    return item
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, np.ndarray) and item.dtype == np.bool_
+
+
+def _parse(x: Tensor, key: Any) -> _Index:
+    shape = x.shape
+    items = [_classify(item) for item in (key if isinstance(key, tuple) else (key,))]
+    used = sum(
+        item.ndim if _is_mask(item) else item is not None and item is not ... for item in items
+    )
+    ellipses = sum(item is ... for item in items)
+    if used > len(shape) or ellipses > 1:
+        raise IndexError(
+            f"too many indices for shape {shape}"
+            if ellipses < 2
+            else "an index can have one ... at most"
+        )
+    if not ellipses:
+        items.append(...)
+
+    window: list[tuple[int, int, int]] = []
+    kept: list[int] = []
+    picks: dict[int, Tensor] = {}
+    advanced: list[tuple[int, int]] = []  # ints count as well: their place in the key and result
+    for place, item in enumerate(items):
+        axis = len(window)
+        if item is None:
+            kept.append(1)
+        elif item is ...:
+            skipped = shape[axis : axis + len(shape) - used]
+            window += whole(skipped)
+            kept += skipped
+        elif isinstance(item, slice):
+            chosen = range(*item.indices(shape[axis]))
+            count = len(chosen)
+            window.append((chosen.start if count else 0, count, chosen.step if count > 1 else 1))
+            kept.append(count)
+        elif isinstance(item, int):
+            if not -shape[axis] <= item < shape[axis]:
+                raise IndexError(
+                    f"index {item} is out of range for axis {axis} of size {shape[axis]}"
+                )
+            advanced.append((place, len(kept)))
+            window.append((item % shape[axis], 1, 1))
+        else:
+            covered = shape[axis : axis + (item.ndim if _is_mask(item) else 1)]
+            if _is_mask(item):
+                if any(
+                    size not in (0, length)
+                    for size, length in zip(item.shape, covered, strict=True)
+                ):
+                    raise IndexError(f"a mask of shape {item.shape} does not fit axes of {covered}")
+                picks[len(kept)] = pg.asarray(np.flatnonzero(item), device=x.device)
+            else:
+                picks[len(kept)] = checked_indices(item, x, axis)
+            advanced.append((place, len(kept)))
+            window += whole(covered)
+            kept.append(math.prod(covered))
+    adjacent = advanced and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
+    position = advanced[0][1] if adjacent else 0
+    return _Index(tuple(window), tuple(kept), tuple(picks), list(picks.values()), position)
+
+
+def checked_indices(indices: ArrayLike, x: Tensor, axis: int) -> Tensor:
+    """Indices into an axis of `x` as non-negative int64, with IndexError for any out of range."""
+    if not isinstance(indices, Tensor):
+        indices = pg.asarray(indices, device=x.device)
+    if indices._spec.kind not in "iu" and indices.size:
+        raise IndexError(f"indices must be integers, not {indices.dtype.name}")
+    size = x.shape[axis]
+    message = f"an index is out of range for axis {axis} of size {size}"
+    if size == 0 and indices.size:
+        raise IndexError(message)
+    wide = pg.asarray(indices, dtypes.int64)
+    if indices.dtype == dtypes.uint64:
+        wide = pg.where(wide < 0, size, wide)
+    checked = dtypes.Defaults.check_indices
+    return ops.wrap_indices(wide, size=size, message=message if checked else None)
+
+
+def _as_rows(x: Tensor, axes: Sequence[int], arrays: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """`x` with `axes` merged into its first axis, and the arrays merged into indices of that."""
+    try:
+        broadcast_shapes(*(array.shape for array in arrays))
+    except ValueError as error:
+        raise IndexError(f"index arrays: {error}") from None
+    flat = arrays[0]
+    for axis, array in zip(axes[1:], arrays[1:], strict=True):
+        flat = flat * x.shape[axis] + array
+    if tuple(axes) != (0,):
+        x = pg.moveaxis(x, axes, range(len(axes))).flatten(0, len(axes) - 1)
+    return x, flat
+
+
+def _windowed(x: Tensor, index: _Index) -> Tensor:
+    if index.window != whole(x.shape):
+        x = take_slice(x, window=index.window)
+    return x if x.shape == index.shape else x.reshape(index.shape)
+
+
+def get_item(x: Tensor, key: Any) -> Tensor:
+    """x[key]."""
+    index = _parse(x, key)
+    part = _windowed(x, index)
+    if not index.arrays:
+        return x.clone() if part is x else part
+    rows, flat = _as_rows(part, index.axes, index.arrays)
+    picked = ops.gather(rows, flat)
+    if index.position == 0:
+        return picked
+    return pg.moveaxis(picked, range(flat.ndim), range(index.position, index.position + flat.ndim))
+
+
+def _fit(value: Tensor, shape: Shape) -> Tensor:
+    extra = value.ndim - len(shape)
+    if extra > 0 and set(value.shape[:extra]) == {1}:
+        value = value.reshape(value.shape[extra:])
+    try:
+        return pg.broadcast_to(value, shape)
+    except ValueError:
+        raise ValueError(f"cannot assign shape {value.shape} to a selection of {shape}") from None
+
+
+def set_item(x: Tensor, key: Any, value: ArrayLike) -> None:
+    """x[key] = value."""
+    value = pg.asarray(value, x.dtype, device=None if isinstance(value, Tensor) else x.device)
+    is_mask = isinstance(key, Tensor) and key.dtype == dtypes.bool_
+    if is_mask and key.shape == x.shape[: key.ndim] and value.ndim <= x.ndim - key.ndim:
+        # No shape depends on the mask here, so this form works under jit and vmap.
+        mask = key.reshape(key.shape + (1,) * (x.ndim - key.ndim))
+        x._update(pg.where(mask, _fit(value, x.shape[key.ndim :]), x))
+        return
+
+    index = _parse(x, key)
+    if not index.arrays:
+        value = _fit(value, index.shape)
+    else:
+        part = _windowed(x, index)
+        rows, flat = _as_rows(part, index.axes, index.arrays)
+        picked, rest = range(index.position, index.position + flat.ndim), rows.shape[1:]
+        value = _fit(value, (*rest[: index.position], *flat.shape, *rest[index.position :]))
+        updates = pg.moveaxis(value, picked, range(flat.ndim)).reshape((flat.size, *rest))
+        if rows is x:
+            del part, rows
+            _write(x, ops.scatter, flat.flatten(), updates)
+            return
+        value = ops.scatter(rows, flat.flatten(), updates)
+        value = value.reshape((*(part.shape[axis] for axis in index.axes), *rest))
+        value = pg.moveaxis(value, range(len(index.axes)), index.axes)
+    update = value.reshape([count for _, count, _ in index.window])
+    _write(x, update_slice, update, window=index.window)
+
+
+def _write(x: Tensor, op: Any, *operands: Tensor, **params: Any) -> None:
+    """Replace `x` by `op(x, *operands)`: in place, if nobody could tell the difference."""
+    untracked = not any(tensor.requires_grad for tensor in (x, *operands))
+    if untracked and owns_its_array(x):
+        plan = plan_for(op, [x._spec, *(t._spec for t in operands)], tuple(params.items()))
+        arrays = [tensor._value.data for tensor in (x, *operands)]
+        if plan.targets is None and x.device.backend.overwrite(plan, *arrays):
+            return
+    x._update(op(x, *operands, **params))
+
+
+def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor:
+    """The elements at `indices` along `axis`, or in the flattened tensor."""
+    x, indices = as_tensors([x, indices])
+    if axis is None:
+        x, axis = x.flatten(), 0
+    before = [slice(None)] * normalize_axis(axis, x.ndim, "take")
+    return get_item(
+        x, (*before, pg.asarray(indices, dtypes.int64) if indices._spec.kind == "b" else indices)
+    )
+
+
+def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) -> Tensor:
+    """For each position off `axis`, the elements at its own `indices` along it."""
+    x, indices = as_tensors([x, indices])
+    if axis is None:
+        x, axis = as_tensor(x).flatten(), 0
+    axis = normalize_axis(axis, x.ndim, "take_along_axis")
+    if indices.ndim != x.ndim:
+        raise ValueError(f"take_along_axis: shapes {x.shape} and {indices.shape} differ in rank")
+    arrays = [
+        checked_indices(indices, x, axis)
+        if other == axis
+        else pg.arange(size, device=x.device).reshape((size, *[1] * (x.ndim - other - 1)))
+        for other, size in enumerate(x.shape)
+    ]
+    return ops.gather(*_as_rows(x, range(x.ndim), arrays))

@@ -1,0 +1,186 @@
+"""Changing shapes, reordering axes, joining and padding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import plugrad as pg
+from plugrad.engine.spec import broadcast_shapes
+from plugrad.engine.tensor import Tensor
+from plugrad.functions.arguments import (
+    ArrayLike,
+    AxisLike,
+    ShapeLike,
+    as_ints,
+    as_tensor,
+    as_tensors,
+    normalize_axes,
+    normalize_axis,
+)
+from plugrad.ops import shape as shape_ops, slicing
+
+
+def reshape(x: ArrayLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
+    """The same elements in another shape, one length of which may be -1."""
+    x, shape = as_tensor(x), as_ints(shape)
+    if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and x.size % known == 0:
+        shape = tuple([x.size // known if size == -1 else size for size in shape])
+    return x.clone() if shape == x.shape else shape_ops.reshape(x, shape=shape)
+
+
+def flatten(x: Tensor, start: int, end: int) -> Tensor:
+    shape = x.shape or (1,)
+    start, end = (normalize_axis(axis, len(shape), "flatten") for axis in (start, end))
+    if start > end:
+        raise ValueError(f"flatten: the first axis, {start}, comes after the last, {end}")
+    return reshape(x, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Tensor:
+    """Insert axes of length 1."""
+    x, axes = as_tensor(x), as_ints(axis)
+    ndim = x.ndim + len(axes)
+    axes, sizes = normalize_axes(axes, ndim, "expand_dims"), iter(x.shape)
+    return reshape(x, [1 if axis in axes else next(sizes) for axis in range(ndim)])
+
+
+def squeeze(x: ArrayLike, /, axis: AxisLike = None) -> Tensor:
+    """Remove axes of length 1: those given, or all."""
+    shape = as_tensor(x).shape
+    axes = normalize_axes(axis, len(shape), "squeeze")
+    if axis is not None and any(shape[axis] != 1 for axis in axes):
+        raise ValueError(f"squeeze: axis {axis} of shape {shape} does not have length 1")
+    return reshape(x, [size for axis, size in enumerate(shape) if size != 1 or axis not in axes])
+
+
+def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Tensor:
+    """Reorder the axes."""
+    x = as_tensor(x)
+    axes = normalize_axes(axes, x.ndim, "transpose")
+    return x.clone() if axes == tuple(range(x.ndim)) else shape_ops.transpose(x, axes=axes)
+
+
+def transpose(x: ArrayLike, /, axes: Sequence[int] | None = None) -> Tensor:
+    """Reorder the axes; by default, reverse them."""
+    x = as_tensor(x)
+    return permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
+
+
+def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> Tensor:
+    """Exchange two axes."""
+    x = as_tensor(x)
+    axes = list(range(x.ndim))
+    first, second = (normalize_axis(axis, x.ndim, "swapaxes") for axis in (axis1, axis2))
+    axes[first], axes[second] = second, first
+    return permute_dims(x, axes)
+
+
+def matrix_transpose(x: ArrayLike, /) -> Tensor:
+    """Exchange the last two axes."""
+    return swapaxes(x, -2, -1)
+
+
+def moveaxis(
+    x: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int], /
+) -> Tensor:
+    """Move axes to new positions, keeping the order of the others."""
+    x = as_tensor(x)
+    sources, targets = (normalize_axes(axes, x.ndim, "moveaxis") for axes in (source, destination))
+    if len(sources) != len(targets):
+        raise ValueError(f"moveaxis: {len(sources)} sources but {len(targets)} destinations")
+    moved = dict(zip(targets, sources, strict=True))
+    others = (axis for axis in range(x.ndim) if axis not in sources)
+    return permute_dims(x, [moved[i] if i in moved else next(others) for i in range(x.ndim)])
+
+
+def flip(x: ArrayLike, /, axis: AxisLike = None) -> Tensor:
+    """Reverse the order of the elements along `axis`."""
+    x = as_tensor(x)
+    axes = normalize_axes(axis, x.ndim, "flip")
+    result: Tensor = x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
+    return result
+
+
+def broadcast_to(x: ArrayLike, /, shape: ShapeLike) -> Tensor:
+    """Repeat `x` along new and unit axes to fill `shape`."""
+    x, shape = as_tensor(x), as_ints(shape)
+    return x.clone() if shape == x.shape else shape_ops.broadcast_to(x, shape=shape)
+
+
+def broadcast_arrays(*arrays: ArrayLike) -> list[Tensor]:
+    """The arrays, broadcast to their common shape."""
+    tensors = as_tensors(arrays)
+    shape = broadcast_shapes(*(x.shape for x in tensors))
+    return [broadcast_to(x, shape) for x in tensors]
+
+
+def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:
+    """Join along an existing axis; with None, flatten first."""
+    parts = as_tensors(arrays)
+    if not parts:
+        raise ValueError("concat: needs at least one array")
+    if axis is None:
+        parts, axis = [part.flatten() for part in parts], 0
+    axis = normalize_axis(axis, parts[0].ndim, "concat")
+    return parts[0].clone() if len(parts) == 1 else shape_ops.concat(*parts, axis=axis)
+
+
+def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Tensor:
+    """Join along a new axis."""
+    arrays = list(arrays)
+    parts = as_tensors(arrays)
+    shapes = list(dict.fromkeys(part.shape for part in parts))
+    if len(shapes) != 1:
+        raise ValueError(f"stack: needs one or more arrays of one shape, got shapes {shapes}")
+    if any(isinstance(x, int | float | complex) for x in arrays):  # scalars must stay weak
+        dtype = pg.result_type(
+            *(x if np.isscalar(x) else p for x, p in zip(arrays, parts, strict=True))
+        )
+        parts = [pg.asarray(x, dtype, device=parts[0].device) for x in arrays]
+    axis = normalize_axis(axis, len(shapes[0]) + 1, "stack")
+    shape = (*shapes[0][:axis], 1, *shapes[0][axis:])
+    return concat([shape_ops.reshape(part, shape=shape) for part in parts], axis)
+
+
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """The slices of `x` along `axis`."""
+    x = as_tensor(x)
+    before = [slice(None)] * normalize_axis(axis, x.ndim, "unstack")
+    return tuple(x[(*before, index)] for index in range(x.shape[axis]))
+
+
+def pad(
+    x: ArrayLike, /, pad_width: Any, mode: str = "constant", *, constant_values: ArrayLike = 0
+) -> Tensor:
+    """Add `(before, after)` elements to each axis, as `numpy.pad` does.
+
+    The modes are "constant", "edge", "reflect", "symmetric" and "wrap".
+    """
+    x, widths = as_tensor(x), np.asarray(pad_width)
+    fits = widths.ndim <= 2 and broadcast_shapes(widths.shape, (x.ndim, 2)) == (x.ndim, 2)
+    if widths.size and (not fits or widths.dtype.kind not in "iu" or widths.min() < 0):
+        raise ValueError(f"pad: widths must be non-negative integer pairs, got {pad_width}")
+    pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist() if x.ndim else []
+    if mode == "constant":
+        shape = tuple(size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True))
+        window = tuple((pair[0], size, 1) for size, pair in zip(x.shape, pairs, strict=True))
+        if isinstance(constant_values, int) and constant_values == 0:
+            return slicing.unslice(x, shape=shape, windows=(window,))
+        fill = pg.asarray(constant_values, x.dtype, device=x.device)
+        if fill.ndim:
+            raise ValueError(f"pad: constant_values must be one scalar, got shape {fill.shape}")
+        return slicing.update_slice(broadcast_to(fill, shape), x, window=window)
+    if mode not in ("edge", "reflect", "symmetric", "wrap"):
+        raise ValueError(
+            f"pad: mode must be constant, edge, reflect, symmetric or wrap, not {mode!r}"
+        )
+    result: Tensor = x.clone()
+    for axis, pair in enumerate(pairs):
+        if any(pair):
+            sources = np.pad(np.arange(x.shape[axis]), pair, mode)  # type: ignore[call-overload]
+            result = pg.take(result, sources, axis=axis)
+    return result

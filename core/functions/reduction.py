@@ -1,0 +1,164 @@
+"""Sums, extrema, moments and softmax."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import Any
+
+import plugrad as pg
+from plugrad.engine import dtypes
+from plugrad.engine.dtypes import DTypeLike
+from plugrad.engine.op import Op
+from plugrad.engine.tensor import Tensor
+from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
+from plugrad.ops import reduction, softmax as softmax_ops
+
+
+def _axes(x: Tensor, axis: AxisLike, caller: str) -> tuple[int, ...]:
+    return tuple(sorted(normalize_axes(axis, x.ndim, caller)))
+
+
+def _widened(op: Op, x: Tensor, axis: AxisLike, **params: Any) -> Tensor:
+    """Apply an op that adds values up, in float32 if `x` has half precision."""
+    dtype, axes = x.dtype, _axes(x, axis, op.name)
+    wide = dtypes.accumulator_of(dtype)
+    if wide is dtype:
+        return op(x, axes=axes, **params)
+    return op(x.astype(wide), axes=axes, **params).astype(dtype)
+
+
+def accumulable(x: ArrayLike, dtype: DTypeLike) -> Tensor:
+    """`x` in the dtype of its sum: `dtype` if given, and 64 bits for integers."""
+    tensor = as_tensor(x)
+    if dtype is None and not tensor._spec.inexact:
+        dtype = dtypes.uint64 if tensor._spec.kind == "u" else dtypes.int64
+    return tensor if dtype is None else pg.asarray(tensor, dtype)
+
+
+def _inexact(x: ArrayLike) -> Tensor:
+    tensor = as_tensor(x)
+    return tensor if tensor._spec.inexact else tensor.astype(float)
+
+
+def sum(
+    x: ArrayLike, /, axis: AxisLike = None, dtype: DTypeLike = None, *, keepdims: bool = False
+) -> Tensor:
+    """The sum over `axis`."""
+    return _widened(reduction.reduce_sum, accumulable(x, dtype), axis, keepdims=bool(keepdims))
+
+
+def prod(
+    x: ArrayLike, /, axis: AxisLike = None, dtype: DTypeLike = None, *, keepdims: bool = False
+) -> Tensor:
+    """The product over `axis`. Its derivatives are right at zeros too."""
+    return _widened(reduction.reduce_prod, accumulable(x, dtype), axis, keepdims=bool(keepdims))
+
+
+def max(x: ArrayLike, /, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
+    """The maximum over `axis`. Ties share the gradient equally."""
+    x = as_tensor(x)
+    return reduction.reduce_max(x, axes=_axes(x, axis, "max"), keepdims=bool(keepdims))
+
+
+def min(x: ArrayLike, /, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
+    """The minimum over `axis`. Ties share the gradient equally."""
+    x = as_tensor(x)
+    return reduction.reduce_min(x, axes=_axes(x, axis, "min"), keepdims=bool(keepdims))
+
+
+def _position(op: Op, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+    if axis is not None:
+        return op(x, axes=_axes(x, [axis], op.name), keepdims=bool(keepdims))
+    position = op(x.flatten(), axes=(0,), keepdims=False)
+    return position.reshape([1] * x.ndim) if keepdims else position
+
+
+def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The position of the first maximum along `axis`, or in the flattened tensor."""
+    return _position(reduction.argmax, as_tensor(x), axis, keepdims)
+
+
+def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The position of the first minimum along `axis`, or in the flattened tensor."""
+    return _position(reduction.argmin, as_tensor(x), axis, keepdims)
+
+
+def _truth(op: Op, x: ArrayLike, axis: AxisLike, keepdims: bool, if_empty: bool) -> Tensor:
+    x = pg.asarray(x, dtypes.bool_)
+    axes = _axes(x, axis, "all" if if_empty else "any")
+    if x.size == 0:
+        return pg.full(reduction.reduced_shape(x.shape, axes, keepdims), if_empty, device=x.device)
+    return op(x, axes=axes, keepdims=bool(keepdims))
+
+
+def any(x: ArrayLike, /, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
+    """Whether some element over `axis` is non-zero."""
+    return _truth(reduction.reduce_max, x, axis, keepdims, if_empty=False)
+
+
+def all(x: ArrayLike, /, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
+    """Whether every element over `axis` is non-zero."""
+    return _truth(reduction.reduce_min, x, axis, keepdims, if_empty=True)
+
+
+def mean(
+    x: ArrayLike, /, axis: AxisLike = None, dtype: DTypeLike = None, *, keepdims: bool = False
+) -> Tensor:
+    """The mean over `axis`."""
+    x = _inexact(x) if dtype is None else pg.asarray(x, dtype)
+    axes = _axes(x, axis, "mean")
+    total = sum(x, axes, dtypes.accumulator_of(x.dtype), keepdims=keepdims)
+    return pg.asarray(total / math.prod([x.shape[axis] for axis in axes]), x.dtype)
+
+
+def var(
+    x: ArrayLike,
+    /,
+    axis: AxisLike = None,
+    *,
+    correction: float = 0,
+    keepdims: bool = False,
+    ddof: float = 0,
+) -> Tensor:
+    """The variance over `axis`, dividing by N - `correction`. `ddof` is NumPy's name for it."""
+    x = _inexact(x)
+    axes = _axes(x, axis, "var")
+    wide = pg.asarray(x, dtypes.accumulator_of(x.dtype))
+    deviation = wide - mean(wide, axes, keepdims=True)
+    squares = pg.real(deviation * pg.conj(deviation)) if x._spec.kind == "c" else deviation**2
+    count = builtins.max(math.prod(x.shape[axis] for axis in axes) - (correction or ddof), 0)
+    return pg.asarray(sum(squares, axes, keepdims=keepdims) / count, dtypes.real_of(x.dtype))
+
+
+def sqrt_flat_at_zero(x: Tensor) -> Tensor:
+    """The square root of a sum of squares, with gradient 0 at its kink."""
+    return pg.where(x == 0, 0, pg.sqrt(x))
+
+
+def std(
+    x: ArrayLike,
+    /,
+    axis: AxisLike = None,
+    *,
+    correction: float = 0,
+    keepdims: bool = False,
+    ddof: float = 0,
+) -> Tensor:
+    """The standard deviation over `axis`. Its gradient is 0 where it is 0."""
+    return sqrt_flat_at_zero(var(x, axis, correction=correction, keepdims=keepdims, ddof=ddof))
+
+
+def softmax(x: ArrayLike, /, axis: AxisLike = -1) -> Tensor:
+    """exp(x), scaled to sum to 1 over `axis`."""
+    return _widened(softmax_ops.softmax, _inexact(x), axis)
+
+
+def log_softmax(x: ArrayLike, /, axis: AxisLike = -1) -> Tensor:
+    """The logarithm of `softmax`, without its underflow."""
+    return _widened(softmax_ops.log_softmax, _inexact(x), axis)
+
+
+def logsumexp(x: ArrayLike, /, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
+    """log(sum(exp(x))) over `axis`, without overflow."""
+    return _widened(softmax_ops.logsumexp, _inexact(x), axis, keepdims=bool(keepdims))

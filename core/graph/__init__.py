@@ -1,0 +1,1 @@
+"""Graphs of ops: capturing, rewriting and running them."""

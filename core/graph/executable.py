@@ -1,0 +1,132 @@
+"""Turning a graph into a function of backend arrays."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import plugrad as pg
+from plugrad.graph import rewrite
+from plugrad.graph.ir import Equation, Graph, Var
+
+if TYPE_CHECKING:
+    from plugrad.engine.plan import Plan
+    from plugrad.engine.spec import Device
+
+Executable = Callable[..., Sequence[Any]]
+
+
+class Step(NamedTuple):
+    """One call in a straight-line program."""
+
+    function: Callable[..., Any]
+    inputs: Sequence[Var]
+    outputs: Sequence[Var]
+    returns_sequence: bool
+
+
+def build(graph: Graph, native: bool) -> Executable:
+    """Give each backend the longest runs of ops that it can take, and call the rest singly."""
+
+    @functools.cache
+    def taker(plan: Plan) -> Device | None:
+        backend = plan.device.backend
+        takes = backend.compiles(plan) if native else backend.kernel_for(plan) is not None
+        return plan.device if takes else None
+
+    def dissolves(plan: Plan) -> bool:
+        if taker(plan) or plan.op.forwards is not None or plan.op is pg.ops.checks.check:
+            return True
+        parts = plan.decomposition.equations if plan.op.decomposition else None
+        return parts is not None and all(dissolves(part.plan) for part in parts)
+
+    @functools.cache
+    def expands(plan: Plan) -> bool:
+        if taker(plan):
+            return False
+        return plan.device.backend.kernel_for(plan) is None or dissolves(plan)
+
+    graph = rewrite.prune(rewrite.deduplicate(rewrite.inline(graph, expands)))
+    # A check only raises, so it can wait until the end instead of cutting the graph in two.
+    equations = sorted(graph.equations, key=lambda equation: equation.op is pg.ops.checks.check)
+    last_use = {var: index for index, equation in enumerate(equations) for var in equation.inputs}
+    last_use.update(dict.fromkeys(graph.outputs, len(equations)))
+
+    steps: list[Step] = []
+    end = 0
+    for device, group in itertools.groupby(equations, lambda equation: taker(equation.plan)):
+        run = list(group)
+        end += len(run)
+        if device is None:
+            steps += [Step(e.plan.kernel, e.inputs, e.outputs, e.op.multiple) for e in run]
+            continue
+        results = [var for e in run for var in e.outputs if last_use.get(var, -1) >= end]
+        part = _subgraph(run, results)
+        backend = device.backend
+        if native:
+            function = backend.compile(backend.apply_passes(part))
+        else:
+            function = backend.prepare(straight_line(part), device.name)
+        steps.append(Step(function, part.inputs, part.outputs, True))
+    return _link(graph.inputs, steps, graph.outputs)
+
+
+def _subgraph(equations: Sequence[Equation], outputs: Sequence[Var]) -> Graph:
+    made = {var for equation in equations for var in equation.outputs}
+    read = dict.fromkeys(var for equation in equations for var in equation.inputs)
+    return Graph([v for v in read if v not in made and v.constant is None], equations, outputs)
+
+
+def straight_line(graph: Graph) -> Executable:
+    """Python code that calls the backend's bare kernels one after another.
+
+    Run it under `Backend.prepare`. Ops without a kernel are decomposed.
+    """
+    graph = rewrite.inline(graph, lambda plan: plan.device.backend.kernel_for(plan) is None)
+    steps = [
+        Step(plan.device.backend.kernel_for(plan) or plan.kernel, inputs, outputs, plan.op.multiple)
+        for plan, inputs, outputs, _ in graph.equations
+    ]
+    return _link(graph.inputs, steps, graph.outputs)
+
+
+def _link(inputs: Sequence[Var], steps: Sequence[Step], outputs: Sequence[Var]) -> Executable:
+    """Generate the function. Kernels and constants enter through its globals, never as text."""
+    if len(steps) == 1 and steps[0][1:] == (inputs, outputs, True):
+        return steps[0].function
+    namespace: dict[str, Any] = {}
+    names: dict[Var, str] = {}
+
+    def spell(variables: Sequence[Var]) -> str:
+        for var in variables:
+            if var not in names:
+                names[var] = f"v{len(names)}"
+                if var.constant is not None:
+                    namespace[names[var]] = var.constant.data
+        return "".join(f"{names[var]}, " for var in variables)
+
+    last_use = {var: index for index, step in enumerate(steps) for var in step.inputs}
+    kept = {*inputs, *outputs}
+    lines = [f"def run({spell(inputs)}):"]
+    for index, step in enumerate(steps):
+        namespace[f"f{index}"] = step.function
+        targets = f"[{spell(step.outputs)}]" if step.returns_sequence else spell(step.outputs)[:-2]
+        lines.append(f" {targets} = f{index}({spell(step.inputs)})")
+        dead = [
+            var
+            for var in dict.fromkeys(step.inputs)
+            if last_use[var] == index and var not in kept and var.constant is None
+        ]
+        if dead:
+            lines.append(f" del {spell(dead)}")
+    lines.append(f" return ({spell(outputs)})")
+    exec(_compile_source("\n".join(lines)), namespace)
+    function: Executable = namespace.pop("run")
+    return function
+
+
+@functools.lru_cache(maxsize=256)
+def _compile_source(source: str) -> Any:
+    return compile(source, "<plugrad graph>", "exec")

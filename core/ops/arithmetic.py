@@ -1,0 +1,168 @@
+"""Arithmetic, powers, rounding and the parts of complex numbers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import plugrad as pg
+from plugrad.engine import dtypes
+from plugrad.engine.kinds import Elementwise
+
+if TYPE_CHECKING:
+    from plugrad.engine.tensor import Tensor
+
+add = Elementwise(
+    "add", lambda t, out, x, y: t, lambda t, out, x, y: t, arithmetic=True, doc="x + y."
+)
+subtract = Elementwise(
+    "subtract",
+    lambda t, out, x, y: t,
+    lambda t, out, x, y: -t,
+    takes="iufc",
+    arithmetic=True,
+    doc="x - y.",
+)
+multiply = Elementwise(
+    "multiply",
+    lambda t, out, x, y: t * y,
+    lambda t, out, x, y: t * x,
+    arithmetic=True,
+    doc="x * y.",
+)
+divide = Elementwise(
+    "divide",
+    lambda t, out, x, y: t / y,
+    lambda t, out, x, y: t * -(out / y),
+    floating=True,
+    arithmetic=True,
+    doc="x / y. Integers give the default float.",
+)
+negative = Elementwise("negative", lambda t, out, x: -t, takes="iufc", arithmetic=True, doc="-x.")
+
+
+def _masked_product(x: Tensor, y: Tensor, both: bool) -> Tensor:
+    return pg.where((x == 0) | (y == 0) if both else x == 0, 0, x * y)
+
+
+masked_multiply = Elementwise(
+    "masked_multiply",
+    lambda t, out, x, y, both: masked_multiply(t, y, both=True),
+    lambda t, out, x, y, both: masked_multiply(x, t, both=True),
+    decomposition=_masked_product,
+    selects=True,
+    doc="x * y, but 0 where x (or, with `both`, either) is 0, even if the other is NaN or inf.",
+)
+
+power = Elementwise(
+    "pow",
+    lambda t, out, x, y: t * masked_multiply(y, x ** (y - 1), both=False),
+    lambda t, out, x, y: t * (out * pg.log(pg.where(x == 0, 1, x))),
+    takes="iufc",
+    arithmetic=True,
+)
+
+
+def _repeated_squaring(x: Tensor, exponent: int) -> Tensor:
+    if exponent < 0:
+        return 1 / _repeated_squaring(x, -exponent)
+    if exponent < 2:
+        return x if exponent else pg.ones_like(x)
+    half = _repeated_squaring(x, exponent // 2)
+    return half * half * x if exponent % 2 else half * half
+
+
+integer_power = Elementwise(
+    "integer_pow",
+    lambda t, out, x, exponent: t * (exponent * x ** (exponent - 1)) if exponent else t * 0,
+    takes="iufc",
+    arithmetic=True,
+    decomposition=_repeated_squaring,
+)
+sqrt = Elementwise("sqrt", lambda t, out, x: t / (2 * out), floating=True, doc="The square root.")
+
+floor_divide = Elementwise(
+    "floor_divide", arity=2, takes="iuf", arithmetic=True, doc="x // y. Integer x // 0 is 0."
+)
+remainder = Elementwise(
+    "remainder",
+    lambda t, out, x, y: t,
+    lambda t, out, x, y: t * -floor_divide(x, y),
+    takes="iuf",
+    arithmetic=True,
+    doc="x % y, with the sign of y. Integer x % 0 is 0.",
+)
+
+
+def _share(t: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    return pg.where(loses, 0, pg.where(ties, t * 0.5, t))
+
+
+maximum = Elementwise(
+    "maximum",
+    lambda t, out, x, y: _share(t, x < y, x == y),
+    lambda t, out, x, y: _share(t, y < x, x == y),
+    takes="biuf",
+    doc="The larger of x and y, or NaN if either is. A tie shares the gradient equally.",
+)
+minimum = Elementwise(
+    "minimum",
+    lambda t, out, x, y: _share(t, x > y, x == y),
+    lambda t, out, x, y: _share(t, y > x, x == y),
+    takes="biuf",
+    doc="The smaller of x and y, or NaN if either is. A tie shares the gradient equally.",
+)
+relu = Elementwise(
+    "relu",
+    lambda t, out, x: pg.where(out <= 0, 0, t),
+    takes="iuf",
+    decomposition=lambda x: maximum(x, 0),
+    doc="max(x, 0), with gradient 0 at 0.",
+)
+absolute = Elementwise(
+    "abs",
+    lambda t, out, x: pg.real(masked_multiply(pg.conj(pg.sign(x)), t, both=False)),
+    result=dtypes.real_of,
+    arithmetic=True,
+    holomorphic=False,
+    doc="|x|, with gradient 0 at 0.",
+)
+sign = Elementwise(
+    "sign",
+    takes="iuf",
+    decomposition=lambda x: pg.where(x > 0, 1, pg.where(x < 0, 0 - pg.ones_like(x), x)),
+)
+
+floor = Elementwise("floor", takes="f")
+ceil = Elementwise("ceil", takes="f", decomposition=lambda x: -floor(-x))
+trunc = Elementwise("trunc", takes="f", decomposition=lambda x: pg.where(x < 0, ceil(x), floor(x)))
+round_half_even = Elementwise("round", takes="f")
+
+real = Elementwise(
+    "real",
+    lambda t, out, x: real(t),
+    takes="c",
+    result=dtypes.real_of,
+    vjp=lambda g, out, x: make_complex(g, 0),
+)
+imag = Elementwise(
+    "imag",
+    lambda t, out, x: imag(t),
+    takes="c",
+    result=dtypes.real_of,
+    vjp=lambda g, out, x: make_complex(0, g),
+)
+make_complex = Elementwise(
+    "complex",
+    lambda t, out, x, y: make_complex(t, 0),
+    lambda t, out, x, y: make_complex(0, t),
+    takes="f",
+    result=dtypes.complex_of,
+    vjp=lambda g, out, x, y: (real(g), imag(g)),
+)
+conj = Elementwise(
+    "conj",
+    lambda t, out, x: conj(t),
+    takes="c",
+    vjp=lambda g, out, x: conj(g),
+    decomposition=lambda x: make_complex(real(x), -imag(x)),
+)

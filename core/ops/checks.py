@@ -1,0 +1,43 @@
+"""Errors that depend on data. They are ops, so they raise under every transform too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import plugrad as pg
+from plugrad.engine.op import Op
+from plugrad.engine.plan import Plan
+
+if TYPE_CHECKING:
+    from plugrad.engine.tensor import Tensor
+
+
+def _check_kernel(plan: Plan) -> Callable[[Any], tuple[()]]:
+    to_numpy = plan.device.backend.to_numpy
+
+    def run(failed: Any) -> tuple[()]:
+        if to_numpy(failed):
+            raise plan.params["error"](plan.params["message"])
+        return ()
+
+    return run
+
+
+check = Op(
+    "check",
+    lambda failed, error, message: (),
+    batch=lambda batched, failed, **params: check.apply(pg.any(failed), **params),
+    kernel=_check_kernel,
+    multiple=True,
+    effect=True,
+)
+
+
+def raise_if(failed: Tensor, error: type[Exception], message: str) -> None:
+    """Raise `error(message)` if any element of `failed` is true.
+
+    Under `jit` the call raises when it ends, and commits nothing. The ops after the check still
+    run, so they must be harmless for bad data.
+    """
+    check.apply(pg.any(failed) if failed.ndim else failed, error=error, message=message)

@@ -1,0 +1,46 @@
+"""Comparisons, bit operations and selection."""
+
+from __future__ import annotations
+
+import functools
+
+from plugrad.engine import dtypes
+from plugrad.engine.dtypes import DType
+from plugrad.engine.kinds import Elementwise
+from plugrad.engine.spec import Spec, common_dtype
+
+_Comparison = functools.partial(Elementwise, arity=2, result=lambda dtype: dtypes.bool_)
+
+equal = _Comparison("equal", doc="x == y.")
+not_equal = _Comparison("not_equal", decomposition=lambda x, y: ~equal(x, y), doc="x != y.")
+less = _Comparison("less", takes="biuf", doc="x < y.")
+less_equal = _Comparison("less_equal", takes="biuf", doc="x <= y.")
+
+bitwise_and = Elementwise("bitwise_and", arity=2, takes="biu", doc="x & y.")
+bitwise_or = Elementwise("bitwise_or", arity=2, takes="biu", doc="x | y.")
+bitwise_xor = Elementwise("bitwise_xor", arity=2, takes="biu", doc="x ^ y.")
+bitwise_invert = Elementwise("bitwise_invert", takes="biu", doc="~x.")
+bitwise_left_shift = Elementwise(
+    "bitwise_left_shift", arity=2, takes="iu", doc="x << y. Shifting out every bit gives 0."
+)
+bitwise_right_shift = Elementwise(
+    "bitwise_right_shift", arity=2, takes="iu", doc="x >> y, keeping the sign."
+)
+
+
+def _promote_branches(condition: Spec, x: Spec, y: Spec) -> list[DType]:
+    dtype = common_dtype(x, y)
+    if x.weak and y.weak:
+        dtype = dtypes.promote([dtypes.bool_], [dtype])
+    return [dtypes.bool_, dtype, dtype]
+
+
+where = Elementwise(
+    "where",
+    None,
+    lambda t, out, condition, x, y: where(condition, t, 0),
+    lambda t, out, condition, x, y: where(condition, 0, t),
+    promote=_promote_branches,
+    selects=True,
+    doc="where(condition, x, y). The branch not taken adds exactly zero to every derivative.",
+)

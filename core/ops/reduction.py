@@ -1,0 +1,112 @@
+"""Reductions. `axes` is sorted, and the result has the operand's dtype."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import plugrad as pg
+from plugrad.engine import dtypes
+from plugrad.engine.kinds import Linear
+from plugrad.engine.op import Op, get_op
+from plugrad.engine.spec import Shape, Spec
+from plugrad.ops.slicing import slice_axis
+
+if TYPE_CHECKING:
+    from plugrad.engine.tensor import Tensor
+
+Axes = tuple[int, ...]
+
+
+def reduced_shape(shape: Shape, axes: Axes, keepdims: bool) -> Shape:
+    return tuple(
+        1 if axis in axes else size
+        for axis, size in enumerate(shape)
+        if keepdims or axis not in axes
+    )
+
+
+def infer_reduction(x: Spec, axes: Axes, keepdims: bool) -> Spec:
+    return x.like(reduced_shape(x.shape, axes, keepdims))
+
+
+def _infer_extremum(x: Spec, axes: Axes, keepdims: bool) -> Spec:
+    if x.kind == "c":
+        raise TypeError("complex numbers have no order; take abs() or real() first")
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise ValueError(f"cannot reduce an empty axis: shape {x.shape}, axes {axes}")
+    return infer_reduction(x, axes, keepdims)
+
+
+def batch_over_axes(name: str) -> Callable[..., Tensor]:
+    """The batching rule of an op whose only positional parameter is `axes`."""
+
+    def batch(batched: Sequence[bool], x: Tensor, axes: Axes, **params: Any) -> Tensor:
+        return get_op(name)(x, axes=tuple(axis + 1 for axis in axes), **params)
+
+    return batch
+
+
+def unreduce(reduced: Tensor, x: Tensor, axes: Axes) -> Tensor:
+    """A reduction of `x`, with the unit axes that let it broadcast against `x`."""
+    return reduced.reshape(reduced_shape(x.shape, axes, True))
+
+
+reduce_sum = Linear(
+    "sum",
+    infer_reduction,
+    lambda g, x, axes, keepdims: pg.broadcast_to(unreduce(g, x, axes), x.shape),
+    batch=batch_over_axes("sum"),
+)
+
+
+def _extremum_jvp(
+    tangents: Sequence[Tensor], out: Tensor, x: Tensor, axes: Axes, keepdims: bool
+) -> Tensor:
+    attains = (x == unreduce(out, x, axes)) | pg.isnan(x)
+    ties = pg.sum(attains.astype(x.dtype), axis=axes, keepdims=keepdims)
+    return pg.sum(pg.where(attains, tangents[0], 0), axis=axes, keepdims=keepdims) / ties
+
+
+reduce_max = Op("max", _infer_extremum, jvp=_extremum_jvp, batch=batch_over_axes("max"))
+reduce_min = Op("min", _infer_extremum, jvp=_extremum_jvp, batch=batch_over_axes("min"))
+
+
+def _multiply_halves(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+    """A product as a tree of multiplications, whose derivatives never divide by an element."""
+    shape = reduced_shape(x.shape, axes, keepdims)
+    count = math.prod(x.shape[axis] for axis in axes)
+    if count == 0:
+        return pg.ones(shape, dtype=x.dtype, device=x.device)
+    rows = pg.moveaxis(x, axes, tuple(range(len(axes)))).reshape((count, *shape))
+    while count > 1:
+        half, odd = divmod(count, 2)
+        pairs = slice_axis(rows, 0, 0, half) * slice_axis(rows, 0, half, half)
+        rows = pg.concat([pairs, slice_axis(rows, 0, count - 1, 1)]) if odd else pairs
+        count = half + odd
+    return rows.reshape(shape)
+
+
+reduce_prod = Op(
+    "prod", infer_reduction, decomposition=_multiply_halves, batch=batch_over_axes("prod")
+)
+
+
+def _arg_extremum(name: str, extremum: Op) -> Op:
+    """The position of the first extremum, or of the first NaN, along the one axis in `axes`."""
+
+    def decomposition(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+        size = x.shape[axes[0]]
+        positions = pg.arange(size, device=x.device).reshape((size, *[1] * (x.ndim - axes[0] - 1)))
+        attains = (x == extremum(x, axes=axes, keepdims=True)) | pg.isnan(x)
+        return reduce_min(pg.where(attains, positions, size), axes=axes, keepdims=keepdims)
+
+    def infer(x: Spec, **params: Any) -> Spec:
+        return _infer_extremum(x, **params).like(dtype=dtypes.int64)
+
+    return Op(name, infer, decomposition=decomposition, batch=batch_over_axes(name))
+
+
+argmax = _arg_extremum("argmax", reduce_max)
+argmin = _arg_extremum("argmin", reduce_min)

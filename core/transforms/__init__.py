@@ -1,0 +1,1 @@
+"""Function transforms over pytrees, a file for each."""

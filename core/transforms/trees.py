@@ -1,0 +1,108 @@
+"""Pytrees at the boundary of a transform."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import optree
+
+import plugrad as pg
+from plugrad.engine import dtypes
+from plugrad.engine.cell import wrap
+from plugrad.engine.host import literal
+from plugrad.engine.spec import Device, Spec
+from plugrad.engine.tensor import Tensor
+from plugrad.plugins.selection import default_device
+
+NAMESPACE = "plugrad"
+TreeDef = optree.PyTreeSpec
+
+# A function may depend on the order of a dict, so that order is part of its structure.
+_keep_dict_order = optree.dict_insertion_ordered(True, namespace=NAMESPACE)
+_keep_dict_order.__enter__()
+
+
+def flatten(tree: Any) -> tuple[list[Any], TreeDef]:
+    return optree.tree_flatten(tree, namespace=NAMESPACE)
+
+
+def tree_map(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
+    """Apply `function` to the leaves of nested tuples, lists and dicts of the same structure."""
+    return optree.tree_map(function, tree, *rest, namespace=NAMESPACE)
+
+
+def flatten_like(structure: TreeDef, tree: Any, what: str) -> list[Any]:
+    """The leaves of `tree`, which must have the given structure."""
+    try:
+        return structure.flatten_up_to(tree)
+    except ValueError as error:
+        raise TypeError(f"{what} must have the structure {structure}: {error}") from None
+
+
+def is_array(leaf: Any) -> bool:
+    """Whether `leaf` is a tensor or an array or NumPy scalar that can become one."""
+    return isinstance(leaf, Tensor | np.ndarray | np.generic) or (
+        hasattr(leaf, "__dlpack__") and not isinstance(leaf, type)
+    )
+
+
+def to_tensors(leaves: Sequence[Any], what: str) -> list[Tensor]:
+    """Numbers and arrays as tensors. A Python float stays weak, as it would be untransformed."""
+    if all(isinstance(leaf, Tensor) for leaf in leaves):
+        return list(leaves)
+    device = pg.functions.creation.device_among(leaves) or default_device()
+    return [_to_tensor(leaf, device, what) for leaf in leaves]
+
+
+def _to_tensor(leaf: Any, device: Device, what: str) -> Tensor:
+    if isinstance(leaf, Tensor):
+        return leaf
+    if type(leaf) in (float, complex):
+        return wrap(literal(leaf, Spec((), dtypes.as_dtype(type(leaf)), device, weak=True)))
+    if not is_array(leaf) and not isinstance(leaf, int):
+        raise TypeError(
+            f"{what} must be tensors, arrays or numbers, alone or in tuples, lists and dicts; "
+            f"got {type(leaf).__name__}"
+        )
+    return pg.asarray(leaf, device=device)
+
+
+def strong(tensor: Tensor) -> Tensor:
+    """A transform's result is an ordinary tensor, even if only Python floats went into it."""
+    return tensor.astype(tensor.dtype) if tensor._spec.weak else tensor
+
+
+def rebuild(structure: TreeDef, tensors: Sequence[Tensor]) -> Any:
+    return structure.unflatten(map(strong, tensors))
+
+
+class FlatFunction:
+    """A function of pytrees as a function of flat tensors. It keeps its result's structure."""
+
+    def __init__(
+        self, function: Callable[..., Any], structure: TreeDef, caller: str, has_aux: bool = False
+    ) -> None:
+        self._function, self._in_structure = function, structure
+        self._caller, self._has_aux = caller, has_aux
+
+    def __call__(self, *tensors: Tensor) -> list[Tensor]:
+        result = self._function(*self._in_structure.unflatten(tensors))
+        aux = None
+        if self._has_aux:
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise TypeError(f"{self._caller}: with has_aux, return a pair (result, aux)")
+            result, aux = result
+        leaves, self.structure = flatten(result)
+        self._aux_leaves, self._aux_structure = flatten(aux)
+        self.count = len(leaves)
+        outputs = to_tensors(leaves, f"{self._caller}: the function's results")
+        return outputs + [leaf for leaf in self._aux_leaves if isinstance(leaf, Tensor)]
+
+    def aux(self, outputs: Sequence[Tensor]) -> Any:
+        """The auxiliary result, given all the flat outputs."""
+        tensors = map(strong, outputs[self.count :])
+        return self._aux_structure.unflatten(
+            next(tensors) if isinstance(leaf, Tensor) else leaf for leaf in self._aux_leaves
+        )
