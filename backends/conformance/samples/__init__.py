@@ -1,0 +1,1 @@
+"""The rows of the conformance table, a module per family of ops."""
