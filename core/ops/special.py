@@ -1,0 +1,109 @@
+"""The error and gamma functions, the normal distribution, and guarded logarithms."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING
+
+import plugrad as pg
+from plugrad.engine import dtypes
+from plugrad.engine.kinds import Elementwise
+from plugrad.ops.arithmetic import masked_multiply
+
+if TYPE_CHECKING:
+    from plugrad.engine.tensor import Tensor
+
+_Composed = functools.partial(Elementwise, floating=True, takes="f")
+_Primitive = functools.partial(_Composed, host_fallback=True)
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+_LOG_SQRT_TAU = math.log(math.tau) / 2
+
+erf = _Primitive(
+    "erf", lambda t, out, x: t * (_ERF_SLOPE * pg.exp(-x * x)), doc="The error function."
+)
+erfc = _Primitive(
+    "erfc",
+    lambda t, out, x: t * (-_ERF_SLOPE * pg.exp(-x * x)),
+    doc="1 - erf(x), accurate for large x.",
+)
+erfinv = _Primitive(
+    "erfinv", lambda t, out, x: t * (pg.exp(out * out) / _ERF_SLOPE), doc="The inverse of erf."
+)
+
+gammaln = _Primitive("gammaln", lambda t, out, x: t * digamma(x), doc="log |Γ(x)|.")
+digamma = _Primitive(
+    "digamma", lambda t, out, x: t * polygamma(x, order=1), doc="The derivative of gammaln."
+)
+polygamma: Elementwise = _Primitive(
+    "polygamma", lambda t, out, x, order: t * polygamma(x, order=order + 1)
+)
+
+_TAIL = -10.0  # below this, twelve terms of the continued fraction are exact to rounding
+_TAIL_TERMS = 12
+
+
+def _log_density(x: Tensor) -> Tensor:
+    return -0.5 * x * x - _LOG_SQRT_TAU
+
+
+def _tail_ratio(x: Tensor) -> Tensor:
+    """density(x) / ndtr(x) where both underflow: z + 1 / (z + 2 / (z + ...)), with z = -x."""
+    ratio = z = -pg.minimum(x, _TAIL)
+    for term in range(_TAIL_TERMS, 0, -1):
+        ratio = z + term / ratio
+    return ratio
+
+
+def _decompose_log_ndtr(x: Tensor) -> Tensor:
+    wide = x.astype(dtypes.accumulator_of(x.dtype))
+    smaller_side = ndtr(-pg.abs(wide))
+    near = pg.where(wide > 0, pg.log1p(-smaller_side), pg.log(smaller_side))
+    far = _log_density(wide) - pg.log(_tail_ratio(wide))
+    return pg.where(wide < _TAIL, far, near).astype(x.dtype)
+
+
+ndtr = _Composed(
+    "ndtr",
+    lambda t, out, x: t * pg.exp(_log_density(x)),
+    decomposition=lambda x: 0.5 * erfc(x * -math.sqrt(0.5)),
+    doc="The standard normal distribution function.",
+)
+log_ndtr = _Composed(
+    "log_ndtr",
+    lambda t, out, x: t * pg.where(x < _TAIL, _tail_ratio(x), pg.exp(_log_density(x) - out)),
+    decomposition=_decompose_log_ndtr,
+    doc="log(ndtr(x)), accurate in both tails.",
+)
+ndtri = _Primitive(
+    "ndtri", lambda t, out, p: t * pg.exp(-_log_density(out)), doc="The inverse of ndtr."
+)
+
+
+def _decompose_logit(p: Tensor) -> Tensor:
+    # Near 1/2 the quotient is near 1, and its logarithm would lose digits.
+    return pg.where(pg.abs(p - 0.5) < 0.25, 2 * pg.atanh(2 * p - 1), pg.log(p / (1 - p)))
+
+
+logit = _Composed(
+    "logit",
+    lambda t, out, p: t / (p * (1 - p)),
+    decomposition=_decompose_logit,
+    doc="log(p / (1 - p)), the inverse of expit.",
+)
+
+xlogy = _Composed(
+    "xlogy",
+    lambda t, out, x, y: t * pg.where((x == 0) & (y <= 0), 0, pg.log(y)),
+    lambda t, out, x, y: t * masked_multiply(x, 1 / y, both=False),
+    decomposition=lambda x, y: pg.where((x == 0) & ~pg.isnan(y), 0, x * pg.log(y)),
+    doc="x * log(y), but 0 where x is 0. At (0, 0) both derivatives are 0.",
+)
+xlog1py = _Composed(
+    "xlog1py",
+    lambda t, out, x, y: t * pg.where((x == 0) & (y <= -1), 0, pg.log1p(y)),
+    lambda t, out, x, y: t * masked_multiply(x, 1 / (1 + y), both=False),
+    decomposition=lambda x, y: pg.where((x == 0) & ~pg.isnan(y), 0, x * pg.log1p(y)),
+    doc="x * log1p(y), but 0 where x is 0. At (0, -1) both derivatives are 0.",
+)
