@@ -1,3 +1,5 @@
-"""."""
+"""Pytree helpers, Jacobians, control flow, custom derivatives and debugging."""
 
-__all__: list[str] = []
+from plugrad.transforms.trees import tree_flatten, tree_leaves, tree_unflatten
+
+__all__ = ["tree_flatten", "tree_leaves", "tree_unflatten"]

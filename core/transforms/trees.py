@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,22 @@ _keep_dict_order = optree.dict_insertion_ordered(True, namespace=NAMESPACE)
 _keep_dict_order.__enter__()
 
 
-def flatten(tree: Any) -> tuple[list[Any], TreeDef]:
+def tree_flatten(tree: Any) -> tuple[list[Any], TreeDef]:
+    """The leaves of nested tuples, lists and dicts, and the structure that holds them."""
     return optree.tree_flatten(tree, namespace=NAMESPACE)
+
+
+flatten = tree_flatten
+
+
+def tree_unflatten(structure: TreeDef, leaves: Iterable[Any]) -> Any:
+    """Put leaves back into a structure from `tree_flatten`."""
+    return structure.unflatten(leaves)
+
+
+def tree_leaves(tree: Any) -> list[Any]:
+    """The leaves of nested tuples, lists and dicts. None holds no leaves."""
+    return optree.tree_leaves(tree, namespace=NAMESPACE)
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
