@@ -1,0 +1,18 @@
+"""Lowering a graph to fused loops over strided views, for the C and the CUDA compilers.
+
+    program = fuse_loops(lower(graph))    # if `can_lower` accepts every op
+
+| File | Job |
+|---|---|
+| `views` | buffers, and strided views of them |
+| `tasks` | the lowered program: loops, matrix products and row moves |
+| `lower` | one task per op; reshapes, transposes, slices and windows become views |
+| `cluster` | grouping the nodes of a DAG without making a cycle |
+| `fuse` | merging loops, so that intermediate arrays become registers |
+| `expressions` | each elementwise op as an expression that is valid C and CUDA |
+"""
+
+from plugrad.backends.fusion.fuse import fuse_loops
+from plugrad.backends.fusion.lower import can_lower, lower
+
+__all__ = ["can_lower", "fuse_loops", "lower"]

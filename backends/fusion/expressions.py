@@ -1,0 +1,141 @@
+"""Each elementwise op as an expression that is valid both in C and in CUDA.
+
+Operands are plain names. The source must define the `<stdint.h>` types, `INFINITY`, `NAN` and
+`PG_INLINE` (the qualifiers of a helper function), and then include `HELPERS`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plugrad.backends.fusion.tasks import Apply, dtype_of
+
+C_TYPES: dict[np.dtype[Any], str] = {
+    np.dtype("bool"): "uint8_t",
+    np.dtype("float32"): "float",
+    np.dtype("float64"): "double",
+    **{np.dtype(f"{u}int{n}"): f"{u}int{n}_t" for u in ("", "u") for n in (8, 16, 32, 64)},
+}
+
+TRANSCENDENTAL = frozenset(
+    "acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 log log10 log1p log2 pow "
+    "sin sinh tan tanh".split()
+)
+
+# By op, then by the kinds of operand dtype. {T} is the type, {U} an unsigned type that is safe to
+# overflow, {bits} the width, and {f} the suffix of libm's functions.
+_TEMPLATES: dict[str, dict[str, str]] = {
+    **{
+        name: {"f": f"{name}{{f}}({{all}})"}
+        for name in (*TRANSCENDENTAL, "sqrt", "floor", "ceil", "trunc")
+    },
+    "round": {"f": "rint{f}({0})"},
+    "add": {"f": "{0} + {1}", "iu": "({U}){0} + ({U}){1}", "b": "{0} | {1}"},
+    "subtract": {"f": "{0} - {1}", "iu": "({U}){0} - ({U}){1}"},
+    "multiply": {"f": "{0} * {1}", "iu": "({U}){0} * ({U}){1}", "b": "{0} & {1}"},
+    "divide": {"f": "{0} / {1}"},
+    "negative": {"f": "-{0}", "iu": "0 - ({U}){0}"},
+    "abs": {"f": "fabs{f}({0})", "i": "{0} < 0 ? 0 - ({U}){0} : ({U}){0}", "bu": "{0}"},
+    "maximum": {"f": "({0} > {1}) | ({0} != {0}) ? {0} : {1}", "biu": "{0} > {1} ? {0} : {1}"},
+    "minimum": {"f": "({0} < {1}) | ({0} != {0}) ? {0} : {1}", "biu": "{0} < {1} ? {0} : {1}"},
+    "relu": {"fiu": "{0} < 0 ? 0 : {0}"},
+    "floor_divide": {
+        "i": "{1} == 0 ? 0 : {1} == -1 ? ({T})(0 - ({U}){0}) "
+        ": {0} / {1} - ({0} % {1} != 0 && ({0} ^ {1}) < 0)",
+        "u": "{1} == 0 ? 0 : {0} / {1}",
+    },
+    "remainder": {
+        "i": "{1} == 0 || {1} == -1 ? 0 : {0} % {1} + ({0} % {1} != 0 && ({0} ^ {1}) < 0 ? {1} : 0)",
+        "u": "{1} == 0 ? 0 : {0} % {1}",
+        "f": "fmod{f}({0}, {1}) == 0 ? copysign{f}(0, {1}) "
+        ": fmod{f}({0}, {1}) + (({0} < 0) != ({1} < 0) ? {1} : 0)",
+    },
+    "equal": {"biuf": "{0} == {1}"},
+    "not_equal": {"biuf": "{0} != {1}"},
+    "less": {"biuf": "{0} < {1}"},
+    "less_equal": {"biuf": "{0} <= {1}"},
+    "bitwise_and": {"biu": "{0} & {1}"},
+    "bitwise_or": {"biu": "{0} | {1}"},
+    "bitwise_xor": {"biu": "{0} ^ {1}"},
+    "bitwise_invert": {"b": "{0} ^ 1", "iu": "~{0}"},
+    "bitwise_left_shift": {"iu": "({U}){1} < {bits} ? ({U}){0} << {1} : 0"},
+    "bitwise_right_shift": {
+        "i": "{0} >> (({U}){1} < {bits} ? {1} : {bits} - 1)",
+        "u": "{1} < {bits} ? {0} >> {1} : 0",
+    },
+    "where": {"biuf": "{0} ? {1} : {2}"},
+    "masked_multiply": {"f": "{0} == 0 ? 0 : {0} * {1}"},
+    "astype": {"biuf": "{0}"},
+    "random_bits": {"i": "pg_threefry({0}, {1})"},
+}
+
+HELPERS = r"""
+#define PG_MIX(r) a += b; b = (b << r | b >> (32 - r)) ^ a;
+#define PG_ODD PG_MIX(13) PG_MIX(15) PG_MIX(26) PG_MIX(6)
+#define PG_EVEN PG_MIX(17) PG_MIX(29) PG_MIX(16) PG_MIX(24)
+PG_INLINE uint64_t pg_threefry(uint64_t key, uint64_t counter) {
+    uint32_t k0 = key >> 32, k1 = key, k2 = k0 ^ k1 ^ 0x1BD11BDA;
+    uint32_t a = (uint32_t)(counter >> 32) + k0, b = (uint32_t)counter + k1;
+    PG_ODD  a += k1; b += k2 + 1;
+    PG_EVEN a += k2; b += k0 + 2;
+    PG_ODD  a += k0; b += k1 + 3;
+    PG_EVEN a += k1; b += k2 + 4;
+    PG_ODD  a += k2; b += k0 + 5;
+    return (uint64_t)a << 32 | b;
+}
+"""
+
+
+def template(op: str, dtype: np.dtype[Any]) -> str | None:
+    """The pattern for `op` on operands of `dtype`, if there is one."""
+    by_kind = _TEMPLATES.get(op, {})
+    return next((text for kinds, text in by_kind.items() if dtype.kind in kinds), None)
+
+
+def expression(apply: Apply, operands: Sequence[str]) -> str:
+    """The value of `apply`, to be assigned to a variable of its dtype."""
+    if apply.op == "astype" and apply.dtype.kind == "b":
+        return f"{operands[0]} != 0"
+    if apply.op == "masked_multiply" and apply.params["both"]:
+        return "({0} == 0) | ({1} == 0) ? 0 : {0} * {1}".format(*operands)
+    return spell(apply.op, dtype_of(apply.operands[-1]), operands)
+
+
+def spell(op: str, dtype: np.dtype[Any], operands: Sequence[str]) -> str:
+    """`op` applied to operands of `dtype`."""
+    pattern = template(op, dtype)
+    assert pattern is not None
+    return pattern.format(
+        *operands,
+        all=", ".join(operands),
+        T=C_TYPES[dtype],
+        U="uint64_t" if dtype.itemsize == 8 else "uint32_t",
+        bits=8 * dtype.itemsize,
+        f="f" if dtype == np.float32 else "",
+    )
+
+
+def literal(number: float, dtype: np.dtype[Any]) -> str:
+    """A constant, exactly."""
+    if dtype.kind != "f":
+        return f"(({C_TYPES[dtype]}){int(number) % 2**64:#x}ull)"
+    if math.isfinite(number):
+        text = float(number).hex()
+    else:
+        text = "NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
+    return f"(({C_TYPES[dtype]}){text})"
+
+
+def identity(combine: str, dtype: np.dtype[Any]) -> str:
+    """The value that a reduction starts from."""
+    if combine == "add":
+        return literal(0, dtype)
+    if dtype.kind in "fb":
+        lowest, highest = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)
+    else:
+        lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return literal(lowest if combine == "maximum" else highest, dtype)

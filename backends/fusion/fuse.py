@@ -1,0 +1,99 @@
+"""Merging loops that walk the same elements in the same order."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Iterator, Sequence
+
+from plugrad.backends.fusion.cluster import cluster
+from plugrad.backends.fusion.expressions import TRANSCENDENTAL
+from plugrad.backends.fusion.tasks import Apply, Loop, Program, Store, Task
+from plugrad.backends.fusion.views import Buffer, View, shape_from_cuts
+
+# Compilers take more than linear time over a long loop body. Cutting a long chain into pieces
+# also makes its repeats identical, so that they compile once.
+MAX_PATH = 96
+MAX_WEIGHT = 400
+TRANSCENDENTAL_WEIGHT = 16
+
+
+def fuse_loops(program: Program) -> Program:
+    """Fuse the loops of a freshly lowered program, and give each its simplest shape."""
+    writers = collections.Counter(v.buffer for task in program.tasks for v in task.writes())
+
+    def joins(producer: Task, consumer: Task, buffer: Buffer) -> bool:
+        if not isinstance(producer, Loop) or not isinstance(consumer, Loop) or writers[buffer] > 1:
+            return False
+        (store,) = producer.stores
+        loads = [view for view in consumer.reads() if view.buffer is buffer]
+        return store.combine is None and all(view.is_whole for view in (store.view, *loads))
+
+    groups = [
+        part for group in cluster(program.tasks, joins, _weight, MAX_PATH) for part in _split(group)
+    ]
+    readers: dict[Buffer, set[int]] = collections.defaultdict(set)
+    for number, group in enumerate(groups):
+        for task in group:
+            for view in task.reads():
+                readers[view.buffer].add(number)
+    tasks: list[Task] = []
+    for number, group in enumerate(groups):
+        loops = [task for task in group if isinstance(task, Loop)]
+        written = [view.buffer for loop in loops for view in loop.writes()]
+        registers = {
+            buffer
+            for buffer in written
+            if buffer.role == "temporary" and readers[buffer] == {number} and writers[buffer] == 1
+        }
+        tasks += [_merge(loops, registers)] if loops else group
+    return program._replace(tasks=tasks)
+
+
+def _weight(task: Task) -> int:
+    body = task.body if isinstance(task, Loop) else []
+    return sum(TRANSCENDENTAL_WEIGHT if apply.op in TRANSCENDENTAL else 1 for apply in body)
+
+
+def _cuts(task: Task) -> set[int]:
+    return {cut for view in (*task.reads(), *task.writes()) for cut in view.cuts()}
+
+
+def _split(group: Sequence[Task]) -> Iterator[list[Task]]:
+    """Cut a group where it grows too long, or where its views stop sharing a loop shape."""
+    part, cuts, weight = [group[0]], _cuts(group[0]), _weight(group[0])
+    for task in group[1:]:
+        assert isinstance(task, Loop)
+        own = _cuts(task)
+        if weight > MAX_WEIGHT or shape_from_cuts(math.prod(task.shape), cuts | own) is None:
+            yield part
+            part, cuts, weight = [], set(), 0
+        part.append(task)
+        cuts, weight = cuts | own, weight + _weight(task)
+    yield part
+
+
+def _merge(loops: Sequence[Loop], registers: set[Buffer]) -> Loop:
+    shape = shape_from_cuts(math.prod(loops[0].shape), set().union(*map(_cuts, loops)))
+    assert shape is not None
+    merged = Loop(shape, [], [])
+    computed: dict[Buffer, Apply | View] = {}
+
+    def reshaped(view: View) -> View:
+        result = view.reshape(shape)
+        assert result is not None
+        return result
+
+    def resolve(value: Apply | View) -> Apply | View:
+        if isinstance(value, View):
+            return computed.get(value.buffer) or reshaped(value)
+        apply = Apply(value.op, tuple(map(resolve, value.operands)), value.dtype, value.params)
+        merged.body.append(apply)
+        return apply
+
+    for loop in loops:
+        ((view, value, combine),) = loop.stores
+        computed[view.buffer] = value = resolve(value)
+        if view.buffer not in registers:
+            merged.stores.append(Store(reshaped(view), value, combine))
+    return merged

@@ -1,0 +1,116 @@
+"""Buffers, and strided views of them. Sizes, offsets and strides count elements."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+Shape = tuple[int, ...]
+Role = Literal["input", "output", "constant", "temporary", "counter"]
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Buffer:
+    """A flat array. A "counter" has no memory: its element `i` is `i`."""
+
+    dtype: np.dtype[Any]
+    size: int
+    role: Role = "temporary"
+    contents: np.ndarray | None = None  # of a constant
+
+
+def row_major(shape: Sequence[int]) -> Shape:
+    """The strides of a contiguous array."""
+    products = list(itertools.accumulate(reversed(shape), operator.mul, initial=1))
+    return tuple(reversed(products[:-1]))
+
+
+class View(NamedTuple):
+    """Element `index` is `buffer[offset + sum(index * strides)]`."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @classmethod
+    def of(cls, buffer: Buffer, shape: Shape) -> View:
+        return cls(buffer, shape, row_major(shape))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def runs(self) -> list[tuple[int, int]]:
+        """The fewest `(length, stride)` axes that visit the same elements in the same order."""
+        runs: list[tuple[int, int]] = []
+        for length, stride in zip(self.shape, self.strides, strict=True):
+            if runs and runs[-1][1] == length * stride:
+                runs[-1] = (runs[-1][0] * length, stride)
+            elif length != 1:
+                runs.append((length, stride))
+        return runs
+
+    def cuts(self) -> set[int]:
+        """The block sizes at which a loop over this view must start a new axis."""
+        return set(row_major([length for length, _ in self.runs()]))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it visits all of its buffer, in order."""
+        return self.size == self.buffer.size and self.runs() in ([], [(self.size, 1)])
+
+    def reshape(self, shape: Shape) -> View | None:
+        """The view in another shape, or None if strides cannot express that."""
+        runs, strides = self.runs(), []
+        left, stride = 1, 0
+        for length in reversed(shape):
+            if left == 1 and length != 1:
+                left, stride = runs.pop()
+            if left % length:
+                return None
+            strides.append(stride if length != 1 else 0)
+            left, stride = left // length, stride * length
+        return View(self.buffer, shape, tuple(reversed(strides)), self.offset)
+
+    def transpose(self, axes: Iterable[int]) -> View:
+        pairs = [(self.shape[axis], self.strides[axis]) for axis in axes]
+        return self._replace(shape=tuple(n for n, _ in pairs), strides=tuple(s for _, s in pairs))
+
+    @property
+    def mT(self) -> View:
+        ndim = len(self.shape)
+        return self.transpose([*range(ndim - 2), ndim - 1, ndim - 2])
+
+    def broadcast(self, shape: Shape) -> View:
+        kept = (0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True))
+        return self._replace(shape=shape, strides=(*[0] * (len(shape) - len(self.shape)), *kept))
+
+    def window(self, window: Sequence[tuple[int, int, int]]) -> View:
+        pairs = list(zip(window, self.strides, strict=True))
+        return View(
+            self.buffer,
+            tuple(count for _, count, _ in window),
+            tuple(step * stride for (_, _, step), stride in pairs),
+            self.offset + sum(start * stride for (start, _, _), stride in pairs),
+        )
+
+    def unfold(self, shape: Shape, stride: Shape, dilation: Shape) -> View:
+        """Sliding windows over the last axes. `shape` is that of the result."""
+        lead, spatial = self.strides[: -len(stride)], self.strides[-len(stride) :]
+        within, between = (map(operator.mul, spatial, steps) for steps in (dilation, stride))
+        return self._replace(shape=shape, strides=(*lead, *within, *between))
+
+
+def shape_from_cuts(size: int, cuts: Iterable[int]) -> Shape | None:
+    """The coarsest loop shape with an axis boundary at every cut, or None if they conflict."""
+    blocks = sorted({size, 1, *cuts}, reverse=True)
+    if any(outer % inner for outer, inner in itertools.pairwise(blocks)):
+        return None
+    return tuple(outer // inner for outer, inner in itertools.pairwise(blocks)) or (1,)
