@@ -1,0 +1,1 @@
+"""Whole training steps, timed beside PyTorch, JAX and autograd: `python -m benchmarks -h`."""

@@ -1,0 +1,80 @@
+"""Time plugrad beside its peers. Writes a Markdown report, a chart and the numbers as JSON."""
+
+import argparse
+import contextlib
+import importlib.metadata
+import json
+import os
+import platform
+import sys
+import time
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.libraries import CONTENDERS
+from benchmarks.sections import DISAGREES, SECTIONS
+from benchmarks.workloads import WORKLOADS
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    lists = {"workloads": WORKLOADS, "contenders": CONTENDERS, "sections": SECTIONS}
+    for name, choices in lists.items():
+        add(f"-{name[0]}", f"--{name}", nargs="+", choices=list(choices), default=list(choices))
+    add("--without", nargs="+", choices=list(CONTENDERS), default=[], help="leave these out")
+    add("--odd", action="store_true", help="use awkward sizes instead of round ones")
+    add("--rounds", type=int, default=3, help="turns that each contender gets")
+    add("--seconds", type=float, default=0.2, help="length of a turn")
+    add("--time-limit", type=float, default=120, help="seconds allowed to one compilation")
+    add("--budget", type=float, default=float("inf"), help="start no row after so many seconds")
+    add("--out", type=Path, default=Path("build/benchmarks"), help="folder for the results")
+    add("--fresh", action="store_true", help="drop the folder's earlier results, not merge them")
+    options = parser.parse_args()
+    options.contenders = [name for name in options.contenders if name not in options.without]
+    return options
+
+
+def describe_machine():
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    facts = [f"{cores} cores of {platform.machine()}", f"Python {platform.python_version()}"]
+    for package in ("plugrad", "numpy", "torch", "jax", "autograd"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            facts.append(f"{package} {importlib.metadata.version(package)}")
+    return ", ".join(facts) + "."
+
+
+def measure(options):
+    deadline = time.monotonic() + options.budget
+    for section in options.sections:
+        with contextlib.closing(SECTIONS[section](options)) as rows:
+            for name, row in rows:
+                yield section, name, row
+                if time.monotonic() > deadline:
+                    return
+
+
+def main():
+    options = parse_arguments()
+    options.out.mkdir(parents=True, exist_ok=True)
+    stem = options.out / ("odd" if options.odd else "round")
+    store = stem.with_suffix(".json")
+    results = json.loads(store.read_text()) if store.exists() and not options.fresh else {}
+    results["machine"] = describe_machine()
+    agreed = True
+    try:
+        for section, name, row in measure(options):
+            print(section, name, row, file=sys.stderr)
+            agreed &= DISAGREES not in row.values()
+            results.setdefault(section, {}).setdefault(name, {}).update(row)
+            store.write_text(json.dumps(results, indent=1))
+            stem.with_suffix(".md").write_text(report.markdown(results))
+    finally:
+        print(report.markdown(results))
+        if "steps" in results:
+            report.chart(results["steps"], stem.with_suffix(".png"))
+    sys.exit(0 if agreed else "the losses disagree")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""The contenders. Each turns a `Problem` into a step: forward, backward, Adam, read the loss."""
+
+import importlib
+
+from benchmarks.workloads import WORKLOADS
+
+LEARNING_RATE = 1e-3
+
+CONTENDERS = {
+    "numpy-jit": ("with_plugrad", {"backend": "numpy", "compiled": True}),
+    "numpy-eager": ("with_plugrad", {"backend": "numpy", "compiled": False}),
+    "jax-jit": ("with_plugrad", {"backend": "jax", "compiled": True}),
+    "jax-eager": ("with_plugrad", {"backend": "jax", "compiled": False}),
+    "torch": ("with_torch", {"compiled": False}),
+    "torch.compile": ("with_torch", {"compiled": True}),
+    "jax.jit": ("with_jax", {"compiled": True}),
+    "jax": ("with_jax", {"compiled": False}),
+    "autograd": ("with_autograd", {}),
+}
+
+
+def supports(contender, workload):
+    """autograd has no layers, so it runs only the workloads that need none."""
+    return contender != "autograd" or workload in ("chain", "tiny", "mlp", "pinn", "pointwise")
+
+
+def load(contender):
+    """Import a contender's library, and only that one."""
+    module, options = CONTENDERS[contender]
+    return importlib.import_module(f"{__name__}.{module}").Library(**options)
+
+
+def build(contender, workload, odd=False, **sizes):
+    """A function of no arguments that takes one training step and returns the loss."""
+    return load(contender).make_step(WORKLOADS[workload](odd, **sizes))

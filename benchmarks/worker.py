@@ -1,0 +1,107 @@
+"""A process of its own for each library, so that their thread pools and allocators never meet."""
+
+import multiprocessing
+import os
+import resource
+import signal
+import statistics
+import sys
+import time
+import traceback
+
+from benchmarks import libraries
+from benchmarks.workloads import WORKLOADS
+
+
+class NoResult(Exception):
+    """The contender failed or ran out of time."""
+
+
+class Measurements:
+    """What a worker can be asked. Times are in seconds."""
+
+    def __init__(self, contender):
+        self.library = libraries.load(contender)
+        self.bytes_after_imports = _peak_bytes()
+
+    def build(self, workload, odd, sizes):
+        self.step = self.library.make_step(WORKLOADS[workload](odd, **sizes))
+
+    def losses(self, count):
+        return [self.step() for _ in range(count)]
+
+    def one_step(self):
+        start = time.perf_counter()
+        self.step()
+        return time.perf_counter() - start
+
+    def median_step(self, seconds):
+        times, end = [], time.perf_counter() + seconds
+        while len(times) < 3 or time.perf_counter() < end:
+            times.append(self.one_step())
+        return statistics.median(times)
+
+    def peak_bytes(self):
+        return _peak_bytes() - self.bytes_after_imports
+
+    def call(self, function, *arguments):
+        return function(*arguments)
+
+
+def _peak_bytes():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def _serve(connection, contender, cache):
+    os.setsid()  # a group of its own, so that its compilers end with it
+    os.environ.update(PLUGRAD_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=cache)
+    measurements = None
+    while True:
+        try:
+            method, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            measurements = measurements or Measurements(contender)
+            connection.send(getattr(measurements, method)(*arguments))
+        except Exception as error:
+            traceback.print_exc()
+            connection.send(NoResult(type(error).__name__))
+
+
+class Worker:
+    """Runs `Measurements` elsewhere. It starts on first use, and again after a time-out."""
+
+    def __init__(self, contender, cache, time_limit):
+        self.contender, self.cache, self.time_limit = contender, cache, time_limit
+        self.process = None
+
+    def ask(self, method, *arguments):
+        if self.process is None:
+            context = multiprocessing.get_context("spawn")
+            self.connection, theirs = context.Pipe()
+            self.process = context.Process(target=_serve, args=(theirs, self.contender, self.cache))
+            self.process.start()
+            theirs.close()
+        self.connection.send((method, arguments))
+        if not self.connection.poll(self.time_limit):
+            self.close()
+            raise NoResult(f"over {self.time_limit:g} s")
+        try:
+            answer = self.connection.recv()
+        except (EOFError, ConnectionError):
+            self.close()
+            raise NoResult("crashed") from None
+        if isinstance(answer, NoResult):
+            raise answer
+        return answer
+
+    def close(self):
+        if self.process is not None:
+            try:
+                os.killpg(self.process.pid, signal.SIGKILL)
+            except ProcessLookupError:  # it has not made its group yet, or has already ended
+                self.process.kill()
+            self.process.join()
+            self.process = None
