@@ -8,18 +8,35 @@ from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine import dtypes
-from plugrad.engine.cell import Cell
+from plugrad.engine.cell import read
+from plugrad.engine.protocols import Protocols
+from plugrad.engine.torch_names import TorchNames
 
 if TYPE_CHECKING:
     from plugrad.engine.spec import Device
     from plugrad.engine.tensor import Tensor
 
 _NOT_OPERANDS = (type(None), str, bytes, dict, type, type(Ellipsis), slice)
+_TORCH_KEYWORDS = (("dim", "axis"), ("keepdim", "keepdims"))
 _NAMESPACE = vars(pg)  # filled in once the package has finished importing
 
 
 def _method(name: str) -> Callable[..., Tensor]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Tensor:
+        result: Tensor = _NAMESPACE[name](self, *args, **kwargs)
+        return result
+
+    method.__name__, method.__doc__ = name, f"See `plugrad.{name}`."
+    return method
+
+
+def _along_axis(name: str) -> Callable[..., Tensor]:
+    """A method that means the same in PyTorch, so that it can take `dim` and `keepdim` too."""
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Tensor:
+        for theirs, ours in _TORCH_KEYWORDS if kwargs else ():
+            if theirs in kwargs and ours not in kwargs:
+                kwargs[ours] = kwargs.pop(theirs)
         result: Tensor = _NAMESPACE[name](self, *args, **kwargs)
         return result
 
@@ -78,12 +95,10 @@ class _Probe:
 _Probe()[0] = 0  # how many references an object with no name has inside __setitem__
 
 
-class ArrayMethods(Cell):
+class ArrayMethods(Protocols, TorchNames):
     """The part of Tensor that mirrors the array functions."""
 
     __slots__ = ()
-    __array_priority__ = 1000
-    __array_ufunc__: Any = None
     __hash__ = object.__hash__
     _writes_through = False
 
@@ -112,21 +127,30 @@ class ArrayMethods(Cell):
     __neg__, __pos__ = _method("negative"), _method("positive")
     __abs__, __invert__ = _method("abs"), _method("bitwise_invert")
 
-    sum, prod, mean = _method("sum"), _method("prod"), _method("mean")
+    sum, prod, mean = _along_axis("sum"), _along_axis("prod"), _along_axis("mean")
     var, std = _method("var"), _method("std")
     max, min = _method("max"), _method("min")
-    argmax, argmin = _method("argmax"), _method("argmin")
-    any, all = _method("any"), _method("all")
-    softmax, log_softmax = _method("softmax"), _method("log_softmax")
-    logsumexp = _method("logsumexp")
+    argmax, argmin = _along_axis("argmax"), _along_axis("argmin")
+    any, all = _along_axis("any"), _along_axis("all")
+    softmax, log_softmax = _along_axis("softmax"), _along_axis("log_softmax")
+    logsumexp = _along_axis("logsumexp")
     abs, sign, sqrt, square = _method("abs"), _method("sign"), _method("sqrt"), _method("square")
     exp, log, sin, cos = _method("exp"), _method("log"), _method("sin"), _method("cos")
     tanh, sigmoid, relu = _method("tanh"), _method("sigmoid"), _method("relu")
     pow, clip, round, conj = _method("pow"), _method("clip"), _method("round"), _method("conj")
-    astype, squeeze, swapaxes = _method("astype"), _method("squeeze"), _method("swapaxes")
+    astype, squeeze, swapaxes = _method("astype"), _along_axis("squeeze"), _method("swapaxes")
+    cumsum, cumprod, argsort = _along_axis("cumsum"), _along_axis("cumprod"), _along_axis("argsort")
+    ravel, repeat, take = _method("ravel"), _method("repeat"), _method("take")
+    diagonal, trace, dot = _method("diagonal"), _method("trace"), _method("dot")
+    tril, triu, flip, matmul = _method("tril"), _method("triu"), _method("flip"), _method("matmul")
+    log1p, expm1, reciprocal = _method("log1p"), _method("expm1"), _method("reciprocal")
+    floor, ceil, conjugate = _method("floor"), _method("ceil"), _method("conj")
+    isnan, isinf, isfinite = _method("isnan"), _method("isinf"), _method("isfinite")
+    searchsorted = _method("searchsorted")
 
     add_, sub_ = _in_place("add"), _in_place("subtract")
     mul_, div_, clip_ = _in_place("multiply"), _in_place("divide"), _in_place("clip")
+    clamp_ = clip_
 
     def copy_(self: Any, source: Any) -> Tensor:
         """Overwrite the elements with `source`, broadcast and cast to fit."""
@@ -157,6 +181,12 @@ class ArrayMethods(Cell):
             )
         pg.functions.indexing.set_item(self, key, value)
 
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return pg.floor_divide(self, other), pg.remainder(self, other)
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return pg.floor_divide(other, self), pg.remainder(other, self)
+
     def __len__(self: Any) -> int:
         if not self.shape:
             raise TypeError("a 0-d tensor has no length and cannot be iterated; use .item()")
@@ -176,7 +206,7 @@ class ArrayMethods(Cell):
 
     def reshape(self, *shape: Any) -> Tensor:
         """See `plugrad.reshape`. The shape may be spread over the arguments."""
-        return pg.reshape(self, shape[0] if len(shape) == 1 else shape)
+        return pg.reshape(self, pg.functions.arguments.gather_ints(shape))
 
     def flatten(self: Any, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         """Merge the axes from `start_dim` to `end_dim`: by default, all of them."""
@@ -188,6 +218,24 @@ class ArrayMethods(Cell):
             return pg.swapaxes(self, *axes)
         is_packed = len(axes) == 1 and not hasattr(axes[0], "__index__")
         return pg.transpose(self, axes[0] if is_packed else axes or None)
+
+    def sort(self: Any, axis: int = -1) -> None:
+        """Sort in place, as NumPy's method does. `plugrad.sort` returns a sorted copy."""
+        self._update(pg.sort(self, axis.__index__()))
+
+    def nonzero(self) -> tuple[Tensor, ...]:
+        """See `plugrad.nonzero`."""
+        return pg.nonzero(self)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes in one element."""
+        return read(self).spec.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes in all the elements."""
+        return read(self).spec.size * self.itemsize
 
     @property
     def T(self) -> Tensor:
@@ -222,6 +270,12 @@ class ArrayMethods(Cell):
         """
         backend, device, dtype = pg.plugins.selection.sort_targets(targets, backend, device, dtype)
         return pg.asarray(self, dtype=dtype, backend=backend, device=device)
+
+    def to_device(self, device: Device | str, /, *, stream: Any = None) -> Tensor:
+        """The Array API's name for `to(device=device)`."""
+        if stream is not None:
+            raise ValueError("to_device: streams are not supported")
+        return self.to(device=device)
 
     def cpu(self) -> Tensor:
         """This tensor on the CPU: on its own backend if that has one, otherwise on numpy."""

@@ -55,8 +55,18 @@ def as_ints(values: Any) -> tuple[int, ...]:
     return (operator.index(values),)
 
 
+def gather_ints(arguments: tuple[Any, ...]) -> tuple[int, ...]:
+    """Integers that were passed one by one, or as one sequence."""
+    return as_ints(arguments[0] if len(arguments) == 1 else arguments)
+
+
 def as_shape(shape: ShapeLike, caller: str) -> Shape:
     result = as_ints(shape)
     if min(result, default=0) < 0:
         raise ValueError(f"{caller}: shape {result} has a negative length")
     return result
+
+
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    """`shape` with another length along `axis`."""
+    return (*shape[:axis], length, *shape[axis + 1 :])

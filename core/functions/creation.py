@@ -6,11 +6,14 @@ import math
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+import numpy as np
+
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.cell import wrap
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.host import literal, upload
+from plugrad.engine.protocols import DLPACK_CPU
 from plugrad.engine.spec import SCALAR_SPECS, Device, Spec
 from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor, as_tensors
@@ -112,6 +115,11 @@ def ones(shape: ShapeLike, dtype: DTypeLike = None, **options: Any) -> Tensor:
     return full(shape, 1, float if dtype is None else dtype, **options)
 
 
+def empty(shape: ShapeLike, dtype: DTypeLike = None, **options: Any) -> Tensor:
+    """The same as `zeros`: uninitialized memory would differ between backends."""
+    return zeros(shape, dtype, **options)
+
+
 def full_like(
     x: ArrayLike,
     /,
@@ -141,6 +149,11 @@ def zeros_like(x: ArrayLike, /, dtype: DTypeLike = None, **options: Any) -> Tens
 def ones_like(x: ArrayLike, /, dtype: DTypeLike = None, **options: Any) -> Tensor:
     """Ones with the shape, dtype and device of `x`."""
     return full_like(x, 1, dtype, **options)
+
+
+def empty_like(x: ArrayLike, /, dtype: DTypeLike = None, **options: Any) -> Tensor:
+    """The same as `zeros_like`."""
+    return zeros_like(x, dtype, **options)
 
 
 def arange(
@@ -209,3 +222,17 @@ def eye(
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols), "eye")
     rows, columns = (arange(size, device=device, backend=backend) for size in shape)
     return (rows.reshape(shape[0], 1) + k == columns).astype(float if dtype is None else dtype)
+
+
+def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
+    """A copy of another library's array, on the same kind of device unless told otherwise."""
+    if isinstance(x, Tensor):
+        return asarray(x, device=device, copy=copy)
+    if not hasattr(x, "__dlpack__"):
+        raise AttributeError(f"from_dlpack: {type(x).__name__} has no __dlpack__; use pg.asarray")
+    if copy is False:
+        raise BufferError("from_dlpack: data from outside plugrad is always copied")
+    kind, index = x.__dlpack_device__()
+    if kind == DLPACK_CPU:
+        return asarray(np.from_dlpack(x), device=device or "cpu")
+    return asarray(np.from_dlpack(x, device="cpu"), device=device or f"gpu:{index}")

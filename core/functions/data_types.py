@@ -2,13 +2,92 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
+
+import ml_dtypes
 
 from plugrad.engine import dtypes
 from plugrad.engine.dtypes import Defaults, DType, DTypeLike
 from plugrad.engine.op import REGISTRY
 from plugrad.engine.spec import SCALAR_SPECS
 from plugrad.engine.tensor import Tensor
+
+_KIND_NAMES = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
+}
+
+
+class FloatInfo(NamedTuple):
+    """What `finfo` returns."""
+
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+    @property
+    def tiny(self) -> float:
+        """NumPy's and PyTorch's name for `smallest_normal`."""
+        return self.smallest_normal
+
+
+class IntegerInfo(NamedTuple):
+    """What `iinfo` returns."""
+
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def _dtype_of(item: Any) -> DType:
+    """The dtype of an array, or the one that `item` names."""
+    return dtypes.as_dtype(item if isinstance(item, type) else getattr(item, "dtype", item))
+
+
+def finfo(type: Any, /) -> FloatInfo:
+    """The limits of a floating dtype, or of one component of a complex dtype."""
+    dtype = dtypes.real_of(_dtype_of(type))
+    if dtypes.KINDS[dtype] != "f":
+        raise ValueError(f"finfo: {dtype.name} is not a floating dtype; see iinfo")
+    info = ml_dtypes.finfo(dtype)
+    eps, largest, smallest = map(float, (info.eps, info.max, info.smallest_normal))
+    return FloatInfo(info.bits, eps, largest, -largest, smallest, dtype)
+
+
+def iinfo(type: Any, /) -> IntegerInfo:
+    """The limits of an integer dtype."""
+    dtype = _dtype_of(type)
+    if dtypes.KINDS[dtype] not in "iu":
+        raise ValueError(f"iinfo: {dtype.name} is not an integer dtype; see finfo")
+    info = ml_dtypes.iinfo(dtype)
+    return IntegerInfo(info.bits, info.max, info.min, dtype)
+
+
+def isdtype(dtype: DTypeLike, kind: DType | str | tuple[DType | str, ...]) -> bool:
+    """Whether `dtype` is of `kind`: a dtype, a name such as "integral", or a tuple of these."""
+    dtype = dtypes.as_dtype(dtype)
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, one) for one in kind)
+    if not isinstance(kind, str):
+        return dtype == dtypes.as_dtype(kind)
+    if kind not in _KIND_NAMES:
+        raise ValueError(f"isdtype: {kind!r} is not one of {', '.join(map(repr, _KIND_NAMES))}")
+    return dtypes.KINDS[dtype] in _KIND_NAMES[kind]
+
+
+def can_cast(from_: Any, to: DTypeLike, /) -> bool:
+    """Whether promotion would take this array or dtype to `to`."""
+    target = dtypes.as_dtype(to)
+    return dtypes.promote_pair(_dtype_of(from_), target) == target
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
@@ -20,9 +99,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
         elif isinstance(item, Tensor):
             (weak if item._spec.weak else strong).append(item.dtype)
         else:
-            strong.append(
-                dtypes.as_dtype(item if isinstance(item, type) else getattr(item, "dtype", item))
-            )
+            strong.append(_dtype_of(item))
     if not strong and not weak:
         raise ValueError("result_type: needs at least one array or dtype")
     return dtypes.promote(strong or [dtypes.bool_], weak)

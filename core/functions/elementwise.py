@@ -178,3 +178,37 @@ def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 def logical_not(x: ArrayLike, /) -> Tensor:
     """Where `x` is zero."""
     return logic.bitwise_invert(*_truths(x))
+
+
+def isclose(
+    x1: ArrayLike, x2: ArrayLike, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Where |x1 - x2| <= atol + rtol * |x2|."""
+    x1, x2 = (pg.asarray(x, dtypes.inexact_of(x.dtype)) for x in as_tensors([x1, x2]))
+    close: Tensor = ((abs(x1 - x2) <= atol + rtol * abs(x2)) & isfinite(x2)) | (x1 == x2)
+    return close | (isnan(x1) & isnan(x2)) if equal_nan else close
+
+
+def allclose(
+    x1: ArrayLike, x2: ArrayLike, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds everywhere."""
+    return bool(pg.all(isclose(x1, x2, rtol, atol, equal_nan)))
+
+
+def nan_to_num(
+    x: ArrayLike, /, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """`x` with NaN and the infinities replaced: by default with 0 and the extreme floats."""
+    x = as_tensor(x)
+    if not x._spec.inexact:
+        return positive(x)
+    if x._spec.kind == "c":
+        parts = (
+            nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf) for part in (x.real, x.imag)
+        )
+        return arithmetic.make_complex(*parts)
+    largest = pg.finfo(x).max
+    result = logic.where(x == math.inf, largest if posinf is None else posinf, x)
+    result = logic.where(x == -math.inf, -largest if neginf is None else neginf, result)
+    return logic.where(isnan(x), nan, result)

@@ -241,8 +241,13 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) 
     axis = normalize_axis(axis, x.ndim, "take_along_axis")
     if indices.ndim != x.ndim:
         raise ValueError(f"take_along_axis: shapes {x.shape} and {indices.shape} differ in rank")
+    return pick_along_axis(x, checked_indices(indices, x, axis), axis)
+
+
+def pick_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """`take_along_axis` for int64 indices that are known to be in range."""
     arrays = [
-        checked_indices(indices, x, axis)
+        indices
         if other == axis
         else pg.arange(size, device=x.device).reshape((size, *[1] * (x.ndim - other - 1)))
         for other, size in enumerate(x.shape)

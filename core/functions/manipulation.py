@@ -40,6 +40,11 @@ def flatten(x: Tensor, start: int, end: int) -> Tensor:
     return reshape(x, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
 
 
+def ravel(x: ArrayLike, /) -> Tensor:
+    """The elements in one axis, in row-major order."""
+    return reshape(x, -1)
+
+
 def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Tensor:
     """Insert axes of length 1."""
     x, axes = as_tensor(x), as_ints(axis)

@@ -1,14 +1,28 @@
-"""Matrix products."""
+"""Matrix products and tensor contractions."""
 
 from __future__ import annotations
 
 import math
+import string
+from collections.abc import Sequence
+from typing import Any
 
+import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.spec import broadcast_shapes
 from plugrad.engine.tensor import Tensor
-from plugrad.functions.arguments import ArrayLike, as_tensors
+from plugrad.functions.arguments import (
+    ArrayLike,
+    AxisLike,
+    as_tensors,
+    normalize_axes,
+    normalize_axis,
+)
+from plugrad.ops.einsum import einsum as einsum_op
 from plugrad.ops.matmul import matmul as matmul_op
+from plugrad.ops.reduction import Axes
+
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
@@ -41,3 +55,80 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return matmul_op(
         *(x if x.ndim == ndim else x.reshape((1,) * (ndim - x.ndim) + x.shape) for x in (x1, x2))
     )
+
+
+def _product_over(x1: Tensor, x2: Tensor, axes1: Axes, axes2: Axes, caller: str) -> Tensor:
+    """Sum over the paired axes. The other axes of `x1`, then those of `x2`, remain."""
+    inner = [x1.shape[axis] for axis in axes1]
+    if inner != [x2.shape[axis] for axis in axes2]:
+        raise ValueError(
+            f"{caller}: axes {axes1} of shape {x1.shape} do not match axes {axes2} of {x2.shape}"
+        )
+    count = len(inner)
+    left, right = pg.moveaxis(x1, axes1, range(-count, 0)), pg.moveaxis(x2, axes2, range(count))
+    rows, columns = left.shape[: left.ndim - count], right.shape[count:]
+    left = left.reshape(math.prod(rows), math.prod(inner))
+    return matmul(left, right.reshape(math.prod(inner), math.prod(columns))).reshape(rows + columns)
+
+
+def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[AxisLike] = 2) -> Tensor:
+    """Sum the product over pairs of axes: two lists of them, or the last and first so many."""
+    x1, x2 = as_tensors([x1, x2])
+    if not isinstance(axes, Sequence):
+        if axes < 0:
+            raise ValueError(f"tensordot: the number of axes must not be negative, got {axes}")
+        axes = (range(-axes, 0), range(axes))
+    first, second = axes
+    axes1 = normalize_axes(first, x1.ndim, "tensordot")
+    return _product_over(x1, x2, axes1, normalize_axes(second, x2.ndim, "tensordot"), "tensordot")
+
+
+def dot(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """NumPy's `dot`: sums over the last axis of `x1` and the last but one of `x2`."""
+    left, right = as_tensors([x1, x2])
+    if not left.ndim or not right.ndim:
+        return pg.multiply(x1, x2)
+    return _product_over(left, right, (left.ndim - 1,), (max(right.ndim - 2, 0),), "dot")
+
+
+def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
+    """The dot product of conj(x1) and x2 along `axis`. The other axes broadcast."""
+    x1, x2 = as_tensors([x1, x2])
+    left, right = (pg.moveaxis(x, normalize_axis(axis, x.ndim, "vecdot"), -1) for x in (x1, x2))
+    if left.shape[-1] != right.shape[-1]:
+        raise ValueError(f"vecdot: shapes {x1.shape} and {x2.shape} differ along axis {axis}")
+    dtype = dtypes.promote_pair(x1.dtype, x2.dtype)
+    products = pg.conj(pg.asarray(left, dtypes.accumulator_of(dtype))) * right
+    return pg.asarray(pg.sum(products, -1), dtype)
+
+
+def outer(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """The matrix of products of each element of `x1` with each element of `x2`."""
+    left, right = as_tensors([x1, x2])
+    return pg.multiply(left.reshape(left.size, 1), right.flatten())
+
+
+def _as_subscript(labels: Sequence[Any]) -> str:
+    if not all(label is ... or label in range(len(_LETTERS)) for label in labels):
+        raise ValueError(f"einsum: labels are ... or integers from 0 to 51, not {labels}")
+    return "".join("..." if label is ... else _LETTERS[label] for label in labels)
+
+
+def einsum(*arguments: Any, optimize: Any = True) -> Tensor:
+    """Einstein summation: `einsum("ij,jk->ik", a, b)`, or `einsum(a, [0, 1], b, [1, 2], [0, 2])`.
+
+    Takes ellipses, repeated labels and an implicit result, as NumPy does. The order of
+    contraction always comes from opt_einsum, whatever `optimize` says.
+    """
+    if len(arguments) < 2:
+        raise ValueError("einsum: needs subscripts and at least one operand")
+    subscripts, *operands = arguments
+    if not isinstance(subscripts, str):
+        operands = list(arguments[:-1:2])
+        subscripts = ",".join(map(_as_subscript, arguments[1::2]))
+        if len(arguments) % 2:
+            subscripts += "->" + _as_subscript(arguments[-1])
+    tensors = as_tensors(operands)
+    if all(x.dtype == dtypes.bool_ for x in tensors):
+        return einsum(subscripts, *(x.astype(dtypes.int64) for x in tensors)) != 0
+    return einsum_op(*tensors, subscripts=subscripts)

@@ -102,6 +102,11 @@ def all(x: ArrayLike, /, axis: AxisLike = None, *, keepdims: bool = False) -> Te
     return _truth(reduction.reduce_min, x, axis, keepdims, if_empty=True)
 
 
+def count_nonzero(x: ArrayLike, /, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements over `axis` are non-zero."""
+    return sum(pg.asarray(x, dtypes.bool_), axis, keepdims=keepdims)
+
+
 def mean(
     x: ArrayLike, /, axis: AxisLike = None, dtype: DTypeLike = None, *, keepdims: bool = False
 ) -> Tensor:

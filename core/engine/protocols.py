@@ -1,0 +1,47 @@
+"""How other libraries talk to a Tensor: NumPy's dispatch, the Array API and DLPack."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+import plugrad as pg
+from plugrad.engine.cell import Cell, read
+
+DLPACK_CPU = 1
+_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+
+
+class Protocols(Cell):
+    """The part of Tensor that other libraries call."""
+
+    __slots__ = ()
+    __array_priority__ = 1000
+    __array_ufunc__: Any = None
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version is not None and api_version not in _API_VERSIONS:
+            raise ValueError(
+                f"Array API version {api_version!r} is not one of {', '.join(_API_VERSIONS)}"
+            )
+        return pg
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        value = read(self)
+        if value.spec.device == "cpu":
+            return DLPACK_CPU, 0
+        kind, index = value.data.__dlpack_device__()
+        return kind, index
+
+    def __dlpack__(self, /, *, copy: bool | None = None, **options: Any) -> Any:
+        """Export a copy: a consumer that wrote to the original would write behind the tape."""
+        value = read(self)
+        if copy is False:
+            raise BufferError("a tensor cannot be exported without a copy")
+        if value.level is not None or (value.node is not None and pg.is_grad_enabled()):
+            raise BufferError("exporting this tensor would lose its gradient; export x.detach()")
+        if value.spec.device == "cpu":
+            return np.array(self).__dlpack__(copy=copy, **options)
+        return value.data.copy().__dlpack__(**options)

@@ -1,0 +1,66 @@
+"""Diagonals and triangles of matrices."""
+
+from __future__ import annotations
+
+import operator
+
+import plugrad as pg
+from plugrad.engine.dtypes import DTypeLike
+from plugrad.engine.tensor import Tensor
+from plugrad.functions.arguments import ArrayLike, as_tensor, normalize_axes
+from plugrad.ops.slicing import slice_axis, unslice
+
+
+def _diagonal_window(rows: int, columns: int, offset: int) -> tuple[int, int, int]:
+    """The `(start, count, step)` of a diagonal in the flattened matrix."""
+    offset = operator.index(offset)
+    row, column = max(-offset, 0), max(offset, 0)
+    count = max(min(rows - row, columns - column), 0)
+    return (row * columns + column if count else 0), count, columns + 1
+
+
+def diagonal(x: ArrayLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The elements where `axis2`'s index is `axis1`'s plus `offset`, as a new last axis."""
+    x = as_tensor(x)
+    matrices = pg.moveaxis(x, normalize_axes((axis1, axis2), x.ndim, "diagonal"), (-2, -1))
+    window = _diagonal_window(matrices.shape[-2], matrices.shape[-1], offset)
+    return slice_axis(matrices.flatten(-2), x.ndim - 2, *window)
+
+
+def trace(
+    x: ArrayLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike = None
+) -> Tensor:
+    """The sum of `diagonal`."""
+    return pg.sum(diagonal(x, offset, axis1, axis2), -1, dtype)
+
+
+def diag(x: ArrayLike, /, k: int = 0) -> Tensor:
+    """The `k`-th diagonal of a matrix, or the matrix that has this vector there."""
+    x = as_tensor(x)
+    if x.ndim == 2:
+        return diagonal(x, k)
+    if x.ndim != 1:
+        raise ValueError(f"diag: needs a vector or a matrix, got shape {x.shape}")
+    size = x.size + abs(operator.index(k))
+    window = (_diagonal_window(size, size, k),)
+    return unslice(x, shape=(size * size,), windows=(window,)).reshape(size, size)
+
+
+def _offsets(x: Tensor, caller: str) -> Tensor:
+    """For each place in the last two axes, the number of its diagonal."""
+    if x.ndim < 2:
+        raise ValueError(f"{caller}: needs at least two axes, got shape {x.shape}")
+    rows, columns = (pg.arange(size, device=x.device) for size in x.shape[-2:])
+    return columns - rows.reshape(rows.size, 1)
+
+
+def tril(x: ArrayLike, /, k: int = 0) -> Tensor:
+    """`x` with zeros above the `k`-th diagonal of its last two axes."""
+    x = as_tensor(x)
+    return pg.where(_offsets(x, "tril") <= k, x, False)
+
+
+def triu(x: ArrayLike, /, k: int = 0) -> Tensor:
+    """`x` with zeros below the `k`-th diagonal of its last two axes."""
+    x = as_tensor(x)
+    return pg.where(_offsets(x, "triu") >= k, x, False)

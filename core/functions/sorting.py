@@ -1,0 +1,74 @@
+"""Sorting, and searching what is sorted."""
+
+from __future__ import annotations
+
+import operator
+from typing import NamedTuple
+
+import plugrad as pg
+from plugrad.engine.tensor import Tensor
+from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
+from plugrad.functions.indexing import pick_along_axis
+from plugrad.ops import sorting as ops
+from plugrad.ops.slicing import slice_axis
+
+
+class TopK(NamedTuple):
+    """What `top_k` returns."""
+
+    values: Tensor
+    indices: Tensor
+
+
+def _along(x: ArrayLike, axis: int | None, caller: str) -> tuple[Tensor, int]:
+    tensor = as_tensor(x)
+    if axis is None:
+        return tensor.flatten(), 0
+    return tensor, normalize_axis(axis, tensor.ndim, caller)
+
+
+def sort(
+    x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """`x` sorted along `axis`. NaN counts as the largest value. The sort is always stable."""
+    x, axis = _along(x, axis, "sort")
+    rows = pg.swapaxes(x, axis, -1)
+    rows = pg.flip(ops.sort(pg.flip(rows, -1)), -1) if descending else ops.sort(rows)
+    return pg.swapaxes(rows, axis, -1)
+
+
+def argsort(
+    x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """The indices that sort `x` along `axis`. Equal elements always keep their order."""
+    x, axis = _along(x, axis, "argsort")
+    rows = pg.swapaxes(x, axis, -1)
+    if descending:  # reversing twice keeps ties in order, and unlike negation suits every dtype
+        order = x.shape[axis] - 1 - pg.flip(ops.argsort(pg.flip(rows, -1)), -1)
+    else:
+        order = ops.argsort(rows)
+    return pg.swapaxes(order, axis, -1)
+
+
+def top_k(x: ArrayLike, k: int, /, axis: int | None = -1, *, largest: bool = True) -> TopK:
+    """The `k` largest (or smallest) elements along `axis`, best first, and their indices."""
+    x, axis = _along(x, axis, "top_k")
+    k = operator.index(k)
+    if not 0 <= k <= x.shape[axis]:
+        raise ValueError(f"top_k: cannot take {k} elements from axis {axis} of shape {x.shape}")
+    indices = slice_axis(argsort(x, axis, descending=largest), axis, 0, k)
+    return TopK(pick_along_axis(x, indices, axis), indices)
+
+
+def searchsorted(
+    x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike = None
+) -> Tensor:
+    """Where each element of `x2` would be inserted to keep the 1-d `x1` sorted."""
+    if side not in ("left", "right"):
+        raise ValueError(f"searchsorted: side must be 'left' or 'right', not {side!r}")
+    row, values = as_tensors([x1, x2])
+    if row.ndim != 1:
+        raise ValueError(f"searchsorted: the sorted array must be 1-d, not of shape {row.shape}")
+    if sorter is not None:
+        row = pg.take(row, sorter)
+    return ops.searchsorted(row, values.flatten(), side=side).reshape(values.shape)

@@ -1,0 +1,117 @@
+"""Repeating, rolling and splitting."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+import plugrad as pg
+from plugrad.engine.cell import read
+from plugrad.engine.host import download
+from plugrad.engine.tensor import Tensor
+from plugrad.functions.arguments import (
+    ArrayLike,
+    AxisLike,
+    ShapeLike,
+    as_ints,
+    as_shape,
+    as_tensor,
+    as_tensors,
+    normalize_axis,
+    with_length,
+)
+from plugrad.ops.slicing import slice_axis
+
+
+def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Tensor:
+    """Each element along `axis` several times in a row: one count for all, or one for each."""
+    x = as_tensor(x)
+    if axis is None:
+        x, axis = x.flatten(), 0
+    axis = normalize_axis(axis, x.ndim, "repeat")
+    size = x.shape[axis]
+    is_tensor = isinstance(repeats, Tensor)
+    counts = download(read(repeats), "repeat") if is_tensor else np.asarray(repeats)
+    if counts.shape not in ((), (1,), (size,)):
+        raise ValueError(f"repeat: counts of shape {counts.shape} do not fit an axis of {size}")
+    if counts.size and (counts.dtype.kind not in "iu" or counts.min() < 0):
+        raise ValueError(f"repeat: counts must be non-negative integers, got {counts}")
+    if counts.size != 1:
+        return pg.take(x, np.repeat(np.arange(size), counts.astype(np.int64)), axis)
+    column = pg.expand_dims(x, axis + 1)
+    copies = pg.broadcast_to(column, with_length(column.shape, axis + 1, counts.item()))
+    return copies.flatten(axis, axis + 1)
+
+
+def tile(x: ArrayLike, repetitions: ShapeLike, /) -> Tensor:
+    """The whole of `x`, laid side by side so many times along each axis."""
+    x, counts = as_tensor(x), as_shape(repetitions, "tile")
+    ndim = max(x.ndim, len(counts))
+    pairs = list(zip(*((1,) * (ndim - len(s)) + s for s in (counts, x.shape)), strict=True))
+    spaced = x.reshape([length for _, size in pairs for length in (1, size)])
+    copies = pg.broadcast_to(spaced, [length for pair in pairs for length in pair])
+    return copies.reshape([count * size for count, size in pairs])
+
+
+def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> list[Tensor]:
+    """Coordinate grids from coordinate vectors. "xy" swaps the first two axes; "ij" does not."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', not {indexing!r}")
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    lines = [
+        x.reshape(with_length((1,) * len(axes), axis, x.size))
+        for x, axis in zip(as_tensors(arrays), axes, strict=True)
+    ]
+    return pg.broadcast_arrays(*lines)
+
+
+def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: AxisLike = None) -> Tensor:
+    """Shift elements along `axis`, or along the flattened tensor, wrapping around."""
+    result = as_tensor(x).clone()
+    if axis is None:
+        return roll(result.flatten(), shift, 0).reshape(result.shape)
+    shifts, axes = as_ints(shift), as_ints(axis)
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise ValueError(f"roll: {len(shifts)} shifts do not fit {len(axes)} axes")
+    for step, along in zip(
+        shifts * len(axes) if len(shifts) == 1 else shifts, itertools.cycle(axes)
+    ):
+        along = normalize_axis(along, result.ndim, "roll")
+        size = result.shape[along]
+        if size and step % size:
+            head, tail = array_split(result, [-step % size], along)
+            result = pg.concat([tail, head], along)
+    return result
+
+
+def array_split(x: ArrayLike, sections: int | Sequence[int], /, axis: int = 0) -> list[Tensor]:
+    """Cut `x` into so many nearly equal parts, or at the given indices."""
+    x = as_tensor(x)
+    axis = normalize_axis(axis, x.ndim, "split")
+    positions, cuts = range(x.shape[axis]), as_ints(sections)
+    if _is_count(sections):
+        if cuts[0] < 1:
+            raise ValueError(f"split: needs at least one part, got {sections}")
+        size, longer = divmod(len(positions), cuts[0])
+        cuts = tuple(part * size + min(part, longer) for part in range(1, cuts[0]))
+    parts = [positions[start:stop] for start, stop in itertools.pairwise([0, *cuts, None])]
+    return [slice_axis(x, axis, part.start, len(part)) for part in parts]
+
+
+def split(x: ArrayLike, sections: int | Sequence[int], /, axis: int = 0) -> list[Tensor]:
+    """Cut `x` into so many equal parts, or at the given indices, as NumPy does."""
+    parts = array_split(x, sections, axis)
+    if _is_count(sections) and parts[0].shape != parts[-1].shape:
+        raise ValueError(
+            f"split: axis {axis} of shape {as_tensor(x).shape} does not divide into {sections} "
+            "equal parts; array_split allows unequal ones"
+        )
+    return parts
+
+
+def _is_count(sections: object) -> bool:
+    return not isinstance(sections, Sequence) and not getattr(sections, "ndim", 0)

@@ -1,0 +1,66 @@
+"""Elementwise ops that look at how floats are stored, or that exist to avoid overflow."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING
+
+import plugrad as pg
+from plugrad.engine import dtypes
+from plugrad.engine.kinds import Elementwise
+
+if TYPE_CHECKING:
+    from plugrad.engine.tensor import Tensor
+
+_Real = functools.partial(Elementwise, floating=True, takes="f")
+
+signbit = _Real(
+    "signbit",
+    result=lambda dtype: dtypes.bool_,
+    host_fallback=True,
+    doc="Where the sign bit is set. Unlike x < 0, this tells -0.0 from 0.0.",
+)
+copysign = _Real(
+    "copysign",
+    lambda t, out, x, y: t * (pg.sign(x) * pg.sign(out)),
+    None,
+    decomposition=lambda x, y: pg.where(signbit(x) == signbit(y), x, -x),
+    doc="The magnitude of x with the sign of y.",
+)
+nextafter = _Real(
+    "nextafter",
+    lambda t, out, x, y: t,
+    None,
+    host_fallback=True,
+    doc="The float next to x in the direction of y.",
+)
+
+
+def _scaled_hypot(x: Tensor, y: Tensor) -> Tensor:
+    large, small = pg.maximum(abs(x), abs(y)), pg.minimum(abs(x), abs(y))
+    length = large * pg.sqrt(1 + (small / pg.where(large == 0, 1, large)) ** 2)
+    return pg.where(pg.isinf(x) | pg.isinf(y), math.inf, length)
+
+
+hypot = _Real(
+    "hypot",
+    lambda t, out, x, y: t * pg.where(out == 0, 0, x / out),
+    lambda t, out, x, y: t * pg.where(out == 0, 0, y / out),
+    decomposition=_scaled_hypot,
+    doc="sqrt(x ** 2 + y ** 2), without overflow, and with gradient 0 at the origin.",
+)
+
+
+def _gap(x: Tensor, y: Tensor) -> Tensor:
+    """x - y, which for two equal infinities is 0."""
+    return pg.where(pg.isinf(x) & (x == y), 0, x - y)
+
+
+logaddexp = _Real(
+    "logaddexp",
+    lambda t, out, x, y: t * pg.sigmoid(_gap(x, y)),
+    lambda t, out, x, y: t * pg.sigmoid(_gap(y, x)),
+    decomposition=lambda x, y: pg.maximum(x, y) + pg.log1p(pg.exp(-abs(_gap(x, y)))),
+    doc="log(exp(x) + exp(y)), without overflow.",
+)

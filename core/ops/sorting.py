@@ -1,0 +1,53 @@
+"""Sorting and searching along the last axis. The order is ascending, with NaN last."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import plugrad as pg
+from plugrad.engine import dtypes
+from plugrad.engine.kinds import Fused, broadcast_batch, promote_all
+from plugrad.engine.op import Op
+from plugrad.engine.spec import Spec
+
+if TYPE_CHECKING:
+    from plugrad.engine.tensor import Tensor
+
+
+def _ordered(x: Spec) -> Spec:
+    if x.kind == "c":
+        raise TypeError("complex numbers have no order; take abs() or real() first")
+    return x.like()
+
+
+# Stable: equal elements keep their order.
+argsort = Op(
+    "argsort",
+    lambda x: _ordered(x).like(dtype=dtypes.int64),
+    batch=lambda batched, x: argsort(x),
+    host_fallback=True,
+)
+
+sort = Fused(
+    "sort",
+    lambda x: pg.functions.indexing.pick_along_axis(x, argsort(x), x.ndim - 1),
+    infer=_ordered,
+    batch=lambda batched, x: sort(x),
+)
+
+
+def _batch_search(batched: Sequence[bool], rows: Tensor, values: Tensor, side: str) -> Tensor:
+    if rows.ndim == 1 and not batched[0]:
+        return searchsorted(rows, values.flatten(), side=side).reshape(values.shape)
+    return searchsorted(*broadcast_batch(batched, [rows, values]), side=side)
+
+
+# Where each of `values[..., :]` belongs in the sorted `rows[..., :]`. The leading axes are equal.
+searchsorted = Op(
+    "searchsorted",
+    lambda rows, values, side: _ordered(values).like(dtype=dtypes.int64),
+    promote=promote_all,
+    batch=_batch_search,
+    host_fallback=True,
+)
