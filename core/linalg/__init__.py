@@ -1,0 +1,58 @@
+"""Linear algebra: the Array API's `linalg` extension, and the commonest of NumPy's and SciPy's.
+
+Functions work on the last two axes, and treat the others as a stack.
+"""
+
+from numpy.linalg import LinAlgError
+
+from plugrad import matmul, matrix_transpose, tensordot, vecdot
+from plugrad.linalg.factorizations import (
+    cholesky,
+    det,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    qr,
+    slogdet,
+    svd,
+    svdvals,
+)
+from plugrad.linalg.norms import cond, matrix_norm, norm, vector_norm
+from plugrad.linalg.products import cross, diagonal, expm, matrix_power, outer, trace
+from plugrad.linalg.solvers import cho_solve, inv, lstsq, matrix_rank, pinv, solve, solve_triangular
+
+__all__ = [
+    "LinAlgError",
+    "cho_solve",
+    "cholesky",
+    "cond",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "expm",
+    "inv",
+    "lstsq",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "norm",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]

@@ -1,0 +1,95 @@
+"""Norms of vectors and matrices. Each has gradient 0 where it is 0."""
+
+from __future__ import annotations
+
+import math
+
+import plugrad as pg
+from plugrad.engine import dtypes
+from plugrad.engine.tensor import Tensor
+from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
+from plugrad.functions.reduction import sqrt_flat_at_zero
+from plugrad.linalg.factorizations import svdvals
+from plugrad.linalg.operands import as_matrices
+from plugrad.ops.linalg import solvers
+
+
+def vector_norm(
+    x: ArrayLike, /, *, axis: AxisLike = None, keepdims: bool = False, ord: float = 2
+) -> Tensor:
+    """sum(|x| ** ord) ** (1 / ord) over `axis`. `ord` may be ±inf, or 0 to count non-zeros."""
+    if isinstance(ord, str):
+        raise ValueError(f"vector_norm: ord must be a number, got {ord!r}")
+    x = as_tensor(x)
+    axes = normalize_axes(axis, x.ndim, "vector_norm")
+    dtype = dtypes.inexact_of(x.dtype)
+    wide = pg.asarray(x, dtypes.accumulator_of(dtype))
+    return pg.asarray(_p_norm(wide, ord, axes, keepdims), dtypes.real_of(dtype))
+
+
+def _p_norm(x: Tensor, p: float, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    def total(terms: Tensor) -> Tensor:
+        return pg.sum(terms, axis=axes, keepdims=keepdims)
+
+    if p == 2:  # not through abs, whose kink would spoil second derivatives at a zero element
+        return sqrt_flat_at_zero(total(pg.real(x * pg.conj(x))))
+    if p == 0:
+        return total(x != 0)
+    if p == 1 or (p == math.inf and x.size == 0):
+        return total(pg.abs(x))
+    if math.isinf(p):
+        return (pg.max if p > 0 else pg.min)(pg.abs(x), axis=axes, keepdims=keepdims)
+    powers = total(pg.abs(x) ** p)
+    vanishes = powers == (0 if p > 0 else math.inf)
+    return pg.where(vanishes, 0, powers ** (1 / p))
+
+
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Tensor:
+    """A norm over the last two axes.
+
+    `ord` is "fro", "nuc" (the sum of singular values), or ±1, ±2, ±inf for the largest (+) or
+    smallest (-) column sum, singular value and row sum.
+    """
+    x = as_tensor(x)
+    wide = as_matrices("matrix_norm", x)
+    if ord == "fro":
+        result = vector_norm(wide, axis=(-2, -1))
+    elif ord == "nuc":
+        result = vector_norm(svdvals(wide), axis=-1, ord=1)
+    elif not isinstance(ord, str) and abs(ord) in (1, 2, math.inf):
+        axis = -2 if abs(ord) == 1 else -1
+        sizes = svdvals(wide) if abs(ord) == 2 else vector_norm(wide, axis=axis, ord=1)
+        result = vector_norm(sizes, axis=-1, ord=ord * math.inf)
+    else:
+        raise ValueError(f"matrix_norm: ord must be 'fro', 'nuc', ±1, ±2 or ±inf, got {ord!r}")
+    result = pg.asarray(result, dtypes.real_of(dtypes.inexact_of(x.dtype)))
+    return result[..., None, None] if keepdims else result
+
+
+def norm(
+    x: ArrayLike, ord: float | str | None = None, axis: AxisLike = None, keepdims: bool = False
+) -> Tensor:
+    """NumPy's `norm`: `vector_norm` over one axis, and `matrix_norm` over two."""
+    x = as_tensor(x)
+    axes = normalize_axes(axis, x.ndim, "norm")
+    if ord is None:
+        return vector_norm(x, axis=axes, keepdims=keepdims)
+    if len(axes) == 1:
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)  # type: ignore[arg-type]
+    if len(axes) != 2:
+        raise ValueError(f"norm: ord={ord!r} needs one or two axes, got {len(axes)}")
+    result = matrix_norm(pg.moveaxis(x, axes, (-2, -1)), keepdims=keepdims, ord=ord)
+    return pg.moveaxis(result, (-2, -1), axes) if keepdims else result
+
+
+def cond(x: ArrayLike, p: float | str | None = None) -> Tensor:
+    """The condition number in `matrix_norm`'s norm `p`, by default 2. Singular gives inf."""
+    x = as_matrices("cond", x, square=p not in (None, 2, -2))
+    if p is None or p in (2, -2):
+        s = svdvals(x)
+        ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+        return pg.where(pg.isnan(ratio), math.inf, ratio)
+    inverse = solvers.inv(x)
+    regular = pg.isfinite(inverse)
+    product = matrix_norm(x, ord=p) * matrix_norm(pg.where(regular, inverse, 0), ord=p)
+    return pg.where(pg.all(regular, axis=(-2, -1)) | pg.isnan(product), product, math.inf)

@@ -1,0 +1,55 @@
+"""The notation that matrix rules are written in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import plugrad as pg
+from plugrad.engine.kinds import broadcast_batch
+from plugrad.engine.op import Op, Rule
+
+if TYPE_CHECKING:
+    from plugrad.engine.tensor import Tensor
+
+
+class MatrixOp(Op):
+    """An op on the last two axes of operands whose other axes are equal."""
+
+    def __init__(self, name: str, infer: Rule | None, **options: Any) -> None:
+        options.setdefault("batch", self._batch)
+        super().__init__(name, infer, host_fallback=True, **options)
+
+    def _batch(self, batched: Sequence[bool], *inputs: Tensor, **params: Any) -> Any:
+        return self._as_result(self.apply(*broadcast_batch(batched, inputs), **params))
+
+
+def adjoint(x: Tensor) -> Tensor:
+    return pg.conj(x).mT
+
+
+def hermitian_part(x: Tensor) -> Tensor:
+    half = x * 0.5  # first, so that the sum cannot overflow
+    return half + adjoint(half)
+
+
+def on_diagonal(x: Tensor) -> Tensor:
+    """The mask of the diagonal of the square matrices `x`."""
+    return pg.eye(x.shape[-1], dtype=pg.bool, device=x.device)
+
+
+def identity_like(x: Tensor) -> Tensor:
+    return pg.broadcast_to(on_diagonal(x).astype(x.dtype), x.shape)
+
+
+def diagonal_of(x: Tensor) -> Tensor:
+    return pg.sum(pg.where(on_diagonal(x), x, 0), axis=-1)
+
+
+def as_row(x: Tensor) -> Tensor:
+    """`matrix * as_row(x)` is `matrix @ diag(x)`."""
+    return pg.expand_dims(x, axis=-2)
+
+
+def as_column(x: Tensor) -> Tensor:
+    return pg.expand_dims(x, axis=-1)
