@@ -2,133 +2,34 @@
 
 from __future__ import annotations
 
-import math
-import secrets
+import functools
+import inspect
 import threading
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec
 
-import numpy as np
-
-import plugrad as pg
-from plugrad.engine import context, dtypes
-from plugrad.engine.cell import read, wrap
-from plugrad.engine.dtypes import DTypeLike
-from plugrad.engine.mutation import assign
-from plugrad.engine.spec import Device, Shape
+from plugrad.engine import context
 from plugrad.engine.tensor import Tensor
-from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape
-from plugrad.functions.creation import DeviceLike, device_among
-from plugrad.ops.random_bits import random_bits
-from plugrad.plugins.selection import resolve_device
+from plugrad.functions.arguments import gather_ints
+from plugrad.functions.sampling import Generator
 
-__all__ = ["Generator", "bernoulli", "default_generator", "normal", "seed", "uniform"]
+__all__ = [
+    "Generator",
+    "bernoulli",
+    "categorical",
+    "choice",
+    "default_generator",
+    "integers",
+    "multinomial",
+    "normal",
+    "permutation",
+    "random",
+    "seed",
+    "standard_normal",
+    "uniform",
+]
 
-
-class Generator:
-    """A stream of random numbers: Threefry applied to a key and a running counter.
-
-    Its state is two tensors, so `jit` advances it like any other state.
-    """
-
-    def __init__(self, seed: int | None = None) -> None:
-        with context.eagerly():
-            self._key, self._counter = pg.tensor(0), pg.tensor(0)
-            self.seed(seed)
-
-    def seed(self, seed: int | None = None) -> None:
-        """Restart the stream from `seed`, or from fresh entropy."""
-        number = secrets.randbits(64) if seed is None else seed.__index__()
-        key = (number + 2**63) % 2**64 - 2**63
-        assign([(self._key, pg.tensor(key)), (self._counter, pg.tensor(0))])
-
-    def state_dict(self) -> dict[str, Tensor]:
-        """The position in the stream."""
-        return {"key": self._key.clone(), "counter": self._counter.clone()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go back to a position from `state_dict`."""
-        key, counter = (pg.asarray(state[name], dtypes.int64) for name in ("key", "counter"))
-        assign([(self._key, key), (self._counter, counter)])
-
-    def bits(self, shape: Shape, device: Device) -> Tensor:
-        """64 random bits for each element, as int64."""
-        count = math.prod(shape)
-        offsets = pg.arange(count, device=device).reshape(shape)
-        for level in reversed(context.current().vmaps):
-            if level.randomness == "error":
-                raise RuntimeError(
-                    "a random draw inside vmap is ambiguous. Pass randomness='different' to vmap "
-                    "for a draw per example, or randomness='same' for one shared draw"
-                )
-            if level.randomness == "different":
-                example = wrap(level.box(read(pg.arange(level.size, device=device))))
-                offsets, count = offsets + example * count, count * level.size
-        with _lock:
-            # The state follows the draws, so a compiled step keeps it on its own device.
-            key, start = self._key.to(device), self._counter.to(device).clone()
-            moved = [(self._key, key)] if key is not self._key else []
-            assign([*moved, (self._counter, start + count)])
-        return random_bits(key, start + offsets)
-
-    def _unit(self, shape: Shape, dtype: Any, device: Device) -> Tensor:
-        """Uniform on [0, 1), with as many bits as `dtype` holds exactly."""
-        digits = {dtypes.float64: 53, dtypes.float32: 24, dtypes.float16: 11, dtypes.bfloat16: 8}
-        top = (self.bits(shape, device) >> (64 - digits[dtype])) & (2 ** digits[dtype] - 1)
-        return top.astype(dtype) * 2.0 ** -digits[dtype]
-
-    def uniform(
-        self,
-        low: ArrayLike = 0.0,
-        high: ArrayLike = 1.0,
-        size: ShapeLike | None = None,
-        *,
-        dtype: DTypeLike = None,
-        device: DeviceLike = None,
-        backend: str | None = None,
-    ) -> Tensor:
-        """Samples from [low, high), differentiable in both."""
-        layout = _layout([low, high], size, dtype, device, backend)
-        return pg.asarray(low + (high - low) * self._unit(*layout), layout[1])
-
-    def normal(
-        self,
-        loc: ArrayLike = 0.0,
-        scale: ArrayLike = 1.0,
-        size: ShapeLike | None = None,
-        *,
-        dtype: DTypeLike = None,
-        device: DeviceLike = None,
-        backend: str | None = None,
-    ) -> Tensor:
-        """Gaussian samples, differentiable in `loc` and `scale`."""
-        shape, dtype, target = _layout([loc, scale], size, dtype, device, backend)
-        wide = dtypes.accumulator_of(dtype)
-        radius = pg.sqrt(-2 * pg.log1p(-self._unit(shape, wide, target)))  # Box-Muller
-        standard = radius * pg.cos(2 * math.pi * self._unit(shape, wide, target))
-        return pg.asarray(loc + scale * standard, dtype)
-
-    def bernoulli(
-        self,
-        p: ArrayLike = 0.5,
-        size: ShapeLike | None = None,
-        *,
-        device: DeviceLike = None,
-        backend: str | None = None,
-    ) -> Tensor:
-        """Booleans that are true with probability `p`."""
-        shape, _, target = _layout([p], size, None, device, backend)
-        return self._unit(shape, dtypes.float32, target) < p
-
-
-def _layout(
-    parameters: list[Any], size: Any, dtype: Any, device: DeviceLike, backend: str | None
-) -> tuple[Shape, Any, Device]:
-    """The shape, dtype and device of a sample."""
-    shapes = [x.shape if isinstance(x, Tensor) else np.shape(x) for x in parameters]
-    shape = np.broadcast_shapes(*shapes) if size is None else as_shape(size, "random")
-    dtype = pg.result_type(*parameters, 1.0) if dtype is None else dtypes.as_dtype(dtype)
-    return shape, dtype, resolve_device(backend, device, device_among(parameters))
-
+_Arguments = ParamSpec("_Arguments")
 
 _lock = threading.RLock()
 _this_thread = threading.local()
@@ -161,16 +62,43 @@ def seed(seed: int | None = None) -> None:
     default_generator().seed(seed)
 
 
-def uniform(*args: Any, **kwargs: Any) -> Tensor:
-    """`Generator.uniform` on the default generator."""
-    return default_generator().uniform(*args, **kwargs)
+def _on_default(
+    method: Callable[Concatenate[Generator, _Arguments], Tensor],
+) -> Callable[_Arguments, Tensor]:
+    """A method of Generator as a function that draws from the default one."""
+
+    def draw(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Tensor:
+        return method(default_generator(), *args, **kwargs)
+
+    draw.__name__ = draw.__qualname__ = method.__name__
+    draw.__doc__ = method.__doc__
+    vars(draw)["__signature__"] = inspect.signature(functools.partial(method, None))
+    return draw
 
 
-def normal(*args: Any, **kwargs: Any) -> Tensor:
-    """`Generator.normal` on the default generator."""
-    return default_generator().normal(*args, **kwargs)
+bernoulli = _on_default(Generator.bernoulli)
+categorical = _on_default(Generator.categorical)
+choice = _on_default(Generator.choice)
+integers = _on_default(Generator.integers)
+multinomial = _on_default(Generator.multinomial)
+normal = _on_default(Generator.normal)
+permutation = _on_default(Generator.permutation)
+random = _on_default(Generator.random)
+standard_normal = _on_default(Generator.standard_normal)
+uniform = _on_default(Generator.uniform)
 
 
-def bernoulli(*args: Any, **kwargs: Any) -> Tensor:
-    """`Generator.bernoulli` on the default generator."""
-    return default_generator().bernoulli(*args, **kwargs)
+def rand(
+    *size: Any, requires_grad: bool = False, generator: Generator | None = None, **options: Any
+) -> Tensor:
+    """PyTorch's spelling of `random.random`. Takes `dtype`, `device` and `backend`."""
+    source = generator or default_generator()
+    return source.random(gather_ints(size), **options).requires_grad_(requires_grad)
+
+
+def randn(
+    *size: Any, requires_grad: bool = False, generator: Generator | None = None, **options: Any
+) -> Tensor:
+    """PyTorch's spelling of `random.standard_normal`. Takes `dtype`, `device` and `backend`."""
+    source = generator or default_generator()
+    return source.standard_normal(gather_ints(size), **options).requires_grad_(requires_grad)

@@ -15,6 +15,7 @@ from plugrad.functions.sets import nonzero, unique_all, unique_counts, unique_in
 from plugrad.functions.sorting import argsort, searchsorted, sort, top_k
 from plugrad.functions.tiling import array_split, meshgrid, repeat, roll, split, tile
 from plugrad.ops.floating_point import copysign, hypot, logaddexp, nextafter, signbit
+from plugrad.random import rand, randn
 
 newaxis = None
 
@@ -55,6 +56,8 @@ __all__ = [
     "nonzero",
     "outer",
     "pi",
+    "rand",
+    "randn",
     "ravel",
     "repeat",
     "roll",

@@ -19,7 +19,16 @@ class Protocols(Cell):
 
     __slots__ = ()
     __array_priority__ = 1000
-    __array_ufunc__: Any = None
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        from plugrad import interop  # on first use, to keep `import plugrad` quick
+
+        return interop.array_ufunc(ufunc, method, *inputs, **kwargs)
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        from plugrad import interop
+
+        return interop.array_function(func, types, args, kwargs)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in _API_VERSIONS:
