@@ -1,1 +1,32 @@
-"""."""
+"""Optimizers: PyTorch's presets, and `Modular` for chains of your own."""
+
+import importlib
+from typing import Any
+
+from plugrad.optim import modules
+from plugrad.optim.gradients import clip_grad_norm_, clip_grad_value_, sign_grad_
+from plugrad.optim.optimizer import Modular, Optimizer
+from plugrad.optim.presets import SGD, Adagrad, Adam, AdamW, Lion, RMSprop, Rprop
+
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Lion",
+    "Modular",
+    "Optimizer",
+    "RMSprop",
+    "Rprop",
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "modules",
+    "sign_grad_",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import `distributed` on first use."""
+    if name == "distributed":
+        return importlib.import_module("plugrad.optim.distributed")
+    raise AttributeError(f"module 'plugrad.optim' has no attribute {name!r}")
