@@ -1,3 +1,5 @@
-"""."""
+"""Saving and loading."""
 
-__all__: list[str] = []
+from plugrad.storage.checkpoint import load, save
+
+__all__ = ["load", "save"]

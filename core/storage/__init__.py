@@ -1,0 +1,1 @@
+"""Checkpoints: safetensors files whose metadata says how the tensors nest."""
