@@ -44,13 +44,20 @@ class Protocols(Cell):
         kind, index = value.data.__dlpack_device__()
         return kind, index
 
-    def __dlpack__(self, /, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
         """Export a copy: a consumer that wrote to the original would write behind the tape."""
         value = read(self)
         if copy is False:
             raise BufferError("a tensor cannot be exported without a copy")
         if value.level is not None or (value.node is not None and pg.is_grad_enabled()):
             raise BufferError("exporting this tensor would lose its gradient; export x.detach()")
-        if value.spec.device == "cpu":
-            return np.array(self).__dlpack__(copy=copy, **options)
-        return value.data.copy().__dlpack__(**options)
+        array: Any = np.array(self) if value.spec.device == "cpu" else value.data.copy()
+        return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)

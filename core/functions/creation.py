@@ -16,7 +16,7 @@ from plugrad.engine.host import literal, upload
 from plugrad.engine.protocols import DLPACK_CPU
 from plugrad.engine.spec import SCALAR_SPECS, Device, Spec
 from plugrad.engine.tensor import Tensor
-from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor, as_tensors
+from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor
 from plugrad.ops import conversion
 from plugrad.ops.shape import iota
 from plugrad.plugins.selection import resolve_device
@@ -105,19 +105,30 @@ def full(
     return result.requires_grad_() if requires_grad else result
 
 
-def zeros(shape: ShapeLike, dtype: DTypeLike = None, **options: Any) -> Tensor:
-    """A tensor of zeros. Takes `device`, `backend` and `requires_grad`, as `full` does."""
-    return full(shape, 0, float if dtype is None else dtype, **options)
+def zeros(
+    shape: ShapeLike,
+    dtype: DTypeLike = None,
+    *,
+    device: DeviceLike = None,
+    backend: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of zeros."""
+    dtype = float if dtype is None else dtype
+    return full(shape, 0, dtype, device=device, backend=backend, requires_grad=requires_grad)
 
 
-def ones(shape: ShapeLike, dtype: DTypeLike = None, **options: Any) -> Tensor:
-    """A tensor of ones. Takes `device`, `backend` and `requires_grad`, as `full` does."""
-    return full(shape, 1, float if dtype is None else dtype, **options)
-
-
-def empty(shape: ShapeLike, dtype: DTypeLike = None, **options: Any) -> Tensor:
-    """The same as `zeros`: uninitialized memory would differ between backends."""
-    return zeros(shape, dtype, **options)
+def ones(
+    shape: ShapeLike,
+    dtype: DTypeLike = None,
+    *,
+    device: DeviceLike = None,
+    backend: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of ones."""
+    dtype = float if dtype is None else dtype
+    return full(shape, 1, dtype, device=device, backend=backend, requires_grad=requires_grad)
 
 
 def full_like(
@@ -141,26 +152,41 @@ def full_like(
     )
 
 
-def zeros_like(x: ArrayLike, /, dtype: DTypeLike = None, **options: Any) -> Tensor:
+def zeros_like(
+    x: ArrayLike,
+    /,
+    dtype: DTypeLike = None,
+    *,
+    device: DeviceLike = None,
+    backend: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """Zeros with the shape, dtype and device of `x`."""
-    return full_like(x, 0, dtype, **options)
+    return full_like(x, 0, dtype, device=device, backend=backend, requires_grad=requires_grad)
 
 
-def ones_like(x: ArrayLike, /, dtype: DTypeLike = None, **options: Any) -> Tensor:
+def ones_like(
+    x: ArrayLike,
+    /,
+    dtype: DTypeLike = None,
+    *,
+    device: DeviceLike = None,
+    backend: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """Ones with the shape, dtype and device of `x`."""
-    return full_like(x, 1, dtype, **options)
+    return full_like(x, 1, dtype, device=device, backend=backend, requires_grad=requires_grad)
 
 
-def empty_like(x: ArrayLike, /, dtype: DTypeLike = None, **options: Any) -> Tensor:
-    """The same as `zeros_like`."""
-    return zeros_like(x, dtype, **options)
+# Uninitialized memory would differ from one backend to the next.
+empty, empty_like = zeros, zeros_like
 
 
 def arange(
-    start: float,
+    start: ArrayLike,
     /,
-    stop: float | None = None,
-    step: float = 1,
+    stop: ArrayLike = None,
+    step: ArrayLike = 1,
     dtype: DTypeLike = None,
     *,
     device: DeviceLike = None,
@@ -169,18 +195,18 @@ def arange(
     """Evenly spaced values from `start` up to, but not including, `stop`."""
     if stop is None:
         start, stop = 0, start
-    start, stop, step = (x.item() if hasattr(x, "item") else x for x in (start, stop, step))
-    if step == 0:
+    first, last, stride = (x.item() if hasattr(x, "item") else x for x in (start, stop, step))
+    if stride == 0:
         raise ValueError("arange: step must not be 0")
-    exact = all(isinstance(bound, int) for bound in (start, stop, step))
-    count = -int((start - stop) // step) if exact else math.ceil((stop - start) / step)
-    result = iota(size=max(count, 0), device=resolve_device(backend, device))
-    if not exact:
-        result = result.astype(dtypes.float64)
-    if step != 1:
-        result = result * step
-    if start != 0:
-        result = result + start
+    exact = all(isinstance(bound, int) for bound in (first, last, stride))
+    count = -int((first - last) // stride) if exact else math.ceil((last - first) / stride)
+    target = resolve_device(backend, device, device_among([start, stop, step]))
+    result = iota(size=max(count, 0), device=target)
+    if not exact:  # from the arguments themselves, which may carry derivatives
+        start, step = (asarray(x, dtypes.float64, device=target) for x in (start, step))
+        result = start + result * step
+    elif (first, stride) != (0, 1):
+        result = first + result * stride
     return asarray(result, (int if exact else float) if dtype is None else dtype)
 
 
@@ -198,14 +224,18 @@ def linspace(
     """`num` evenly spaced values from `start` to `stop`, differentiable in both."""
     (num,) = as_shape(num, "linspace")
     target = resolve_device(backend, device, device_among([start, stop]))
-    start, stop = as_tensors(asarray(bound, device=target) for bound in (start, stop))
+    bounds = [x if type(x) in SCALAR_SPECS else asarray(x, device=target) for x in (start, stop)]
+    working = pg.result_type(*bounds, 1.0)
+    if dtype is not None:
+        working = dtypes.promote_pair(working, dtypes.as_dtype(dtype))
+    start, stop = (asarray(x, dtypes.accumulator_of(working), device=target) for x in bounds)
     span = stop / 2 - start / 2  # halves, so that the widest ranges do not overflow
     positions = arange(num, device=target).reshape((num, *[1] * span.ndim))
     offset = positions * (span / max(num - endpoint, 1))
     result = start + offset + offset
     if endpoint and num > 1:
         result = pg.where(positions == num - 1, stop, result)
-    return asarray(result, dtype)
+    return asarray(result, working if dtype is None else dtype)
 
 
 def eye(

@@ -34,6 +34,17 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return result
 
 
+def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """x1 // x2. Integer x // 0 is 0. With an infinite operand, the result is that of x1 / x2."""
+    result = arithmetic.floor_divide(x1, x2)
+    if result._spec.kind != "f" or result._spec.weak:
+        return result
+    # The kernels follow Python, where inf // 1 is NaN and -1 // inf is -1. The standard does not.
+    x1, x2 = (pg.asarray(x, result.dtype, device=result.device).detach() for x in (x1, x2))
+    quotient = x1 / x2
+    return logic.where(isinf(x2) | (x1 == 0) | ~isfinite(quotient), quotient, result)
+
+
 def square(x: ArrayLike, /) -> Tensor:
     """x ** 2."""
     return pow(as_tensor(x), 2)

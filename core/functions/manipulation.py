@@ -20,6 +20,7 @@ from plugrad.functions.arguments import (
     as_tensors,
     normalize_axes,
     normalize_axis,
+    with_length,
 )
 from plugrad.ops import shape as shape_ops, slicing
 
@@ -158,6 +159,39 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(x[(*before, index)] for index in range(x.shape[axis]))
 
 
+def _pad_widths(pad_width: Any, ndim: int) -> list[list[int]]:
+    widths = np.asarray(pad_width)
+    if not ndim:
+        return []
+    fits = widths.ndim <= 2 and all(
+        size in (1, full) for size, full in zip(widths.shape[::-1], (2, ndim), strict=False)
+    )
+    if not fits or widths.dtype.kind not in "iu" or widths.min() < 0:
+        raise ValueError(
+            f"pad: widths must be non-negative integer pairs for {ndim} axes, got {pad_width}"
+        )
+    pairs: list[list[int]] = np.broadcast_to(widths, (ndim, 2)).tolist()
+    return pairs
+
+
+def _pad_constant(x: Tensor, pairs: list[list[int]], values: ArrayLike) -> Tensor:
+    shape = tuple(size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True))
+    window = tuple((pair[0], size, 1) for size, pair in zip(x.shape, pairs, strict=True))
+    if isinstance(values, int) and values == 0:
+        return slicing.unslice(x, shape=shape, windows=(window,))
+    fill = pg.asarray(values, x.dtype, device=x.device)
+    if not fill.ndim:
+        return slicing.update_slice(broadcast_to(fill, shape), x, window=window)
+    fill = broadcast_to(fill, (x.ndim, 2))
+    for axis, pair in enumerate(pairs):  # later axes win the corners
+        before, after = (
+            broadcast_to(fill[axis, side], with_length(x.shape, axis, pair[side]))
+            for side in (0, 1)
+        )
+        x = concat([before, x, after], axis)
+    return x
+
+
 def pad(
     x: ArrayLike, /, pad_width: Any, mode: str = "constant", *, constant_values: ArrayLike = 0
 ) -> Tensor:
@@ -165,20 +199,10 @@ def pad(
 
     The modes are "constant", "edge", "reflect", "symmetric" and "wrap".
     """
-    x, widths = as_tensor(x), np.asarray(pad_width)
-    fits = widths.ndim <= 2 and broadcast_shapes(widths.shape, (x.ndim, 2)) == (x.ndim, 2)
-    if widths.size and (not fits or widths.dtype.kind not in "iu" or widths.min() < 0):
-        raise ValueError(f"pad: widths must be non-negative integer pairs, got {pad_width}")
-    pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist() if x.ndim else []
+    x = as_tensor(x)
+    pairs = _pad_widths(pad_width, x.ndim)
     if mode == "constant":
-        shape = tuple(size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True))
-        window = tuple((pair[0], size, 1) for size, pair in zip(x.shape, pairs, strict=True))
-        if isinstance(constant_values, int) and constant_values == 0:
-            return slicing.unslice(x, shape=shape, windows=(window,))
-        fill = pg.asarray(constant_values, x.dtype, device=x.device)
-        if fill.ndim:
-            raise ValueError(f"pad: constant_values must be one scalar, got shape {fill.shape}")
-        return slicing.update_slice(broadcast_to(fill, shape), x, window=window)
+        return _pad_constant(x, pairs, constant_values)
     if mode not in ("edge", "reflect", "symmetric", "wrap"):
         raise ValueError(
             f"pad: mode must be constant, edge, reflect, symmetric or wrap, not {mode!r}"

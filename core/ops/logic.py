@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 
 from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DType
@@ -44,3 +45,4 @@ where = Elementwise(
     selects=True,
     doc="where(condition, x, y). The branch not taken adds exactly zero to every derivative.",
 )
+vars(where)["__signature__"] = inspect.signature(lambda condition, x, y, /: None)  # for help()

@@ -1,0 +1,65 @@
+"""Sorting, running totals, einsum and the parts of a float."""
+
+import numpy as np
+
+from plugrad.backends.conformance.table import EMPTY, SPECIAL, Case, Draw, Row
+
+draw = Draw()
+PAIR = Case(draw.normal(2, 3), draw.normal(3))
+SPECIAL_PAIRS = Case(SPECIAL[:, None], SPECIAL)
+TIES = np.array([[2, 1, 2, 1], [0, 0, 0, 0]], np.int8)
+SORT_EDGES = [Case(SPECIAL), Case(TIES), Case(TIES > 1), Case(EMPTY), Case(EMPTY.T)]
+
+
+def _search_rows(rows: np.ndarray, values: np.ndarray, side: str) -> np.ndarray:
+    before = np.less if side == "left" else np.less_equal
+    return np.asarray(before(rows[..., None, :], values[..., None]).sum(-1))
+
+
+ROWS = [
+    Row("argsort", lambda x: np.argsort(x, stable=True), [Case(draw.normal(2, 4))], SORT_EDGES),
+    Row(
+        "sort",
+        lambda x: np.sort(x, stable=True),
+        [Case(draw.normal(2, 4))],
+        SORT_EDGES,
+        signed_zeros=True,
+    ),
+    Row(
+        "searchsorted",
+        _search_rows,
+        cases=[Case(np.sort(draw.normal(2, 4)), draw.normal(2, 3), side="left")],
+        edges=[
+            *(Case([1, 2, 2, 3], [0, 2, 4], side=side) for side in ("left", "right")),
+            Case(np.zeros(0), [1.0], side="left"),
+        ],
+    ),
+    Row(
+        "cumulative_sum",
+        lambda x, axis: np.cumsum(x, axis, x.dtype),
+        cases=[Case(draw.normal(5, 2), axis=0)],
+        edges=[Case(SPECIAL[::-1], axis=0), Case(TIES, axis=1), Case(EMPTY, axis=0)],
+        narrow=["float32"],
+    ),
+    Row(
+        "cumulative_prod",
+        lambda x, axis: np.cumprod(x, axis, x.dtype),
+        cases=[Case([[2.0, 0.0, 1.5, 0.0, 3.0], [0.5, -1.0, 2.0, 1.5, 0.0]], axis=1)],
+        edges=[Case(draw.complex(6), axis=0), Case(TIES, axis=1), Case(EMPTY, axis=0)],
+        narrow=["float32"],
+    ),
+    Row(
+        "einsum",
+        lambda *operands, subscripts: np.einsum(subscripts, *operands),
+        cases=[
+            Case(draw.normal(2, 2, 3), draw.normal(3, 2), draw.normal(2), subscripts="iij,jk,k->i"),
+        ],
+        edges=[Case(draw.complex(2, 1, 3), draw.complex(2, 3), subscripts="...i,...i")],
+        narrow=["float32"],
+    ),
+    Row("signbit", np.signbit, [Case(draw.normal(3))], [Case(SPECIAL)]),
+    Row("copysign", np.copysign, [PAIR], [SPECIAL_PAIRS], signed_zeros=True),
+    Row("nextafter", np.nextafter, [PAIR], [Case(SPECIAL[:3, None], SPECIAL)]),
+    Row("hypot", np.hypot, [PAIR], [SPECIAL_PAIRS, Case(3e200, 4e200)]),
+    Row("logaddexp", np.logaddexp, [PAIR], [SPECIAL_PAIRS, Case(1000.0, 1001.0)]),
+]
