@@ -1,0 +1,148 @@
+"""Batches from a data set: seeded, resumable, and shared out among ranks."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+import plugrad as pg
+
+__all__ = ["DataLoader", "TensorDataset"]
+
+
+class TensorDataset:
+    """Arrays or tensors of one length. Example `i` is the tuple of their rows `i`."""
+
+    def __init__(self, *tensors: Any) -> None:
+        self.tensors = tuple(x if isinstance(x, pg.Tensor) else np.asarray(x) for x in tensors)
+        lengths = [len(x) for x in self.tensors]
+        if len(set(lengths)) != 1:
+            raise ValueError(f"TensorDataset needs arrays of one length, not of lengths {lengths}")
+
+    def __len__(self) -> int:
+        return len(self.tensors[0])
+
+    def __getitem__(self, index: Any) -> tuple[Any, ...]:
+        return tuple(x[index] for x in self.tensors)
+
+
+class DataLoader:
+    """Iterates over a data set in batches of tensors. Each loop over it is one epoch.
+
+    Args:
+        dataset: An array, a `TensorDataset`, or anything else with `len` and indexing. Examples
+            may be tuples or dicts.
+        batch_size: Examples in a batch, over all ranks together.
+        shuffle: Take each epoch in a new order, which depends only on `seed` and the epoch.
+        drop_last: Leave out a last batch that is not full.
+        collate_fn: Makes a batch from a list of examples. The default stacks them.
+        seed: The same on every rank.
+        rank: Which part of each batch this process takes.
+        world_size: The number of parts. Every rank gets the same number of batches.
+
+    Attributes:
+        epoch: The epoch that the next batch belongs to, from 0.
+        weight: The latest batch's size on this rank over the mean size on all ranks. Scale a mean
+            loss by it, and the ranks' average gradient is that of the whole batch. A rank for
+            which no example is left repeats one, with weight 0.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        *,
+        drop_last: bool = False,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        seed: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> None:
+        if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+            raise TypeError(f"DataLoader: a {type(dataset).__name__} has no len() or no indexing")
+        if isinstance(dataset, tuple) and dataset and all(map(_is_array, dataset)):
+            raise TypeError(
+                "DataLoader: pass TensorDataset(x, y) for (x, y), or a list of examples"
+            )
+        if not 0 <= rank < world_size:
+            raise ValueError(f"DataLoader: there is no rank {rank} among {world_size}")
+        if operator.index(batch_size) < world_size:
+            raise ValueError(f"DataLoader: batch_size must be at least {world_size}: {batch_size}")
+        if operator.index(seed) < 0:
+            raise ValueError(f"DataLoader: seed must not be negative: {seed}")
+        self.dataset, self.batch_size, self.shuffle = dataset, batch_size, shuffle
+        self.drop_last, self.collate_fn, self.seed = drop_last, collate_fn, seed
+        self.rank, self.world_size = rank, world_size
+        self.epoch, self.weight = 0, 1.0
+        self._position, self._resuming = 0, False
+
+    def __len__(self) -> int:
+        return len(self._starts(0))
+
+    def _starts(self, position: int) -> range:
+        shortest = self.batch_size if self.drop_last else 1
+        return range(position, len(self.dataset) - shortest + 1, self.batch_size)
+
+    def _order(self, epoch: int) -> np.ndarray:
+        if not self.shuffle:
+            return np.arange(len(self.dataset))
+        # NumPy keeps the raw bits the same across releases, but not `permutation`.
+        bits = np.random.PCG64([self.seed, epoch]).random_raw(len(self.dataset))
+        return np.argsort(bits, kind="stable")
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._position and not (self._resuming and self._starts(self._position)):
+            self.epoch, self._position = self.epoch + 1, 0
+        self._resuming = False
+        epoch, order, starts = self.epoch, self._order(self.epoch), self._starts(self._position)
+        for start in starts:
+            whole = order[start : start + self.batch_size]
+            own = np.array_split(whole, self.world_size)[self.rank]
+            batch = self._fetch(own if len(own) else whole[:1])
+            self.weight = len(own) * self.world_size / len(whole)
+            last = start == starts[-1]
+            self.epoch, self._position = (epoch + 1, 0) if last else (epoch, start + len(whole))
+            yield batch
+
+    def _fetch(self, indices: np.ndarray) -> Any:
+        # A subclass of TensorDataset may transform examples, and expects one at a time.
+        if not self.collate_fn and (type(self.dataset) is TensorDataset or _is_array(self.dataset)):
+            return pg.tree_map(pg.asarray, self.dataset[indices])
+        return (self.collate_fn or _collate)([self.dataset[i] for i in indices.tolist()])
+
+    def state_dict(self) -> dict[str, int]:
+        """Where the next batch starts. It is the same on every rank."""
+        place = {"epoch": self.epoch, "position": self._position}
+        return {**place, "seed": int(self.seed), "examples": len(self.dataset)}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """Have the next loop go on from `state`, whatever the batch size and number of ranks."""
+        if state["examples"] != len(self.dataset):
+            raise ValueError(
+                f"DataLoader: the state is for {state['examples']} examples, "
+                f"but this data set has {len(self.dataset)}"
+            )
+        self.seed, self.epoch, self._position = state["seed"], state["epoch"], state["position"]
+        self._resuming = True
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, pg.Tensor | np.ndarray)
+
+
+def _collate(examples: list[Any]) -> Any:
+    def stack(*parts: Any) -> Any:
+        if isinstance(parts[0], str | bytes):
+            return list(parts)
+        if len(shapes := {x.shape if _is_array(x) else np.shape(x) for x in parts}) > 1:
+            raise ValueError(
+                f"DataLoader: cannot stack examples of shapes {sorted(shapes)}; "
+                "pass a collate_fn that pads them"
+            )
+        return pg.stack(parts) if isinstance(parts[0], pg.Tensor) else pg.asarray(list(parts))
+
+    return pg.tree_map(stack, *examples)
