@@ -1,0 +1,30 @@
+# Each target makes a virtual environment of its own. Pass options as ARGS:
+#   make demo ARGS="--no-jit"    make test ARGS="-k softmax"    make bench ARGS="-w mlp gpt"
+PYTHON ?= python3
+
+.PHONY: demo test lint bench clean
+
+demo: .venv-demo/installed
+	.venv-demo/bin/plugrad demo $(ARGS)
+
+test: .venv-test/installed
+	PATH="$(CURDIR)/.venv-test/bin:$$PATH" .venv-test/bin/pytest -n 2 $(ARGS)
+
+# mypy sees the folders as one package only through a strict install, which links file by file.
+lint: .venv-lint/installed
+	.venv-lint/bin/ruff check .
+	.venv-lint/bin/ruff format --check .
+	.venv-lint/bin/pip install -q --no-deps -e . --config-settings editable_mode=strict
+	.venv-lint/bin/mypy -p plugrad
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks --fresh $(ARGS)
+
+clean:
+	rm -rf .venv-demo .venv-test .venv-lint .venv-bench build *.egg-info
+
+# .venv-NAME holds the extra NAME.
+.venv-%/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q --disable-pip-version-check -e ".[$*]"
+	touch $@
