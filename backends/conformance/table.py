@@ -15,6 +15,10 @@ from typing import Any
 import numpy as np
 
 from plugrad.extend import get_op
+from plugrad.plugins.registry import plugins
+
+SPECIAL = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 2.5])
+EMPTY = np.zeros((0, 3))
 
 
 class Case:
@@ -92,10 +96,13 @@ def as_list(results: Any) -> list[Any]:
     return list(results) if isinstance(results, tuple | list) else [results]
 
 
-def families() -> dict[str, list[Row]]:
-    """Every row, by family."""
+def sample_families() -> list[str]:
+    """The names of the families of rows. Those that plugins list make up the last."""
     samples = importlib.import_module(f"{__package__}.samples")
-    return {
-        module.name: importlib.import_module(f"{samples.__name__}.{module.name}").ROWS
-        for module in pkgutil.iter_modules(samples.__path__)
-    }
+    return [*(module.name for module in pkgutil.iter_modules(samples.__path__)), "plugins"]
+
+
+def rows_of(family: str) -> list[Row]:
+    if family == "plugins":
+        return [row for _, row in plugins().collect("plugrad_samples", Row)]
+    return list(importlib.import_module(f"{__package__}.samples.{family}").ROWS)

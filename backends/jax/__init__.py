@@ -2,6 +2,8 @@
 
 from plugrad.extend import Backend, BackendOffer, hookimpl
 
+PLUGRAD_CONTRACT = 1
+
 
 def _load() -> Backend:
     from plugrad.backends.jax.backend import JaxBackend

@@ -1,3 +1,5 @@
-"""."""
+"""The top-level names for inspecting and adding plugins."""
 
-__all__: list[str] = []
+from plugrad.plugins.registry import backend_info, register_plugin
+
+__all__ = ["backend_info", "register_plugin"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -16,8 +17,15 @@ from plugrad.engine.errors import BackendError
 if TYPE_CHECKING:
     from plugrad.engine.plan import Plan
     from plugrad.graph.ir import Graph
+    from plugrad.plugins.hooks import KernelOffer
 
 Kernel: TypeAlias = Callable[..., Any]
+
+
+class MissingDtypeError(BackendError):
+    """A dtype was asked of a backend that declares that it lacks it."""
+
+    dtype = ""
 
 
 class Backend(abc.ABC):
@@ -33,6 +41,12 @@ class Backend(abc.ABC):
     """By op name."""
     missing_dtypes: Collection[DType] = ()
     """Dtypes that the library lacks. Asking for one raises a clear error."""
+    version: str = ""
+    """Of the array library."""
+    compiler: str = "none"
+    """What `compile` hands a graph to."""
+    overridden: Mapping[str, Sequence[KernelOffer]] = MappingProxyType({})
+    """Kernels from other plugins, by op name, the highest priority first."""
     passes: Sequence[Callable[[Graph], Graph]] = ()
     """Graph passes from plugins, run before `compile`."""
 
@@ -50,7 +64,9 @@ class Backend(abc.ABC):
 
     def kernel_for(self, plan: Plan) -> Kernel | None:
         """A function of arrays alone for `plan`, or None if the core should find another way."""
-        kernel = self.kernels.get(plan.op.name)
+        offers = self.overridden.get(plan.op.name, ())
+        willing = (offer.kernel for offer in offers if not offer.accepts or offer.accepts(plan))
+        kernel = next(willing, self.kernels.get(plan.op.name))
         return functools.partial(kernel, **plan.params) if kernel and plan.params else kernel
 
     def prepare(self, function: Kernel, device: str) -> Kernel:
@@ -80,6 +96,10 @@ class Backend(abc.ABC):
 
     def require_dtype(self, dtype: DType) -> None:
         if dtype in self.missing_dtypes:
-            raise BackendError(
-                f"the {self.name} backend has no {dtype.name}. Use another dtype, or another backend"
+            hint = ", as with pg.set_default_dtype('float32')," if dtype == np.float64 else ""
+            error = MissingDtypeError(
+                f"the {self.name} backend has no {dtype.name}. "
+                f"Use another dtype{hint} or another backend"
             )
+            error.dtype = dtype.name
+            raise error

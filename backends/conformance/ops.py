@@ -1,0 +1,155 @@
+"""Running the probes of a family of ops, eagerly and compiled."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import plugrad as pg
+from plugrad.backends.conformance.comparison import difference, show
+from plugrad.backends.conformance.derivatives import derivatives
+from plugrad.backends.conformance.probes import Probe, is_inexact, mapped, strided, values
+from plugrad.backends.conformance.report import Result
+from plugrad.backends.conformance.table import Case, Row
+from plugrad.extend import Backend, Elementwise, get_op
+from plugrad.plugins.backend import MissingDtypeError
+
+PROBES_PER_GRAPH = 48  # starting a compiler costs more than compiling one probe
+
+
+class Fault(NamedTuple):
+    probe: Probe
+    compiled: bool
+    problem: str | Exception
+
+
+def check_rows(family: str, rows: Sequence[Row], backend: Backend, quick: bool) -> list[Result]:
+    """One result for each row. With `quick`, most probes run eagerly or compiled but not both."""
+    widest = "float32" if pg.float64 in backend.missing_dtypes else "float64"
+    probes = [probe for row in rows for probe in probes_of(row, widest)]
+    faults = [
+        fault for probe in probes if _is_eager(probe, quick) for fault in _run([probe], False)
+    ]
+    stuck = {id(fault.probe) for fault in faults if isinstance(fault.problem, Exception)}
+    compilable = [probe for probe in probes if probe.row.jits and id(probe) not in stuck]
+    for start in range(0, len(compilable), PROBES_PER_GRAPH):
+        faults += _run(compilable[start : start + PROBES_PER_GRAPH], True)
+
+    results = []
+    for row in rows:
+        own = [fault for fault in faults if fault.probe.row is row]
+        gaps = {f.problem.dtype for f in own if isinstance(f.problem, MissingDtypeError)}
+        failures = [fault for fault in own if not isinstance(fault.problem, MissingDtypeError)]
+        status = "failed" if failures else _route(row.op, backend)
+        detail = _describe(failures, widest) if failures else ""
+        results.append(Result(family, row.op, status, sorted(gaps), detail))
+    return results
+
+
+def probes_of(row: Row, widest: str) -> Iterator[Probe]:
+    """Every probe of an op, on a backend whose widest float is `widest`."""
+    yield from (values(row, case, widest, "edge values") for case in row.edges)
+    for number, case in enumerate(row.cases):
+        plain = values(row, case, widest)
+        yield plain
+        if (
+            row.order
+            and any(map(is_inexact, case.operands))
+            and any(map(is_inexact, plain.expected))
+        ):
+            yield derivatives(plain, widest)
+        if not (count := len(case.operands)):
+            continue
+        if row.maps:
+            yield mapped(plain, [True] * count, widest)
+        if number == 0:
+            yield strided(plain)
+            if row.maps and count > 1:
+                yield from (mapped(plain, flags, widest) for flags in np.eye(count, dtype=bool))
+            kinds = {x.dtype.kind for x in case.operands}
+            for dtype in row.narrow:
+                if ("c" in kinds and dtype == "float32") or ("f" in kinds and "c" not in kinds):
+                    yield values(row, case, dtype, dtype)
+
+
+def _is_eager(probe: Probe, quick: bool) -> bool:
+    return not quick or probe.kind == "values" or not probe.row.jits
+
+
+def _run(probes: Sequence[Probe], compiled: bool) -> list[Fault]:
+    def program(inputs: list[list[pg.Tensor]]) -> list[Sequence[pg.Tensor]]:
+        return [probe.function(*tensors) for probe, tensors in zip(probes, inputs, strict=True)]
+
+    try:
+        inputs = [[pg.tensor(x) for x in probe.operands] for probe in probes]
+        outputs = (pg.jit(program) if compiled else program)(inputs)
+        problems = [next(found, None) for found in map(_problems, probes, inputs, outputs)]
+    except Exception as error:
+        if len(probes) == 1:
+            return [Fault(probes[0], compiled, error)]
+        half = len(probes) // 2
+        return _run(probes[:half], compiled) + _run(probes[half:], compiled)
+    return [
+        Fault(probe, compiled, problem)
+        for probe, problem in zip(probes, problems, strict=True)
+        if problem
+    ]
+
+
+def _problems(
+    probe: Probe, inputs: Sequence[pg.Tensor], outputs: Sequence[pg.Tensor]
+) -> Iterator[str]:
+    if len(outputs) != len(probe.expected):
+        yield f"{len(outputs)} results instead of {len(probe.expected)}"
+    signed = probe.row.signed_zeros and probe.kind == "edge values"
+    for label, got, want in itertools.zip_longest(probe.labels, outputs, probe.expected):
+        if problem := difference(got, want, probe.tolerance, probe.floor, signed):
+            yield f"{label}: {problem}" if label else problem
+    for tensor, original in zip(inputs, probe.operands, strict=True):
+        if problem := difference(tensor, original):
+            yield f"an input was modified: {problem}"
+
+
+def _route(name: str, backend: Backend) -> str:
+    """How the backend ran the op."""
+    op = get_op(name)
+    plans = [p for p in op.plans.values() if not p.targets and p.device.backend is backend]
+    own = any(map(backend.kernel_for, plans)) if plans else name in backend.kernels
+    if own or op.kernel or op.forwards is not None:
+        return "native"
+    return "decomposed" if op.decomposition and not op.host else "on the host"
+
+
+def _describe(faults: Sequence[Fault], widest: str) -> str:
+    """The smallest of an op's failures in full, and the kinds of the others."""
+    fault = min(faults, key=lambda f: ("values" not in f.probe.kind, _size(f.probe), f.compiled))
+    probe, compiled, problem = _shrink(fault, widest)
+    if isinstance(problem, Exception):
+        problem = f"raised {type(problem).__name__}: {problem}"
+    lines = [f"{probe.kind}, {'under jit' if compiled else 'eagerly'}: {problem}"]
+    lines += [f"  input:    {show(x)}" for x in probe.operands[: len(probe.case.operands)]]
+    if probe.case.params:
+        lines.append(f"  params:   {probe.case.params}")
+    if others := sorted({other.probe.kind for other in faults} - {probe.kind}):
+        lines.append(f"  also:     {'; '.join(others)}")
+    return "\n".join(lines)
+
+
+def _size(probe: Probe) -> int:
+    return sum(x.size for x in probe.operands)
+
+
+def _shrink(fault: Fault, widest: str) -> Fault:
+    """For an elementwise op, a single element that fails too, if there is one."""
+    row, case, kind = fault.probe.row, fault.probe.case, fault.probe.kind
+    if "values" in kind and isinstance(get_op(row.op), Elementwise) and not fault.compiled:
+        with contextlib.suppress(ValueError):  # `call` may take operands that do not broadcast
+            for element in zip(*map(np.ravel, np.broadcast_arrays(*case.operands)), strict=True):
+                single = Case(*([x] for x in element), **case.params)
+                for smaller in _run([values(row, single, widest, kind)], False):
+                    return smaller
+    return fault

@@ -1,0 +1,124 @@
+"""Choosing checks and running them on a backend."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import warnings
+from collections.abc import Callable, Collection, Iterator
+
+import plugrad as pg
+from plugrad.backends.conformance.ops import check_rows
+from plugrad.backends.conformance.report import Report, Result
+from plugrad.backends.conformance.table import Row, rows_of, sample_families
+from plugrad.plugins.backend import MissingDtypeError
+
+# Modules whose `CHECKS` are plain functions, by name, that raise if the backend misbehaves.
+SCENARIOS = ("behaviour", "programs", "training")
+Scenario = Callable[[], None]
+
+
+class UnknownCheckError(ValueError):
+    """A check was asked for by a name that none has."""
+
+
+def families() -> list[str]:
+    """The names of the groups of checks."""
+    return [*sample_families(), *SCENARIOS]
+
+
+def check(
+    backend: str,
+    device: str | None = None,
+    only: Collection[str] = (),
+    *,
+    quick: bool = False,
+    progress: Callable[[str], object] | None = None,
+) -> Report:
+    """Run the conformance suite.
+
+    Args:
+        backend: The name of a registered backend.
+        device: One of its devices; by default, the first.
+        only: Names of families, ops or other checks to run instead of all.
+        quick: Run only each op's plain cases eagerly, and everything under `jit`. This suits a
+            backend that compiles even single ops.
+        progress: Called with the name of each family as it starts.
+    """
+    only = [only] if isinstance(only, str) else only
+    results: list[Result] = []
+    with _running_on(backend, device) as target:
+        for family, checks in _select(only).items():
+            if progress:
+                progress(family)
+            if isinstance(checks, dict):
+                results += [_run_scenario(family, *named) for named in checks.items()]
+            else:
+                results += check_rows(family, checks, target.backend, quick)
+    return Report(backend, target.name, results)
+
+
+def _select(only: Collection[str]) -> dict[str, list[Row] | dict[str, Scenario]]:
+    chosen: dict[str, list[Row] | dict[str, Scenario]] = {}
+    known = set(families())
+    for family in only if only and known.issuperset(only) else families():
+        whole = not only or family in only
+        if family in SCENARIOS:
+            scenarios = importlib.import_module(f"{__package__}.{family}").CHECKS
+            known.update(scenarios)
+            chosen[family] = {name: f for name, f in scenarios.items() if whole or name in only}
+        else:
+            rows = rows_of(family)
+            known.update(row.op for row in rows)
+            chosen[family] = [row for row in rows if whole or row.op in only]
+    if unknown := sorted(set(only) - known):
+        raise UnknownCheckError(
+            f"no check is named {', '.join(unknown)}; "
+            f"name an op, a check or one of the families {', '.join(families())}"
+        )
+    return {family: checks for family, checks in chosen.items() if checks}
+
+
+@contextlib.contextmanager
+def _running_on(backend: str, device: str | None) -> Iterator[pg.Device]:
+    with pg.use_backend(backend, device), pg.enable_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* runs on the host")  # the report says so
+        target = pg.tensor(False).device
+        default = pg.get_default_dtype()
+        lacks_float64 = pg.float64 in target.backend.missing_dtypes
+        pg.set_default_dtype(pg.float32 if lacks_float64 else pg.float64)
+        try:
+            yield target
+        finally:
+            pg.set_default_dtype(default)
+
+
+def _run_scenario(family: str, name: str, scenario: Scenario) -> Result:
+    try:
+        scenario()
+    except MissingDtypeError as error:
+        return Result(family, name, "skipped", [error.dtype], f"it needs {error.dtype}")
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "hypothesis":
+            return Result(family, name, "skipped", detail="it needs plugrad's `test` extra")
+        cause = "" if isinstance(error, AssertionError) else f"raised {type(error).__name__}: "
+        notes = getattr(error, "__notes__", [])
+        return Result(family, name, "failed", detail="\n".join([f"{cause}{error}", *notes]))
+    return Result(family, name, "passed")
+
+
+def pytest_suite(
+    backend: str, device: str | None = None, *, quick: bool = False
+) -> Callable[[str], None]:
+    """The suite as a pytest test per family: `test_conformance = pytest_suite("name")`."""
+    import pytest
+
+    @pytest.mark.parametrize("family", families())
+    def test_conformance(family: str) -> None:
+        report = check(backend, device, [family], quick=quick)
+        if report.failures:
+            pytest.fail("\n\n".join(map(report.explain, report.failures)), pytrace=False)
+        if report.results and all(result.status == "skipped" for result in report.results):
+            pytest.skip(report.results[0].detail)
+
+    return test_conformance
