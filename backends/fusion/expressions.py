@@ -22,8 +22,7 @@ C_TYPES: dict[np.dtype[Any], str] = {
 }
 
 TRANSCENDENTAL = frozenset(
-    "acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 log log10 log1p log2 pow "
-    "sin sinh tan tanh".split()
+    ["acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cos", "cosh", "erf", "erfc", "exp", "expm1", "log", "log10", "log1p", "log2", "pow", "sin", "sinh", "tan", "tanh"]
 )
 
 # By op, then by the kinds of operand dtype. {T} is the type, {U} an unsigned type that is safe to
@@ -130,12 +129,17 @@ def literal(number: float, dtype: np.dtype[Any]) -> str:
     return f"(({C_TYPES[dtype]}){text})"
 
 
-def identity(combine: str, dtype: np.dtype[Any]) -> str:
+def identity_value(combine: str, dtype: np.dtype[Any]) -> float:
     """The value that a reduction starts from."""
     if combine == "add":
-        return literal(0, dtype)
+        return 0
     if dtype.kind in "fb":
         lowest, highest = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)
     else:
         lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return literal(lowest if combine == "maximum" else highest, dtype)
+    return lowest if combine == "maximum" else highest
+
+
+def identity(combine: str, dtype: np.dtype[Any]) -> str:
+    """`identity_value` as a literal."""
+    return literal(identity_value(combine, dtype), dtype)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from plugrad.backends.numpy.kernels import KERNELS
-from plugrad.extend import Backend, Plan, as_slices
+from plugrad.extend import Backend, Graph, Plan, as_slices
 
 # NumPy keeps its error state in a context variable. Entering a ready-made context silences
 # its warnings, as on every other backend, for a tenth of the cost of `np.errstate`.
@@ -22,6 +23,8 @@ class NumpyBackend(Backend):
 
     name = "numpy"
     kernels = KERNELS
+    version = np.__version__
+    _has_compiler = True
 
     def from_numpy(self, array: np.ndarray, device: str) -> np.ndarray:
         return array
@@ -32,6 +35,40 @@ class NumpyBackend(Backend):
     def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
         quiet = _quiet.copy  # one context cannot be entered twice at once
         return lambda *arrays: quiet().run(function, *arrays)
+
+    @property
+    def compiler(self) -> str:
+        from plugrad.backends.numpy.compiler import toolchain
+
+        try:
+            return f"C ({toolchain.command()[0]})"
+        except toolchain.CompilerError as error:
+            return f"none: {error}"
+
+    def compiles(self, plan: Plan) -> bool:
+        if not self._has_compiler:
+            return super().compiles(plan)
+        from plugrad.backends.fusion import can_lower
+
+        return can_lower(plan) and plan.op.name not in self.overridden
+
+    def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
+        from plugrad.backends.fusion.lower import VIEW_OPS
+        from plugrad.backends.numpy.compiler.executable import Executable
+        from plugrad.backends.numpy.compiler.toolchain import CompilerError
+
+        # With one op there is nothing to fuse, and NumPy's kernel needs no compiling.
+        if self._has_compiler and sum(e.op.name not in VIEW_OPS for e in graph.equations) > 1:
+            try:
+                return Executable(graph)
+            except CompilerError as error:
+                self._has_compiler = False
+                warnings.warn(
+                    f"jit runs NumPy's kernels one by one, which is slower: {error}. "
+                    "Install gcc or clang, or name one in the CC environment variable",
+                    stacklevel=2,
+                )
+        return super().compile(graph)
 
     def overwrite(self, plan: Plan, array: Any, *operands: Any) -> bool:
         if not isinstance(array, np.ndarray) or array.base is not None:

@@ -1,0 +1,80 @@
+"""A task as the scheduler sees it: a C function that does any range of its outer axis."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from plugrad.backends.fusion.expressions import C_TYPES
+from plugrad.backends.fusion.tasks import Combine
+from plugrad.backends.fusion.views import Buffer, View
+
+SIGNATURE = "(char **p, int64_t lo, int64_t hi, const int64_t *params)"
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Argument:
+    """A pointer that a kernel is given.
+
+    It is `aligned` if step `i` of the kernel's `n` touches only the `i`-th `n`-th of the buffer.
+    Kernels that meet in aligned buffers can run one after another on a slice of the data.
+    """
+
+    buffer: Buffer
+    offset: int = 0
+    aligned: bool = False
+    written: bool = False
+    combine: Combine | None = None
+    """Set if every step adds into the whole buffer, so that each thread needs its own copy."""
+    thread_stride: int = 0  # elements between those copies
+
+
+@dataclasses.dataclass(eq=False)
+class Kernel:
+    """`body` is generated C; without one, `builtin` names a function in `c/gemm.c`."""
+
+    extent: int
+    arguments: list[Argument]
+    cost: float  # roughly, in cycles
+    grain: int  # it runs well on ranges at least this long
+    body: str = ""
+    builtin: tuple[str, str] | None = None  # element type, function
+    params: Sequence[int] = ()
+
+    def reads(self) -> Iterator[Argument]:
+        return (argument for argument in self.arguments if not argument.written)
+
+    def writes(self) -> Iterator[Argument]:
+        return (argument for argument in self.arguments if argument.written)
+
+
+def is_aligned(view: View, axis: int = 0) -> bool:
+    """Whether stepping along `axis` walks the view's buffer in equal, separate pieces."""
+    piece = view.strides[axis]
+    spans = [
+        (n - 1) * s
+        for i, (n, s) in enumerate(zip(view.shape, view.strides, strict=True))
+        if i != axis
+    ]
+    first = view.offset + sum(span for span in spans if span < 0)
+    last = view.offset + sum(span for span in spans if span > 0)
+    return view.shape[axis] == 1 or (
+        piece * view.shape[axis] == view.buffer.size and first >= 0 and last < piece
+    )
+
+
+def stored_dtype(buffer: Buffer) -> np.dtype[np.generic]:
+    """Temporary booleans take 32 bits, so that they fill vector lanes as float32 does."""
+    is_mask = buffer.dtype.kind == "b" and buffer.role == "temporary"
+    return np.dtype("int32") if is_mask else buffer.dtype
+
+
+def declare_pointers(arguments: Sequence[Argument]) -> list[str]:
+    """C declarations of `a0`, `a1`, ..."""
+    return [
+        f"{'' if argument.written else 'const '}{C_TYPES[stored_dtype(argument.buffer)]} "
+        f"*restrict a{number} = (void *)p[{number}];"
+        for number, argument in enumerate(arguments)
+    ]

@@ -1,0 +1,120 @@
+"""Generated code: right on awkward shapes, on other compilers and CPUs, and among threads."""
+
+import os
+import platform
+import runpy
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import plugrad as pg
+
+PROGRAMS = Path(__file__).with_name("programs.py")
+check_program = runpy.run_path(str(PROGRAMS))["check"]
+x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 CPU")
+
+
+def run_programs(first, count, **environment):
+    command = [sys.executable, "-W", "error", PROGRAMS, str(first), str(first + count)]
+    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-3000:]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_programs_agree_with_eager(seed, monkeypatch):
+    monkeypatch.setenv("PLUGRAD_NUM_THREADS", str(1 + seed % 3))
+    check_program(seed)
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="clang is not installed")
+def test_clang():
+    run_programs(100, 5, CC="clang")
+
+
+@x86_only
+@pytest.mark.parametrize("flags", ["-mno-avx512f", "-march=x86-64"])
+def test_narrower_vectors(flags):
+    run_programs(100, 5, PLUGRAD_CFLAGS=flags)
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is not installed")
+def test_address_sanitizer():
+    found = subprocess.run(["gcc", "-print-file-name=libasan.so"], capture_output=True, text=True)
+    if not Path(runtime := found.stdout.strip()).is_absolute():
+        pytest.skip("gcc has no AddressSanitizer here")
+    sanitizer = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
+    run_programs(110, 6, CC="gcc", PLUGRAD_CFLAGS="-fsanitize=address", **sanitizer)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_products_of_every_shape_and_layout(dtype):
+    rng = np.random.default_rng(0)
+    sizes = [(2, 2, 2), (7, 65, 3), (8, 129, 16), (97, 300, 271), (200, 17, 513), (40, 3000, 33)]
+    pairs = [(rng.normal(size=(m, k)), rng.normal(size=(k, n))) for m, k, n in sizes]
+    operands = [[x.astype(dtype) for x in (a, b, a.T.copy(), b.T.copy())] for a, b in pairs]
+
+    @pg.jit
+    def products(operands):
+        return [
+            [a @ b, at.T @ b, a @ bt.T, (bt @ at).T, a[:, ::-1] @ b[::-1]]
+            for a, b, at, bt in operands
+        ]
+
+    for (a, b), results in zip(pairs, products(operands), strict=True):
+        for result in results:
+            np.testing.assert_allclose(result.numpy(), a @ b, atol=4000 * np.finfo(dtype).eps)
+
+
+@pytest.fixture(scope="module")
+def gradient():
+    rng = np.random.default_rng(0)
+    w, x = (pg.tensor(rng.normal(size=shape), pg.float32) for shape in [(64, 64), (2000, 64)])
+    compiled = pg.jit(pg.grad(lambda w, x: pg.tanh(x @ w).sum()))
+    return lambda: compiled(w, x).numpy().tobytes()
+
+
+def test_results_repeat_bit_for_bit_from_several_threads(gradient):
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda _: gradient(), range(60))) == {gradient()}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_after_fork(gradient):
+    expected = gradient()
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(gradient() != expected)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_kept_results_and_their_views_are_never_reused():
+    double = pg.jit(lambda x: x * 2 + 1)
+    kept = [double(pg.full(4, float(n)))[:: 1 + n % 2] for n in range(8)]
+    assert [x.tolist()[0] for x in kept] == [2 * n + 1 for n in range(8)]
+
+
+def test_strided_and_scalar_inputs():
+    x = pg.arange(6.0).reshape(2, 3)
+    assert pg.jit(lambda x, y: x * y + 1)(x.T, x.sum()).tolist() == [[1, 46], [16, 61], [31, 76]]
+
+
+def test_impossible_allocation():
+    def huge(x):
+        outer = x[:, None, None] * x[:, None] + x
+        return (outer * outer.T).sum()
+
+    with pytest.raises(MemoryError):
+        pg.jit(huge)(pg.ones(300_000))
+
+
+def test_bad_thread_count(monkeypatch):
+    monkeypatch.setenv("PLUGRAD_NUM_THREADS", "many")
+    with pytest.raises(ValueError, match="PLUGRAD_NUM_THREADS must be a positive integer"):
+        pg.jit(lambda x: x * x + 1)(pg.ones(3))
