@@ -1,5 +1,47 @@
-"""."""
+"""Convolution and pooling, which XLA has its own operations for."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from typing import Any
 
-KERNELS: dict[str, Any] = {}
+import jax
+import jax.numpy as jnp
+
+Array = Any
+Ints = tuple[int, ...]
+
+
+def _convolution(
+    x: Array, w: Array, stride: Ints, padding: tuple[Ints, ...], dilation: Ints, groups: int
+) -> Array:
+    return jax.lax.conv_general_dilated(
+        x, w, stride, padding, None, dilation, feature_group_count=groups, precision="highest"
+    )
+
+
+def _transposed(function: Callable[[Array], Array], shape: Ints, y: Array) -> Array:
+    return jax.linear_transpose(function, jax.ShapeDtypeStruct(shape, y.dtype))(y)[0]
+
+
+def _input_grad(y: Array, w: Array, shape: Ints, **params: Any) -> Array:
+    return _transposed(lambda x: _convolution(x, w, **params), (y.shape[0], *shape), y)
+
+
+def _weight_grad(x: Array, y: Array, size: Ints, **params: Any) -> Array:
+    shape = (y.shape[1], x.shape[1] // params["groups"], *size)
+    return _transposed(lambda w: _convolution(x, w, **params), shape, y)
+
+
+def _max_pool(x: Array, size: Ints, stride: Ints, dilation: Ints) -> Array:
+    size, stride, dilation = ((1,) * (x.ndim - len(t)) + t for t in (size, stride, dilation))
+    lowest = jnp.array(-jnp.inf, x.dtype)
+    return jax.lax.reduce_window(x, lowest, jax.lax.max, size, stride, "VALID", None, dilation)
+
+
+KERNELS: dict[str, Callable[..., Array]] = {
+    "convolution": _convolution,
+    "convolution_input_grad": _input_grad,
+    "convolution_weight_grad": _weight_grad,
+    "max_pool": _max_pool,
+}

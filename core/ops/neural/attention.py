@@ -1,0 +1,76 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import plugrad as pg
+from plugrad.engine.dtypes import DType
+from plugrad.engine.kinds import Fused, total
+from plugrad.engine.spec import Spec, broadcast_shapes, common_dtype
+
+if TYPE_CHECKING:
+    from plugrad.engine.tensor import Tensor
+
+
+def _promote(*specs: Spec) -> list[DType]:
+    dtype = common_dtype(*specs[:3])
+    return [dtype] * 3 + [mask.dtype if mask.kind == "b" else dtype for mask in specs[3:]]
+
+
+def _infer(q: Spec, k: Spec, v: Spec, *mask: Spec, **params: Any) -> tuple[Spec, Spec]:
+    if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise ValueError(
+            "query, key and value must have shapes (..., L, E), (..., S, E) and (..., S, V), "
+            f"not {q.shape}, {k.shape} and {v.shape}"
+        )
+    scores = (*broadcast_shapes(q.shape[:-2], k.shape[:-2]), q.shape[-2], k.shape[-2])
+    if mask and broadcast_shapes(mask[0].shape, scores) != scores:
+        raise ValueError(f"a mask of shape {mask[0].shape} does not fit scores of shape {scores}")
+    out = (*broadcast_shapes(scores[:-2], v.shape[:-2]), q.shape[-2], v.shape[-1])
+    return q.like(out), q.like(scores)
+
+
+def _softmax_or_zeros(scores: Tensor) -> Tensor:
+    """A query that may attend to nothing gets weights of 0, where softmax would give NaN."""
+    peak = pg.max(scores.detach(), axis=-1, keepdims=True)
+    blind = peak == -math.inf
+    weights = pg.exp(scores - pg.where(blind, 0, peak))
+    return weights * (1 / pg.where(blind, 1, pg.sum(weights, axis=-1, keepdims=True)))
+
+
+def _decompose(
+    q: Tensor, k: Tensor, v: Tensor, *mask: Tensor, scale: float, causal: bool
+) -> tuple[Tensor, Tensor]:
+    scores = (q * scale) @ k.mT
+    for m in mask:
+        scores = pg.where(m, scores, -math.inf) if m.dtype == pg.bool else scores + m
+    if causal:
+        queries, keys = (pg.arange(count, device=q.device) for count in scores.shape[-2:])
+        scores = pg.where(keys <= queries[:, None], scores, -math.inf)
+    weights = _softmax_or_zeros(scores) if mask else pg.softmax(scores)
+    return weights @ v, weights
+
+
+def _vjp(
+    gs: Sequence[Any], outputs: Sequence[Tensor], *inputs: Tensor, scale: float, causal: bool
+) -> Any:
+    (g, g_weights), (out, weights), (q, k, v, *mask) = gs, outputs, inputs
+    if out.shape[:-2] != weights.shape[:-2]:  # the weights are broadcast against the values
+        return NotImplemented
+
+    def centered(gradient: Tensor, mean_terms: Tensor) -> Tensor:
+        return gradient - pg.sum(mean_terms, axis=-1, keepdims=True)
+
+    # Softmax's rule needs Σ weights * (g @ v.mT) for each query. Σ g * out is that, and smaller.
+    through_out = None if g is None else centered(g @ v.mT, g * out)
+    direct = None if g_weights is None else centered(g_weights, g_weights * weights)
+    g_scores = total([through_out, direct]) * weights
+    g_v = None if g is None else weights.mT @ g
+    return [(g_scores @ k) * scale, (g_scores.mT @ q) * scale, g_v, *[g_scores] * len(mask)]
+
+
+# The attended values, then the weights. A fourth operand is a mask: True keeps, a float is added.
+attention = Fused("attention", _decompose, infer=_infer, promote=_promote, vjp=_vjp, multiple=True)

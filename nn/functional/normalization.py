@@ -1,0 +1,137 @@
+"""Normalization. Statistics of half-precision inputs are taken in float32."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+import plugrad as pg
+from plugrad import Tensor, extend
+from plugrad.nn.functional.arguments import Ints, beside, floating, per_channel, widened
+
+_standardize = extend.get_op("standardize")
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def _last_axes(caller: str, x: Tensor, shape: Ints, *parameters: Tensor | None) -> tuple[int, ...]:
+    shape = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(f"{caller}: the input's shape {x.shape} does not end in {shape}")
+    for parameter in parameters:
+        if parameter is not None and (found := beside(parameter, x).shape) != shape:
+            raise ValueError(f"{caller}: weight and bias must have shape {shape}, not {found}")
+    return tuple(range(x.ndim - len(shape), x.ndim))
+
+
+def _narrowed(result: Tensor, like: Tensor) -> Tensor:
+    return result if result.dtype == like.dtype else result.astype(like.dtype)
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Ints,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Give the last axes, of shape `normalized_shape`, mean 0 and variance 1; scale and shift."""
+    x = floating(beside(input, weight))
+    axes = _last_axes("layer_norm", x, normalized_shape, weight, bias)
+    return _affine(_narrowed(_standardize(widened(x), axes=axes, eps=eps), x), weight, bias)
+
+
+def rms_norm(
+    input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    """Divide the last axes by their root mean square. `eps` defaults to the machine epsilon."""
+    x = floating(beside(input, weight))
+    axes, wide = _last_axes("rms_norm", x, normalized_shape, weight), widened(x)
+    eps = float(np.finfo(wide.dtype).eps) if eps is None else eps
+    scale = 1 / pg.sqrt(pg.mean(wide * wide, axes, keepdims=True) + eps)
+    return _affine(_narrowed(wide * scale, x), weight, None)
+
+
+def _channels_input(caller: str, input: Tensor, weight: Tensor | None) -> Tensor:
+    x = floating(beside(input, weight))
+    if x.ndim < 2:
+        raise ValueError(f"{caller}: expected shape (N, C, ...), got {x.shape}")
+    return x
+
+
+def _channel_affine(caller: str, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    return _affine(
+        x,
+        None if weight is None else per_channel(caller, "weight", weight, x),
+        None if bias is None else per_channel(caller, "bias", bias, x),
+    )
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardize each group of channels of each example of (N, C, ...); scale and shift."""
+    x = _channels_input("group_norm", input, weight)
+    if num_groups < 1 or x.shape[1] % num_groups:
+        raise ValueError(f"group_norm: {x.shape[1]} channels do not split into {num_groups} groups")
+    groups = widened(x).reshape((x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
+    result = _standardize(groups, axes=(2,), eps=eps).reshape(x.shape)
+    return _channel_affine("group_norm", _narrowed(result, x), weight, bias)
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float | Tensor = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardize each channel of (N, C, ...); scale and shift.
+
+    In training it uses the batch's statistics, and moves the running ones towards them by the
+    fraction `momentum`. Otherwise it uses the running ones.
+    """
+    caller = "batch_norm"
+    x = _channels_input(caller, input, weight)
+    running = [value for value in (running_mean, running_var) if value is not None]
+    if len(running) != 2 and (running or not training):
+        raise ValueError(f"{caller}: give both running statistics, or in training neither")
+    shaped = [per_channel(caller, "running statistic", value, x) for value in running]
+    if not training:
+        result = (widened(x) - shaped[0]) * (1 / pg.sqrt(widened(shaped[1]) + eps))
+        return _channel_affine(caller, _narrowed(result, x), weight, bias)
+
+    count = x.shape[0] * math.prod(x.shape[2:])
+    if count < 2:
+        raise ValueError(
+            f"{caller}: training needs more than one value per channel, but the input has shape "
+            f"{x.shape}. Drop the last, short batch, or call .eval()"
+        )
+    result, mean, variance = _standardize.apply(widened(x), axes=(0, *range(2, x.ndim)), eps=eps)
+    result = _channel_affine(caller, _narrowed(result, x), weight, bias)
+    if running:
+        observed = mean.detach().flatten(), variance.detach().flatten() * (count / (count - 1))
+        extend.assign(
+            (old, _narrowed((1 - momentum) * old + momentum * new, old))
+            for old, new in zip(running, observed, strict=True)
+        )
+    return result
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: Ints = 1, eps: float = 1e-12) -> Tensor:
+    """Divide by the p-norm along `dim`, or by `eps` if that is larger."""
+    x = floating(input)
+    norm = pg.linalg.vector_norm(widened(x), axis=dim, keepdims=True, ord=p)
+    return _narrowed(x / pg.maximum(norm, eps), x)

@@ -1,0 +1,109 @@
+"""Padding and interpolation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+import plugrad as pg
+from plugrad import Tensor
+from plugrad.nn.functional.arguments import Ints, beside, floating, per_axis, require_choice
+from plugrad.nn.functional.pooling import average_bins
+
+_PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_BLENDING_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+
+
+def pad(
+    input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
+) -> Tensor:
+    """Pad by (before, after) the last axis, then the one before it, and so on. Negatives crop."""
+    require_choice("mode", mode, _PAD_MODES)
+    x = beside(input, None)
+    if len(pad) % 2 or len(pad) > 2 * x.ndim:
+        raise ValueError(f"pad: {tuple(pad)} is not a pair for each of up to {x.ndim} axes")
+    if value and mode != "constant":
+        raise ValueError(f"pad: mode {mode!r} takes no value")
+    widths = np.zeros((x.ndim, 2), int)
+    widths[x.ndim - len(pad) // 2 :] = np.reshape(pad, (-1, 2))[::-1]
+    if (widths.sum(axis=1) + x.shape < 0).any():
+        raise ValueError(f"pad: {tuple(pad)} crops more than there is of shape {x.shape}")
+    x = pg.pad(x, np.maximum(widths, 0), _PAD_MODES[mode], constant_values=value or 0)
+    if (widths >= 0).all():
+        return x
+    crops = np.maximum(-widths, 0).tolist()
+    return x[tuple(slice(a, n - b) for (a, b), n in zip(crops, x.shape, strict=True))]
+
+
+def _cubic(distance: np.ndarray, a: float = -0.75) -> np.ndarray:
+    """The kernel of Keys (1981)."""
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    return np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
+
+
+def _nearest(x: Tensor, axis: int, count: int, step: float, exact: bool) -> Tensor:
+    # PyTorch rounds in float32, which decides the samples that fall on a boundary.
+    centers = np.arange(count, dtype=np.float32) + np.float32(0.5 * exact)
+    sources = (centers * np.float32(step)).astype(np.int64)
+    return pg.take(x, np.minimum(sources, x.shape[axis] - 1), axis=axis)
+
+
+def _blend(x: Tensor, axis: int, count: int, step: float, cubic: bool, corners: bool) -> Tensor:
+    last = x.shape[axis] - 1
+    centers = np.linspace(0, last, count) if corners else (np.arange(count) + 0.5) * step - 0.5
+    taps = np.floor(centers).astype(np.int64)[:, None] + ([-1, 0, 1, 2] if cubic else [0, 1])
+    distances = np.abs(taps - centers[:, None])
+    weights = _cubic(distances) if cubic else 1 - distances
+    weights = weights.reshape((*taps.shape, *[1] * (x.ndim - axis - 1)))
+    samples = pg.take(x, np.clip(taps, 0, last), axis=axis)
+    return pg.sum(samples * pg.asarray(weights, x.dtype, device=x.device), axis=axis + 1)
+
+
+def _targets(
+    space: tuple[int, ...], size: Ints | None, scale_factor: float | Sequence[float] | None
+) -> list[tuple[int, float | None]]:
+    """For each axis, its new length and the factor that was asked for, if any."""
+    if size is not None and scale_factor is None:
+        return [(count, None) for count in per_axis(size, len(space), "size")]
+    if size is not None or scale_factor is None:
+        raise ValueError("interpolate: give either size or scale_factor")
+    factors = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * len(space)
+    counts = [math.floor(n * factor) for n, factor in zip(space, factors, strict=False)]
+    if len(factors) != len(space) or min(counts) < 1:
+        raise ValueError(f"interpolate: cannot scale a size of {space} by {scale_factor}")
+    return list(zip(counts, factors, strict=True))
+
+
+def interpolate(
+    input: Tensor,
+    size: Ints | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+) -> Tensor:
+    """Resample the spatial axes of (N, C, ...) to `size`, or by `scale_factor`.
+
+    Args:
+        mode: "nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear" or "bicubic".
+        align_corners: Whether the centres of the corner samples line up, not their outer edges.
+        recompute_scale_factor: Whether to sample by the ratio of the rounded sizes.
+    """
+    require_choice("mode", mode, ("nearest", "nearest-exact", "area", *_BLENDING_RANKS))
+    x = beside(input, None)
+    if x.ndim < 3 or _BLENDING_RANKS.get(mode, x.ndim - 2) != x.ndim - 2:
+        rank = _BLENDING_RANKS.get(mode, "some")
+        raise ValueError(f"interpolate: {mode!r} needs N, C and {rank} more axes, not {x.shape}")
+    if align_corners is not None and mode not in _BLENDING_RANKS:
+        raise ValueError(f"interpolate: align_corners has no meaning for mode {mode!r}")
+    for axis, (count, factor) in enumerate(_targets(x.shape[2:], size, scale_factor), 2):
+        step = x.shape[axis] / count if factor is None or recompute_scale_factor else 1 / factor
+        if mode == "area":
+            x = average_bins(floating(x), axis, count)
+        elif mode in _BLENDING_RANKS:
+            x = _blend(floating(x), axis, count, step, mode == "bicubic", bool(align_corners))
+        else:
+            x = _nearest(x, axis, count, step, mode == "nearest-exact")
+    return x

@@ -1,0 +1,1 @@
+"""The layers, a file per family. `plugrad.nn` exports them."""

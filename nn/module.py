@@ -1,0 +1,290 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self, TypeVar
+
+import plugrad as pg
+from plugrad import Tensor, extend
+from plugrad.nn import describe, state
+from plugrad.nn.hooks import Hook, HookHandle
+from plugrad.nn.parameter import Parameter
+
+T = TypeVar("T")
+
+
+class Module(extend.Guarded):
+    """A function with state. Subclass it, set attributes in `__init__` and write `forward`.
+
+    Parameters and submodules are ordinary attributes, listed in the order they were first set.
+    """
+
+    # `jit` checks every instance attribute on every call, so these stay on the class until used.
+    training = True
+    _buffers: Mapping[str, bool] = types.MappingProxyType({})  # name -> whether it is saved
+    _hooks: tuple[Hook, ...] = ()
+
+    def __init__(self) -> None:
+        self.training = True
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What the module computes. Call the module itself, so that its hooks run."""
+        raise NotImplementedError(f"{type(self).__name__} does not define forward()")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        extend.guard(self)
+        if not self._hooks:
+            return self.forward(*args, **kwargs)
+        for hook in self._hooks:
+            args, kwargs = hook.before(self, args, kwargs)
+        output = self.forward(*args, **kwargs)
+        for hook in self._hooks:
+            output = hook.after(self, args, kwargs, output)
+        return output
+
+    # Members
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
+            raise TypeError(
+                f"{name!r} is a parameter, and would stop being trained if it became a "
+                f"{type(value).__name__}. Assign an nn.Parameter, or set {name}.data"
+            )
+        super().__setattr__(name, value)
+
+    def _register(self, name: str, value: Any, kind: type) -> None:
+        if not isinstance(name, str) or not name or "." in name:
+            raise KeyError(f"a member's name must be a non-empty string without '.', not {name!r}")
+        if hasattr(type(self), name):
+            raise KeyError(f"{name!r} is already an attribute of {type(self).__name__}")
+        if value is not None and not isinstance(value, kind):
+            raise TypeError(f"{name!r} must be a {kind.__name__}, not a {type(value).__name__}")
+        setattr(self, name, value)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Set a submodule by name."""
+        self._register(name, module, Module)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Set a parameter by name."""
+        self._register(name, param, Parameter)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Set a tensor that moves with the module and, if `persistent`, is saved with it."""
+        self._register(name, tensor, Tensor)
+        self._buffers = {**self._buffers, name: persistent}
+
+    def _own(self, kind: type[T]) -> list[tuple[str, T]]:
+        return [(name, value) for name, value in vars(self).items() if isinstance(value, kind)]
+
+    def _own_buffers(self) -> list[tuple[str, Tensor]]:
+        tensors = self._own(Tensor)
+        return [(n, t) for n, t in tensors if n in self._buffers and not isinstance(t, Parameter)]
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The direct submodules with their names, each once."""
+        return _distinct(self._own(Module))
+
+    def named_modules(
+        self, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it, parents first, with dotted names."""
+        extend.guard(self)
+        seen = set()
+        pending: list[tuple[str, Module, tuple[int, ...]]] = [(prefix, self, ())]
+        while pending:
+            path, module, ancestors = pending.pop()
+            if id(module) in (seen if remove_duplicate else ancestors):
+                continue
+            seen.add(id(module))
+            yield path, module
+            for name, child in reversed(module._own(Module)):
+                pending.append((state.join(path, name), child, (*ancestors, id(module))))
+
+    def _members(
+        self,
+        own: Callable[[Module], list[tuple[str, T]]],
+        prefix: str,
+        recurse: bool,
+        remove_duplicate: bool,
+    ) -> Iterator[tuple[str, T]]:
+        modules = self.named_modules(prefix, remove_duplicate) if recurse else [(prefix, self)]
+        members = ((state.join(path, name), x) for path, m in modules for name, x in own(m))
+        return _distinct(members) if remove_duplicate else members
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters with their dotted names. A tied one comes once, under its first."""
+        return self._members(lambda m: m._own(Parameter), prefix, recurse, remove_duplicate)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """The buffers with their dotted names."""
+        return self._members(Module._own_buffers, prefix, recurse, remove_duplicate)
+
+    def children(self) -> Iterator[Module]:
+        """The direct submodules."""
+        return (module for _, module in self.named_children())
+
+    def modules(self) -> Iterator[Module]:
+        """This module and all below it."""
+        return (module for _, module in self.named_modules())
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The parameters, each once: what an optimizer takes."""
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The buffers, each once."""
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def get_submodule(self, target: str) -> Module:
+        """The module with this dotted name."""
+        return _look_up(self.named_modules(remove_duplicate=False), target, "submodule")
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter with this dotted name."""
+        return _look_up(self.named_parameters(remove_duplicate=False), target, "parameter")
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer with this dotted name."""
+        return _look_up(self.named_buffers(remove_duplicate=False), target, "buffer")
+
+    # Changes to the whole tree
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on every module, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch dropout, batch norm and the like to training, or with False to evaluation."""
+        if not isinstance(mode, bool):
+            raise TypeError(f"train() takes True or False, not a {type(mode).__name__}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """Switch to evaluation."""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze every parameter with False, or thaw them."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear every parameter's gradient."""
+        for parameter in self.parameters():
+            keep = not set_to_none and parameter.grad is not None
+            parameter.grad = pg.zeros_like(parameter) if keep else None
+
+    def to(self, *targets: Any, **options: Any) -> Self:
+        """Move or cast the parameters, their gradients and the buffers, as `Tensor.to` would.
+
+        The tensors stay the same objects. Only floating ones change dtype.
+        """
+        state.move([*self.parameters(), *self.buffers()], lambda x: x.to(*targets, **options))
+        return self
+
+    def cpu(self) -> Self:
+        """Move to the CPU, as `Tensor.cpu` would."""
+        return self.to(device="cpu")
+
+    def gpu(self, id: int = 0) -> Self:
+        """Move to a GPU, as `Tensor.gpu` would."""
+        return self.to(device=f"gpu:{id}")
+
+    def half(self) -> Self:
+        """Cast to float16."""
+        return self.to(pg.float16)
+
+    def float(self) -> Self:
+        """Cast to float32."""
+        return self.to(pg.float32)
+
+    def double(self) -> Self:
+        """Cast to float64."""
+        return self.to(pg.float64)
+
+    # Hooks
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(module, args)` before `forward`. A result other than None replaces `args`.
+
+        `with_kwargs` makes it `hook(module, args, kwargs)`, which may return `(args, kwargs)`.
+        """
+        return HookHandle(self, Hook(hook, True, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(module, args, output)` after `forward`. It may return another output.
+
+        `with_kwargs` makes it `hook(module, args, kwargs, output)`.
+        """
+        return HookHandle(self, Hook(hook, False, with_kwargs), prepend)
+
+    # Saving and loading
+
+    def _saved(self) -> dict[str, Tensor]:
+        def own(module: Module) -> list[tuple[str, Tensor]]:
+            buffers = [(name, x) for name, x in module._own_buffers() if module._buffers[name]]
+            return [*module._own(Parameter), *buffers]
+
+        return dict(self._members(own, "", recurse=True, remove_duplicate=False))
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """A snapshot of the parameters and persistent buffers, under PyTorch's keys.
+
+        It copies no memory, and later training does not change it.
+        """
+        return {name: tensor.detach() for name, tensor in self._saved().items()}
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> state.IncompatibleKeys:
+        """Overwrite the parameters and buffers, each keeping its dtype and device.
+
+        One RuntimeError lists every missing, unexpected and misshapen key, and then nothing has
+        changed. Without `strict`, missing and unexpected keys are only returned.
+        """
+        return state.load(type(self).__name__, self._saved(), state_dict, strict)
+
+    # Display
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows: by default, the constructor's that are attributes."""
+        return describe.settings(self)
+
+    def summary(self, *inputs: Any) -> str:
+        """A table of the modules and their parameter counts, and given inputs, output shapes."""
+        return describe.table(self, inputs)
+
+    def __repr__(self) -> str:
+        return describe.tree(self)
+
+
+def _distinct(members: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
+    first: dict[int, tuple[str, T]] = {}
+    for name, member in members:
+        first.setdefault(id(member), (name, member))
+    return iter(first.values())
+
+
+def _look_up(members: Iterable[tuple[str, T]], target: str, kind: str) -> T:
+    for name, member in members:
+        if name == target:
+            return member
+    raise AttributeError(f"there is no {kind} named {target!r}")

@@ -1,0 +1,40 @@
+"""The tensors that a module trains."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import plugrad as pg
+from plugrad import Tensor
+
+
+class Parameter(Tensor):
+    """A tensor that a module lists among its parameters once it is set as an attribute.
+
+    The data is copied. It requires a gradient even if it is made under `no_grad`.
+    """
+
+    def __init__(self, data: Any, requires_grad: bool = True) -> None:
+        super().__init__(pg.asarray(data).detach(), requires_grad=requires_grad)
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
+
+def filled(shape: Sequence[int], value: float, device: Any, dtype: Any) -> Tensor:
+    """A tensor for a layer to own: float32 unless asked otherwise."""
+    return pg.full(tuple(shape), value, pg.float32 if dtype is None else dtype, device=device)
+
+
+def new_parameter(shape: Sequence[int], device: Any, dtype: Any, value: float = 0) -> Parameter:
+    return Parameter(filled(shape, value, device, dtype))
+
+
+def cast_like(x: Any, parameter: Tensor | None) -> Tensor:
+    """A layer's input as a tensor, in the dtype of `parameter` unless it is complex."""
+    if not isinstance(x, Tensor):
+        x = pg.asarray(x, device=None if parameter is None else parameter.device)
+    if parameter is None or x.dtype == parameter.dtype or x.dtype.kind == "c":
+        return x
+    return x.astype(parameter.dtype)
