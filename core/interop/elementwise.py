@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 import plugrad as pg
@@ -18,7 +17,7 @@ from plugrad.interop.refusals import write_out
 
 _LN2 = math.log(2)
 
-forward("real imag round")
+forward("allclose imag isclose real round")
 implements(np.around)(pg.round)
 implements(np.fix)(pg.trunc)
 
@@ -109,19 +108,9 @@ def sinc(x: ArrayLike) -> Tensor:
 
 @implements(np.nan_to_num)
 def nan_to_num(
-    x: ArrayLike, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
+    x: Tensor, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Tensor:
-    x = as_tensor(x)
-    if x._spec.kind == "c":
-        real, imag = (nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag))
-        result = pg.ops.arithmetic.make_complex(real, imag)
-    elif x._spec.kind == "f":
-        largest = float(ml_dtypes.finfo(x.dtype).max)
-        result = pg.where(x == math.inf, largest if posinf is None else posinf, x)
-        result = pg.where(x == -math.inf, -largest if neginf is None else neginf, result)
-        result = pg.where(pg.isnan(x), nan, result)
-    else:
-        result = x.clone()
+    result = pg.nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf)
     return result if copy else x.copy_(result)
 
 
@@ -161,20 +150,9 @@ def copyto(dst: Any, src: ArrayLike, casting: str = "same_kind", where: Any = Tr
     write_out("copyto", dst, pg.asarray(src, dst.dtype if casting == "unsafe" else None), where)
 
 
-@implements(np.isclose)
-def isclose(
-    a: ArrayLike, b: ArrayLike, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
-) -> Tensor:
-    a, b = as_tensor(a), inexact(b)
-    close = ((pg.abs(a - b) <= atol + rtol * pg.abs(b)) & pg.isfinite(b)) | (a == b)
-    return close | (pg.isnan(a) & pg.isnan(b)) if equal_nan else close
-
-
-@implements(np.allclose)
-def allclose(
-    a: ArrayLike, b: ArrayLike, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
-) -> bool:
-    return bool(pg.all(isclose(a, b, rtol, atol, equal_nan)))
+def _broadcasts(a: ArrayLike, b: ArrayLike) -> bool:
+    sizes = zip(np.shape(a)[::-1], np.shape(b)[::-1], strict=False)
+    return all(m == n or 1 in (m, n) for m, n in sizes)
 
 
 @implements(np.array_equal)
@@ -185,6 +163,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:
     return bool(pg.all((a == b) | (pg.isnan(a) & pg.isnan(b)) if equal_nan else a == b))
 
 
+implements(np.array_equiv)(lambda a1, a2: _broadcasts(a1, a2) and bool(pg.all(pg.equal(a1, a2))))
 implements(np.isposinf)(lambda x: pg.equal(x, math.inf))
 implements(np.isneginf)(lambda x: pg.equal(x, -math.inf))
 implements(np.isreal)(lambda x: pg.imag(x) == 0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -24,8 +23,9 @@ from plugrad.interop.functions import Function, forward, implements
 from plugrad.interop.refusals import unsupported
 
 forward("""
-    astype broadcast_arrays broadcast_to expand_dims flip matrix_transpose meshgrid moveaxis nonzero
-    pad repeat result_type roll squeeze swapaxes take take_along_axis transpose tril triu unstack
+    array_split astype broadcast_arrays broadcast_to diag diagonal expand_dims flip matrix_transpose
+    meshgrid moveaxis nonzero pad repeat result_type roll split squeeze swapaxes take
+    take_along_axis transpose unstack
 """)
 
 implements(np.shape)(lambda a: a.shape)
@@ -208,30 +208,9 @@ def along(x: Tensor, axis: int, key: Any) -> Tensor:
     return x[(*[slice(None)] * normalize_axis(axis, x.ndim, "axis"), key)]
 
 
-@implements(np.array_split)
-def array_split(ary: ArrayLike, sections: Any, axis: int = 0) -> list[Tensor]:
-    x = as_tensor(ary)
-    if np.ndim(sections):
-        cuts = [0, *as_ints(sections), None]
-    elif (count := int(sections)) > 0:
-        each, extra = divmod(x.shape[axis], count)
-        cuts = [index * each + min(index, extra) for index in range(count + 1)]
-    else:
-        raise ValueError(f"split: the number of sections must be positive, got {count}")
-    return [along(x, axis, slice(*bounds)) for bounds in itertools.pairwise(cuts)]
-
-
-@implements(np.split)
-def split(ary: ArrayLike, sections: Any, axis: int = 0) -> list[Tensor]:
-    parts = array_split(ary, sections, axis)
-    if not np.ndim(sections) and parts[0].shape != parts[-1].shape:
-        raise ValueError(f"split: shape {ary.shape} has no {sections} equal parts on axis {axis}")
-    return parts
-
-
-implements(np.vsplit)(lambda ary, sections: split(ary, sections, 0))
-implements(np.hsplit)(lambda ary, sections: split(ary, sections, min(ary.ndim - 1, 1)))
-implements(np.dsplit)(lambda ary, sections: split(ary, sections, 2))
+implements(np.vsplit)(lambda ary, sections: pg.split(ary, sections, 0))
+implements(np.hsplit)(lambda ary, sections: pg.split(ary, sections, min(ary.ndim - 1, 1)))
+implements(np.dsplit)(lambda ary, sections: pg.split(ary, sections, 2))
 
 
 @implements(np.compress)
@@ -246,24 +225,10 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Tensor:
     return pg.take(x, np.delete(np.arange(size(x, axis)), key), axis=axis)
 
 
-@implements(np.diagonal)
-def diagonal(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    x = pg.moveaxis(a, (axis1, axis2), (-2, -1))
-    *batch, rows, columns = x.shape
-    row, column = max(-offset, 0), max(offset, 0)
-    count = max(min(rows - row, columns - column), 0)
-    flat = x.reshape((*batch, rows * columns))
-    return flat[..., row * columns + column :: columns + 1][..., :count]
+def _rows_of(m: Tensor) -> Tensor:
+    return pg.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m
 
 
-@implements(np.diag)
-def diag(v: Tensor, k: int = 0) -> Tensor:
-    if v.ndim == 2:
-        return diagonal(v, k)
-    if v.ndim != 1:
-        raise ValueError(f"diag: needs one or two axes, got shape {v.shape}")
-    columns = pg.pad(v, (max(k, 0), max(-k, 0)))
-    return pg.where(pg.eye(columns.size, k=k, dtype=pg.bool), columns, pg.zeros_like(columns))
-
-
-implements(np.diagflat)(lambda v, k=0: diag(v.flatten(), k))
+implements(np.diagflat)(lambda v, k=0: pg.diag(v.flatten(), k))
+implements(np.tril)(lambda m, k=0: pg.tril(_rows_of(m), k=k))
+implements(np.triu)(lambda m, k=0: pg.triu(_rows_of(m), k=k))

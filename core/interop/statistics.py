@@ -13,9 +13,9 @@ from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
 from plugrad.interop.elementwise import inexact
 from plugrad.interop.functions import Function, forward, implements
-from plugrad.interop.shapes import atleast_2d, diagonal, size
+from plugrad.interop.shapes import atleast_2d, size
 
-forward("argmax argmin count_nonzero cumulative_prod cumulative_sum searchsorted")
+forward("argmax argmin count_nonzero cumprod cumsum cumulative_prod cumulative_sum searchsorted")
 
 
 def _masked(a: ArrayLike, where: Any, identity: Any) -> Tensor:
@@ -64,21 +64,12 @@ def _truth(reduce: Function, identity: bool) -> Function:
     )
 
 
-def _running(name: str) -> Function:
-    def function(a: Tensor, axis: int | None = None, dtype: DTypeLike = None) -> Any:
-        return getattr(pg, name)(a.flatten() if axis is None else a, axis=axis, dtype=dtype)
-
-    return function
-
-
 sum = implements(np.sum)(_total(pg.sum, pg.add, False))
 prod = implements(np.prod)(_total(pg.prod, pg.multiply, True))
 max = implements(np.max, np.amax)(_extreme(pg.max))
 min = implements(np.min, np.amin)(_extreme(pg.min))
 all = implements(np.all)(_truth(pg.all, True))
 any = implements(np.any)(_truth(pg.any, False))
-cumsum = implements(np.cumsum)(_running("cumulative_sum"))
-cumprod = implements(np.cumprod)(_running("cumulative_prod"))
 
 
 @implements(np.ptp)
@@ -162,7 +153,7 @@ def cov(
 @implements(np.corrcoef)
 def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True) -> Tensor:
     covariance = atleast_2d(cov(x, y, rowvar))
-    deviation = pg.sqrt(diagonal(covariance).real)
+    deviation = pg.sqrt(pg.diagonal(covariance).real)
     return pg.squeeze(covariance / deviation[:, None] / deviation)
 
 

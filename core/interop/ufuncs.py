@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from typing import Any
 
@@ -38,7 +37,7 @@ _REDUCTIONS: dict[np.ufunc, Function] = {
     np.logical_or: statistics.any,
     np.logaddexp: pg.logsumexp,
 }
-_ACCUMULATIONS = {np.add: statistics.cumsum, np.multiply: statistics.cumprod}
+_ACCUMULATIONS = {np.add: pg.cumsum, np.multiply: pg.cumprod}
 _SCIPY_ALIASES = {"psi": "digamma"}
 
 
@@ -112,7 +111,7 @@ def _crossed(a: ArrayLike, b: ArrayLike) -> tuple[Tensor, Tensor]:
 
 def _add_at(name: str, target: Any, key: Any, values: ArrayLike, negate: bool) -> None:
     current, values = as_tensors([target, values])
-    size = math.prod(current.shape)
+    size = current.size
     places = pg.arange(size, device=current.device).reshape(current.shape)[key]
     terms = pg.broadcast_to(values, places.shape).flatten()
     total = scatter_add(places.flatten(), terms, size=size).reshape(current.shape)
