@@ -1,6 +1,9 @@
+import types
+
 import pytest
 
 import plugrad as pg
+from plugrad.plugins import registry, selection
 
 
 @pytest.fixture(params=["numpy", "jax", "cupy"])
@@ -19,3 +22,25 @@ def backend(request):
 def maybe_jit(request):
     """Run the test once as it is and once with `pg.jit`."""
     return pg.jit if request.param == "jit" else lambda function: function
+
+
+@pytest.fixture
+def plug_in(monkeypatch):
+    """`plug_in(hook_name=function)` registers a plugin until the test ends."""
+    loaded = dict(registry._loaded)
+    monkeypatch.setattr(registry, "_plugins", None)
+
+    def register(**hooks):
+        marked = {name: pg.extend.hookimpl(hook) for name, hook in hooks.items()}
+        plugin = types.ModuleType(f"plugin{len(added)}")
+        vars(plugin).update(marked, PLUGRAD_CONTRACT=pg.extend.CONTRACT)
+        added.append(plugin)
+        pg.register_plugin(plugin)
+
+    added = []
+    yield register
+    registry._plugins = None
+    for name in registry._loaded.keys() - loaded.keys() - set(pg.list_backends()):
+        del registry._loaded[name]
+        selection._devices.pop(name, None)
+    register()  # takes the test's kernels and passes off the backends that stay

@@ -1,0 +1,178 @@
+"""The suite can fail: each of these backends has one fault, and the named check finds it."""
+
+import itertools
+import shlex
+
+import numpy as np
+import pytest
+
+import plugrad as pg
+from plugrad.backends.array_api import ArrayAPIBackend
+from plugrad.backends.conformance import check
+from plugrad.cli import main
+from plugrad.extend import BackendOffer, Graph, as_slices
+
+
+class Sound(ArrayAPIBackend):
+    def __init__(self, name):
+        super().__init__(name, np)
+
+    def to_numpy(self, array):
+        return np.asarray(array)
+
+
+@pytest.fixture
+def offer(plug_in):
+    """Register a backend that differs from `Sound` in the given kernels and methods."""
+
+    def register(kernels=(), **methods):
+        backend = type("Altered", (Sound,), methods)("altered")
+        backend.kernels.update(kernels)
+        plug_in(plugrad_backends=lambda: [BackendOffer("altered", lambda: backend)])
+        return backend
+
+    return register
+
+
+def negate_in_place(x):
+    return np.negative(x, out=x) if isinstance(x, np.ndarray) and x.flags.writeable else -x
+
+
+def assigned(x, index, updates):
+    result = x.copy()
+    result[index] = updates
+    return result
+
+
+def lossy_scatter_add(indices, updates, size):
+    return assigned(np.zeros((size, *updates.shape[1:]), updates.dtype), indices, updates)
+
+
+def tf32(x):
+    return (x.view(np.int32) & -(2**13)).view(np.float32) if x.dtype == np.float32 else x
+
+
+def sum_of_whole_vectors(x, axes, keepdims):
+    if x.ndim == 2 and x.shape[1] > 8 and axes == (1,):
+        x = x[:, : x.shape[1] // 8 * 8]
+    return np.sum(x, axes, x.dtype, keepdims=keepdims)
+
+
+def reusing_outputs(self, graph):
+    run, buffers = Sound.compile(self, graph), []
+
+    def call(*arrays):
+        results = run(*arrays)
+        buffers[:] = buffers or [np.array(result) for result in results]
+        for buffer, result in zip(buffers, results, strict=True):
+            buffer[...] = result
+        return list(buffers)
+
+    return call
+
+
+def caching_results(self, graph):
+    run, results = Sound.compile(self, graph), []
+    return lambda *arrays: results or results.extend(run(*arrays)) or results
+
+
+def swapping_operands(self, graph):
+    swapped = [
+        e._replace(inputs=e.inputs[::-1]) if e.op.name == "subtract" else e for e in graph.equations
+    ]
+    return Sound.compile(self, Graph(graph.inputs, swapped, graph.outputs))
+
+
+def overwriting_views(self, plan, array, *operands):
+    *indices, update = operands
+    array[tuple(indices) or as_slices(plan.params["window"])] = update
+    return True
+
+
+def narrowing(wide, narrow):
+    def from_numpy(self, array, device):
+        return array.astype(narrow).astype(wide) if array.dtype == wide else array
+
+    return {"from_numpy": from_numpy}
+
+
+def kernel(op, function, found_by=None):
+    return found_by or op, {"kernels": {op: function}}
+
+
+FAULTS = {
+    "wrapped indices": kernel("wrap_indices", lambda i, size, message: i % size, "index_range"),
+    "clamped indices": kernel("wrap_indices", lambda i, size, message: i.clip(0, size - 1)),
+    "narrowed float64": ("full_precision", narrowing(np.float64, np.float32)),
+    "narrowed int64": ("full_precision", narrowing(np.int64, np.int32)),
+    "float32 inside": kernel("exp", lambda x: np.exp(x.astype(np.complex64)).astype(x.dtype)),
+    "TF32": kernel("matmul", lambda x, y: tf32(x) @ tf32(y), "full_precision"),
+    "a mutated input": kernel("negative", negate_in_place),
+    "lost duplicate updates": kernel("scatter_add", lossy_scatter_add),
+    "the first write wins": kernel("scatter", lambda x, i, new: assigned(x, i[::-1], new[::-1])),
+    "a wrong stride": kernel("sin", lambda x: np.sin(np.ravel(x, "K")).reshape(x.shape)),
+    "an ignored step": kernel("slice", lambda x, window: x[tuple(slice(n) for _, n, _ in window)]),
+    "the inverse permutation": kernel("transpose", lambda x, axes: x.transpose(np.argsort(axes))),
+    "a widened sum": kernel("sum", lambda x, axes, keepdims: x.sum(axes, keepdims=keepdims)),
+    "a dropped remainder": kernel("sum", sum_of_whole_vectors),
+    "maximum ignores NaN": kernel("maximum", np.fmax),
+    "the last tie": kernel(
+        "argmax",
+        lambda x, axes, keepdims: (
+            x.shape[axes[0]] - 1 - np.flip(x, axes).argmax(axes[0], keepdims=keepdims)
+        ),
+    ),
+    "a lost signed zero": kernel("negative", lambda x: 0 - x),
+    "halves round up": kernel("round", lambda x: np.floor(x + 0.5)),
+    "C's remainder": kernel("remainder", np.fmod),
+    "naive expm1": kernel("expm1", lambda x: np.exp(x) - 1),
+    "overflowing softmax": kernel(
+        "softmax", lambda x, axes: np.exp(x) / np.exp(x).sum(axes, keepdims=True)
+    ),
+    "where by arithmetic": kernel("where", lambda c, x, y: c * x + ~c * y, "masked_gradients"),
+    "0-d becomes 1-d": kernel("cos", lambda x: np.cos(np.atleast_1d(x))),
+    "refuses empty arrays": kernel("tanh", lambda x: np.tanh(x) if x.size else x.max()),
+    "shifts wrap": kernel("bitwise_left_shift", lambda x, y: x << y % (8 * x.itemsize)),
+    "its own random bits": kernel("random_bits", lambda k, n: (k + n) * 48271, "random_stream"),
+    "seen only in a gradient": kernel("cos", lambda x: -np.cos(x), "sin"),
+    "a misspelt kernel": kernel("soft_max", np.exp, "kernel_names"),
+    "jit reuses its outputs": ("fresh_results", {"compile": reusing_outputs}),
+    "jit returns stale results": ("train_dense", {"compile": caching_results}),
+    "jit swaps operands": ("random_programs", {"compile": swapping_operands}),
+    "writes through views": ("no_aliasing", {"overwrite": overwriting_views}),
+}
+
+
+def test_the_backend_that_they_alter_is_sound(offer):
+    offer()
+    report = check("altered", only={name for name, _ in FAULTS.values()})
+    assert not report.failures, report
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+@pytest.mark.parametrize("fault", FAULTS)
+def test_fault_is_caught(fault, offer):
+    name, changes = FAULTS[fault]
+    offer(**changes)
+    assert [result.name for result in check("altered", only=[name]).failures] == [name]
+
+
+def test_a_failure_shows_the_smallest_input_and_a_command_that_repeats_it(offer, capsys):
+    offer({"round": lambda x: np.where(x == -2.5, x - 0.5, np.rint(x))})
+    assert main(["check", "altered", "--only", "round", "floor"]) == 1
+    lines = capsys.readouterr().out.splitlines()[1:]
+    fields = dict(map(str.strip, line.split(":", 1)) for line in itertools.takewhile(bool, lines))
+    shown = [fields[name] for name in ("input", "got", "expected")]
+    assert shown == ["float64[1] [-2.5]", "float64[1] [-3.]", "float64[1] [-2.]"]
+    assert main(shlex.split(fields["repeat"])[1:]) == 1
+
+
+def test_a_declared_gap_is_shown_and_refused(offer):
+    backend = offer()
+    del backend.dtypes[pg.float64], backend.dtypes[pg.complex128]
+    report = check("altered", only=["reduction", "softmax", "behaviour", "every_step", "training"])
+    assert not report.failures, report
+    assert "float64" in report.table()
+    assert pg.get_default_dtype() == pg.float64
+    with pytest.raises(pg.BackendError, match=r"altered backend has no float64.*set_default_dtype"):
+        pg.tensor([1.0], backend="altered")
