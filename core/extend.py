@@ -3,7 +3,7 @@
 from plugrad.engine.context import eagerly
 from plugrad.engine.kinds import Bilinear, Elementwise, Fused, Linear
 from plugrad.engine.mutation import assign
-from plugrad.engine.op import Op, get_op
+from plugrad.engine.op import Op, get_op, list_ops
 from plugrad.engine.plan import Plan
 from plugrad.engine.spec import Spec
 from plugrad.graph.executable import straight_line
@@ -11,10 +11,11 @@ from plugrad.graph.ir import Equation, Graph, Var
 from plugrad.ops.checks import raise_if
 from plugrad.ops.slicing import as_slices
 from plugrad.plugins.backend import Backend
-from plugrad.plugins.hooks import BackendOffer, hookimpl
+from plugrad.plugins.hooks import CONTRACT, BackendOffer, KernelOffer, PassOffer, hookimpl
 from plugrad.transforms.jit.guards import Guarded, guard
 
 __all__ = [
+    "CONTRACT",
     "Backend",
     "BackendOffer",
     "Bilinear",
@@ -23,8 +24,10 @@ __all__ = [
     "Fused",
     "Graph",
     "Guarded",
+    "KernelOffer",
     "Linear",
     "Op",
+    "PassOffer",
     "Plan",
     "Spec",
     "Var",
@@ -34,6 +37,7 @@ __all__ = [
     "get_op",
     "guard",
     "hookimpl",
+    "list_ops",
     "raise_if",
     "straight_line",
 ]

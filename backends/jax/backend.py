@@ -9,13 +9,15 @@ import jax
 import numpy as np
 
 from plugrad.backends.jax.kernels import KERNELS
-from plugrad.extend import Backend
+from plugrad.extend import Backend, Graph, Plan
 
 
 class JaxBackend(Backend):
     """64-bit types are switched on around each call, so the user's own JAX settings stay."""
 
     name = "jax"
+    version = jax.__version__
+    compiler = "XLA"
     kernels = KERNELS
 
     def __init__(self) -> None:
@@ -35,6 +37,21 @@ class JaxBackend(Backend):
 
     def to_numpy(self, array: jax.Array) -> np.ndarray:
         return np.asarray(array)
+
+    def kernel_for(self, plan: Plan) -> Callable[..., Any] | None:
+        kernel = super().kernel_for(plan)
+        if kernel is None or not plan.subgraphs:
+            return kernel
+        return kernel if all(self._takes(graph, plan) for graph in plan.subgraphs) else None
+
+    def _takes(self, body: Graph, plan: Plan) -> bool:
+        """Whether XLA can run all of a body. One that calls the host is looped over in Python."""
+        variables = [*body.inputs, *body.outputs]
+        return all(var.spec.device is plan.device for var in variables) and all(
+            equation.op.forwards is not None
+            or (equation.plan.device is plan.device and self.kernel_for(equation.plan) is not None)
+            for equation in body.equations
+        )
 
     def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
         placement = jax.sharding.SingleDeviceSharding(self._devices[device])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import plugrad as pg
 from plugrad.autodiff.node import Boundary, Node, Output
 from plugrad.engine.cell import read, wrap
+from plugrad.engine.context import current
 from plugrad.engine.dispatch import bind
 from plugrad.engine.errors import TraceError
 from plugrad.engine.value import Value
@@ -85,6 +86,7 @@ def backpropagate(
         sum_for(node).add(value, masked)
     useful = None if targets is None else _leading_to(targets, [s.node for s in pending.values()])
     gradients: dict[Node, Value] = {}
+    watcher = current().watcher if current().trace is None else None
 
     while heap:
         entry = pending.pop(heappop(heap))
@@ -143,7 +145,10 @@ def backpropagate(
             incoming, cotangents = (entry.masked,), [cotangent]
 
         graph, owners = pullback.derivative(incoming, wanted or pullback.wanted)
-        values = run(graph, [*cotangents, *saved], plan.op.compiles_rules)
+        if watcher is None:
+            values = run(graph, [*cotangents, *saved], plan.op.compiles_rules)
+        else:
+            values = watcher.pull(node, graph, cotangents, saved)
         for position, (operand, is_masked) in enumerate(owners):
             sum_for(node.parents[operand]).add(values[position], is_masked)  # type: ignore[arg-type]
     return gradients

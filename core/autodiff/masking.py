@@ -8,6 +8,7 @@ selected", so they must annihilate whatever they are multiplied by. Rules are wr
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,12 +28,21 @@ def mask_products(graph: Graph, masked_inputs: Sequence[bool]) -> tuple[Graph, l
         if linear.isdisjoint(equation.inputs):
             builder.keep(equation)
             continue
-        linear.update(equation.outputs)
+        results = _derivatives_among_results(equation, linear)
+        linear.update(results)
         if equation.op.selects or not masked.isdisjoint(equation.inputs):
-            masked.update(equation.outputs)
+            masked.update(results)
         if not _rewrite_product(builder, equation, masked, linear):
             builder.keep(equation)
     return builder.finish(), [var in masked for var in graph.outputs]
+
+
+def _derivatives_among_results(equation: Equation, linear: set[Var]) -> Sequence[Var]:
+    """A loop or a branch may compute primals beside the derivatives."""
+    if not equation.op.multiple:
+        return equation.outputs
+    flags = equation.op.active_outputs(equation.plan, [var in linear for var in equation.inputs])
+    return list(itertools.compress(equation.outputs, flags))
 
 
 def _rewrite_product(

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
-from plugrad.autodiff.backprop import backpropagate
+from plugrad.autodiff.backprop import CrossesTrace, backpropagate
 from plugrad.autodiff.node import Boundary, Node
 from plugrad.engine import context
-from plugrad.engine.cell import Cell, read, read_grad, wrap, write_grad
+from plugrad.engine.cell import Cell, read, read_grad, wrap, write_grads
 from plugrad.engine.dispatch import bind
 from plugrad.engine.errors import TraceError
 from plugrad.engine.host import literal
@@ -29,6 +29,7 @@ def backward(
     seeds = _seeds(tensors, grad_tensors, "backward")
     with context.changed(grad_enabled=create_graph):
         free = not (create_graph if retain_graph is None else retain_graph)
+        cells, totals = [], []
         for node, gradient in backpropagate(seeds, free=free).items():
             cell = node.keeper() if node.keeper else None
             if cell is None:
@@ -37,7 +38,9 @@ def backward(
                 (gradient,) = bind(pg.add, (read(earlier), gradient))
             elif gradient.node is not None and not create_graph:
                 gradient = read(wrap(gradient).detach())
-            write_grad(cell, wrap(gradient))
+            cells.append(cell)
+            totals.append(wrap(gradient))
+    write_grads(cells, totals)
 
 
 def grad(
@@ -110,16 +113,22 @@ def _seed(tensor: Tensor, gradient: Any, caller: str) -> Value:
     return read(seed)
 
 
-def observed_node(tensor: Tensor, caller: str) -> Node:
-    """The node on which to hang a hook or `retain_grad`."""
+def innermost_node(tensor: Tensor, caller: str) -> Node:
+    """The tensor's node in the innermost `grad`, or else on the tape."""
     node = next((v.node for v in read(tensor).layers() if isinstance(v.node, Node)), None)
     if node is None:
         raise RuntimeError(f"{caller}: this tensor does not require a gradient")
+    return node
+
+
+def observed_node(tensor: Tensor, caller: str) -> Node:
+    """The node on which to hang a hook or `retain_grad`."""
+    node = innermost_node(tensor, caller)
     trace = context.current().trace
     if trace is not None:
         trace.has_hooks = True
         if type(node) is Boundary or (tensor._scope.trace is not trace and not node.parents):
-            raise pg.autodiff.backprop.CrossesTrace(
+            raise CrossesTrace(
                 f"{caller} inside a traced function was given a tensor from outside it"
             )
     return node

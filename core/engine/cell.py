@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
@@ -90,6 +90,15 @@ def write_grad(cell: Cell, grad: Tensor | None) -> None:
         cell._grad = grad
     else:
         journal.write_grad(cell, grad)
+
+
+def write_grads(cells: Sequence[Cell], grads: Sequence[Tensor]) -> None:
+    """Set the `.grad` of every cell, or of none."""
+    if current().trace is None:
+        commit(cells, ["_grad"] * len(cells), grads)
+    else:
+        for cell, grad in zip(cells, grads, strict=True):
+            write_grad(cell, grad)
 
 
 def commit(cells: Iterable[Cell], slots: Iterable[str], contents: Iterable[Any]) -> None:

@@ -7,6 +7,7 @@ import itertools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from plugrad.debug.anomaly import Watcher
     from plugrad.engine.spec import Device
     from plugrad.graph.trace import Trace
     from plugrad.transforms.vmap import BatchLevel
@@ -35,6 +36,7 @@ class Context(NamedTuple):
     grad_enabled: bool = True
     device: Device | None = None
     vmaps: tuple[BatchLevel, ...] = ()
+    watcher: Watcher | None = None  # set by detect_anomaly
 
 
 _context = contextvars.ContextVar("plugrad", default=Context())  # noqa: B039 (immutable)

@@ -30,6 +30,8 @@ def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
     trace = context.trace
     if trace is not None:
         values = [trace.lift(value) for value in values]
+    elif context.watcher is not None:
+        return context.watcher.bind(op, values, params)
 
     key: list[Any] = [params]
     arrays = []
@@ -46,7 +48,7 @@ def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
     plan = op.plans.get(tuple(key)) or plans.plan_for(op, key[1:], params)
 
     if plan.targets is not None:
-        return bind(op, list(map(_convert, values, plan.targets)), params)
+        return bind(op, list(map(convert, values, plan.targets)), params)
     if level is not None:
         if level.closed:
             raise level.leak_error()
@@ -63,7 +65,8 @@ def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
     return results
 
 
-def _convert(value: Value, target: Spec) -> Value:
+def convert(value: Value, target: Spec) -> Value:
+    """`value` with the dtype, device and weakness of `target`."""
     if value.spec is target:
         return value
     if value.spec.device is NOWHERE:

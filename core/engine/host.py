@@ -20,7 +20,8 @@ _literals: dict[tuple[Any, Spec], Value] = {}
 
 def to_host_array(data: Any, dtype: DType | None = None) -> np.ndarray:
     """A private, contiguous NumPy copy of `data`, with our default dtypes."""
-    array = np.array(data, dtype=dtype, order="C")
+    # Some libraries' `__array__` cannot be asked for a copy.
+    array = np.array(np.asarray(data) if hasattr(data, "__array__") else data, dtype, order="C")
     if dtype is not None:
         return array
     if array.dtype.kind in "OSU":

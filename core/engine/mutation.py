@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.autodiff.node import history
+from plugrad.autodiff.unrecorded import unrecorded_write
 from plugrad.engine import context
-from plugrad.engine.cell import commit, read, write
+from plugrad.engine.cell import Cell, commit, read, require_writable, write
 from plugrad.engine.dispatch import bind
 from plugrad.engine.value import Value
 
 if TYPE_CHECKING:
+    from plugrad.engine.op import Op
     from plugrad.engine.tensor import Tensor
 
 
@@ -23,7 +25,7 @@ def after_update(tensor: Tensor, new: Value) -> Value:
     if old.level is not None or old.node is None or new.level is not None:
         return new
     if not context.current().grad_enabled:
-        return keep_history(old, new)
+        return keep_history(old, new, unrecorded_write)
     if history(old, tensor) == "leaf":
         raise RuntimeError(
             "cannot write to a leaf that requires a gradient while the tape records. "
@@ -32,9 +34,9 @@ def after_update(tensor: Tensor, new: Value) -> Value:
     return new
 
 
-def keep_history(old: Value, new: Value) -> Value:
+def keep_history(old: Value, new: Value, op: Op | None = None) -> Value:
     """The elements of `new` in the place of `old`: derivatives take no notice of the change."""
-    straight_through = pg.ops.conversion.straight_through
+    straight_through = op or pg.ops.conversion.straight_through
     if old.level is not None or new.level is not None:
         return bind(straight_through, (old, new))[0] if old.spec.inexact else new
     if old.node is not None and not new.spec.inexact:
@@ -45,22 +47,34 @@ def keep_history(old: Value, new: Value) -> Value:
     return new.with_node(old.node)
 
 
+def same_history(old: Value, new: Value) -> Value:
+    """A graph's result `new`, where the tape inside the trace saw no change to `old`."""
+    if old.level is not None or new.level is not None or old.node is None:
+        return new  # the graph itself tells transforms what the write means
+    return keep_history(old, new)
+
+
 def assign(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
     """Overwrite each first tensor with the second, unrecorded: all of them or none.
 
     A target takes the shape, dtype and device of its source, and stays the leaf that it was.
     """
     pairs = list(pairs)
+    tracing = context.current().trace is not None  # the graph may be differentiated later
+    sources = [x.detach() if tracing or x.requires_grad else x for _, x in pairs]
     targets = [target for target, _ in pairs]
-    values = [
-        keep_history(read(target), read(source.detach() if source.requires_grad else source))
-        for target, source in pairs
-    ]
+    write_all(targets, list(map(keep_history, map(read, targets), map(read, sources))))
+
+
+def write_all(cells: Sequence[Cell], values: Sequence[Value]) -> None:
+    """Write to every cell, or to none."""
     if context.current().scope is context.ROOT:
-        commit(targets, ["_value"] * len(targets), values)
-    else:
-        for target, value in zip(targets, values, strict=True):
-            write(target, value)
+        commit(cells, ["_value"] * len(cells), values)
+        return
+    for cell, value in zip(cells, values, strict=True):
+        require_writable(cell, value)
+    for cell, value in zip(cells, values, strict=True):
+        write(cell, value)
 
 
 def _holders(tensor: Any) -> tuple[int, int]:

@@ -201,6 +201,11 @@ class Op:
             )
 
 
+def list_ops() -> list[Op]:
+    """Every op that has been declared so far."""
+    return list(REGISTRY.values())
+
+
 def get_op(name: str) -> Op:
     """The op with this name."""
     if name not in REGISTRY:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from plugrad.engine.errors import DeviceMismatchError
 from plugrad.engine.spec import NOWHERE, Device, Spec
 from plugrad.graph import kernels, trace
+from plugrad.graph.ir import Graph
 
 if TYPE_CHECKING:
     from plugrad.engine.op import Op
-    from plugrad.graph.ir import Graph
 
 Params: TypeAlias = tuple[tuple[str, Any], ...]
 
@@ -50,6 +50,12 @@ class Plan:
     def device(self) -> Device:
         """Where the op runs."""
         return (self.inputs or self.outputs)[0].device
+
+    @cached_property
+    def subgraphs(self) -> list[Graph]:
+        """The graphs among the parameters, such as the body of a loop."""
+        groups = [param if isinstance(param, tuple) else (param,) for param in self.params.values()]
+        return [item for group in groups for item in group if isinstance(item, Graph)]
 
     @cached_property
     def decomposition(self) -> Graph:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any, Self
@@ -200,6 +201,12 @@ class Tensor(ArrayMethods):
             raise TraceError(
                 f"{purpose} inside {level.name} would lose the derivative. Use plugrad's or "
                 "NumPy's functions rather than `math`'s, or .item() if you mean to drop it"
+            )
+        if read(self).node is not None and pg.is_grad_enabled():
+            warnings.warn(
+                f"{purpose} drops this tensor's gradient, as do `math` functions and storing it "
+                "in a NumPy array. Use .item() if you mean to drop it",
+                stacklevel=3,
             )
         return element
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import plugrad as pg
+from plugrad.graph import render
 
 if TYPE_CHECKING:
     from plugrad.engine.op import Op
@@ -53,16 +54,9 @@ class Equation(NamedTuple):
     def params(self) -> dict[str, Any]:
         return self.plan.params
 
-    def subgraphs(self) -> Iterator[Graph]:
-        """The graphs among the parameters, such as the body of a loop."""
-        for param in self.params.values():
-            for item in param if isinstance(param, tuple) else (param,):
-                if isinstance(item, Graph):
-                    yield item
-
     @property
     def has_effect(self) -> bool:
-        return self.op.effect or any(graph.has_effect for graph in self.subgraphs())
+        return self.op.effect or any(graph.has_effect for graph in self.plan.subgraphs)
 
 
 class Graph:
@@ -80,7 +74,7 @@ class Graph:
         """Every equation, those of subgraphs included."""
         for equation in self.equations:
             yield equation
-            for graph in equation.subgraphs():
+            for graph in equation.plan.subgraphs:
                 yield from graph.walk()
 
     @cached_property
@@ -138,21 +132,4 @@ class Graph:
         return f"<graph of {len(self.equations)} ops>"
 
     def __str__(self) -> str:
-        names: dict[Var, str] = {}
-
-        def name(var: Var) -> str:
-            if var.constant is not None:
-                return str(var.to_numpy()) if var.spec.ndim == 0 else f"constant<{var.spec}>"
-            return names.setdefault(var, f"v{len(names)}")
-
-        def declare(variables: Sequence[Var]) -> str:
-            return ", ".join(f"{name(var)}: {var.spec}" for var in variables)
-
-        lines = [f"graph({declare(self.inputs)}):"]
-        for equation in self.equations:
-            target = f"{declare(equation.outputs)} = " if equation.outputs else ""
-            lines.append(f"  {target}{equation.plan}({', '.join(map(name, equation.inputs))})")
-            for graph in equation.subgraphs():
-                lines += [f"    {line}" for line in str(graph).splitlines()]
-        lines.append(f"  return {', '.join(map(name, self.outputs))}")
-        return "\n".join(lines)
+        return render.as_text(self)

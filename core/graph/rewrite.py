@@ -108,6 +108,8 @@ def inline(graph: Graph, expands: Callable[[Plan], bool]) -> Graph:
 
 def plan_for_tape(plan: Plan) -> Plan:
     """`plan` as the tape must differentiate it: `no_grad` inside a subgraph stops gradients."""
+    if plan.op is pg.autodiff.unrecorded.unrecorded_write:
+        return pg.engine.plan.plan_for(pg.ops.conversion.straight_through, plan.inputs)
 
     def convert(param: Any) -> Any:
         if isinstance(param, Graph):
@@ -123,7 +125,8 @@ def plan_for_tape(plan: Plan) -> Plan:
 
 
 def _stop_at_no_grad(graph: Graph) -> Graph:
-    if all(equation.taped for equation in graph.walk()):
+    write = pg.autodiff.unrecorded.unrecorded_write
+    if all(equation.taped and equation.op is not write for equation in graph.walk()):
         return graph
     builder = Builder(graph)
     stop = pg.ops.conversion.stop_gradient

@@ -42,7 +42,8 @@ class Trace:
     The first read of a cell makes it a graph input. Writes go to the journal, `accesses`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, body_of: str | None = None) -> None:
+        self.body_of = body_of  # the transform that will run the graph, unless that is jit
         self.parent = context.current().trace
         self.scope = context.Scope(self)
         self.equations: list[Equation] = []
@@ -135,9 +136,9 @@ class Trace:
         access.grad, access.grad_written = grad, True
 
     def _require_outermost(self) -> None:
-        if self.parent is not None:
+        if self.body_of is not None:
             raise TraceError(
-                ".grad cannot be read or written inside a loop or branch body; use pg.grad there"
+                f"{self.body_of}: .grad cannot be used inside its function; use pg.grad there"
             )
 
     def graph(self, inputs: Sequence[Var], outputs: Sequence[Value]) -> Graph:

@@ -13,7 +13,8 @@ from plugrad.functions.arguments import as_ints
 from plugrad.transforms import trees
 
 
-def _differentiable(leaves: Sequence[Any], caller: str) -> list[Tensor]:
+def differentiable(leaves: Sequence[Any], caller: str) -> list[Tensor]:
+    """The leaves as tensors that can carry a derivative."""
     tensors = trees.to_tensors(leaves, f"{caller}: the arguments to differentiate by")
     for tensor in tensors:
         if not tensor._spec.inexact:
@@ -24,7 +25,9 @@ def _differentiable(leaves: Sequence[Any], caller: str) -> list[Tensor]:
     return tensors
 
 
-def _like(leaves: Sequence[Any], primals: Sequence[Tensor], what: str) -> list[Tensor | None]:
+def as_derivatives(
+    leaves: Sequence[Any], primals: Sequence[Tensor], what: str
+) -> list[Tensor | None]:
     """Tangents or cotangents as tensors that match their primals."""
     results: list[Tensor | None] = []
     for leaf, primal in zip(leaves, primals, strict=True):
@@ -48,14 +51,14 @@ def _linearize(
     fun: Callable[..., Any], primals: Sequence[Any], has_aux: bool, caller: str
 ) -> tuple[Any, Callable[..., Any], Any]:
     leaves, structure = trees.flatten(tuple(primals))
-    inputs = _differentiable(leaves, caller)
+    inputs = differentiable(leaves, caller)
     flat = trees.FlatFunction(fun, structure, caller, has_aux)
     results, pull = reverse.linearize(flat, inputs, [True] * len(inputs))
     outputs = results[: flat.count]
 
     def pullback(cotangent: Any, **options: bool) -> Any:
         given = trees.flatten_like(flat.structure, cotangent, f"{caller}: the cotangent")
-        cotangents = _like(given, outputs, f"{caller}: a cotangent")
+        cotangents = as_derivatives(given, outputs, f"{caller}: a cotangent")
         gradients = pull(cotangents + [None] * (len(results) - flat.count), **options)
         return trees.rebuild(structure, or_zeros(gradients, inputs))
 
@@ -78,10 +81,12 @@ def jvp(
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp: primals and tangents must be tuples, as in jvp(f, (x,), (v,))")
     leaves, structure = trees.flatten(tuple(primals))
-    inputs = _differentiable(leaves, "jvp")
+    inputs = differentiable(leaves, "jvp")
     directions = trees.flatten_like(structure, tuple(tangents), "jvp: the tangents")
     flat = trees.FlatFunction(fun, structure, "jvp", has_aux)
-    results, pushed = forward.push(flat, inputs, _like(directions, inputs, "jvp: a tangent"))
+    results, pushed = forward.push(
+        flat, inputs, as_derivatives(directions, inputs, "jvp: a tangent")
+    )
     outputs = results[: flat.count]
     derivatives = or_zeros(pushed[: flat.count], outputs)
     pair = trees.rebuild(flat.structure, outputs), trees.rebuild(flat.structure, derivatives)

@@ -55,6 +55,21 @@ def flatten_like(structure: TreeDef, tree: Any, what: str) -> list[Any]:
         raise TypeError(f"{what} must have the structure {structure}: {error}") from None
 
 
+def spread_prefix(prefix: Any, structure: TreeDef, only_none: bool = False) -> list[Any]:
+    """For each leaf of `structure`, the leaf of `prefix` above it, None counting as a leaf.
+
+    With `only_none`, no other leaf may stand for a whole subtree. Raises ValueError on a mismatch.
+    """
+    entries, outline = optree.tree_flatten(prefix, lambda x: x is None, namespace=NAMESPACE)
+    subtrees = outline.flatten_up_to(structure.unflatten(range(structure.num_leaves)))
+    by_leaf = {}
+    for entry, subtree in zip(entries, subtrees, strict=True):
+        if only_none and entry is not None and not isinstance(subtree, int):
+            raise ValueError("a leaf stands for a subtree")
+        by_leaf.update(dict.fromkeys(tree_leaves(subtree), entry))
+    return [by_leaf[leaf] for leaf in range(structure.num_leaves)]
+
+
 def is_array(leaf: Any) -> bool:
     """Whether `leaf` is a tensor or an array or NumPy scalar that can become one."""
     return isinstance(leaf, Tensor | np.ndarray | np.generic) or (
@@ -62,11 +77,11 @@ def is_array(leaf: Any) -> bool:
     )
 
 
-def to_tensors(leaves: Sequence[Any], what: str) -> list[Tensor]:
+def to_tensors(leaves: Sequence[Any], what: str, neighbours: Sequence[Any] = ()) -> list[Tensor]:
     """Numbers and arrays as tensors. A Python float stays weak, as it would be untransformed."""
     if all(isinstance(leaf, Tensor) for leaf in leaves):
         return list(leaves)
-    device = pg.functions.creation.device_among(leaves) or default_device()
+    device = pg.functions.creation.device_among([*leaves, *neighbours]) or default_device()
     return [_to_tensor(leaf, device, what) for leaf in leaves]
 
 
@@ -81,6 +96,16 @@ def _to_tensor(leaf: Any, device: Device, what: str) -> Tensor:
             f"got {type(leaf).__name__}"
         )
     return pg.asarray(leaf, device=device)
+
+
+def adopt(tree: Any, floats: bool = True) -> Any:
+    """`tree` with its arrays, and with `floats` its Python floats, as tensors."""
+    leaves, structure = flatten(tree)
+    device = pg.functions.creation.device_among(leaves) or default_device()
+    return structure.unflatten(
+        _to_tensor(leaf, device, "") if is_array(leaf) or (floats and type(leaf) is float) else leaf
+        for leaf in leaves
+    )
 
 
 def strong(tensor: Tensor) -> Tensor:

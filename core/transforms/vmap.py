@@ -6,13 +6,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-import optree
-
 import plugrad as pg
 from plugrad.engine import context
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.op import Tensors
 from plugrad.engine.plan import Plan
+from plugrad.engine.spec import Device
 from plugrad.engine.tensor import Tensor
 from plugrad.engine.value import Level, Value
 from plugrad.transforms import trees
@@ -32,6 +31,13 @@ class BatchLevel(Level):
 
     def box(self, value: Value) -> Value:
         return Value(value, value.spec.like(value.spec.shape[1:]), None, self)
+
+    def example_index(self, device: Device) -> Tensor:
+        """Each example's position in the batch."""
+        # Made at this level's own depth, so that a loop body traced since takes it as an operand.
+        with context.changed(scope=self, trace=self.trace):
+            index = self.box(read(pg.arange(self.size, device=device)))
+        return wrap(index)
 
     def process(self, plan: Plan, values: Sequence[Value]) -> list[Value]:
         batched = [value.level is self for value in values]
@@ -74,19 +80,11 @@ def map_by_looping(
 
 def _axis_per_leaf(axes: Any, structure: trees.TreeDef, name: str) -> list[int | None]:
     """Spread `axes`, a prefix of the structure, over its leaves."""
-    entries, prefix = optree.tree_flatten(axes, lambda x: x is None, namespace=trees.NAMESPACE)
     try:
-        subtrees = prefix.flatten_up_to(structure.unflatten(range(structure.num_leaves)))
+        return trees.spread_prefix(axes, structure)
     except ValueError:
-        raise ValueError(
-            f"vmap: {name}={axes!r} does not match the structure {structure}"
-        ) from None
-    by_leaf = {
-        leaf: axis
-        for axis, subtree in zip(entries, subtrees, strict=True)
-        for leaf in trees.flatten(subtree)[0]
-    }
-    return [by_leaf[leaf] for leaf in range(structure.num_leaves)]
+        message = f"vmap: {name}={axes!r} does not match the structure {structure}"
+        raise ValueError(message) from None
 
 
 def vmap(

@@ -15,7 +15,7 @@ from plugrad.graph.ir import Graph
 from plugrad.graph.trace import trace_pure
 
 
-class _Call(Fused):
+class Call(Fused):
     """Its derivatives are compiled too. The reverse one recomputes what it needs."""
 
     max_plans = 64  # each keeps a graph and its machine code alive
@@ -49,7 +49,7 @@ class _Call(Fused):
         return self.apply(*inputs, graph=graph), flags
 
 
-call = _Call(
+call = Call(
     "call",
     lambda *inputs, graph: evaluate(graph, inputs),
     infer=lambda *specs, graph: graph.output_specs,

@@ -10,7 +10,7 @@ from plugrad.autodiff.node import Node, history, leaf_of
 from plugrad.engine import cell as cells, context
 from plugrad.engine.cell import Cell, wrap
 from plugrad.engine.dispatch import bind
-from plugrad.engine.mutation import keep_history
+from plugrad.engine.mutation import same_history
 from plugrad.engine.spec import Spec
 from plugrad.engine.tensor import Tensor
 from plugrad.engine.value import Value
@@ -124,7 +124,10 @@ class Capture:
                 grad_results.append(grad)
             access.grad = access.read = access.written = None
         results += grad_results
-        self.has_writes = bool(self._writes or self._grad_writes or self._grad_clears)
+        # Whether it matters if an argument is also one of `cells`.
+        self.minds_aliasing = any(
+            (self._writes, self._grad_writes, self._grad_clears, self._leaf_nodes)
+        )
 
         self._escapees = _survivors(trace)
         results += [_result(cell._value, cell) for cell in self._escapees]
@@ -243,7 +246,7 @@ def _restore_history(value: Value, kind: str | None, cell: Any) -> Value:
     if kind == "computed":
         return value
     if kind == "same" and cell._value.node is not None:
-        return keep_history(cell._value, value)
+        return same_history(cell._value, value)
     if value.level is not None:
         return value
     return value.with_node(leaf_of(cell) if kind == "leaf" and cell is not None else None)

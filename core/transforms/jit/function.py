@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import os
 import threading
 import types
@@ -11,105 +10,27 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-import plugrad as pg
 from plugrad.autodiff.backprop import CrossesTrace
 from plugrad.autodiff.node import history, leaf_of
-from plugrad.engine import context, dtypes
-from plugrad.engine.cell import owner, wrap
+from plugrad.engine import context
+from plugrad.engine.cell import wrap
 from plugrad.engine.errors import TraceError
-from plugrad.engine.host import literal
-from plugrad.engine.spec import Device, Spec
+from plugrad.engine.spec import Device
 from plugrad.engine.tensor import Tensor
-from plugrad.functions.arguments import as_ints
 from plugrad.graph.ir import Graph
 from plugrad.plugins.selection import default_device
-from plugrad.transforms import trees
-from plugrad.transforms.jit.capture import Capture, fingerprint
+from plugrad.transforms.jit.arguments import Arguments, Static, static_arguments
+from plugrad.transforms.jit.capture import Capture
 from plugrad.transforms.jit.guards import Walk, guard
 
 MAX_TRACES = 64  # per function; the oldest goes first
 WARN_AFTER = 10
 
 
-class _Static:
-    """An argument that is part of the cache key: by value if it is hashable, else by identity."""
-
-    __slots__ = ("key", "value")
-
-    def __init__(self, value: Any) -> None:
-        self.value, self.key = value, _static_key(value)
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Static) and self.key == other.key
-
-
-def _static_key(value: Any) -> Hashable:
-    if type(value) in (tuple, list):
-        return type(value), *map(_static_key, value)
-    if isinstance(value, float | complex):
-        return repr(value)
-    if isinstance(value, Tensor) or not isinstance(value, Hashable):
-        return id(value)
-    return type(value), value
-
-
 class _Entry(NamedTuple):
     capture: Capture
     pinned: dict[int, Tensor]  # arguments that the function also reaches by itself, by position
     device: Device  # where plain arrays and floats go
-
-
-class _Call:
-    """The arguments of one call, sorted into run-time inputs and a cache key."""
-
-    __slots__ = ("dynamic", "key", "leaves", "positions", "structure")
-
-    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self.leaves, self.structure = trees.flatten((args, kwargs))
-        self.positions, self.dynamic = [], []
-        defaults = dtypes.Defaults
-        key: list[Any] = [self.structure, context.current().grad_enabled, id(default_device())]
-        key += [defaults.float_dtype, defaults.check_indices]
-        first_seen: dict[int, int] = {}
-        for position, leaf in enumerate(self.leaves):
-            if isinstance(leaf, Tensor):
-                if leaf._scope.trace is not None:
-                    owner(leaf, context.current().trace)
-                if (level := leaf._value.level) is not None and level.closed:
-                    raise level.leak_error()
-                key += [fingerprint(leaf), first_seen.setdefault(id(leaf), position)]
-            elif type(leaf) in (float, complex):
-                key.append(type(leaf))
-            elif trees.is_array(leaf):
-                key.append((tuple(leaf.shape), str(leaf.dtype)))
-            else:
-                key.append(leaf if type(leaf) is _Static else _Static(leaf))
-                continue
-            self.positions.append(position)
-            self.dynamic.append(leaf)
-        self.key = tuple(key)
-
-    def tensors(self, device: Device) -> list[Tensor]:
-        return [x if isinstance(x, Tensor) else _as_input(x, device) for x in self.dynamic]
-
-    def invoke(self, function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
-        leaves = [leaf.value if type(leaf) is _Static else leaf for leaf in self.leaves]
-        for position, tensor in zip(self.positions, tensors, strict=True):
-            leaves[position] = tensor
-        args, kwargs = self.structure.unflatten(leaves)
-        return function(*args, **kwargs)
-
-
-def _as_input(leaf: Any, device: Device) -> Tensor:
-    if type(leaf) not in (float, complex):
-        return pg.asarray(leaf, device=device)
-    dtype = dtypes.float64 if type(leaf) is float else dtypes.complex128
-    if dtype in device.backend.missing_dtypes:
-        dtype = dtypes.float32 if type(leaf) is float else dtypes.complex64
-    return wrap(literal(leaf, Spec((), dtype, device, weak=True)))
 
 
 def _stand_in(tensor: Tensor) -> Tensor:
@@ -136,7 +57,7 @@ class Jitted:
             raise TypeError(f"jit: expected a function, got {type(fun).__name__}")
         functools.update_wrapper(self, fun, updated=())
         self._function, self._check = fun, check
-        self._static = _static_arguments(fun, static_argnums, static_argnames)
+        self._static = static_arguments(fun, static_argnums, static_argnames)
         self._cache: dict[Hashable, list[_Entry]] = {}
         self._runs_eagerly: set[Hashable] = set()
         self._traces = 0
@@ -152,7 +73,7 @@ class Jitted:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         now = context.current()
-        if now.trace is not None:
+        if now.trace is not None or now.watcher is not None:
             guard(self._function)
             call = self._sort_arguments(args, kwargs)
             return call.invoke(self._function, call.tensors(self._input_device(call, None)))
@@ -174,6 +95,8 @@ class Jitted:
                 entry = self._trace(call)
             except CrossesTrace as error:
                 warnings.warn(f"jit: {self._name} runs uncompiled: {error}", stacklevel=2)
+                if len(self._runs_eagerly) >= MAX_TRACES:
+                    self._runs_eagerly.clear()
                 self._runs_eagerly.add(call.key)
                 return self(*args, **kwargs)
             tensors = call.tensors(entry.device)
@@ -197,23 +120,23 @@ class Jitted:
     def _name(self) -> str:
         return getattr(self._function, "__qualname__", type(self._function).__name__)
 
-    def _sort_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Call:
+    def _sort_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         if static := self._static:
-            args = [_Static(arg) if i in static else arg for i, arg in enumerate(args)]
-            kwargs = {key: _Static(arg) if key in static else arg for key, arg in kwargs.items()}
-        return _Call(args, kwargs)
+            args = [Static(arg) if i in static else arg for i, arg in enumerate(args)]
+            kwargs = {key: Static(arg) if key in static else arg for key, arg in kwargs.items()}
+        return Arguments(args, kwargs)
 
-    def _input_device(self, call: _Call, walk: Walk | None) -> Device:
+    def _input_device(self, call: Arguments, walk: Walk | None) -> Device:
         """Plain arrays are adopted by the tensors that they will meet."""
         tensors = [*call.dynamic, *(walk.tensors if walk else ())]
         devices = [x._value.spec.device for x in tensors if isinstance(x, Tensor)]
         default = default_device()
         return default if not devices or any(d is default for d in devices) else devices[0]
 
-    def _trace(self, call: _Call, pinned: dict[int, Tensor] | None = None) -> _Entry:
+    def _trace(self, call: Arguments, pinned: dict[int, Tensor] | None = None) -> _Entry:
         walk = Walk(self._function)
         for leaf in call.key:
-            if type(leaf) is _Static:
+            if type(leaf) is Static:
                 walk.visit(leaf.value)
         device = self._input_device(call, walk)
         tensors = call.tensors(device)
@@ -236,9 +159,9 @@ class Jitted:
         """Cache a trace, unless replaying it would skip something that Python code did."""
         capture = entry.capture
         if capture.guards.mutated is not None:
-            reason = f"it changes {capture.guards.mutated} itself; keep such state in a tensor and write to that"
+            reason = f"it changes {capture.guards.mutated} itself; keep such state in a tensor"
         elif capture.escaped:
-            reason = "it stores a new tensor outside itself; write into an existing one (x[...] = v) or return it"
+            reason = "it stores a new tensor outside itself; return it, or write x[...] = v"
         else:
             reason = f"of a change in {reason}"
         is_reusable = capture.guards.mutated is None and not capture.escaped
@@ -260,7 +183,7 @@ class Jitted:
             )
         return is_reusable
 
-    def _verify(self, call: _Call, entry: _Entry) -> None:
+    def _verify(self, call: Arguments, entry: _Entry) -> None:
         if not self._trace(call, entry.pinned).capture.same_program(entry.capture):
             raise TraceError(
                 f"jit: tracing {self._name} again gave a different program, so it depends on "
@@ -271,25 +194,10 @@ class Jitted:
 def _aliasing_mismatch(entry: _Entry, tensors: Sequence[Tensor]) -> str | None:
     capture = entry.capture
     if any(tensors[position] is not tensor for position, tensor in entry.pinned.items()) or (
-        capture.has_writes and not capture.cell_ids.isdisjoint(map(id, tensors))
+        capture.minds_aliasing and not capture.cell_ids.isdisjoint(map(id, tensors))
     ):
         return "which arguments it also closes over"
     return None
-
-
-def _static_arguments(
-    fun: Callable[..., Any], numbers: int | Sequence[int], names: str | Sequence[str]
-) -> set[int | str]:
-    """The positions and the names of the static arguments, however each is passed."""
-    static: set[int | str] = {*as_ints(numbers), *([names] if isinstance(names, str) else names)}
-    if static:
-        for position, parameter in enumerate(inspect.signature(fun).parameters.values()):
-            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD and static & {
-                position,
-                parameter.name,
-            }:
-                static |= {position, parameter.name}
-    return static
 
 
 def jit(

@@ -21,6 +21,7 @@ import numpy as np
 
 from plugrad.engine import context
 from plugrad.engine.cell import Cell
+from plugrad.transforms.jit.tallies import is_only_updated
 
 MAX_ITEMS = 1024  # a longer list or dict is guarded by identity and length only
 MAX_DEPTH = 12  # steps through plain objects; each Guarded object starts afresh
@@ -43,7 +44,10 @@ def guard(obj: object) -> None:
     trace = context.current().trace
     while trace is not None and trace.parent is not None:
         trace = trace.parent
-    if trace is not None and trace.walk is not None:
+    if trace is None or trace.walk is None or trace.walk.has_seen(obj):
+        return
+    # One that holds traced tensors was made in this trace. Guards would keep those alive.
+    if all(tensor._scope.trace is None for tensor in Walk(obj).tensors):
         trace.walk.visit(obj)
 
 
@@ -71,6 +75,11 @@ def _same(new: Any, old: Any) -> bool:
     return isinstance(new, _PLAIN) and repr(new) == repr(old)  # repr tells 0.0 from -0.0
 
 
+def _is_decorator(obj: Any) -> bool:
+    is_descriptor = hasattr(type(obj), "__get__") and not isinstance(obj, Guarded)
+    return is_descriptor and hasattr(obj, "__wrapped__")
+
+
 def _holds(slot: Slot) -> bool:
     try:
         return _same(slot.get(slot.holder, slot.key), slot.value)
@@ -81,7 +90,7 @@ def _holds(slot: Slot) -> bool:
 class Walk:
     """Finds the slots that a function can reach, and the tensors and arrays in them."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: object) -> None:
         self.slots: list[Slot] = []
         self.tensors: list[Cell] = []
         self.arrays: list[tuple[np.ndarray, np.ndarray]] = []
@@ -92,6 +101,9 @@ class Walk:
         self._waiting: dict[str, list[tuple[Any, Any, int]]] = collections.defaultdict(list)
         self._queue: collections.deque[tuple[Any, int]] = collections.deque()
         self.visit(function)
+
+    def has_seen(self, obj: object) -> bool:
+        return id(obj) in self._seen
 
     def visit(self, root: Any) -> None:
         self._queue.append((root, 0))
@@ -127,7 +139,7 @@ class Walk:
             self._expand_container(obj, depth)
         elif isinstance(obj, set):
             self._follow(_length, obj, None, depth, "the size of a set")
-        elif hasattr(type(obj), "__get__") and hasattr(obj, "__wrapped__"):  # a decorator
+        elif _is_decorator(obj):
             self._queue.append((obj.__wrapped__, depth))
         else:
             self._expand_object(obj, depth)
@@ -210,21 +222,14 @@ class Walk:
         )
 
     def is_tally(self, slot: Slot) -> bool:
-        """Whether a slot that the function itself changed is a count or a log that it never uses."""
-        if slot.get is _length:
-            return isinstance(slot.holder, list | set)
-        if type(slot.value) is not int:
+        """Whether a slot that the function itself changed is a count or log that it never uses."""
+        if slot.get is not _length and type(slot.value) is not int:
             return False
-        uses = [
-            instruction.opname.startswith("STORE")
-            for code in self._codes
-            for instruction in dis.get_instructions(code)
-            if type(instruction.argval) is str
-            and instruction.argval == slot.name
-            and instruction.opname.startswith(("LOAD", "STORE"))
-            and instruction.opname != "LOAD_CLOSURE"
-        ]
-        return uses.count(False) <= max(uses.count(True), 1)
+        if isinstance(slot.holder, list | set):  # code knows it by the names of its holder
+            names = {other.name for other in self.slots if other.value is slot.holder}
+        else:
+            names = {slot.name}
+        return is_only_updated(names, self._codes)
 
 
 def _nested_code(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -1,0 +1,98 @@
+"""`checkpoint`: recomputing in the backward pass instead of saving."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plugrad.engine.cell import wrap
+from plugrad.engine.dispatch import bind
+from plugrad.engine.op import MaybeTensors, Op, Tensors
+from plugrad.engine.plan import Plan
+from plugrad.engine.tensor import Tensor
+from plugrad.graph.body import Body, commit_writes
+from plugrad.graph.evaluate import evaluate, replay
+from plugrad.transforms import trees
+from plugrad.transforms.control.derive import chosen, present, split, spread
+from plugrad.transforms.jit.call import Call
+
+
+class _Barrier(Op):
+    """Returns its operands, but no compiler may see through it."""
+
+    converts_operands = False
+
+    def active_outputs(self, plan: Plan, active: Sequence[bool]) -> Sequence[bool]:
+        return active
+
+    def residuals(self, plan: Plan) -> Sequence[int]:
+        return ()
+
+    def map(
+        self, inputs: Tensors, batched: Sequence[bool], params: dict[str, Any]
+    ) -> tuple[Tensors, Sequence[bool]]:
+        return self.apply(*inputs), batched
+
+
+barrier = _Barrier(
+    "barrier",
+    lambda *specs: specs,
+    jvp=lambda tangents, out, *inputs: tangents,
+    vjp=lambda g, out, *inputs: g,
+    kernel=lambda plan: lambda *arrays: arrays,
+    multiple=True,
+)
+
+
+class _Checkpoint(Call):
+    compiles_rules = False
+
+    def pull(
+        self,
+        cotangents: MaybeTensors,
+        outputs: Tensors,
+        inputs: Tensors,
+        wanted: Sequence[bool],
+        params: dict[str, Any],
+    ) -> MaybeTensors:
+        # Without the barrier, `jit` would find the recomputation redundant and save after all.
+        seeded = present(cotangents)
+        inputs, seeds = split(barrier.apply(*inputs, *chosen(cotangents, seeded)), len(inputs))
+        return super().pull(spread(seeds, seeded), outputs, inputs, wanted, params)
+
+
+recomputed = _Checkpoint(
+    "checkpoint",
+    lambda *inputs, graph: evaluate(graph, inputs),
+    infer=lambda *specs, graph: graph.output_specs,
+    multiple=True,
+)
+
+
+def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `fun`, but reverse mode saves only its inputs and recomputes the rest.
+
+    The recomputation sees the same random numbers, and repeats no write. `fun` is traced, so it
+    cannot read the values of tensors.
+    """
+
+    @functools.wraps(fun, updated=())
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = trees.adopt((args, kwargs), floats=False)
+        returned: list[Any] = []
+
+        def flat() -> Tensors:
+            returned[:] = trees.flatten(fun(*args, **kwargs))
+            return [leaf for leaf in returned[0] if isinstance(leaf, Tensor)]
+
+        body = Body(flat, [], "checkpoint")
+        graph, operands = body.closed(), list(body.closure.values())
+        params = (("graph", graph),)
+        outputs = bind(recomputed, operands, params) if operands else replay(graph, [])
+        results, written = split(outputs, len(body.results))
+        commit_writes(body.writes.values(), written)
+        tensors, (leaves, structure) = map(wrap, results), returned
+        return structure.unflatten(next(tensors) if isinstance(x, Tensor) else x for x in leaves)
+
+    return checkpointed

@@ -1,0 +1,232 @@
+"""`scan`, `while_loop` and `cond`: from pytrees and closures to the ops."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import plugrad as pg
+from plugrad.engine import context, dtypes
+from plugrad.engine.cell import read, wrap
+from plugrad.engine.dispatch import bind, convert
+from plugrad.engine.mutation import keep_history, write_all
+from plugrad.engine.op import Tensors
+from plugrad.engine.spec import Spec
+from plugrad.engine.tensor import Tensor
+from plugrad.graph.body import Body, commit_writes
+from plugrad.graph.evaluate import replay
+from plugrad.graph.ir import Graph
+from plugrad.graph.trace import trace_pure
+from plugrad.transforms import trees
+from plugrad.transforms.control.branch_op import branch
+from plugrad.transforms.control.derive import split
+from plugrad.transforms.control.loop_op import Loop, loop
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Run `carry, y = f(carry, x)` along the first axis of `xs`, as one op.
+
+    Returns the last carry and the stacked `y`. All three may be pytrees. `f` is traced, not run
+    at each step, so the carry must keep its structure, shapes and dtypes.
+
+    Args:
+        length: The number of steps, needed only if there are no `xs`.
+        reverse: Go from the last row to the first. `y` keeps the order of `xs`.
+    """
+    leaves, structure = trees.flatten(xs)
+    sequences = trees.to_tensors(leaves, "scan: xs")
+    if any(x.ndim == 0 for x in sequences):
+        raise ValueError("scan: a scalar in xs has no axis to go along; close over it instead")
+    lengths = {x.shape[0] for x in sequences} | (
+        set() if length is None else {operator.index(length)}
+    )
+    if len(lengths) != 1 or min(lengths) < 0:
+        raise ValueError(f"scan: needs xs of one length, or `length`; got {sorted(lengths)}")
+    carry = _Carry(init, "scan", sequences)
+    y_structures = []
+
+    def step(*inputs: Tensor) -> Tensors:
+        state, row = split(inputs, len(carry.tensors))
+        result = f(carry.structure.unflatten(state), structure.unflatten(row))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError("scan: the function must return a pair (carry, y); y may be None")
+        ys, y_structure = trees.flatten(result[1])
+        y_structures.append(y_structure)
+        return carry.flatten(result[0], state) + trees.to_tensors(ys, "scan: y", inputs)
+
+    final, ys = _run_loop(step, carry, sequences, lengths.pop(), bool(reverse))
+    return trees.rebuild(carry.structure, final), trees.rebuild(y_structures[-1], ys)
+
+
+def while_loop(
+    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any
+) -> Any:
+    """Run `val = body_fun(val)` for as long as `cond_fun(val)`, as one op, and return `val`.
+
+    Both functions are traced. The result has forward-mode derivatives only.
+    """
+    start = _Carry(init_val, "while_loop")
+    going = _predicate(cond_fun(start.structure.unflatten(start.tensors)), "while_loop")
+    carry = _Carry((going, init_val), "while_loop")
+
+    def step(*state: Tensor) -> Tensors:
+        leaves = start.flatten(body_fun(start.structure.unflatten(state[1:])), state[1:])
+        going = _predicate(cond_fun(start.structure.unflatten(leaves)), "while_loop")
+        return [going, *leaves]
+
+    final, _ = _run_loop(step, carry, [], None, False)
+    return trees.rebuild(start.structure, final[1:])
+
+
+def cond(
+    pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any
+) -> Any:
+    """`true_fun(*operands) if pred else false_fun(*operands)`, also under `jit` and `vmap`.
+
+    There both functions are traced, so their results must match in structure, shapes and dtypes.
+    Only the chosen one has effects, raises errors or contributes to derivatives.
+    """
+    flag = _predicate(pred, "cond")
+    operands = trees.adopt(operands)
+    structures = []
+
+    def flat(function: Callable[..., Any]) -> Tensors:
+        leaves, structure = trees.flatten(function(*operands))
+        structures.append(structure)
+        return trees.to_tensors(leaves, "cond: the results", [flag])
+
+    if context.current().trace is None and list(read(flag).layers())[-1].spec.ndim == 0:
+        results = flat(true_fun if flag else false_fun)
+        return trees.rebuild(structures[0], results)
+
+    bodies = [Body(lambda: flat(false_fun), [], "cond"), Body(lambda: flat(true_fun), [], "cond")]
+    if structures[0] != structures[1]:
+        raise TypeError(f"cond: the branches return {structures[1]} and {structures[0]}")
+    writes = bodies[0].writes | bodies[1].writes
+    closure = bodies[0].closure | bodies[1].closure | {k: w.before for k, w in writes.items()}
+    graphs = [b.graph(b.variables(closure), [*b.results, *b.final(writes)]) for b in bodies]
+    count = structures[0].num_leaves
+    specs = []
+    for position, pair in enumerate(zip(*(graph.output_specs for graph in graphs), strict=True)):
+        if (spec := _common_spec(*pair)) is None:
+            what = "return" if position < count else "leave a tensor that one writes to as"
+            raise TypeError(f"cond: the branches {what} {pair[1]} and {pair[0]}; they must match")
+        # A write may move a tensor to another device, as a generator's first draw there does.
+        moved = (
+            position >= count
+            and spec.device is list(writes.values())[position - count].before.spec.device
+        )
+        specs.append(Spec(spec.shape, spec.dtype, pair[1].device, spec.weak) if moved else spec)
+    branches = tuple(_with_output_specs(graph, specs) for graph in graphs)
+    outputs = bind(branch, [read(flag), *closure.values()], (("branches", branches),))
+    commit_writes(writes.values(), outputs[count:])
+    return trees.rebuild(structures[0], list(map(wrap, outputs[:count])))
+
+
+def _predicate(pred: Any, caller: str) -> Tensor:
+    flag = pg.asarray(pred)
+    if flag.size != 1:
+        raise TypeError(
+            f"{caller}: the predicate must be one boolean, not {flag._spec}. "
+            "Reduce it with .any() or .all(), or select elements with pg.where"
+        )
+    flag = flag.reshape(()) if flag.ndim else flag
+    return flag if flag.dtype == dtypes.bool_ else flag != 0
+
+
+def _common_spec(a: Spec, b: Spec) -> Spec | None:
+    """The spec that both can have without a loss: a Python scalar adapts to the other."""
+    if a.shape != b.shape:
+        return None
+    for loose, firm in ((b, a), (a, b)):
+        if loose.weak and dtypes.RANK[loose.kind] <= dtypes.RANK[firm.kind]:
+            return firm
+    return a if a.dtype == b.dtype else None
+
+
+def _with_output_specs(graph: Graph, specs: Sequence[Spec]) -> Graph:
+    if graph.output_specs == tuple(specs):
+        return graph
+
+    def converted(*inputs: Tensor) -> Tensors:
+        return list(map(wrap, map(convert, replay(graph, list(map(read, inputs))), specs)))
+
+    return trace_pure(converted, [var.spec for var in graph.inputs])
+
+
+class _Carry:
+    """The state of a loop as flat tensors."""
+
+    def __init__(self, init: Any, caller: str, neighbours: Tensors = ()) -> None:
+        leaves, self.structure = trees.flatten(init)
+        self.caller = caller
+        self.tensors = trees.to_tensors(leaves, f"{caller}: the carry", neighbours)
+        self._is_number = [isinstance(leaf, int) for leaf in leaves]
+
+    def flatten(self, new: Any, old: Tensors) -> list[Tensor]:
+        """The leaves of the next carry."""
+        leaves = trees.flatten_like(self.structure, new, f"{self.caller}: the next carry")
+        return trees.to_tensors(leaves, f"{self.caller}: the carry", old)
+
+    def adapt(self, results: Sequence[Spec]) -> bool:
+        """Give initial values that were Python numbers the dtypes that the body turns them into.
+
+        Returns whether any changed.
+        """
+        changed = False
+        for index, (tensor, result) in enumerate(zip(self.tensors, results, strict=False)):
+            spec = tensor._spec
+            loose = Spec(spec.shape, spec.dtype, spec.device, spec.weak or self._is_number[index])
+            if (common := _common_spec(loose, result)) is None:
+                raise TypeError(
+                    f"{self.caller}: the function turns a carry of {spec} into {result}. "
+                    "Start it with the shape and dtype that it will keep"
+                )
+            if common is result and (result.weak, result.dtype) != (spec.weak, spec.dtype):
+                self.tensors[index], self._is_number[index] = (
+                    wrap(convert(read(tensor), result)),
+                    False,
+                )
+                changed = True
+        return changed
+
+
+def _run_loop(
+    step: Callable[..., Tensors], carry: _Carry, xs: Tensors, length: int | None, reverse: bool
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Trace `step` and apply the loop. Each tensor that `step` writes to is one more carry."""
+    count, rows = len(carry.tensors), [x._spec.like(x.shape[1:]) for x in xs]
+    while True:
+        body = Body(step, [x._spec for x in carry.tensors] + rows, carry.caller)
+        if not carry.adapt([var.spec for var in body.results]):
+            break
+    state = {key: write.before for key, write in body.writes.items()}
+    for write in body.writes.values():
+        before, after = write.before.spec, write.after.spec
+        if (before.shape, before.dtype) != (after.shape, after.dtype):
+            raise TypeError(f"{carry.caller}: a write in the body turns {before} into {after}")
+        if before.device is not after.device:  # as a generator's first draw on a device does
+            write_all([write.cell], [keep_history(write.before, convert(write.before, after))])
+            return _run_loop(step, carry, xs, length, reverse)
+
+    constants = {key: value for key, value in body.closure.items() if key not in state}
+    (carried, row), (results, ys) = split(body.arguments, count), split(body.results, count)
+    inputs = carried + body.variables(state)
+    graph = body.graph(
+        inputs + row + body.variables(constants), results + body.final(body.writes) + ys
+    )
+    graph = _with_output_specs(graph, [var.spec for var in inputs + ys])
+    operands = [*map(read, carry.tensors), *state.values(), *map(read, xs), *constants.values()]
+    params = Loop(graph, len(inputs), len(xs), length, reverse)._asdict()
+    if not graph.outputs and not graph.has_effect:
+        return [], []
+    final, written, stacked = split(bind(loop, operands, tuple(params.items())), count, len(state))
+    commit_writes(body.writes.values(), written)
+    return list(map(wrap, final)), list(map(wrap, stacked))

@@ -1,0 +1,106 @@
+"""Sorting the arguments of a jitted call into run-time inputs and a cache key."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import plugrad as pg
+from plugrad.engine import context, dtypes
+from plugrad.engine.cell import owner, wrap
+from plugrad.engine.host import literal
+from plugrad.engine.spec import Device, Spec
+from plugrad.engine.tensor import Tensor
+from plugrad.functions.arguments import as_ints
+from plugrad.plugins.selection import default_device
+from plugrad.transforms import trees
+from plugrad.transforms.jit.capture import fingerprint
+
+
+class Static:
+    """An argument that is part of the cache key: by value if it is hashable, else by identity."""
+
+    __slots__ = ("key", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.key = value, _static_key(value)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self.key == other.key
+
+
+def _static_key(value: Any) -> Hashable:
+    if type(value) in (tuple, list):
+        return type(value), *map(_static_key, value)
+    if isinstance(value, float | complex):
+        return repr(value)
+    if isinstance(value, Tensor) or not isinstance(value, Hashable):
+        return id(value)
+    return type(value), value
+
+
+class Arguments:
+    """The arguments of one call, sorted into run-time inputs and a cache key."""
+
+    __slots__ = ("dynamic", "key", "leaves", "positions", "structure")
+
+    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.leaves, self.structure = trees.flatten((args, kwargs))
+        self.positions, self.dynamic = [], []
+        defaults = dtypes.Defaults
+        key: list[Any] = [self.structure, context.current().grad_enabled, id(default_device())]
+        key += [defaults.float_dtype, defaults.check_indices]
+        first_seen: dict[int, int] = {}
+        for position, leaf in enumerate(self.leaves):
+            if isinstance(leaf, Tensor):
+                if leaf._scope.trace is not None:
+                    owner(leaf, context.current().trace)
+                if (level := leaf._value.level) is not None and level.closed:
+                    raise level.leak_error()
+                key += [fingerprint(leaf), first_seen.setdefault(id(leaf), position)]
+            elif type(leaf) in (float, complex):
+                key.append(type(leaf))
+            elif trees.is_array(leaf):
+                key.append((tuple(leaf.shape), str(leaf.dtype)))
+            else:
+                key.append(leaf if type(leaf) is Static else Static(leaf))
+                continue
+            self.positions.append(position)
+            self.dynamic.append(leaf)
+        self.key = tuple(key)
+
+    def tensors(self, device: Device) -> list[Tensor]:
+        return [x if isinstance(x, Tensor) else _as_input(x, device) for x in self.dynamic]
+
+    def invoke(self, function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
+        leaves = [leaf.value if type(leaf) is Static else leaf for leaf in self.leaves]
+        for position, tensor in zip(self.positions, tensors, strict=True):
+            leaves[position] = tensor
+        args, kwargs = self.structure.unflatten(leaves)
+        return function(*args, **kwargs)
+
+
+def _as_input(leaf: Any, device: Device) -> Tensor:
+    if type(leaf) not in (float, complex):
+        return pg.asarray(leaf, device=device)
+    dtype = dtypes.float64 if type(leaf) is float else dtypes.complex128
+    if dtype in device.backend.missing_dtypes:
+        dtype = dtypes.float32 if type(leaf) is float else dtypes.complex64
+    return wrap(literal(leaf, Spec((), dtype, device, weak=True)))
+
+
+def static_arguments(
+    fun: Callable[..., Any], numbers: int | Sequence[int], names: str | Sequence[str]
+) -> set[int | str]:
+    """The positions and the names of the static arguments, however each is passed."""
+    static: set[int | str] = {*as_ints(numbers), *([names] if isinstance(names, str) else names)}
+    if static:
+        for position, parameter in enumerate(inspect.signature(fun).parameters.values()):
+            spellings: set[int | str] = {position, parameter.name}
+            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD and static & spellings:
+                static |= spellings
+    return static
