@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import threading
+import types
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
@@ -72,7 +72,7 @@ def _on_default(
 
     draw.__name__ = draw.__qualname__ = method.__name__
     draw.__doc__ = method.__doc__
-    vars(draw)["__signature__"] = inspect.signature(functools.partial(method, None))
+    vars(draw)["__signature__"] = inspect.signature(types.MethodType(method, Generator))
     return draw
 
 

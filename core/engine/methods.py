@@ -11,6 +11,7 @@ from plugrad.engine import dtypes
 from plugrad.engine.cell import read
 from plugrad.engine.protocols import Protocols
 from plugrad.engine.torch_names import TorchNames
+from plugrad.functions.arguments import gather_ints
 
 if TYPE_CHECKING:
     from plugrad.engine.spec import Device
@@ -206,7 +207,7 @@ class ArrayMethods(Protocols, TorchNames):
 
     def reshape(self, *shape: Any) -> Tensor:
         """See `plugrad.reshape`. The shape may be spread over the arguments."""
-        return pg.reshape(self, pg.functions.arguments.gather_ints(shape))
+        return pg.reshape(self, gather_ints(shape))
 
     def flatten(self: Any, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         """Merge the axes from `start_dim` to `end_dim`: by default, all of them."""

@@ -28,7 +28,7 @@ class Protocols(Cell):
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         from plugrad import interop
 
-        return interop.array_function(func, types, args, kwargs)
+        return interop.array_function(func, types, args, kwargs, self)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in _API_VERSIONS:

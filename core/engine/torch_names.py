@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.cell import Cell, read
+from plugrad.functions.arguments import as_tensors, gather_ints, normalize_axis
 
 if TYPE_CHECKING:
     from plugrad.engine.tensor import Tensor
@@ -37,11 +38,11 @@ class TorchNames(Cell):
 
     def view(self, *shape: Any) -> Tensor:
         """The same as `reshape`. The result is not a view."""
-        return pg.reshape(self, pg.functions.arguments.gather_ints(shape))
+        return pg.reshape(self, gather_ints(shape))
 
     def permute(self, *dims: Any) -> Tensor:
         """Reorder the axes."""
-        return pg.permute_dims(self, pg.functions.arguments.gather_ints(dims))
+        return pg.permute_dims(self, gather_ints(dims))
 
     def unsqueeze(self, dim: builtins.int) -> Tensor:
         """Insert an axis of length 1."""
@@ -49,7 +50,7 @@ class TorchNames(Cell):
 
     def expand(self, *sizes: Any) -> Tensor:
         """Broadcast to `sizes`, where -1 keeps the length of an existing axis."""
-        shape, old = list(pg.functions.arguments.gather_ints(sizes)), read(self).spec.shape
+        shape, old = list(gather_ints(sizes)), read(self).spec.shape
         for axis in range(-min(len(shape), len(old)), 0):
             if shape[axis] == -1:
                 shape[axis] = old[axis]
@@ -58,7 +59,7 @@ class TorchNames(Cell):
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> list[Tensor]:
         """Cut into at most `chunks` parts, all of one length except perhaps the last."""
         spec = read(self).spec
-        size = spec.shape[pg.functions.arguments.normalize_axis(dim, spec.ndim, "chunk")]
+        size = spec.shape[normalize_axis(dim, spec.ndim, "chunk")]
         if chunks < 1:
             raise ValueError(f"chunk: needs at least one part, got {chunks}")
         length = -(-size // chunks)
@@ -71,8 +72,8 @@ class TorchNames(Cell):
     def gather(self, dim: builtins.int, index: Any) -> Tensor:
         """`plugrad.take_along_axis`, except that `index` is not broadcast."""
         spec = read(self).spec
-        dim = pg.functions.arguments.normalize_axis(dim, spec.ndim, "gather")
-        index = pg.functions.arguments.as_tensors([self, index])[1]
+        dim = normalize_axis(dim, spec.ndim, "gather")
+        index = as_tensors([self, index])[1]
         corner = [slice(None if i == dim else n) for i, n in enumerate(index.shape[: spec.ndim])]
         return pg.take_along_axis(pg.asarray(self)[tuple(corner)], index, dim)
 

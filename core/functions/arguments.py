@@ -49,8 +49,14 @@ def normalize_axes(axes: AxisLike, ndim: int, caller: str) -> tuple[int, ...]:
     return result
 
 
+def is_sequence(values: Any) -> bool:
+    """Whether this is several integers rather than one."""
+    ndim: int = getattr(values, "ndim", 0)
+    return ndim > 0 or isinstance(values, tuple | list | range)
+
+
 def as_ints(values: Any) -> tuple[int, ...]:
-    if isinstance(values, tuple | list | range) or getattr(values, "ndim", 0):
+    if is_sequence(values):
         return tuple(map(operator.index, values))
     return (operator.index(values),)
 

@@ -92,7 +92,8 @@ def can_cast(from_: Any, to: DTypeLike, /) -> bool:
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype that these tensors, dtypes and Python scalars promote to."""
-    strong, weak = [], []
+    strong: list[DType] = []
+    weak: list[DType] = []
     for item in arrays_and_dtypes:
         if type(item) in SCALAR_SPECS:
             weak.append(SCALAR_SPECS[type(item)].dtype)

@@ -19,6 +19,7 @@ from plugrad.functions.arguments import (
     as_shape,
     as_tensor,
     as_tensors,
+    is_sequence,
     normalize_axis,
     with_length,
 )
@@ -77,13 +78,11 @@ def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: AxisLike = None) -> 
     shifts, axes = as_ints(shift), as_ints(axis)
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ValueError(f"roll: {len(shifts)} shifts do not fit {len(axes)} axes")
-    for step, along in zip(
-        shifts * len(axes) if len(shifts) == 1 else shifts, itertools.cycle(axes)
-    ):
+    for step, along in np.broadcast(shifts, axes):
         along = normalize_axis(along, result.ndim, "roll")
         size = result.shape[along]
         if size and step % size:
-            head, tail = array_split(result, [-step % size], along)
+            head, tail = array_split(result, [-int(step) % size], along)
             result = pg.concat([tail, head], along)
     return result
 
@@ -93,7 +92,7 @@ def array_split(x: ArrayLike, sections: int | Sequence[int], /, axis: int = 0) -
     x = as_tensor(x)
     axis = normalize_axis(axis, x.ndim, "split")
     positions, cuts = range(x.shape[axis]), as_ints(sections)
-    if _is_count(sections):
+    if not is_sequence(sections):
         if cuts[0] < 1:
             raise ValueError(f"split: needs at least one part, got {sections}")
         size, longer = divmod(len(positions), cuts[0])
@@ -105,13 +104,9 @@ def array_split(x: ArrayLike, sections: int | Sequence[int], /, axis: int = 0) -
 def split(x: ArrayLike, sections: int | Sequence[int], /, axis: int = 0) -> list[Tensor]:
     """Cut `x` into so many equal parts, or at the given indices, as NumPy does."""
     parts = array_split(x, sections, axis)
-    if _is_count(sections) and parts[0].shape != parts[-1].shape:
+    if not is_sequence(sections) and parts[0].shape != parts[-1].shape:
         raise ValueError(
             f"split: axis {axis} of shape {as_tensor(x).shape} does not divide into {sections} "
             "equal parts; array_split allows unequal ones"
         )
     return parts
-
-
-def _is_count(sections: object) -> bool:
-    return not isinstance(sections, Sequence) and not getattr(sections, "ndim", 0)

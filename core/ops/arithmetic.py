@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.kinds import Elementwise
+from plugrad.engine.op import Op
 
 if TYPE_CHECKING:
     from plugrad.engine.tensor import Tensor
 
-add = Elementwise(
+add: Op = Elementwise(
     "add", lambda t, out, x, y: t, lambda t, out, x, y: t, arithmetic=True, doc="x + y."
 )
-subtract = Elementwise(
+subtract: Op = Elementwise(
     "subtract",
     lambda t, out, x, y: t,
     lambda t, out, x, y: -t,
@@ -22,14 +23,14 @@ subtract = Elementwise(
     arithmetic=True,
     doc="x - y.",
 )
-multiply = Elementwise(
+multiply: Op = Elementwise(
     "multiply",
     lambda t, out, x, y: t * y,
     lambda t, out, x, y: t * x,
     arithmetic=True,
     doc="x * y.",
 )
-divide = Elementwise(
+divide: Op = Elementwise(
     "divide",
     lambda t, out, x, y: t / y,
     lambda t, out, x, y: t * -(out / y),
@@ -37,14 +38,16 @@ divide = Elementwise(
     arithmetic=True,
     doc="x / y. Integers give the default float.",
 )
-negative = Elementwise("negative", lambda t, out, x: -t, takes="iufc", arithmetic=True, doc="-x.")
+negative: Op = Elementwise(
+    "negative", lambda t, out, x: -t, takes="iufc", arithmetic=True, doc="-x."
+)
 
 
 def _masked_product(x: Tensor, y: Tensor, both: bool) -> Tensor:
     return pg.where((x == 0) | (y == 0) if both else x == 0, 0, x * y)
 
 
-masked_multiply = Elementwise(
+masked_multiply: Op = Elementwise(
     "masked_multiply",
     lambda t, out, x, y, both: masked_multiply(t, y, both=True),
     lambda t, out, x, y, both: masked_multiply(x, t, both=True),
@@ -53,7 +56,7 @@ masked_multiply = Elementwise(
     doc="x * y, but 0 where x (or, with `both`, either) is 0, even if the other is NaN or inf.",
 )
 
-power = Elementwise(
+power: Op = Elementwise(
     "pow",
     lambda t, out, x, y: t * masked_multiply(y, x ** (y - 1), both=False),
     lambda t, out, x, y: t * (out * pg.log(pg.where(x == 0, 1, x))),
@@ -71,19 +74,21 @@ def _repeated_squaring(x: Tensor, exponent: int) -> Tensor:
     return half * half * x if exponent % 2 else half * half
 
 
-integer_power = Elementwise(
+integer_power: Op = Elementwise(
     "integer_pow",
     lambda t, out, x, exponent: t * (exponent * x ** (exponent - 1)) if exponent else t * 0,
     takes="iufc",
     arithmetic=True,
     decomposition=_repeated_squaring,
 )
-sqrt = Elementwise("sqrt", lambda t, out, x: t / (2 * out), floating=True, doc="The square root.")
+sqrt: Op = Elementwise(
+    "sqrt", lambda t, out, x: t / (2 * out), floating=True, doc="The square root."
+)
 
-floor_divide = Elementwise(
+floor_divide: Op = Elementwise(
     "floor_divide", arity=2, takes="iuf", arithmetic=True, doc="x // y. Integer x // 0 is 0."
 )
-remainder = Elementwise(
+remainder: Op = Elementwise(
     "remainder",
     lambda t, out, x, y: t,
     lambda t, out, x, y: t * -floor_divide(x, y),
@@ -97,28 +102,28 @@ def _share(t: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
     return pg.where(loses, 0, pg.where(ties, t * 0.5, t))
 
 
-maximum = Elementwise(
+maximum: Op = Elementwise(
     "maximum",
     lambda t, out, x, y: _share(t, x < y, x == y),
     lambda t, out, x, y: _share(t, y < x, x == y),
     takes="biuf",
     doc="The larger of x and y, or NaN if either is. A tie shares the gradient equally.",
 )
-minimum = Elementwise(
+minimum: Op = Elementwise(
     "minimum",
     lambda t, out, x, y: _share(t, x > y, x == y),
     lambda t, out, x, y: _share(t, y > x, x == y),
     takes="biuf",
     doc="The smaller of x and y, or NaN if either is. A tie shares the gradient equally.",
 )
-relu = Elementwise(
+relu: Op = Elementwise(
     "relu",
     lambda t, out, x: pg.where(out <= 0, 0, t),
     takes="iuf",
     decomposition=lambda x: maximum(x, 0),
     doc="max(x, 0), with gradient 0 at 0.",
 )
-absolute = Elementwise(
+absolute: Op = Elementwise(
     "abs",
     lambda t, out, x: pg.real(masked_multiply(pg.conj(pg.sign(x)), t, both=False)),
     result=dtypes.real_of,
@@ -126,32 +131,34 @@ absolute = Elementwise(
     holomorphic=False,
     doc="|x|, with gradient 0 at 0.",
 )
-sign = Elementwise(
+sign: Op = Elementwise(
     "sign",
     takes="iuf",
     decomposition=lambda x: pg.where(x > 0, 1, pg.where(x < 0, 0 - pg.ones_like(x), x)),
 )
 
-floor = Elementwise("floor", takes="f")
-ceil = Elementwise("ceil", takes="f", decomposition=lambda x: -floor(-x))
-trunc = Elementwise("trunc", takes="f", decomposition=lambda x: pg.where(x < 0, ceil(x), floor(x)))
-round_half_even = Elementwise("round", takes="f")
+floor: Op = Elementwise("floor", takes="f")
+ceil: Op = Elementwise("ceil", takes="f", decomposition=lambda x: -floor(-x))
+trunc: Op = Elementwise(
+    "trunc", takes="f", decomposition=lambda x: pg.where(x < 0, ceil(x), floor(x))
+)
+round_half_even: Op = Elementwise("round", takes="f")
 
-real = Elementwise(
+real: Op = Elementwise(
     "real",
     lambda t, out, x: real(t),
     takes="c",
     result=dtypes.real_of,
     vjp=lambda g, out, x: make_complex(g, 0),
 )
-imag = Elementwise(
+imag: Op = Elementwise(
     "imag",
     lambda t, out, x: imag(t),
     takes="c",
     result=dtypes.real_of,
     vjp=lambda g, out, x: make_complex(0, g),
 )
-make_complex = Elementwise(
+make_complex: Op = Elementwise(
     "complex",
     lambda t, out, x, y: make_complex(t, 0),
     lambda t, out, x, y: make_complex(0, t),
@@ -159,7 +166,7 @@ make_complex = Elementwise(
     result=dtypes.complex_of,
     vjp=lambda g, out, x, y: (real(g), imag(g)),
 )
-conj = Elementwise(
+conj: Op = Elementwise(
     "conj",
     lambda t, out, x: conj(t),
     takes="c",

@@ -24,7 +24,7 @@ def _check_kernel(plan: Plan) -> Callable[[Any], tuple[()]]:
     return run
 
 
-check = Op(
+check: Op = Op(
     "check",
     lambda failed, error, message: (),
     batch=lambda batched, failed, **params: check.apply(pg.any(failed), **params),

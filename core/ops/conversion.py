@@ -12,7 +12,7 @@ from plugrad.engine.op import Op
 from plugrad.engine.plan import Plan
 from plugrad.engine.spec import Spec
 
-astype = Linear(
+astype: Op = Linear(
     "astype",
     lambda x, dtype, weak: Spec(x.shape, dtype, x.device, weak),
     lambda g, x, dtype, weak: g,  # every gradient is cast to its input's dtype anyway
@@ -27,7 +27,7 @@ def _transfer_kernel(plan: Plan) -> Callable[[Any], Any]:
     )
 
 
-transfer = Linear(
+transfer: Op = Linear(
     "transfer",
     lambda x, device: Spec(x.shape, x.dtype, device, x.weak),
     lambda g, x, device: transfer(g, device=x.device),
@@ -35,16 +35,16 @@ transfer = Linear(
     kernel=_transfer_kernel,
 )
 
-identity = Linear("identity", lambda x: x, lambda g, x: g, batch=lambda batched, x: x)
+identity: Op = Linear("identity", lambda x: x, lambda g, x: g, batch=lambda batched, x: x)
 identity.forwards = 0
 
-stop_gradient = Op(
+stop_gradient: Op = Op(
     "stop_gradient", lambda x: x, batch=lambda batched, x: stop_gradient(x), differentiable=False
 )
 stop_gradient.forwards = 0
 
 # The elements of `new` with the derivative of `old`: an unrecorded write.
-straight_through = Op(
+straight_through: Op = Op(
     "straight_through",
     lambda old, new: new,
     jvp=lambda tangents, out, old, new: tangents[0],
@@ -54,7 +54,7 @@ straight_through = Op(
 straight_through.forwards = 1
 
 # Kernels may return views, such as a broadcast scalar. This asks for an array of its own.
-materialize = Linear(
+materialize: Op = Linear(
     "materialize",
     lambda x: x.like(),
     lambda g, x: g,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import plugrad as pg
 from plugrad.engine.kinds import Fused, Linear
+from plugrad.engine.op import Op
 from plugrad.ops.slicing import slice_axis
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def _prefix_scan(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: i
     return pg.concat([woven, slice_axis(even, axis, half, 1)], axis) if size % 2 else woven
 
 
-cumulative_sum = Linear(
+cumulative_sum: Op = Linear(
     "cumulative_sum",
     lambda x, axis: x.like(),
     lambda g, x, axis: pg.flip(cumulative_sum(pg.flip(g, axis), axis=axis), axis),
@@ -37,7 +38,7 @@ cumulative_sum = Linear(
 )
 
 # Differentiating the scan never divides by an element, so zeros need no special case.
-cumulative_prod = Fused(
+cumulative_prod: Op = Fused(
     "cumulative_prod",
     lambda x, axis: _prefix_scan(operator.mul, x, axis),
     infer=lambda x, axis: x.like(),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import plugrad as pg
 from plugrad.engine.kinds import Fused, promote_all
+from plugrad.engine.op import Op
 from plugrad.engine.spec import Shape
 
 if TYPE_CHECKING:
@@ -143,4 +144,4 @@ def _decompose(*operands: Tensor, subscripts: str) -> Tensor:
     return _arrange(_keep(terms[0], output), output)
 
 
-einsum = Fused("einsum", _decompose, promote=promote_all)
+einsum: Op = Fused("einsum", _decompose, promote=promote_all)

@@ -9,26 +9,27 @@ from typing import TYPE_CHECKING
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.kinds import Elementwise
+from plugrad.engine.op import Op
 
 if TYPE_CHECKING:
     from plugrad.engine.tensor import Tensor
 
 _Real = functools.partial(Elementwise, floating=True, takes="f")
 
-signbit = _Real(
+signbit: Op = _Real(
     "signbit",
     result=lambda dtype: dtypes.bool_,
     host_fallback=True,
     doc="Where the sign bit is set. Unlike x < 0, this tells -0.0 from 0.0.",
 )
-copysign = _Real(
+copysign: Op = _Real(
     "copysign",
     lambda t, out, x, y: t * (pg.sign(x) * pg.sign(out)),
     None,
     decomposition=lambda x, y: pg.where(signbit(x) == signbit(y), x, -x),
     doc="The magnitude of x with the sign of y.",
 )
-nextafter = _Real(
+nextafter: Op = _Real(
     "nextafter",
     lambda t, out, x, y: t,
     None,
@@ -43,7 +44,7 @@ def _scaled_hypot(x: Tensor, y: Tensor) -> Tensor:
     return pg.where(pg.isinf(x) | pg.isinf(y), math.inf, length)
 
 
-hypot = _Real(
+hypot: Op = _Real(
     "hypot",
     lambda t, out, x, y: t * pg.where(out == 0, 0, x / out),
     lambda t, out, x, y: t * pg.where(out == 0, 0, y / out),
@@ -57,7 +58,7 @@ def _gap(x: Tensor, y: Tensor) -> Tensor:
     return pg.where(pg.isinf(x) & (x == y), 0, x - y)
 
 
-logaddexp = _Real(
+logaddexp: Op = _Real(
     "logaddexp",
     lambda t, out, x, y: t * pg.sigmoid(_gap(x, y)),
     lambda t, out, x, y: t * pg.sigmoid(_gap(y, x)),

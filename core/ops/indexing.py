@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import plugrad as pg
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.kinds import Fused, Linear, broadcast_batch
+from plugrad.engine.op import Op
 from plugrad.engine.spec import Spec
 from plugrad.ops.checks import raise_if
 
@@ -28,7 +29,7 @@ def _decompose_wrap(indices: Tensor, size: int, message: str | None) -> Tensor:
 
 
 # Counts negative indices from the end, and clamps, so that a failed check cannot read wild.
-wrap_indices = Fused(
+wrap_indices: Op = Fused(
     "wrap_indices",
     _decompose_wrap,
     batch=lambda batched, indices, **params: wrap_indices(indices, **params),
@@ -54,7 +55,7 @@ def _as_rows(indices: Tensor, updates: Tensor) -> tuple[Tensor, Tensor]:
     return indices.flatten(), updates.reshape((indices.size, *updates.shape[indices.ndim :]))
 
 
-gather = Linear(
+gather: Op = Linear(
     "gather",
     lambda x, indices: x.like((*indices.shape, *x.shape[1:])),
     lambda g, x, indices: (scatter_add(*_as_rows(indices, g), size=x.shape[0]), None),
@@ -84,7 +85,7 @@ def _batch_scatter_add(
 
 
 # `size` rows of zeros, with `updates[i]` added to row `indices[i]`. The indices are 1-d.
-scatter_add = Linear(
+scatter_add: Op = Linear(
     "scatter_add",
     lambda indices, updates, size: updates.like((size, *updates.shape[1:])),
     lambda g, indices, updates, size: (None, gather(g, indices)),
@@ -109,7 +110,7 @@ def _batch_scatter(batched: Sequence[bool], *inputs: Tensor) -> Tensor:
 
 
 # `x` with row `indices[i]` set to `updates[i]`. The indices are 1-d; the last repeat wins.
-scatter = Linear(
+scatter: Op = Linear(
     "scatter",
     lambda x, indices, updates: x.like(),
     _transpose_scatter,

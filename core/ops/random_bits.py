@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from plugrad.engine.kinds import Elementwise
+from plugrad.engine.op import Op
 
 if TYPE_CHECKING:
     from plugrad.engine.tensor import Tensor
@@ -32,4 +33,4 @@ def _threefry(key: Tensor, counter: Tensor) -> Tensor:
     return (first << 32) | second
 
 
-random_bits = Elementwise("random_bits", arity=2, takes="i", decomposition=_threefry)
+random_bits: Op = Elementwise("random_bits", arity=2, takes="i", decomposition=_threefry)

@@ -53,7 +53,7 @@ def unreduce(reduced: Tensor, x: Tensor, axes: Axes) -> Tensor:
     return reduced.reshape(reduced_shape(x.shape, axes, True))
 
 
-reduce_sum = Linear(
+reduce_sum: Op = Linear(
     "sum",
     infer_reduction,
     lambda g, x, axes, keepdims: pg.broadcast_to(unreduce(g, x, axes), x.shape),
@@ -69,8 +69,8 @@ def _extremum_jvp(
     return pg.sum(pg.where(attains, tangents[0], 0), axis=axes, keepdims=keepdims) / ties
 
 
-reduce_max = Op("max", _infer_extremum, jvp=_extremum_jvp, batch=batch_over_axes("max"))
-reduce_min = Op("min", _infer_extremum, jvp=_extremum_jvp, batch=batch_over_axes("min"))
+reduce_max: Op = Op("max", _infer_extremum, jvp=_extremum_jvp, batch=batch_over_axes("max"))
+reduce_min: Op = Op("min", _infer_extremum, jvp=_extremum_jvp, batch=batch_over_axes("min"))
 
 
 def _multiply_halves(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
@@ -88,7 +88,7 @@ def _multiply_halves(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
     return rows.reshape(shape)
 
 
-reduce_prod = Op(
+reduce_prod: Op = Op(
     "prod", infer_reduction, decomposition=_multiply_halves, batch=batch_over_axes("prod")
 )
 
@@ -108,5 +108,5 @@ def _arg_extremum(name: str, extremum: Op) -> Op:
     return Op(name, infer, decomposition=decomposition, batch=batch_over_axes(name))
 
 
-argmax = _arg_extremum("argmax", reduce_max)
-argmin = _arg_extremum("argmin", reduce_min)
+argmax: Op = _arg_extremum("argmax", reduce_max)
+argmin: Op = _arg_extremum("argmin", reduce_min)

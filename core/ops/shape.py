@@ -15,7 +15,7 @@ from plugrad.engine.spec import Shape, Spec
 if TYPE_CHECKING:
     from plugrad.engine.tensor import Tensor
 
-iota = Op("iota", lambda size, device: Spec((size,), dtypes.int64, device))
+iota: Op = Op("iota", lambda size, device: Spec((size,), dtypes.int64, device))
 
 
 def _infer_reshape(x: Spec, shape: Shape) -> Spec:
@@ -24,7 +24,7 @@ def _infer_reshape(x: Spec, shape: Shape) -> Spec:
     return x.like(shape)
 
 
-reshape = Linear(
+reshape: Op = Linear(
     "reshape",
     _infer_reshape,
     lambda g, x, shape: reshape(g, shape=x.shape),
@@ -38,7 +38,7 @@ def _infer_transpose(x: Spec, axes: tuple[int, ...]) -> Spec:
     return x.like(tuple(x.shape[axis] for axis in axes))
 
 
-transpose = Linear(
+transpose: Op = Linear(
     "transpose",
     _infer_transpose,
     lambda g, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))),
@@ -59,7 +59,7 @@ def _batch_broadcast(batched: Sequence[bool], x: Tensor, shape: Shape) -> Tensor
     return broadcast_to(padded, shape=(size, *shape))
 
 
-broadcast_to = Linear(
+broadcast_to: Op = Linear(
     "broadcast_to",
     _infer_broadcast,
     lambda g, x, shape: g,  # every gradient is summed down to its input's shape anyway
@@ -84,7 +84,7 @@ def _transpose_concat(g: Tensor, *parts: Tensor, axis: int) -> list[Tensor]:
     return pieces
 
 
-concat = Linear(
+concat: Op = Linear(
     "concat",
     _infer_concat,
     _transpose_concat,

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import plugrad as pg
 from plugrad.engine.dispatch import bind
 from plugrad.engine.kinds import Linear, broadcast_batch
+from plugrad.engine.op import Op
 from plugrad.engine.spec import Shape, Spec
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def _with_batch(x: Tensor, window: Window) -> Window:
     return ((0, x.shape[0], 1), *window)
 
 
-take_slice = Linear(
+take_slice: Op = Linear(
     "slice",
     lambda x, window: x.like(tuple(count for _, count, _ in window)),
     lambda g, x, window: unslice(g, shape=x.shape, windows=(window,)),
@@ -111,7 +112,7 @@ def _batch_unslice(
 
 
 # Zeros of `shape`, with each part added at its window. With one part, this is padding.
-unslice = Linear(
+unslice: Op = Linear(
     "unslice",
     lambda *parts, shape, windows: parts[0].like(shape),
     lambda g, *parts, shape, windows: [take_slice(g, window=window) for window in windows],
@@ -131,7 +132,7 @@ def _batch_update(batched: Sequence[bool], x: Tensor, update: Tensor, window: Wi
     return update_slice(x, update, window=_with_batch(x, window))
 
 
-update_slice = Linear(
+update_slice: Op = Linear(
     "update_slice",
     lambda x, update, window: x.like(),
     lambda g, x, update, window: (

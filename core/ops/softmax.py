@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import plugrad as pg
 from plugrad.engine.kinds import Fused
+from plugrad.engine.op import Op
 from plugrad.ops.reduction import Axes, batch_over_axes, reduced_shape
 
 if TYPE_CHECKING:
@@ -37,10 +38,10 @@ def _softmax_derivative(t: Tensor, out: Tensor, x: Tensor, axes: Axes) -> Tensor
     return (t - _total(t * out, axes)) * out  # the Jacobian is symmetric
 
 
-softmax = Fused(
+softmax: Op = Fused(
     "softmax",
     _decompose_softmax,
-    jvp=lambda tangents, *args, axes: _softmax_derivative(tangents[0], *args, axes),
+    jvp=lambda tangents, out, x, axes: _softmax_derivative(tangents[0], out, x, axes),
     vjp=_softmax_derivative,
     batch=batch_over_axes("softmax"),
 )
@@ -51,7 +52,7 @@ def _decompose_log_softmax(x: Tensor, axes: Axes) -> Tensor:
     return shifted - pg.log(_total(pg.exp(shifted), axes))
 
 
-log_softmax = Fused(
+log_softmax: Op = Fused(
     "log_softmax",
     _decompose_log_softmax,
     jvp=lambda tangents, out, x, axes: tangents[0] - _total(tangents[0] * pg.exp(out), axes),
@@ -74,6 +75,6 @@ def _logsumexp_jvp(
     return pg.sum(pg.where(weights == 0, 0, tangents[0] * weights), axis=axes, keepdims=keepdims)
 
 
-logsumexp = Fused(
+logsumexp: Op = Fused(
     "logsumexp", _decompose_logsumexp, jvp=_logsumexp_jvp, batch=batch_over_axes("logsumexp")
 )

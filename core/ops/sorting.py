@@ -22,14 +22,14 @@ def _ordered(x: Spec) -> Spec:
 
 
 # Stable: equal elements keep their order.
-argsort = Op(
+argsort: Op = Op(
     "argsort",
     lambda x: _ordered(x).like(dtype=dtypes.int64),
     batch=lambda batched, x: argsort(x),
     host_fallback=True,
 )
 
-sort = Fused(
+sort: Op = Fused(
     "sort",
     lambda x: pg.functions.indexing.pick_along_axis(x, argsort(x), x.ndim - 1),
     infer=_ordered,
@@ -44,7 +44,7 @@ def _batch_search(batched: Sequence[bool], rows: Tensor, values: Tensor, side: s
 
 
 # Where each of `values[..., :]` belongs in the sorted `rows[..., :]`. The leading axes are equal.
-searchsorted = Op(
+searchsorted: Op = Op(
     "searchsorted",
     lambda rows, values, side: _ordered(values).like(dtype=dtypes.int64),
     promote=promote_all,

@@ -6,27 +6,28 @@ import functools
 import math
 
 from plugrad.engine.kinds import Elementwise
+from plugrad.engine.op import Op
 from plugrad.ops.arithmetic import sqrt
 
 _Floating = functools.partial(Elementwise, floating=True)
 
-exp = _Floating("exp", lambda t, out, x: t * out, doc="e ** x.")
-expm1 = _Floating("expm1", lambda t, out, x: t * exp(x), doc="exp(x) - 1, accurate near 0.")
-log = _Floating("log", lambda t, out, x: t / x, doc="The natural logarithm.")
-log1p = _Floating("log1p", lambda t, out, x: t / (1 + x), doc="log(1 + x), accurate near 0.")
-log2 = _Floating(
+exp: Op = _Floating("exp", lambda t, out, x: t * out, doc="e ** x.")
+expm1: Op = _Floating("expm1", lambda t, out, x: t * exp(x), doc="exp(x) - 1, accurate near 0.")
+log: Op = _Floating("log", lambda t, out, x: t / x, doc="The natural logarithm.")
+log1p: Op = _Floating("log1p", lambda t, out, x: t / (1 + x), doc="log(1 + x), accurate near 0.")
+log2: Op = _Floating(
     "log2",
     lambda t, out, x: t / (x * math.log(2)),
     decomposition=lambda x: log(x) / math.log(2),
     doc="The logarithm to base 2.",
 )
-log10 = _Floating(
+log10: Op = _Floating(
     "log10",
     lambda t, out, x: t / (x * math.log(10)),
     decomposition=lambda x: log(x) / math.log(10),
     doc="The logarithm to base 10.",
 )
-sigmoid = _Floating(
+sigmoid: Op = _Floating(
     "sigmoid",
     lambda t, out, x: t * (out * (1 - out)),
     takes="f",
@@ -34,13 +35,15 @@ sigmoid = _Floating(
     doc="1 / (1 + exp(-x)).",
 )
 
-sin = _Floating("sin", lambda t, out, x: t * cos(x), doc="The sine.")
-cos = _Floating("cos", lambda t, out, x: t * -sin(x), doc="The cosine.")
-tan = _Floating("tan", lambda t, out, x: t * (1 + out * out), doc="The tangent.")
-asin = _Floating("asin", lambda t, out, x: t / sqrt((1 - x) * (1 + x)), doc="The inverse sine.")
-acos = _Floating("acos", lambda t, out, x: t / -sqrt((1 - x) * (1 + x)), doc="The inverse cosine.")
-atan = _Floating("atan", lambda t, out, x: t / (1 + x * x), doc="The inverse tangent.")
-atan2 = _Floating(
+sin: Op = _Floating("sin", lambda t, out, x: t * cos(x), doc="The sine.")
+cos: Op = _Floating("cos", lambda t, out, x: t * -sin(x), doc="The cosine.")
+tan: Op = _Floating("tan", lambda t, out, x: t * (1 + out * out), doc="The tangent.")
+asin: Op = _Floating("asin", lambda t, out, x: t / sqrt((1 - x) * (1 + x)), doc="The inverse sine.")
+acos: Op = _Floating(
+    "acos", lambda t, out, x: t / -sqrt((1 - x) * (1 + x)), doc="The inverse cosine."
+)
+atan: Op = _Floating("atan", lambda t, out, x: t / (1 + x * x), doc="The inverse tangent.")
+atan2: Op = _Floating(
     "atan2",
     lambda t, out, y, x: t * (x / (x * x + y * y)),
     lambda t, out, y, x: t * (-y / (x * x + y * y)),
@@ -48,13 +51,13 @@ atan2 = _Floating(
     doc="atan2(y, x): the angle of the point (x, y).",
 )
 
-sinh = _Floating("sinh", lambda t, out, x: t * cosh(x), doc="The hyperbolic sine.")
-cosh = _Floating("cosh", lambda t, out, x: t * sinh(x), doc="The hyperbolic cosine.")
-tanh = _Floating("tanh", lambda t, out, x: t * (1 - out * out), doc="The hyperbolic tangent.")
-asinh = _Floating("asinh", lambda t, out, x: t / cosh(out), doc="The inverse hyperbolic sine.")
-acosh = _Floating(
+sinh: Op = _Floating("sinh", lambda t, out, x: t * cosh(x), doc="The hyperbolic sine.")
+cosh: Op = _Floating("cosh", lambda t, out, x: t * sinh(x), doc="The hyperbolic cosine.")
+tanh: Op = _Floating("tanh", lambda t, out, x: t * (1 - out * out), doc="The hyperbolic tangent.")
+asinh: Op = _Floating("asinh", lambda t, out, x: t / cosh(out), doc="The inverse hyperbolic sine.")
+acosh: Op = _Floating(
     "acosh", lambda t, out, x: t / (sqrt(x - 1) * sqrt(x + 1)), doc="The inverse hyperbolic cosine."
 )
-atanh = _Floating(
+atanh: Op = _Floating(
     "atanh", lambda t, out, x: t / ((1 - x) * (1 + x)), doc="The inverse hyperbolic tangent."
 )

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine.kinds import Linear
+from plugrad.engine.op import Op
 from plugrad.engine.spec import Shape, Spec
 from plugrad.ops.slicing import Window, take_slice, unslice, whole
 
@@ -31,7 +32,7 @@ def _positions(shape: Shape, size: Shape, stride: Shape, dilation: Shape) -> Sha
 
 
 def offset_windows(shape: Shape, size: Shape, stride: Shape, dilation: Shape) -> Iterator[Window]:
-    """For each offset within the sliding window, in order, the elements of `shape` that it meets."""
+    """For each offset in the sliding window, in order, the elements of `shape` that it meets."""
     counts = _positions(shape, size, stride, dilation)
     for offset in itertools.product(*map(range, size)):
         starts = [index * gap for index, gap in zip(offset, dilation, strict=True)]
@@ -48,7 +49,7 @@ def _decompose_unfold(x: Tensor, size: Shape, **steps: Shape) -> Tensor:
     return stacked.reshape(_infer_unfold(x._spec, size, **steps).shape)
 
 
-unfold = Linear(
+unfold: Op = Linear(
     "unfold",
     _infer_unfold,
     lambda g, x, **params: fold(g, shape=x.shape, **params),
@@ -66,7 +67,7 @@ def _decompose_fold(x: Tensor, shape: Shape, **params: Any) -> Tensor:
 
 
 # Adds overlapping windows back into zeros of `shape`.
-fold = Linear(
+fold: Op = Linear(
     "fold",
     lambda x, shape, **params: x.like(shape),
     lambda g, x, shape, **params: unfold(g, **params),
