@@ -13,7 +13,7 @@ from plugrad.optim.modules.base import Module, State
 from plugrad.optim.objective import Objective
 from plugrad.optim.state import Store, Writes
 from plugrad.optim.step import Step, narrow, widen
-from plugrad.optim.vector import Vector
+from plugrad.optim.vector import Vector, is_known
 
 Build: TypeAlias = Callable[[Mapping[str, Any]], Module]
 
@@ -22,9 +22,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return tuple(map(_plain, value))
     if isinstance(value, Tensor):
-        with contextlib.suppress(pg.TraceError):  # under jit, the tensor stands for the number
-            return value.item()
-        return value.detach()
+        return value.item() if is_known(value) else value.detach()
     return value
 
 
@@ -132,9 +130,16 @@ class ParamGroup(MutableMapping[str, Any]):
             self._prepare(Vector(p if i in owners else None for i, p in enumerate(self.params)))
         return self.store.export(len(self.params))
 
+    def state_of(self, index: int) -> list[tuple[Tensor, Tensor | bool]]:
+        """What the next step will write for one parameter: each tensor, and which elements."""
+        with pg.no_grad():
+            self._prepare(Vector(param.grad for param in self.params))
+        return self.store.owned_by(index)
+
     def _step(self, members: Vector, grads: Vector, objective: Objective | None = None) -> Step:
         params = Vector(self.params).only(members).map(widen)
-        return Step(params, grads, objective, self.params, (self._options["lr"], self._stated_lr))
+        lr = self._options["lr"], self._stated_lr
+        return Step(params, grads, self.params[0].device, objective, self.params, lr)
 
     def initial_state(self, chain: Module) -> State:
         """What `chain` begins with, for all parameters."""
@@ -157,9 +162,8 @@ class ParamGroup(MutableMapping[str, Any]):
 
     def _outlives_traces(self) -> bool:
         """False for an optimizer made inside a jitted function, whose state is made there too."""
-        with extend.eagerly(), contextlib.suppress(pg.TraceError):
-            return self._options["lr"].ndim == 0
-        return False
+        with extend.eagerly():
+            return is_known(self._options["lr"])
 
     def propose(self, grads: Vector, objective: Objective | None = None) -> Writes:
         """The assignments that make up a step. The caller commits them."""

@@ -15,7 +15,7 @@ from plugrad.optim.modules.base import Chain, Link, Module
 from plugrad.optim.modules.shaping import LR
 from plugrad.optim.objective import ClosureObjective, Evaluation, Objective, TapeObjective
 from plugrad.optim.step import widen
-from plugrad.optim.vector import Vector
+from plugrad.optim.vector import Vector, is_known
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Mapping[str, Any]]
 
@@ -72,7 +72,7 @@ class Optimizer:
             return self._follow_gradients()
         objective = ClosureObjective(closure, self._parameters())
         with pg.no_grad():
-            return self._descend(objective, self._evaluate(objective))
+            return self._advance(objective)
 
     def _follow_gradients(self) -> None:
         follow_gradients(self._groups)
@@ -83,13 +83,21 @@ class Optimizer:
         The optimizer takes the derivatives that it needs, and leaves `.grad` alone. Several
         `steps` in one call share evaluations, so the function should then be the same throughout.
         """
+        return self._minimize(TapeObjective, loss_fn, steps)
+
+    def _minimize(
+        self, kind: type[TapeObjective], loss_fn: Callable[[], Tensor], steps: int
+    ) -> Tensor:
         modules = [module for group in self._groups for module in group.chain.modules()]
         residuals = any(module.needs_residuals for module in modules)
-        objective = TapeObjective(loss_fn, self._parameters(), residuals)
+        objective = kind(loss_fn, self._parameters(), residuals)
         with pg.no_grad():
             for _ in range(checks.count("steps", steps)):
-                loss = self._descend(objective, self._evaluate(objective))
+                loss = self._advance(objective)
         return loss
+
+    def _advance(self, objective: Objective) -> Tensor:
+        return self._descend(objective, self._evaluate(objective))
 
     def _evaluate(self, objective: Objective) -> Evaluation:
         """The loss and gradient here, from the last line search if that is where it ended."""
@@ -98,7 +106,7 @@ class Optimizer:
         if not point.tensors:
             raise RuntimeError("none of the optimizer's parameters requires a gradient")
         known, objective.accepted = objective.accepted, None
-        if known is not None and known.point.equals(point):
+        if known is not None and is_known(known.loss) and known.point.equals(point):
             return known
         if any(group.chain.needs_gradient for group in self._groups):
             return objective.evaluate(point)

@@ -247,3 +247,51 @@ class Lion(Preset):
     @staticmethod
     def _modules(o: Options) -> m.Module:
         return _chain(o, m.Lion(o["betas"]), *decay_if_on(o["weight_decay"]), m.LR(o["lr"]))
+
+
+class Muon(Preset):
+    """Orthogonalized momentum with decoupled weight decay, for matrices and convolution kernels."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315),
+        eps: float = 1e-7,
+        ns_steps: int = 5,
+        adjust_lr_fn: str | None = None,
+    ) -> None:
+        super().__init__(
+            params,
+            self._modules,
+            {},
+            lr=lr,
+            weight_decay=weight_decay,
+            momentum=momentum,
+            nesterov=nesterov,
+            ns_coefficients=ns_coefficients,
+            eps=eps,
+            ns_steps=ns_steps,
+            adjust_lr_fn=adjust_lr_fn,
+        )
+
+    def add_param_group(self, param_group: Options) -> None:
+        super().add_param_group(param_group)
+        if shapes := [param.shape for param in self._groups[-1].params if param.ndim < 2]:
+            self._groups.pop()
+            raise ValueError(
+                f"Muon is for matrices, but a parameter has shape {shapes[0]}. Give such "
+                "parameters to AdamW, or use Modular with modules.Split"
+            )
+
+    @staticmethod
+    def _modules(o: Options) -> m.Module:
+        average: m.Module = m.EMA(o["momentum"])
+        if o["nesterov"]:
+            average = m.Lerp(average, o["momentum"])
+        scale = o["adjust_lr_fn"] or "original"
+        method = m.Orthogonalize(o["ns_steps"], o["ns_coefficients"], o["eps"], scale)
+        return m.Chain(average, method, *decay_if_on(o["weight_decay"]), m.LR(o["lr"]))

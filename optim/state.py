@@ -68,6 +68,14 @@ class Store:
         """The positions of the parameters that have state."""
         return {index for _, index in self._cells if index is not None}
 
+    def owned_by(self, index: int) -> list[tuple[Tensor, Tensor | bool]]:
+        """The tensors that hold one parameter's state, each with a mask of its elements."""
+        return [
+            (cell, owner is not None or pg.arange(cell.size, device=cell.device) == index)
+            for (name, owner), cell in self._cells.items()
+            if owner == index or (owner is None and _is_counts(name))
+        ]
+
     def read(self, members: Vector) -> State:
         """The state of the parameters that are not holes in `members`."""
 

@@ -34,6 +34,8 @@ class Step:
     """The parameters that take part."""
     grads: Vector
     """Their gradients, before any module changed them."""
+    device: pg.Device
+    """Where to keep state that belongs to no one parameter."""
     objective: Objective | None = None
     owners: Sequence[Tensor] | None = None
     """The tensors that an optimizer will write to."""
@@ -57,15 +59,15 @@ class Step:
         return now if stated == base else now * (stated / base)
 
     def scalar(self, value: float = 0.0) -> Tensor:
-        """A float64 scalar on the parameters' device."""
-        return pg.asarray(value, dtype=pg.float64, device=self.params.tensors[0].device)
+        """A float64 scalar for the state."""
+        return pg.asarray(value, dtype=pg.float64, device=self.device)
 
     # Parameters without a gradient fall behind, so each has its own count of steps. The counts
     # share one tensor: a compiled step pays for every input and output, whatever its size.
 
     def new_counts(self) -> Tensor:
         """A count of 0 for each parameter. Keep it in the state as "step"."""
-        return pg.zeros(len(self.params.parts), pg.float64, device=self.params.tensors[0].device)
+        return pg.zeros(len(self.params.parts), pg.float64, device=self.device)
 
     def advance(self, counts: Tensor) -> Tensor:
         """`counts`, with 1 added for each parameter that takes part."""

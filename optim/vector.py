@@ -25,6 +25,15 @@ def root(square: Tensor) -> Tensor:
     return pg.where(square == 0, 0, pg.sqrt(square))
 
 
+def is_known(x: Tensor) -> bool:
+    """Whether Python can read the scalar `x`: not under `jit`, nor where `vmap` has batched it."""
+    try:
+        x.item()
+    except pg.TraceError:
+        return False
+    return True
+
+
 def _operators(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Vector], ...]:
     def forward(self: Vector, other: Any) -> Vector:
         return self.map(function, other)

@@ -2,6 +2,10 @@
 
 from plugrad.optim.modules.adaptive import Adagrad, Adam, RMSprop, Rprop
 from plugrad.optim.modules.base import Chain, Gate, Module
+from plugrad.optim.modules.curvature import LBFGS, GaussNewton, LevenbergMarquardt, NewtonCG
+from plugrad.optim.modules.gradient_free import SPSA
+from plugrad.optim.modules.line_search import Backtracking, StrongWolfe
+from plugrad.optim.modules.matrix import SOAP, Orthogonalize
 from plugrad.optim.modules.momentum import EMA, SGD, HeavyBall, Lion, Nesterov
 from plugrad.optim.modules.operations import (
     Abs,
@@ -33,19 +37,25 @@ from plugrad.optim.modules.operations import (
     Subtract,
     Sum,
 )
+from plugrad.optim.modules.routing import Accumulate, SkipNonFinite, Split
 from plugrad.optim.modules.shaping import LR, Cautious, ClipNorm, ClipValue, Normalize, WeightDecay
 from plugrad.optim.step import Step
 from plugrad.optim.vector import Vector
 
 __all__ = [
     "EMA",
+    "LBFGS",
     "LR",
     "SGD",
+    "SOAP",
+    "SPSA",
     "Abs",
+    "Accumulate",
     "Adagrad",
     "Adam",
     "Add",
     "AddMagnitude",
+    "Backtracking",
     "Cautious",
     "Chain",
     "ClipNorm",
@@ -55,10 +65,12 @@ __all__ = [
     "Divide",
     "Formula",
     "Gate",
+    "GaussNewton",
     "Graft",
     "HeavyBall",
     "Interpolate",
     "Lerp",
+    "LevenbergMarquardt",
     "Lion",
     "MagnitudePower",
     "Mean",
@@ -67,8 +79,10 @@ __all__ = [
     "NanToNum",
     "Negate",
     "Nesterov",
+    "NewtonCG",
     "Normalize",
     "Operation",
+    "Orthogonalize",
     "Pow",
     "Power",
     "Product",
@@ -80,7 +94,10 @@ __all__ = [
     "Rprop",
     "Sign",
     "Sin",
+    "SkipNonFinite",
+    "Split",
     "Step",
+    "StrongWolfe",
     "Sub",
     "Subtract",
     "Sum",

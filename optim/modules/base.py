@@ -27,6 +27,21 @@ def map_state(function: Callable[..., Any], state: State, *others: State) -> Sta
     }
 
 
+def restrict(state: State, members: Vector) -> State:
+    """The state of the parameters that are not holes in `members`."""
+    return map_state(lambda slot: slot.only(members) if isinstance(slot, Vector) else slot, state)
+
+
+def to_tree(state: State) -> State:
+    """`state` as a pytree, with a list for each Vector."""
+    return map_state(lambda slot: slot.parts if isinstance(slot, Vector) else slot, state)
+
+
+def from_tree(tree: State) -> State:
+    """The inverse of `to_tree`."""
+    return map_state(lambda slot: Vector(slot) if isinstance(slot, list) else slot, tree)
+
+
 class Module(extend.Guarded):
     """A pure function from an update and a state to a new update and a new state.
 
@@ -60,7 +75,7 @@ class Module(extend.Guarded):
     def init(self, params: Any) -> State:
         """The state for a pytree of parameters. It is a pytree too."""
         point = Vector(_flatten(params)[0]).map(widen)
-        return map_state(_as_tree, self.start(Step(point, point)))
+        return to_tree(self.start(Step(point, point, point.parts[0].device)))
 
     def update(
         self, grads: Any, state: State, params: Any, loss_fn: Callable[[Any], Any] | None = None
@@ -85,9 +100,10 @@ class Module(extend.Guarded):
         else:
             u = Vector(structure.flatten_up_to(grads)).map(_as_gradient, Vector(leaves))
         if u.tensors:
-            old = map_state(lambda x: Vector(x) if isinstance(x, list) else x, state)
-            active = map_state(lambda x: x.only(u) if isinstance(x, Vector) else x, old)
-            u, new = self.apply(u, active, Step(point.only(u), u, objective))
+            old = from_tree(state)
+            u, new = self.apply(
+                u, restrict(old, u), Step(point.only(u), u, leaves[0].device, objective)
+            )
             state = map_state(_merge, old, new)
         updates = u.map(narrow, Vector(leaves)).parts
         pairs = zip(updates, leaves, strict=True)
@@ -110,10 +126,6 @@ def _as_gradient(grad: Any, param: Tensor) -> Tensor:
     if tensor.shape != param.shape:
         raise ValueError(f"a gradient has shape {tensor.shape}, its parameter {param.shape}")
     return widen(tensor)
-
-
-def _as_tree(slot: Vector | Tensor) -> Any:
-    return slot.parts if isinstance(slot, Vector) else slot
 
 
 def _merge(old: Any, new: Any) -> Any:
