@@ -24,6 +24,7 @@ RATIOS = {
     },
     "imports": {"plugrad / numpy": ("plugrad and one gradient", ["numpy"])},
     "scaling": {"10x / 1x": ("10x", ["1x"])},
+    "ranks": {"2 ranks / 1 rank": ("2 ranks", ["1 rank"])},
 }
 
 

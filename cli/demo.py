@@ -54,12 +54,15 @@ def run(args: argparse.Namespace) -> int:
 
 
 def split_digits() -> tuple[Digits, Digits]:
-    """Four fifths of the 1,797 images to train on, and every fifth one to test on."""
+    """Four fifths of the 1,797 images to train on, and the rest to test on."""
     from sklearn.datasets import load_digits
+    from sklearn.model_selection import train_test_split
 
     pixels, labels = load_digits(return_X_y=True)
-    images, test = (pixels / 16).astype(np.float32), np.arange(len(labels)) % 5 == 0
-    return Digits(images[~test], labels[~test]), Digits(images[test], labels[test])
+    images = (pixels / 16).astype(np.float32)
+    parts = train_test_split(np.arange(len(labels)), test_size=0.2, stratify=labels, random_state=0)
+    training, held_out = (Digits(images[part], labels[part]) for part in parts)
+    return training, held_out
 
 
 def train(digits: Digits, epochs: int, seed: int, jit: bool) -> tuple[nn.Module, list[float]]:
@@ -73,7 +76,7 @@ def train(digits: Digits, epochs: int, seed: int, jit: bool) -> tuple[nn.Module,
 
     def eager_step(images: pg.Tensor, labels: pg.Tensor) -> pg.Tensor:
         optimizer.zero_grad()
-        loss = F.cross_entropy(model(images), labels)
+        loss = F.cross_entropy(model(images), labels, label_smoothing=0.1)
         loss.backward()
         optimizer.step()
         return loss
@@ -94,7 +97,7 @@ def draw(losses: list[float], digits: Digits, guesses: np.ndarray, path: Path) -
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     left, right = figure.subfigures(1, 2)
     left.suptitle("Training loss")
-    left.add_subplot(xlabel="epoch", yscale="log").plot(range(1, len(losses) + 1), losses)
+    left.add_subplot(xlabel="epoch").plot(range(1, len(losses) + 1), losses)
 
     right.suptitle("Predictions on held-out images (mistakes in red)")
     correct = guesses == digits.labels

@@ -6,8 +6,9 @@ class TorchStyle:
 
     def __init__(self, xp, nn, functional):
         self.xp, self.nn, self.F = xp, nn, functional
-        for name in "conv2d cross_entropy embedding linear max_pool2d mse_loss relu".split():  # noqa: SIM905
-            setattr(self, name, getattr(functional, name))
+
+    def __getattr__(self, name):
+        return getattr(self.F, name)
 
     def place(self, problem):
         """The problem's parameters, state and batch as this library's tensors."""
