@@ -1,4 +1,4 @@
-"""A backend for any library that follows the Python Array API standard, 2023.12 or later."""
+"""A backend for any library that follows the Python Array API standard, 2024.12 or later."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _SAME_NAME = """
     abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert bitwise_or
     bitwise_xor ceil conj cos cosh divide equal exp expm1 floor imag less less_equal log log10 log1p
     log2 matmul maximum minimum multiply negative not_equal real round sin sinh sqrt subtract tan
-    tanh trunc where
+    tanh trunc where copysign hypot logaddexp nextafter signbit
 """
 _REFUSE_BOOLEANS = """
     abs add less less_equal matmul max maximum min minimum multiply prod scatter_add sum
@@ -65,6 +65,7 @@ class ArrayAPIBackend(Backend):
             "bitwise_left_shift": self._shifting(xp.bitwise_left_shift),
             "bitwise_right_shift": self._shifting(xp.bitwise_right_shift),
             **{name: self._reducing(getattr(xp, name)) for name in ("sum", "prod", "max", "min")},
+            "argsort": self._argsort,
             "reshape": lambda x, shape: xp.reshape(x, shape),
             "transpose": lambda x, axes: xp.permute_dims(x, axes),
             "broadcast_to": lambda x, shape: xp.broadcast_to(x, shape),
@@ -91,7 +92,7 @@ class ArrayAPIBackend(Backend):
         )
 
     def to_numpy(self, array: Array) -> np.ndarray:
-        return np.from_dlpack(array, device="cpu")
+        return np.from_dlpack(self.xp.asarray(array), device="cpu")  # it may be a bare scalar
 
     def prepare(self, function: Kernel, device: str) -> Kernel:
         # Many libraries compute with NumPy, which would warn of every NaN and overflow.
@@ -138,6 +139,15 @@ class ArrayAPIBackend(Backend):
             return function(shifted, xp.astype(beyond, x.dtype))
 
         return run
+
+    def _argsort(self, x: Array) -> Array:
+        # The standard does not say where NaN goes, so sort again by that alone, to put it last.
+        xp = self.xp
+        if not xp.isdtype(x.dtype, "real floating"):
+            return xp.argsort(xp.astype(x, xp.int8) if x.dtype == xp.bool else x, stable=True)
+        order = xp.argsort(xp.where(xp.isnan(x), xp.zeros_like(x), x), stable=True)
+        is_nan = xp.astype(xp.take_along_axis(xp.isnan(x), order, axis=-1), xp.int8)
+        return xp.take_along_axis(order, xp.argsort(is_nan, stable=True), axis=-1)
 
     def _power(self, x: Array, y: Array) -> Array:
         xp = self.xp

@@ -15,6 +15,7 @@ import plugrad as pg
 from plugrad import nn, optim
 from plugrad.backends.conformance.comparison import expect
 from plugrad.backends.conformance.table import Draw
+from plugrad.optim import modules as m
 
 STEPS = 6
 LABELS = np.array([0, 1, 2, 1])
@@ -78,19 +79,41 @@ def attention() -> tuple[nn.Module, list[Any]]:
     return with_sgd(nn.Embedding(5, 4), block, nn.Flatten(), nn.Linear(12, 3))
 
 
+class Recurrent(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(kind(3, 3) for kind in (nn.LSTM, nn.GRU, nn.RNN))
+
+    def forward(self, x: pg.Tensor) -> pg.Tensor:
+        for layer in self.layers:
+            x, _ = layer(x)
+        return x[-1]
+
+
+def recurrent() -> tuple[nn.Module, list[Any]]:
+    return with_sgd(Recurrent())
+
+
+def quasi_newton() -> tuple[nn.Module, list[Any]]:
+    model = nn.Linear(2, 3)
+    return model, [optim.Modular(model.parameters(), m.LBFGS(2), m.LR(0.1))]
+
+
 def every_optimizer() -> tuple[nn.Module, list[Any]]:
     """A layer for each optimizer, so that one graph holds them all."""
     kinds = [optim.Adam, optim.AdamW, optim.RMSprop, optim.Adagrad, optim.Rprop, optim.Lion]
+    kinds.append(optim.Muon)
     layers = [nn.Linear(4, 4, bias=False) for _ in kinds]
     pairs = zip(kinds, layers, strict=True)
     return nn.Sequential(*layers), [kind(layer.parameters(), lr=0.01) for kind, layer in pairs]
 
 
-CHECKS = {
-    "train_dense": functools.partial(check_training, dense, draw.normal(4, 4), (False, True)),
-    "train_convolutional": functools.partial(
-        check_training, convolutional, draw.normal(4, 2, 4, 4)
-    ),
-    "train_attention": functools.partial(check_training, attention, draw.integers(0, 5, 4, 3)),
-    "train_optimizers": functools.partial(check_training, every_optimizer, draw.normal(4, 4)),
+RUNS: dict[str, tuple[Any, ...]] = {
+    "train_dense": (dense, draw.normal(4, 4), (False, True)),
+    "train_convolutional": (convolutional, draw.normal(4, 2, 4, 4)),
+    "train_attention": (attention, draw.integers(0, 5, 4, 3)),
+    "train_recurrent": (recurrent, draw.normal(2, 4, 3)),
+    "train_optimizers": (every_optimizer, draw.normal(4, 4)),
+    "train_quasi_newton": (quasi_newton, draw.normal(4, 2)),
 }
+CHECKS = {name: functools.partial(check_training, *run) for name, run in RUNS.items()}

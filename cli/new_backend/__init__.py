@@ -1,4 +1,4 @@
-"""`plugrad new-backend`: a project that conforms as it is written, to change one piece at a time."""
+"""`plugrad new-backend`: a project that conforms as written, to change a piece at a time."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _backend_name(name: str) -> str:
     # The name goes into paths, Python and TOML, and this pattern is plain text in all three.
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name):
         raise argparse.ArgumentTypeError(
-            f"{name!r} must start with a letter, and be lowercase letters and digits joined by - or _"
+            f"{name!r} must start with a letter, and be words of a-z and 0-9 joined by - or _"
         )
     if name in pg.list_backends():
         raise argparse.ArgumentTypeError(f"there is a backend named {name!r} already")

@@ -17,9 +17,6 @@ class Sound(ArrayAPIBackend):
     def __init__(self, name):
         super().__init__(name, np)
 
-    def to_numpy(self, array):
-        return np.asarray(array)
-
 
 @pytest.fixture
 def offer(plug_in):

@@ -1,4 +1,4 @@
-"""array-api-strict on a pretend device, whose arrays refuse to mix with the host's, like a GPU's."""
+"""array-api-strict on pretend devices whose arrays, like a GPU's, do not mix with the host's."""
 
 from typing import Any
 
