@@ -1,0 +1,64 @@
+"""CuPy arrays on NVIDIA GPUs, with fused CUDA kernels under `jit`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from plugrad.backends.cupy.compiler.runtime import Executable
+from plugrad.backends.cupy.compiler.source import can_compile
+from plugrad.backends.cupy.kernels import KERNELS
+from plugrad.backends.fusion import fuse_loops, lower
+from plugrad.extend import Backend, Graph, Plan
+
+
+class CupyBackend(Backend):
+    """Every call makes its own GPU current and then restores the caller's."""
+
+    name = "cupy"
+    kernels = KERNELS
+    version = cupy.__version__
+    compiler = "CUDA (NVRTC)"
+
+    def __init__(self) -> None:
+        count = cupy.cuda.runtime.getDeviceCount()  # raises if there is no driver
+        self._ordinals = {f"gpu:{ordinal}": ordinal for ordinal in range(count)}
+
+    def devices(self) -> Sequence[str]:
+        return list(self._ordinals)
+
+    def from_numpy(self, array: np.ndarray, device: str) -> cupy.ndarray:
+        with cupy.cuda.Device(self._ordinals[device]):
+            return cupy.asarray(array)
+
+    def to_numpy(self, array: cupy.ndarray) -> np.ndarray:
+        with array.device:
+            return cupy.asnumpy(array)
+
+    def kernel_for(self, plan: Plan) -> Callable[..., Any] | None:
+        kernel = super().kernel_for(plan)
+        if kernel is None or plan.op.multiple or plan.op.effect or plan.outputs[0].size:
+            return kernel
+        (result,) = plan.outputs  # cuBLAS, cuFFT and indexing each refuse some empty arrays
+        return lambda *arrays: cupy.empty(result.shape, result.dtype)
+
+    def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
+        ordinal = self._ordinals[device]
+
+        def run(*arrays: Any) -> Any:
+            with cupy.cuda.Device(ordinal):
+                return function(*arrays)
+
+        return run
+
+    def compiles(self, plan: Plan) -> bool:
+        return plan.op.name not in self.overridden and can_compile(plan)
+
+    def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
+        device = graph.equations[0].plan.device.name
+        shapes = [var.spec.shape for var in graph.outputs]
+        with cupy.cuda.Device(self._ordinals[device]):
+            return self.prepare(Executable(fuse_loops(lower(graph)), shapes), device)

@@ -1,0 +1,1 @@
+"""`jit` on a GPU: `source` prints fused loops as CUDA, and `runtime` launches them."""

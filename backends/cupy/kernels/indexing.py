@@ -1,0 +1,67 @@
+"""Slices and rows. CuPy wraps an index that is out of range, but the core has checked them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+
+from plugrad.backends.cupy.kernels.precision import widened
+from plugrad.extend import as_slices
+
+Array = Any
+
+
+def gather(x: Array, indices: Array) -> Array:
+    return cupy.take(x, indices, axis=0)
+
+
+def scatter(x: Array, indices: Array, updates: Array) -> Array:
+    if indices.size == 0:
+        return x
+    # Any of repeated writes may win on a GPU, so let every repeat write the last update.
+    last = cupy.zeros(x.shape[0], np.uint64)
+    cupy.maximum.at(last, indices, cupy.arange(indices.size, dtype=np.uint64))
+    return _updated(x, indices, gather(updates, gather(last, indices).astype(np.int64)))
+
+
+def scatter_add(indices: Array, updates: Array, size: int) -> Array:
+    """Atomic addition has few dtypes. Sums that wrap in uint64 wrap rightly in every integer."""
+    shape, dtype = (size, *updates.shape[1:]), updates.dtype
+    if indices.size == 0:
+        return cupy.zeros(shape, dtype)
+    if dtype.kind == "c":
+        result = cupy.empty(shape, dtype)
+        result.real = scatter_add(indices, updates.real, size)
+        result.imag = scatter_add(indices, updates.imag, size)
+        return result
+    updates = updates.astype(np.uint64) if dtype.kind in "biu" else widened(updates)
+    result = cupy.zeros(shape, updates.dtype)
+    cupy.add.at(result, indices, updates)
+    return result.astype(dtype, copy=False)
+
+
+def _updated(x: Array, index: Any, update: Array) -> Array:
+    result = x.copy()
+    result[index] = update
+    return result
+
+
+def _unslice(*parts: Array, shape: tuple[int, ...], windows: Any) -> Array:
+    result = cupy.zeros(shape, parts[0].dtype)
+    result[as_slices(windows[0])] = parts[0]
+    for part, window in zip(parts[1:], windows[1:], strict=True):
+        result[as_slices(window)] += part
+    return result
+
+
+KERNELS: dict[str, Callable[..., Array]] = {
+    "slice": lambda x, window: x[as_slices(window)],
+    "unslice": _unslice,
+    "update_slice": lambda x, update, window: _updated(x, as_slices(window), update),
+    "gather": gather,
+    "scatter": scatter,
+    "scatter_add": scatter_add,
+}

@@ -1,0 +1,281 @@
+"""A stand-in for CuPy that runs on the host, to exercise the backend where there is no GPU.
+
+    python tests/backends/cupy/simulator.py PYTEST_ARGUMENTS
+
+It shows that the backend's logic and its generated CUDA are right, not that CuPy or a GPU behaves
+as it is simulated. NumPy does the arithmetic, but:
+
+- every name and keyword must exist in the installed CuPy;
+- arrays refuse to mix with host arrays, or to be used while another GPU is current;
+- the first of repeated writes wins, `ufunc.at` has few dtypes, `empty` is not zero, and a failed
+  factorization is silent outside `errstate`;
+- CUDA source must compile with NVRTC. It is then compiled as host C++, and its threads run one
+  after another, last first.
+"""
+
+import contextlib
+import ctypes
+import functools
+import inspect
+import operator
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import types
+from pathlib import Path
+from unittest import mock
+
+import cupy
+import cupyx.scipy.special
+import numpy as np
+import scipy.linalg
+import scipy.special
+from cupy.cuda import nvrtc
+
+with mock.patch.dict(vars(cupy.cuda), cublas=mock.Mock()):  # its signatures need no cuBLAS
+    import cupyx.scipy.linalg
+
+SHIM = """
+#include <math.h>
+#define __global__
+#define __device__
+struct Index { unsigned x; };
+static thread_local Index blockIdx, blockDim, threadIdx;
+#define EACH_THREAD(grid, block) \
+    for (blockDim.x = block, blockIdx.x = grid; blockIdx.x--;) \
+        for (threadIdx.x = block; threadIdx.x--;)
+struct Pointer { void* address; template <class T> operator T*() { return (T*)address; } };
+"""
+ATOMIC_DTYPES = {np.dtype(name) for name in ("int32", "uint32", "uint64", "float32", "float64")}
+
+
+class State(threading.local):
+    device = 0
+    linalg = "ignore"
+
+
+state = State()
+
+
+@contextlib.contextmanager
+def setting(**values):
+    before = {name: getattr(state, name) for name in values}
+    vars(state).update(values)
+    try:
+        yield
+    finally:
+        vars(state).update(before)
+
+
+class Array:
+    __array_ufunc__ = None
+
+    def __init__(self, host):
+        vars(self).update(host=np.asarray(host), ordinal=state.device)
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("implicit conversion to a NumPy array")
+
+    @property
+    def device(self):
+        return setting(device=self.ordinal)
+
+    def __getattr__(self, name):
+        if name.startswith("_") or not hasattr(cupy.ndarray, name):
+            raise AttributeError(name)
+        value = getattr(self.host, name)
+        if callable(value):
+            return functools.partial(on_device(getattr(np.ndarray, name)), self)
+        return wrap(getattr(unwrap(self), name)) if name in ("real", "imag") else value
+
+    def __setattr__(self, name, value):
+        setattr(unwrap(self), name, unwrap(value))
+
+    def __setitem__(self, index, value):
+        index, value = unwrap(index), unwrap(value)
+        if isinstance(index, np.ndarray):
+            index, value = index[::-1], value[::-1]
+        unwrap(self)[index] = value
+
+    def __iter__(self):
+        return map(Array, unwrap(self))
+
+    def __int__(self):
+        return int(self.host)
+
+
+def unwrap(x):
+    if isinstance(x, np.ndarray):
+        raise TypeError("a host array was passed to CuPy")
+    if isinstance(x, Array) and x.ordinal != state.device:
+        raise ValueError(f"an array on GPU {x.ordinal} was used while {state.device} was current")
+    if isinstance(x, tuple | list):
+        return type(x)(map(unwrap, x))
+    return x.host if isinstance(x, Array) else x
+
+
+def wrap(x):
+    return tuple(map(wrap, x)) if isinstance(x, tuple) else None if x is None else Array(x)
+
+
+def on_device(function):
+    def call(*args, **kwargs):
+        with np.errstate(all="ignore"):
+            return wrap(function(*unwrap(args), **kwargs))
+
+    return call
+
+
+for _name in ["add", "sub", "mul", "truediv", "and", "or", "xor", "neg", "eq", "ne", "lt", "gt", "getitem"]:
+    setattr(Array, f"__{_name}__", on_device(getattr(operator, f"__{_name}__")))
+
+
+def empty(shape, dtype):
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return Array(np.full(size, 0x7B, np.uint8).view(dtype).reshape(shape))
+
+
+def atomic(ufunc):
+    def at(array, indices, values):
+        if array.dtype not in ATOMIC_DTYPES:
+            raise TypeError(f"{ufunc.__name__}.at does not support {array.dtype}")
+        ufunc.at(array, indices, values)
+
+    return on_device(at)
+
+
+def silent_unless_asked(function):
+    def call(*operands):
+        try:
+            return function(*operands)
+        except np.linalg.LinAlgError:
+            if state.linalg == "raise":
+                raise
+            return np.ones_like(operands[-1])
+
+    return on_device(call)
+
+
+def solve_triangular(a, b, lower, unit_diagonal):
+    trsm, x = scipy.linalg.get_blas_funcs("trsm", (a, b)), np.empty_like(b)
+    for index in np.ndindex(a.shape[:-2]):
+        x[index] = trsm(1, a[index], b[index], lower=lower, diag=unit_diagonal)
+    return x
+
+
+@functools.cache
+def compile_for_gpu(source, options=()):
+    program = nvrtc.createProgram(source, "plugrad.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, [*options, "--gpu-architecture=sm_80"])
+        assert nvrtc.getCUBIN(program)
+    except nvrtc.NVRTCError:
+        raise AssertionError(nvrtc.getProgramLog(program)) from None
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+@functools.cache
+def compile_for_host(source):
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "kernels.so")
+        command = ["c++", "-xc++", "-std=c++17", "-w", "-shared", "-fPIC", "-o", library, "-"]
+        subprocess.run(command, input=SHIM + source, text=True, check=True)
+        return ctypes.CDLL(str(library))
+
+
+def raw_module(*, code, options):
+    compile_for_gpu(code, options)
+    for name, parameters in re.findall(r"__global__ void (\w+)\((.*)\)", code):
+        arguments = ", ".join(f"p[{i}]" for i in range(parameters.count("*")))
+        code += f"""extern "C" void launch_{name}(unsigned grid, unsigned block, Pointer* p) {{
+            EACH_THREAD(grid, block) plugrad::{name}({arguments}); }}"""
+    library = compile_for_host(code)
+
+    def launch(name, grid, block, arguments):
+        arrays = unwrap(arguments)
+        assert all(array.flags.c_contiguous for array in arrays)
+        pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+        library[f"launch_{name}"](*grid, *block, pointers)
+
+    return types.SimpleNamespace(get_function=lambda name: functools.partial(launch, name))
+
+
+def elementwise_kernel(in_params, out_params, operation, name, preamble):
+    cupy.ElementwiseKernel(in_params, out_params, operation, name)  # it parses the parameters
+    dtype = np.dtype(out_params.split()[0])
+    c_type = {"float32": "float", "float64": "double"}.get(dtype.name, f"plugrad::{dtype}_t")
+    code = f"""{preamble} namespace plugrad {{
+        extern "C" __global__ void each({c_type}* xs, {c_type}* ys, {c_type}* zs) {{
+            auto x = xs[blockIdx.x], y = ys[blockIdx.x]; auto& z = zs[blockIdx.x]; {operation};
+        }} }}"""
+    headers = Path(cupy.__file__).parent / "_core/include"
+    compile_for_gpu(f"#include <cupy/carray.cuh>\n{code}", (f"-I{headers}", "-default-device"))
+    kernel = raw_module(code=code, options=()).get_function("each")
+
+    def call(*operands):
+        x, y = (Array(np.array(a, order="C")) for a in np.broadcast_arrays(*unwrap(operands)))
+        assert x.dtype == y.dtype == dtype
+        z = empty(x.shape, dtype)
+        kernel((z.size,), (1,), (x, y, z))
+        return z
+
+    return call
+
+
+SIMULATED = {
+    "cupy.asarray": lambda host: Array(np.array(host)),
+    "cupy.asnumpy": lambda array: np.array(unwrap(array), order="C"),
+    "cupy.empty": empty,
+    "cupy.add.at": atomic(np.add),
+    "cupy.maximum.at": atomic(np.maximum),
+    "cupy.argsort": on_device(functools.partial(np.argsort, stable=True)),
+    "cupy.linalg.cholesky": silent_unless_asked(np.linalg.cholesky),
+    "cupy.linalg.solve": silent_unless_asked(np.linalg.solve),
+    "cupy.cuda.Device": lambda ordinal: setting(device=ordinal),
+    "cupy.cuda.runtime.getDeviceCount": lambda: 2,
+    "cupy.RawModule": raw_module,
+    "cupy.ElementwiseKernel": elementwise_kernel,
+    "cupyx.errstate": setting,
+    "cupyx.scipy.linalg.solve_triangular": on_device(solve_triangular),
+}
+
+
+class Mirror:
+    """A module or function of the real CuPy, played by its counterpart in NumPy or SciPy."""
+
+    def __init__(self, path, real, counterpart):
+        self._path, self._real, self._counterpart = path, real, counterpart
+        self._function = SIMULATED.get(path) or on_device(counterpart)
+        self._signature = None
+        if inspect.isfunction(real):
+            self._signature = inspect.signature(real)
+
+    def __getattr__(self, name):
+        real = getattr(self._real, name)
+        if name.startswith("__"):
+            return real
+        mirror = Mirror(f"{self._path}.{name}", real, getattr(self._counterpart, name, None))
+        setattr(self, name, mirror)
+        return mirror
+
+    def __call__(self, *args, **kwargs):
+        if self._signature:
+            self._signature.bind(*args, **kwargs)
+        return self._function(*args, **kwargs)
+
+
+def install():
+    """Take CuPy's place in this process. Call it before the backend is loaded."""
+    nvrtc.getVersion()  # loading NVRTC needs the real CuPy
+    sys.modules["cupy"] = Mirror("cupy", cupy, np)
+    sys.modules["cupyx"] = Mirror("cupyx", cupyx, types.SimpleNamespace(scipy=scipy))
+
+
+if __name__ == "__main__":
+    import pytest
+
+    install()
+    sys.exit(pytest.main(sys.argv[1:]))
