@@ -6,7 +6,7 @@ import math
 from typing import Any, TypeAlias
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor
 
 __all__ = [
     "calculate_gain",
@@ -36,8 +36,8 @@ _GAINS = {
 
 
 def _fill(tensor: Tensor, values: Tensor) -> Tensor:
-    extend.assign([(tensor, values.astype(tensor.dtype))])
-    return tensor
+    with pg.no_grad():
+        return tensor.copy_(values)
 
 
 def _like(tensor: Tensor, **changes: Any) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import types
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
@@ -136,7 +137,14 @@ class Module(extend.Guarded):
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """The parameters, each once: what an optimizer takes."""
-        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+        found = [parameter for _, parameter in self.named_parameters(recurse=recurse)]
+        if recurse and (name := _overlooked(self, set(map(id, found)))):
+            warnings.warn(
+                f"{name!r} is a plain container, so its parameters are neither trained nor saved. "
+                "Use nn.ModuleList, ModuleDict, ParameterList or ParameterDict",
+                stacklevel=2,
+            )
+        return iter(found)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """The buffers, each once."""
@@ -157,10 +165,17 @@ class Module(extend.Guarded):
     # Changes to the whole tree
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
-        """Call `fn` on every module, children first."""
-        for child in self.children():
-            child.apply(fn)
-        fn(self)
+        """Call `fn` once on every module, children first."""
+        seen = set()
+
+        def visit(module: Module) -> None:
+            if id(module) not in seen:
+                seen.add(id(module))
+                for child in module.children():
+                    visit(child)
+                fn(module)
+
+        visit(self)
         return self
 
     def train(self, mode: bool = True) -> Self:
@@ -281,6 +296,25 @@ def _distinct(members: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
     for name, member in members:
         first.setdefault(id(member), (name, member))
     return iter(first.values())
+
+
+def _overlooked(root: Module, listed: set[int]) -> str | None:
+    """The name of a list, tuple or dict that starts with something trainable and not listed."""
+    for path, module in root.named_modules():
+        for name, value in vars(module).items():
+            if isinstance(value, list | tuple | dict) and value:
+                first = next(iter(value.values() if isinstance(value, dict) else value))
+                held = (
+                    dict(first.named_parameters()).values()
+                    if isinstance(first, Module)
+                    else [first]
+                )
+                if any(
+                    isinstance(p, Parameter) and p.requires_grad and id(p) not in listed
+                    for p in held
+                ):
+                    return state.join(path, name)
+    return None
 
 
 def _look_up(members: Iterable[tuple[str, T]], target: str, kind: str) -> T:

@@ -12,6 +12,8 @@ from plugrad import nn
 
 torch = pytest.importorskip("torch")
 
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+
 rng = np.random.default_rng(0)
 
 
@@ -53,7 +55,7 @@ def layer(name, *args, **options):
 KINKS = np.array([[-40.0, -3, -1, -0.3, 0, 0.4], [1, 2.5, 3, 6, 7, 40]])
 IMAGES, SIGNALS, TOKENS = x(2, 4, 7, 6), x(2, 4, 9), x(3, 2, 4)
 ACTIVATIONS = """
-    ReLU LeakyReLU Hardtanh ReLU6 Hardsigmoid Hardswish ELU CELU SELU GELU SiLU Mish Softplus
+    ReLU LeakyReLU Hardtanh ReLU6 Hardswish ELU CELU SELU GELU SiLU Mish Softplus
     Softsign Sigmoid LogSigmoid Tanh GLU PReLU Identity
 """
 IGNORED = np.array([0, -100, 3, 1, 1])
@@ -71,7 +73,7 @@ FAMILIES = {
         layer("Dropout", 0.0).on(TOKENS),
     ],
     "activations": [
-        *(layer(name).on(KINKS) for name in ACTIVATIONS.split() if name != "Hardsigmoid"),
+        *(layer(name).on(KINKS) for name in ACTIVATIONS.split()),
         layer("GELU", "tanh").on(KINKS),
         layer("ELU", 0.5).on(KINKS),
         layer("CELU", 0.5).on(KINKS),
@@ -215,9 +217,11 @@ def reference(index):
 def prepared(case):
     """A function that observes our layer with PyTorch's weights, and what PyTorch observed."""
     state, expected = reference(next(i for i, other in enumerate(CASES) if other is case))
-    module = case.build(nn, pg.tensor)
+    with pg.use_backend("numpy"):  # where drawing the first weights compiles nothing
+        module = case.build(nn, pg.tensor)
     assert list(module.state_dict()) == list(state)
     module.load_state_dict(state)
+    module.to(pg.tensor(0.0).device)
     inputs, keywords = (
         arrays_to(as_input(pg.tensor), case.inputs),
         arrays_to(pg.tensor, case.keywords),
@@ -234,7 +238,6 @@ def assert_same(actual, expected):
         )
 
 
-@pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_eager(case):
     run, expected = prepared(case)

@@ -1,0 +1,161 @@
+"""The fused ops of neural networks."""
+
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from plugrad.backends.conformance.table import Case, Draw, Row
+
+draw = Draw()
+Array = np.ndarray
+Shape = tuple[int, ...]
+
+
+def windows(x: Array, size: Shape, stride: Shape, dilation: Shape) -> Array:
+    """(..., *space) as (..., *positions, *size)."""
+    spans = tuple(gap * (extent - 1) + 1 for extent, gap in zip(size, dilation, strict=True))
+    view = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(-len(size), 0)))  # type: ignore[call-overload]
+    return np.asarray(view[(..., *(slice(None, None, step) for step in (*stride, *dilation)))])
+
+
+def convolve(x: Array, w: Array, padding: Any, groups: int, **steps: Shape) -> Array:
+    patches = windows(np.pad(x, [(0, 0), (0, 0), *padding]), w.shape[2:], **steps)
+    summed = ([1, *range(x.ndim, patches.ndim)], list(range(1, w.ndim)))
+    pairs = zip(np.split(patches, groups, axis=1), np.split(w, groups), strict=True)
+    return np.moveaxis(np.concatenate([np.tensordot(*pair, summed) for pair in pairs], -1), -1, 1)
+
+
+def transpose(function: Any, shape: Shape, y: Array) -> Array:
+    """The transpose of a linear function, found by feeding it one unit element at a time."""
+    units = np.eye(np.prod(shape), dtype=y.dtype).reshape(-1, *shape)
+    return np.array([np.sum(function(unit) * y) for unit in units]).reshape(shape)
+
+
+def input_grad(y: Array, w: Array, shape: Shape, **params: Any) -> Array:
+    return transpose(lambda x: convolve(x, w, **params), (len(y), *shape), y)
+
+
+def weight_grad(x: Array, y: Array, size: Shape, **params: Any) -> Array:
+    shape = (y.shape[1], x.shape[1] // params["groups"], *size)
+    return transpose(lambda w: convolve(x, w, **params), shape, y)
+
+
+def max_pool(x: Array, size: Shape, **steps: Shape) -> Array:
+    return np.asarray(windows(x, size, **steps).max(axis=tuple(range(-len(size), 0))))
+
+
+def standardize(x: Array, axes: Shape, eps: float) -> tuple[Array, ...]:
+    mean, variance = x.mean(axes, keepdims=True), x.var(axes, keepdims=True)
+    return (x - mean) / np.sqrt(variance + eps), mean, variance
+
+
+def gelu(x: Array, approximate: bool) -> tuple[Array, ...]:
+    curve = np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))
+    gate = (1 + curve) / 2 if approximate else scipy.special.ndtr(x)
+    return x * gate, gate
+
+
+def attention(q: Array, k: Array, v: Array, *mask: Array, scale: float, causal: bool) -> Any:
+    weights = np.exp(q @ k.swapaxes(-1, -2) * scale)
+    for m in mask:
+        weights = weights * (m if m.dtype == bool else np.exp(m))
+    weights = np.tril(weights) if causal else weights
+    weights = np.nan_to_num(weights / weights.sum(-1, keepdims=True))
+    return weights @ v, weights
+
+
+def nll_loss(
+    x: Array, target: Array, *weight: Array, ignore_index: int, smoothing: float, reduction: str
+) -> Any:
+    scale = weight[0] if weight else np.ones(x.shape[1], x.dtype)
+    counted = target != ignore_index
+    chosen = np.eye(x.shape[1], dtype=x.dtype)[target * counted] * counted[:, None]
+    shares = chosen * (1 - smoothing) + counted[:, None].astype(x.dtype) * smoothing / x.shape[1]
+    losses = -(shares * scale * x).sum(1)
+    reduced = {"none": losses, "sum": losses.sum(), "mean": losses.sum() / (chosen * scale).sum()}
+    return reduced[reduction]
+
+
+LINE = {"stride": (2,), "padding": ((1, 0),), "dilation": (1,), "groups": 2}
+PLANE = {"stride": (1, 2), "padding": ((0, 1), (1, 1)), "dilation": (2, 1), "groups": 1}
+LINE_SHAPES = (1, 2, 4), (2, 1, 2), (1, 2, 2)
+PLANE_SHAPES = (2, 2, 3, 4), (3, 2, 2, 2), (2, 3, 2, 3)
+X1, W1, Y1 = (draw.normal(*shape) for shape in LINE_SHAPES)
+X2, W2, Y2 = (draw.normal(*shape) for shape in PLANE_SHAPES)
+QKV = draw.normal(1, 2, 2), draw.normal(1, 3, 2), draw.normal(1, 3, 2)
+LOGS, TARGETS = -draw.uniform(0.5, 2, 3, 2), np.array([1, -100, 0])
+NLL = {"ignore_index": -100, "smoothing": 0.0}
+
+ROWS = [
+    Row(
+        "linear",
+        lambda x, w, *bias: sum(bias, start=x @ w.T),
+        cases=[Case(draw.normal(2, 1, 3), draw.normal(2, 3), draw.normal(2))],
+        edges=[Case(draw.complex(3), draw.complex(2, 3)), Case(np.zeros((0, 3)), np.ones((2, 3)))],
+    ),
+    Row(
+        "convolution",
+        convolve,
+        [Case(X1, W1, **LINE)],
+        [Case(X2, W2, **PLANE), Case(X2[:0], W2, **PLANE)],
+    ),
+    Row(
+        "convolution_input_grad",
+        input_grad,
+        cases=[Case(Y1, W1, shape=X1.shape[1:], **LINE)],
+        edges=[Case(Y2, W2, shape=X2.shape[1:], **PLANE)],
+    ),
+    Row(
+        "convolution_weight_grad",
+        weight_grad,
+        cases=[Case(X1, Y1, size=W1.shape[2:], **LINE)],
+        edges=[Case(X2, Y2, size=W2.shape[2:], **PLANE)],
+    ),
+    Row(
+        "max_pool",
+        max_pool,
+        cases=[
+            Case(draw.normal(2, 4), size=(2,), stride=(1,), dilation=(2,)),
+            Case(draw.normal(3, 5), size=(3, 4), stride=(1, 1), dilation=(1, 1)),
+        ],
+        edges=[
+            Case([1, np.nan, np.nan, 1, -np.inf, -np.inf], size=(2,), stride=(2,), dilation=(1,))
+        ],
+    ),
+    Row(
+        "standardize",
+        standardize,
+        cases=[Case(draw.normal(2, 3), axes=(1,), eps=0.1)],
+        edges=[Case(np.ones((2, 3, 2)), axes=(0, 2), eps=1e-5)],
+    ),
+    Row(
+        "gelu",
+        gelu,
+        cases=[Case(draw.normal(3), approximate=flag) for flag in (False, True)],
+        edges=[Case([-1e4, 0, 1e4, np.nan], approximate=flag) for flag in (False, True)],
+    ),
+    Row(
+        "attention",
+        attention,
+        cases=[Case(*QKV, draw.normal(2, 3), scale=0.5, causal=True)],
+        edges=[
+            Case(*QKV, scale=1.0, causal=False),
+            Case(*QKV, [[True, False, True], [False] * 3], scale=1.0, causal=False),
+        ],
+    ),
+    Row(
+        "nll_loss",
+        nll_loss,
+        cases=[
+            Case(LOGS, TARGETS, [0.5, 2.0], ignore_index=-100, smoothing=0.25, reduction="mean")
+        ],
+        edges=[Case(LOGS, TARGETS, **NLL, reduction=name) for name in ("mean", "sum", "none")],
+    ),
+    Row(
+        "binary_cross_entropy",
+        lambda p, y: -y * np.maximum(np.log(p), -100) - (1 - y) * np.maximum(np.log1p(-p), -100),
+        cases=[Case(draw.uniform(0.2, 0.8, 3), draw.uniform(0, 1, 3))],
+        edges=[Case([0.0, 0, 1, 1], [0.0, 1, 0, 1])],
+    ),
+]
