@@ -1,0 +1,124 @@
+"""Operations across ranks. They are ops, so they work under the tape and every transform.
+
+A derivative is that of the sum of all ranks' results, so every rank must ask for it.
+"""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import plugrad as pg
+from plugrad import Tensor
+from plugrad.extend import Linear, Op, Plan
+from plugrad.optim.distributed.world import communicator, meet, rank, world_size
+
+Array = Any
+"""NumPy's, or for a CUDA-aware MPI CuPy's, which answers the same NumPy calls."""
+
+
+def _sum_kernel(comm: Any, flat: Array) -> Array:
+    total = np.empty_like(flat)
+    comm.Allreduce(flat, total)
+    return total
+
+
+def _gather_kernel(comm: Any, flat: Array) -> Array:
+    gathered = np.empty_like(flat, shape=comm.size * flat.size)
+    comm.Allgather(flat.view(np.uint8), gathered.view(np.uint8))  # MPI lacks some of our dtypes
+    return gathered
+
+
+def _broadcast_kernel(comm: Any, flat: Array, src: int) -> Array:
+    copy = flat.copy()
+    comm.Bcast(copy.view(np.uint8), root=src)
+    return copy
+
+
+def _collective(exchange: Callable[..., Array]) -> Callable[[Plan], Callable[[Array], Array]]:
+    def kernel(plan: Plan) -> Callable[[Array], Array]:
+        (spec,), (result,), comm = plan.inputs, plan.outputs, communicator()
+        backend, place = plan.device.backend, f"{plan} of {spec.dtype.name}{list(spec.shape)}"
+
+        def through_host(array: Array) -> Array:
+            flat = backend.to_numpy(array).ravel()
+            meet(place)
+            received = flat.copy() if comm is None else exchange(comm, flat, **plan.params)
+            return backend.from_numpy(received.reshape(result.shape), plan.device.name)
+
+        def on_device(array: Array) -> Array:
+            with array.device:
+                flat = array.ravel()
+                array.device.synchronize()  # MPI knows nothing of CUDA's streams
+                meet(place)
+                return exchange(comm, flat, **plan.params).reshape(result.shape)
+
+        is_direct = backend.name == "cupy" and os.environ.get("PLUGRAD_CUDA_AWARE_MPI") == "1"
+        return on_device if is_direct and comm is not None else through_host
+
+    return kernel
+
+
+def _broadcast_transpose(g: Tensor, x: Tensor, src: int) -> Tensor:
+    # `where`, not `if`: a rank that left the sum unused would have it pruned, and not take part.
+    return pg.where(pg.asarray(rank() == src, device=g.device), all_reduce(g), 0)
+
+
+_sum: Op = Linear(
+    "all_reduce",
+    lambda x: x.like(),
+    lambda g, x: _sum(g),
+    batch=lambda batched, x: _sum(x),
+    kernel=_collective(_sum_kernel),
+    effect=True,
+)
+_gather: Op = Linear(
+    "all_gather",
+    lambda x: x.like((world_size(), *x.shape)),
+    lambda g, x: all_reduce(g)[rank()],
+    batch=lambda batched, x: pg.swapaxes(_gather(x), 0, 1),
+    kernel=_collective(_gather_kernel),
+    effect=True,
+)
+_broadcast: Op = Linear(
+    "broadcast",
+    lambda x, src: x.like(),
+    _broadcast_transpose,
+    batch=lambda batched, x, src: _broadcast(x, src=src),
+    kernel=_collective(_broadcast_kernel),
+    effect=True,
+)
+
+
+def all_reduce(x: Any, op: str = "sum") -> Tensor:
+    """The elementwise "sum", "mean", "max" or "min" of every rank's `x`, on every rank."""
+    x = pg.asarray(x)
+    if op in ("max", "min"):
+        return (pg.max if op == "max" else pg.min)(all_gather(x), axis=0)
+    if op not in ("sum", "mean"):
+        raise ValueError(f"all_reduce: op must be 'sum', 'mean', 'max' or 'min', not {op!r}")
+    is_half = x.dtype in (pg.float16, pg.bfloat16)
+    total = _sum(pg.asarray(x, pg.float32 if is_half else pg.int64 if x.dtype == pg.bool else None))
+    result = total / world_size() if op == "mean" else total
+    return result.astype(x.dtype) if is_half else result
+
+
+def all_gather(x: Any) -> Tensor:
+    """Every rank's `x`, stacked along a new first axis, on every rank."""
+    return _gather(pg.asarray(x))
+
+
+def broadcast(x: Any, src: int = 0) -> Tensor:
+    """Rank `src`'s `x`, on every rank. The others pass a tensor of the same shape and dtype."""
+    if not 0 <= (src := operator.index(src)) < world_size():
+        raise ValueError(f"broadcast: there is no rank {src} in a job of {world_size()}")
+    return _broadcast(pg.asarray(x), src=src)
+
+
+def barrier() -> None:
+    """Wait until every rank has got here."""
+    _gather(pg.zeros(0, pg.bool))

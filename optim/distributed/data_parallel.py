@@ -1,0 +1,179 @@
+"""An optimizer wrapper that keeps one model the same on every rank."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import plugrad as pg
+from plugrad import Tensor, extend
+from plugrad.optim.distributed.buckets import in_buckets
+from plugrad.optim.distributed.collectives import all_reduce, broadcast
+from plugrad.optim.distributed.state import split_generator
+from plugrad.optim.distributed.world import communicator, meet, world_size
+from plugrad.optim.objective import TapeObjective
+from plugrad.optim.optimizer import Optimizer
+from plugrad.optim.vector import Vector
+
+_mean = functools.partial(all_reduce, op="mean")
+
+
+class DataParallel:
+    """Wraps an optimizer so that each step follows the ranks' average gradient.
+
+    Making one copies rank 0's parameters and buffers to the others, and gives each rank its own
+    random stream. Whatever is not defined here, such as `zero_grad`, `param_groups` and
+    `state_dict`, is the wrapped optimizer's. With one rank, nothing changes.
+
+    Args:
+        optimizer: Any optimizer. Every rank must make the same one.
+        buffers: Tensors such as batch norm's running statistics, usually `model.buffers()`.
+            The floating ones are averaged at each step.
+    """
+
+    def __init__(self, optimizer: Optimizer, buffers: Iterable[Tensor] = ()) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"DataParallel wraps an optimizer, not a {type(optimizer).__name__}")
+        self.optimizer = optimizer
+        buffers = list(buffers)
+        self._buffers = [x for x in buffers if x.dtype.kind not in "biu"]
+        self._needs_averaging = world_size() > 1
+        _copy_from_first_rank({"parameter": self._parameters(), "buffer": buffers})
+        split_generator()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "optimizer":  # not set yet, as in the middle of a copy
+            raise AttributeError(name)
+        return getattr(self.optimizer, name)
+
+    def __repr__(self) -> str:
+        return f"DataParallel({self.optimizer!r})"
+
+    def _parameters(self) -> list[Tensor]:
+        return [param for group in self.optimizer.param_groups for param in group["params"]]
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Add parameters, and copy rank 0's values to the others."""
+        self.optimizer.add_param_group(param_group)
+        _copy_from_first_rank({"parameter": self.optimizer.param_groups[-1]["params"]})
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Average the gradients, then step. A closure's loss is averaged too, at each call."""
+        if closure is None or not self._needs_averaging:
+            with self.averaged_gradients():
+                return self.optimizer.step(closure)
+
+        def shared_closure() -> Any:
+            loss = closure()
+            self._average()
+            return None if loss is None else _mean(pg.asarray(loss).detach())
+
+        return self.optimizer.step(shared_closure)
+
+    def minimize(self, loss_fn: Callable[[], Tensor], steps: int = 1) -> Tensor:
+        """`Optimizer.minimize` on the mean of the ranks' losses."""
+        if world_size() == 1:
+            return self.optimizer.minimize(loss_fn, steps)
+        loss = self.optimizer._minimize(_SharedObjective, loss_fn, steps)
+        extend.assign(zip(self._buffers, in_buckets(_mean, self._buffers), strict=True))
+        return loss
+
+    @contextlib.contextmanager
+    def averaged_gradients(self) -> Iterator[None]:
+        """A block in which each `.grad` is already the average: clip there, then call `step`."""
+        if not self._needs_averaging:
+            yield
+            return
+        undecided = self._average()
+        before = [
+            (cell, cell.detach(), ~undecided[param] & own)
+            for group in self.optimizer.param_groups
+            for index, param in enumerate(group["params"])
+            if param in undecided
+            for cell, own in [(param, True), *group.state_of(index)]
+        ]
+        self._needs_averaging = False
+        try:
+            yield
+        finally:
+            self._needs_averaging = True
+        for cell, old, is_idle in before:
+            extend.assign([(cell, pg.where(is_idle.to(device=cell.device), old, cell.detach()))])
+
+    @pg.no_grad
+    def _average(self) -> dict[Tensor, Tensor]:
+        """Average gradients and buffers. Return the parameters that may have had no gradient."""
+        extend.guard(self.optimizer.param_groups)
+        params = [param for param in self._parameters() if param.requires_grad]
+        grads = [param.grad for param in params]
+        averages, buffers, undecided = _average_with_holes(params, grads, self._buffers)
+        for param, average in zip(params, averages, strict=True):
+            param.grad = average
+        extend.assign(zip(self._buffers, buffers, strict=True))
+        return undecided
+
+
+def _average_with_holes(
+    params: Sequence[Tensor], grads: Sequence[Tensor | None], extras: Sequence[Tensor] = ()
+) -> tuple[list[Tensor | None], list[Tensor], dict[Tensor, Tensor]]:
+    """The averages of `grads` and of `extras`. A gradient stays None if it is on every rank.
+
+    While `jit` traces, what the other ranks have is unknown. Such a gradient then comes back as a
+    tensor, and the third result holds, for its parameter, whether any rank had one.
+    """
+    if not params:
+        return [], in_buckets(_mean, extras), {}
+    filled = [pg.zeros_like(p) if g is None else g for p, g in zip(params, grads, strict=True)]
+    flags = pg.asarray([g is not None for g in grads], params[0].dtype, device=params[0].device)
+    shares, *received = in_buckets(_mean, [flags, *filled, *extras])
+    averages: list[Tensor | None] = list(received[: len(params)])
+    undecided = {}
+    for index in [index for index, grad in enumerate(grads) if grad is None]:
+        is_used = shares[index] != 0
+        try:
+            averages[index] = averages[index] if is_used else None
+        except pg.TraceError:
+            undecided[params[index]] = is_used
+    return averages, received[len(params) :], undecided
+
+
+class _SharedObjective(TapeObjective):
+    """The mean of the ranks' losses. All see the same numbers, so they take the same branches."""
+
+    def _as_loss(self, result: Any) -> Tensor:
+        own = super()._as_loss(result)
+        # The value is the mean, and the gradient this rank's own, which `_pull` then averages.
+        return _mean(own.detach()) + pg.where(pg.isfinite(own), own - own.detach(), 0)
+
+    def _pull(self, outputs: Any, weights: Any, point: Vector, **options: bool) -> Vector:
+        cells = self._params.only(point)
+        own = super()._pull(outputs, weights, point, **options)
+        grads = [g for g, cell in zip(own.parts, cells.parts, strict=True) if cell is not None]
+        with pg.set_grad_enabled(options.get("create_graph", False)):
+            averages = iter(_average_with_holes(cells.tensors, grads)[0])
+        return cells.map(lambda _: next(averages))
+
+
+@pg.no_grad
+def _copy_from_first_rank(tensors: Mapping[str, Sequence[Tensor]]) -> None:
+    if world_size() == 1:
+        return
+    for kind, listed in tensors.items():
+        _require_same_layout(kind, listed)
+        extend.assign(zip(listed, in_buckets(broadcast, listed), strict=True))
+
+
+def _require_same_layout(kind: str, tensors: Sequence[Tensor]) -> None:
+    meet("the start of DataParallel")
+    own = [f"{x.dtype.name} of shape {x.shape}" for x in tensors]
+    columns = itertools.zip_longest(*communicator().allgather(own), fillvalue="missing")
+    for position, layouts in enumerate(columns):
+        for number, layout in enumerate(layouts):
+            if layout != layouts[0]:
+                raise ValueError(
+                    f"DataParallel: {kind} {position} is {layouts[0]} on rank 0, but {layout} on "
+                    f"rank {number}. Every rank must build the same model"
+                )

@@ -1,0 +1,82 @@
+"""Real MPI jobs on this machine."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import plugrad as pg
+from plugrad.optim.distributed.cores import usable_cores
+
+HERE = Path(__file__).parent
+MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+pytestmark = pytest.mark.skipif(MPIEXEC is None, reason="needs mpiexec: pip install mpich")
+
+COMPILED = [
+    "collectives",
+    "collectives_in_a_loop",
+    "accumulation_clipping_and_a_schedule",
+    "missing_gradients",
+    "batch_norm_buffers",
+]
+OTHERS = [
+    "collectives_under_more_transforms_and_dtypes",
+    "optimizers_that_evaluate_the_loss",
+    "dropout_masks_differ",
+    "uneven_batches_and_resuming",
+    "disagreements_raise_on_every_rank",
+    "cores_are_shared",
+    "a_child_process_is_not_a_rank",
+]
+
+
+def launch(ranks, script, *arguments, **variables):
+    inherited = {key: x for key, x in os.environ.items() if not key.endswith("_NUM_THREADS")}
+    command = [MPIEXEC, "-n", str(ranks), sys.executable, HERE / script, *arguments]
+    with subprocess.Popen(
+        command,
+        env={**inherited, **variables, "CORES": str(len(usable_cores()))},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as job:
+        try:
+            output = job.communicate(timeout=300)[0]
+        finally:
+            job.terminate()  # unlike a kill, this lets the launcher end its ranks
+    return job.returncode, output
+
+
+def assert_passes(ranks, checks, **variables):
+    status, output = launch(ranks, "agreement.py", *checks, **variables)
+    assert status == 0 and set(checks) <= set(output.split()), output
+
+
+def test_two_ranks_then_three_from_their_checkpoint_match_one_process(tmp_path):
+    for ranks in (2, 3):
+        path = str(tmp_path / "run.safetensors")
+        assert_passes(ranks, COMPILED + OTHERS, CHECKPOINT=path, PLUGRAD_BACKEND="numpy")
+
+
+def test_two_ranks_match_one_process_on_jax():
+    pytest.importorskip("jax")
+    assert_passes(2, COMPILED, PLUGRAD_BACKEND="jax")
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [("raise", "on purpose"), ("exit", "rank 1 is at the end of its program"), ("kill", "")],
+)
+def test_one_failing_rank_ends_the_job_and_leaves_the_checkpoint(tmp_path, how, message):
+    status, output = launch(2, "failure.py", how, tmp_path / "run.safetensors")
+    assert status != 0 and message in output and "finished" not in output, output
+    assert pg.load(tmp_path / "run.safetensors")["x"].tolist() == [0, 1, 2, 3]
+
+
+def test_a_rank_that_fails_before_its_first_call_ends_the_job(tmp_path):
+    status, output = launch(2, "failure.py", "early", tmp_path / "run.safetensors")
+    assert status != 0 and "on purpose" in output, output
