@@ -1,7 +1,7 @@
 """Automatic differentiation on any array library."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from plugrad import autograd, extend, random
 from plugrad.autodiff.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
@@ -49,6 +49,7 @@ from plugrad.functions.elementwise import (
     clip,
     conj,
     floor,
+    floor_divide,
     greater,
     greater_equal,
     imag,
@@ -107,7 +108,6 @@ from plugrad.ops.arithmetic import (
     absolute as abs,
     add,
     divide,
-    floor_divide,
     maximum,
     minimum,
     multiply,
@@ -326,8 +326,12 @@ __all__ = [
 __all__ += _a.__all__ + _p.__all__ + _s.__all__ + _t.__all__
 
 
-def __getattr__(name: str) -> Any:
-    """Import the larger submodules on first use, to keep `import plugrad` quick."""
-    if name in ("fft", "linalg", "special", "nn", "optim"):
-        return importlib.import_module(f"plugrad.{name}")
-    raise AttributeError(f"module 'plugrad' has no attribute {name!r}")
+if TYPE_CHECKING:
+    from plugrad import fft, functions, linalg, nn, optim, special  # noqa: F401
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Import the larger submodules on first use, to keep `import plugrad` quick."""
+        if name in ("fft", "linalg", "special", "nn", "optim"):
+            return importlib.import_module(f"plugrad.{name}")
+        raise AttributeError(f"module 'plugrad' has no attribute {name!r}")

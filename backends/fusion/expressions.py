@@ -21,8 +21,11 @@ C_TYPES: dict[np.dtype[Any], str] = {
     **{np.dtype(f"{u}int{n}"): f"{u}int{n}_t" for u in ("", "u") for n in (8, 16, 32, 64)},
 }
 
+_CIRCULAR = [
+    f"{arc}{name}{h}" for arc in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h")
+]
 TRANSCENDENTAL = frozenset(
-    ["acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cos", "cosh", "erf", "erfc", "exp", "expm1", "log", "log10", "log1p", "log2", "pow", "sin", "sinh", "tan", "tanh"]
+    [*_CIRCULAR, "atan2", "erf", "erfc", "exp", "expm1", "log", "log10", "log1p", "log2", "pow"]
 )
 
 # By op, then by the kinds of operand dtype. {T} is the type, {U} an unsigned type that is safe to
@@ -39,8 +42,8 @@ _TEMPLATES: dict[str, dict[str, str]] = {
     "divide": {"f": "{0} / {1}"},
     "negative": {"f": "-{0}", "iu": "0 - ({U}){0}"},
     "abs": {"f": "fabs{f}({0})", "i": "{0} < 0 ? 0 - ({U}){0} : ({U}){0}", "bu": "{0}"},
-    "maximum": {"f": "({0} > {1}) | ({0} != {0}) ? {0} : {1}", "biu": "{0} > {1} ? {0} : {1}"},
-    "minimum": {"f": "({0} < {1}) | ({0} != {0}) ? {0} : {1}", "biu": "{0} < {1} ? {0} : {1}"},
+    "maximum": {"f": "pg_larger{f}({0}, {1})", "biu": "{0} > {1} ? {0} : {1}"},
+    "minimum": {"f": "pg_smaller{f}({0}, {1})", "biu": "{0} < {1} ? {0} : {1}"},
     "relu": {"fiu": "{0} < 0 ? 0 : {0}"},
     "floor_divide": {
         "i": "{1} == 0 ? 0 : {1} == -1 ? ({T})(0 - ({U}){0}) "
@@ -48,9 +51,10 @@ _TEMPLATES: dict[str, dict[str, str]] = {
         "u": "{1} == 0 ? 0 : {0} / {1}",
     },
     "remainder": {
-        "i": "{1} == 0 || {1} == -1 ? 0 : {0} % {1} + ({0} % {1} != 0 && ({0} ^ {1}) < 0 ? {1} : 0)",
+        "i": "{1} == 0 || {1} == -1 ? 0 "
+        ": {0} % {1} + ({0} % {1} != 0 && ({0} ^ {1}) < 0 ? {1} : 0)",
         "u": "{1} == 0 ? 0 : {0} % {1}",
-        "f": "fmod{f}({0}, {1}) == 0 ? copysign{f}(0, {1}) "
+        "f": "fmod{f}({0}, {1}) == 0 ? copysign{f}(({T})0, {1}) "
         ": fmod{f}({0}, {1}) + (({0} < 0) != ({1} < 0) ? {1} : 0)",
     },
     "equal": {"biuf": "{0} == {1}"},
@@ -73,6 +77,14 @@ _TEMPLATES: dict[str, dict[str, str]] = {
 }
 
 HELPERS = r"""
+// NaN wins. Selecting by bits keeps a chain of these free of branches, which would not vectorise.
+#define PG_EXTREMUM(name, T, U, BEATS) PG_INLINE T name(T x, T y) { \
+    union { T number; U bits; } other = {x BEATS y ? x : y}, own = {x}; \
+    other.bits |= own.bits & -(U)(x != x); \
+    return other.number; }
+PG_EXTREMUM(pg_largerf, float, uint32_t, >) PG_EXTREMUM(pg_smallerf, float, uint32_t, <)
+PG_EXTREMUM(pg_larger, double, uint64_t, >) PG_EXTREMUM(pg_smaller, double, uint64_t, <)
+
 #define PG_MIX(r) a += b; b = (b << r | b >> (32 - r)) ^ a;
 #define PG_ODD PG_MIX(13) PG_MIX(15) PG_MIX(26) PG_MIX(6)
 #define PG_EVEN PG_MIX(17) PG_MIX(29) PG_MIX(16) PG_MIX(24)

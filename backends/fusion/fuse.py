@@ -25,7 +25,7 @@ def fuse_loops(program: Program) -> Program:
     def joins(producer: Task, consumer: Task, buffer: Buffer) -> bool:
         if not isinstance(producer, Loop) or not isinstance(consumer, Loop) or writers[buffer] > 1:
             return False
-        (store,) = producer.stores
+        store = producer.stores[0]
         loads = [view for view in consumer.reads() if view.buffer is buffer]
         return store.combine is None and all(view.is_whole for view in (store.view, *loads))
 
@@ -92,8 +92,8 @@ def _merge(loops: Sequence[Loop], registers: set[Buffer]) -> Loop:
         return apply
 
     for loop in loops:
-        ((view, value, combine),) = loop.stores
-        computed[view.buffer] = value = resolve(value)
-        if view.buffer not in registers:
-            merged.stores.append(Store(reshaped(view), value, combine))
+        for view, value, combine in loop.stores:
+            computed[view.buffer] = result = resolve(value)
+            if view.buffer not in registers:
+                merged.stores.append(Store(reshaped(view), result, combine))
     return merged

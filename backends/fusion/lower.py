@@ -61,6 +61,18 @@ def _constant(array: np.ndarray) -> View:
     )
 
 
+def _interleave(stores: Sequence[Store]) -> bool:
+    """Whether these are a few strided stores that one loop would turn into contiguous ones."""
+    layouts = {(store.view.shape, store.view.strides) for store in stores}
+    return len(stores) <= 16 and len(layouts) == 1 and stores[0].view.strides[-1:] != (1,)
+
+
+def _product_cost(left: View, right: View) -> int:
+    """Per step of depth, in multiplications: tiles are 16 columns wide, and transposing is slow."""
+    rows, columns = left.shape[-2], right.shape[-1]
+    return rows * -(-columns // 16) * 16 + (0 if right.strides[-1] == 1 else 24 * columns)
+
+
 class _Lowering:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -198,7 +210,10 @@ class _Lowering:
         total = self._only_user(result, "sum")
         if total is not None and max(total.params["axes"], default=len(stack)) < len(stack):
             stored = tuple(1 if i in total.params["axes"] else n for i, n in enumerate(shape))
-        out = self._layout(result, stored)
+        # A small result is cheap for its users to read in either order.
+        is_small = 8 * math.prod(stored) < max(left.size, right.size)
+        flip = is_small and 3 * _product_cost(right.mT, left.mT) < 2 * _product_cost(left, right)
+        out = self._layout(result, stored, flip and rows > 1)
         target = out.broadcast(shape)
         if target.strides[-1] != 1:
             target, left, right = target.mT, right.mT, left.mT
@@ -207,11 +222,11 @@ class _Lowering:
             self._views[total.outputs[0]] = self._reshape(out, total.outputs[0].spec.shape)
         return out
 
-    def _layout(self, result: Var, shape: Shape) -> View:
+    def _layout(self, result: Var, shape: Shape, flip: bool) -> View:
         """Lay a product out as its user wants it, so that a transpose after it is free."""
         user, ndim = self._only_user(result, "transpose"), len(shape)
-        order = list(range(ndim))
-        if user is not None and user.params["axes"][-1] >= ndim - 2 and shape[-2] > 1:
+        order = [*range(ndim - 2), ndim - 1, ndim - 2] if flip else list(range(ndim))
+        if not flip and user is not None and user.params["axes"][-1] >= ndim - 2 and shape[-2] > 1:
             order = list(user.params["axes"])
         stored = _empty(tuple(shape[axis] for axis in order), result.spec.dtype)
         return stored.transpose(map(order.index, range(ndim)))
@@ -253,8 +268,11 @@ class _Lowering:
         dtype = out.buffer.dtype
         if any(overlaps) or not covered.all():
             self._store(out, _constant(np.zeros((), dtype)).broadcast(shape))
-        for part, window, adds in zip(parts, windows, overlaps, strict=True):
-            target = out.window(window)
+        stores = [Store(out.window(w), part) for part, w in zip(parts, windows, strict=True)]
+        if not any(overlaps) and _interleave(stores):
+            self._tasks.append(Loop(parts[0].shape, [], stores))
+            return
+        for (target, part, _), adds in zip(stores, overlaps, strict=True):
             self._store(target, Apply("add", (target, part), dtype, {}) if adds else part)
 
     def _fold(self, out: View, x: View, stride: Shape, dilation: Shape, **_: Shape) -> None:

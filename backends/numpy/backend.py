@@ -18,6 +18,9 @@ _quiet = contextvars.Context()
 _quiet.run(np.seterr, all="ignore")
 
 
+_WORTH_COMPILING = 32768  # elements
+
+
 class NumpyBackend(Backend):
     """Arrays are ndarrays or, for some 0-d results, NumPy scalars."""
 
@@ -53,22 +56,34 @@ class NumpyBackend(Backend):
         return can_lower(plan) and plan.op.name not in self.overridden
 
     def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
+        return self._native(graph, recycles=True) or super().compile(graph)
+
+    def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:
+        """On large float32 arrays, a fused op or a derivative rule is worth compiling too."""
+        specs = [spec for e in graph.equations for spec in (*e.plan.inputs, *e.plan.outputs)]
+        large = {spec.dtype.name for spec in specs if spec.size >= _WORTH_COMPILING}
+        if large - {"bool"} == {"float32"} and all(self.compiles(e.plan) for e in graph.equations):
+            return self._native(graph, recycles=False) or super().compile(graph)
+        return super().compile(graph)
+
+    def _native(self, graph: Graph, recycles: bool) -> Callable[..., Sequence[Any]] | None:
         from plugrad.backends.fusion.lower import VIEW_OPS
         from plugrad.backends.numpy.compiler.executable import Executable
         from plugrad.backends.numpy.compiler.toolchain import CompilerError
 
         # With one op there is nothing to fuse, and NumPy's kernel needs no compiling.
-        if self._has_compiler and sum(e.op.name not in VIEW_OPS for e in graph.equations) > 1:
-            try:
-                return Executable(graph)
-            except CompilerError as error:
-                self._has_compiler = False
-                warnings.warn(
-                    f"jit runs NumPy's kernels one by one, which is slower: {error}. "
-                    "Install gcc or clang, or name one in the CC environment variable",
-                    stacklevel=2,
-                )
-        return super().compile(graph)
+        if not self._has_compiler or sum(e.op.name not in VIEW_OPS for e in graph.equations) < 2:
+            return None
+        try:
+            return Executable(graph, recycles)
+        except CompilerError as error:
+            self._has_compiler = False
+            warnings.warn(
+                f"plugrad runs NumPy's kernels one by one, which is slower: {error}. "
+                "Install gcc or clang, or name one in the CC environment variable",
+                stacklevel=2,
+            )
+            return None
 
     def overwrite(self, plan: Plan, array: Any, *operands: Any) -> bool:
         if not isinstance(array, np.ndarray) or array.base is not None:

@@ -47,9 +47,9 @@ def _references(arrays: Sequence[np.ndarray]) -> list[int]:
 
 
 class Executable:
-    """Call it with arrays for the graph's inputs."""
+    """Call it with arrays for the graph's inputs. If it `recycles`, it keeps its last results."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, recycles: bool) -> None:
         program = _after("fuse", fuse_loops(_after("lower", lower(_after("graph", graph)))))
         plan: Schedule = _after("schedule", schedule(program, thread_count()))
         kernels = [k for phase in plan.phases for s in phase for k in (*s.setup, *s.kernels)]
@@ -63,7 +63,7 @@ class Executable:
         }
         self._constants = [buffer.contents for buffer in constants]
         self._outputs = [(var.spec.shape, var.spec.dtype) for var in graph.outputs]
-        self._recent: collections.deque[list[np.ndarray]] = collections.deque(maxlen=2)
+        self._recent: collections.deque[list[np.ndarray]] = collections.deque(maxlen=2 * recycles)
         layout = plan_memory(plan)
         self._arena_size = layout.size + ALIGNMENT
         self._tables = _Tables(program, list(constants), layout.places, addresses).of(plan)

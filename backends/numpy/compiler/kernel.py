@@ -38,10 +38,10 @@ class Kernel:
     extent: int
     arguments: list[Argument]
     cost: float  # roughly, in cycles
-    grain: int  # it runs well on ranges at least this long
     body: str = ""
     builtin: tuple[str, str] | None = None  # element type, function
     params: Sequence[int] = ()
+    grain: int = 1  # it runs well on ranges at least this long
 
     def reads(self) -> Iterator[Argument]:
         return (argument for argument in self.arguments if not argument.written)

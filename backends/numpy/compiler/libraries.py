@@ -45,7 +45,8 @@ def source_of(bodies: Sequence[str]) -> str:
     return "".join(f"\nvoid kernel{n}{SIGNATURE} {{\n{body}\n}}\n" for n, body in enumerate(bodies))
 
 
-def _generated(bodies: Sequence[str]) -> ctypes.CDLL:
+@functools.lru_cache(maxsize=128)
+def _generated(bodies: tuple[str, ...]) -> ctypes.CDLL:
     library = toolchain.load(read_c("math.h") + HELPERS + source_of(bodies))
     weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
     return library
@@ -55,7 +56,7 @@ def build(kernels: Sequence[Kernel]) -> tuple[dict[Kernel, int], list[ctypes.CDL
     """The address of each kernel, and the libraries that must stay loaded. All build at once."""
     bodies = sorted(dict.fromkeys(k.body for k in kernels if k.builtin is None), key=len)
     count = min(usable_cores(), 1 + sum(map(len, bodies)) // _CHARACTERS_PER_UNIT, len(bodies))
-    units = [bodies[start::count] for start in range(count)]
+    units = [tuple(bodies[start::count]) for start in range(count)]
     elements = {kernel.builtin[0] for kernel in kernels if kernel.builtin}
     toolchain.cache_folder()  # settle it before several threads ask
     with ThreadPoolExecutor(len(units) + 3) as pool:

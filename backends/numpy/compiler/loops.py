@@ -1,6 +1,7 @@
 """Fused loops as C whose innermost loop the compiler vectorises.
 
-The outer extent and all offsets are arguments, so loops that differ only in those share code.
+Lengths, strides and float constants are run-time parameters. Loops that differ only in those
+share their code, so a new batch size or a wider layer seldom needs the C compiler.
 """
 
 from __future__ import annotations
@@ -22,8 +23,9 @@ from plugrad.backends.fusion.tasks import Apply, Loop, Store, dtype_of
 from plugrad.backends.fusion.views import Buffer, View
 from plugrad.backends.numpy.compiler.kernel import Argument, Kernel, declare_pointers, is_aligned
 
+LANES = 16
 ROW_BLOCK = 512  # a reduction along the inner axis goes through a stack array this long
-_GRAIN = 1024  # elements
+_SIMD = "#pragma omp simd"
 
 
 def loop_kernel(loop: Loop) -> Kernel:
@@ -31,9 +33,8 @@ def loop_kernel(loop: Loop) -> Kernel:
     body = writer.source()
     size = math.prod(loop.shape)
     work = sum(20 if apply.op in TRANSCENDENTAL else 1 for apply in loop.body)
-    cost = size * (work + 4 * len(writer.arguments)) / 16 + 8 * size / loop.shape[-1]
-    grain = -(-_GRAIN * loop.shape[0] // size)
-    return Kernel(loop.shape[0], list(writer.arguments.values()), cost, grain, body)
+    cost = size * (work + 4 * len(writer.arguments)) / LANES + 8 * size / loop.shape[-1]
+    return Kernel(loop.shape[0], list(writer.arguments.values()), cost, body, params=writer.params)
 
 
 def _register_type(dtype: np.dtype[Any]) -> str:
@@ -43,8 +44,10 @@ def _register_type(dtype: np.dtype[Any]) -> str:
 class _LoopWriter:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self.arguments: dict[tuple[Buffer, int], Argument] = {}
-        self._numbers: dict[tuple[Buffer, int], int] = {}
+        self.arguments: dict[Buffer, Argument] = {}
+        self.params: list[int] = []
+        self._pointers: dict[Buffer, str] = {}
+        self._numbers: dict[int, str] = {}
         self._names: dict[Apply | View, str] = {}
         self._varying: set[Apply | View] = set()  # along the inner axis
         self._setup: list[str] = []
@@ -53,7 +56,6 @@ class _LoopWriter:
         self._after_block: list[str] = []
 
     def source(self) -> str:
-        shape = self._loop.shape
         for apply in self._loop.body:
             operands = list(map(self._name, apply.operands))
             varies = not self._varying.isdisjoint(apply.operands)
@@ -61,31 +63,63 @@ class _LoopWriter:
         for store in self._loop.stores:
             self._store(store)
 
-        bounds = [("lo", "hi"), *(("0", str(length)) for length in shape[1:])]
-        *outer, (start, stop) = bounds
-        index = f"i{len(outer)}"
-        blocks = ""
+        *outer, (start, stop) = [
+            ("lo", "hi"),
+            *(("0", self._number(n)) for n in self._loop.shape[1:]),
+        ]
+        block = f"{{ const int64_t first = {start}, end = {stop};"
         if self._after_block:
-            blocks = (
+            block = (
                 f"for (int64_t first = {start}; first < {stop}; first += {ROW_BLOCK}) {{\n"
-                f"const int64_t count = {stop} - first < {ROW_BLOCK} ? {stop} - first : {ROW_BLOCK};"
+                f"const int64_t end = MIN({stop}, first + {ROW_BLOCK});"
             )
-            start, stop = "first", "first + count"
         lines = [
             *declare_pointers(list(self.arguments.values())),
             *self._setup,
             *(f"for (int64_t i{n} = {a}; i{n} < {b}; i{n}++)" for n, (a, b) in enumerate(outer)),
             "{",
             *self._per_row,
-            blocks or "{",
-            "#pragma omp simd",
-            f"for (int64_t {index} = {start}; {index} < {stop}; {index}++) {{",
+            block,
+            *self._inner_header(stop),
             *(f"    {line}" for line in self._inner),
             "}",
             *self._after_block,
             "}}",
         ]
         return "\n".join(lines)
+
+    def _inner_header(self, stop: str) -> list[str]:
+        *outer, length = self._loop.shape
+        index, written = f"i{len(outer)}", {view.buffer for view in self._loop.writes()}
+        width = min(LANES, 1 << length.bit_length() - 1)
+        repeatable = written.isdisjoint(view.buffer for view in self._loop.reads()) and all(
+            store.combine is None or store.view.strides[-1] == 0 for store in self._loop.stores
+        )
+        if not outer or (length % width and not repeatable):
+            stop = str(length) if outer and length < 2 * LANES else "end"  # short rows unroll
+            start = "first" if stop == "end" else "0"
+            return [_SIMD, f"for (int64_t {index} = {start}; {index} < {stop}; {index}++) {{"]
+        # A scalar tail would cost more than a short row does. Let the last vector overlap instead.
+        vector = f"MIN(next, {stop} - {width})" if length % width else "next"
+        return [
+            f"for (int64_t next = first; next < end; next += {width})",
+            _SIMD,
+            f"for (int64_t lane = 0; lane < {width}; lane++) {{",
+            f"    const int64_t {index} = {vector} + lane;",
+        ]
+
+    def _parameter(self, kind: str, cast: str, bits: int) -> str:
+        name = f"n{len(self.params)}"
+        self._setup.append(f"const {kind} {name} = {cast}(params[{len(self.params)}]);")
+        self.params.append(bits)
+        return name
+
+    def _number(self, number: int) -> str:
+        if abs(number) <= 3:  # the compiler must see a small stride to use whole vectors
+            return str(number)
+        if number not in self._numbers:
+            self._numbers[number] = self._parameter("int64_t", "", number)
+        return self._numbers[number]
 
     def _define(self, value: Apply | View, text: str, varies: bool) -> None:
         name = self._names[value] = f"v{len(self._names)}"
@@ -95,41 +129,55 @@ class _LoopWriter:
             self._varying.add(value)
 
     def _name(self, value: Apply | View) -> str:
-        if value not in self._names:
-            assert isinstance(value, View)
-            buffer = value.buffer
-            if buffer.contents is not None and buffer.size == 1:
-                return literal(buffer.contents.item(), buffer.dtype)
-            is_counter = buffer.role == "counter"
-            text = f"{value.offset} + {_position(value)}" if is_counter else self._element(value)
-            self._define(value, text, value.strides[-1] != 0)
+        if value in self._names:
+            return self._names[value]
+        assert isinstance(value, View)
+        buffer = value.buffer
+        if buffer.contents is not None and buffer.size == 1:
+            number = buffer.contents.item()
+            if buffer.dtype.kind != "f" or number in (0, 1):
+                return literal(number, buffer.dtype)
+            bits = int(np.float64(number).view(np.int64))
+            self._names[value] = self._parameter(C_TYPES[buffer.dtype], "as_double", bits)
+        elif buffer.role == "counter":
+            self._define(value, self._position(value, value.offset), value.strides[-1] != 0)
+        else:
+            self._define(value, self._element(value), value.strides[-1] != 0)
         return self._names[value]
 
-    def _pointer(self, view: View) -> tuple[str, Argument]:
-        key = view.buffer, view.offset
-        argument = self.arguments.setdefault(key, Argument(view.buffer, view.offset, True))
-        argument.aligned &= is_aligned(view)
-        return f"a{self._numbers.setdefault(key, len(self._numbers))}", argument
+    def _position(self, view: View, offset: int) -> str:
+        terms = [
+            f"i{n} * {self._number(stride)}" for n, stride in enumerate(view.strides) if stride
+        ]
+        # Interleaved views must visibly differ by their place in the group.
+        place = offset % view.strides[-1] if view.strides[-1] in (2, 3) else 0
+        terms += [self._number(part) for part in (offset - place, place) if part]
+        return " + ".join(terms) or "0"
 
     def _element(self, view: View) -> str:
-        return f"{self._pointer(view)[0]}[{_position(view)}]"
+        if view.buffer not in self.arguments:
+            self._pointers[view.buffer] = f"a{len(self.arguments)}"
+            self.arguments[view.buffer] = Argument(view.buffer, view.offset, aligned=True)
+        argument = self.arguments[view.buffer]
+        argument.aligned &= is_aligned(view)
+        position = self._position(view, view.offset - argument.offset)
+        return f"{self._pointers[view.buffer]}[{position}]"
 
     def _store(self, store: Store) -> None:
         view, value, combine = store.view, self._name(store.value), store.combine
-        pointer, argument = self._pointer(view)
-        argument.written = True
         target, dtype = self._element(view), view.buffer.dtype
+        argument = self.arguments[view.buffer]
+        argument.written = True
         if combine is None:
             self._inner.append(f"{target} = {value};")
             return
 
         if argument.aligned:
-            piece = view.buffer.size // view.shape[0]
-            self._setup += [
-                "#pragma omp simd",
+            piece = self._number(view.buffer.size // view.shape[0])
+            self._setup.append(
                 f"for (int64_t i = lo * {piece}; i < hi * {piece}; i++) "
-                f"{pointer}[i] = {identity(combine, dtype)};",
-            ]
+                f"{self._pointers[view.buffer]}[i] = {identity(combine, dtype)};"
+            )
         else:
             argument.combine = combine
         if view.strides[-1] != 0:
@@ -137,19 +185,16 @@ class _LoopWriter:
             return
 
         # Along the inner axis: collect a block of terms, then reduce that in vector lanes.
+        # An overlapping vector may start before the block does, hence the room in front.
         terms, term_dtype = f"terms{len(self._after_block)}", dtype_of(store.value)
         kind = _register_type(term_dtype)
-        self._setup.append(f"_Alignas(64) {kind} {terms}[{ROW_BLOCK}];")
-        self._inner.append(f"{terms}[i{len(view.shape) - 1} - first] = {value};")
+        self._setup.append(f"_Alignas(64) {kind} {terms}[{LANES + ROW_BLOCK}];")
+        self._inner.append(f"{terms}[{LANES} + i{len(view.shape) - 1} - first] = {value};")
         if term_dtype.kind == "f":
-            header = f"{{ const {kind} term = pg_{combine}_{kind}({terms}, count);"
+            take = f"{{ const {kind} term = pg_{combine}_{kind}({terms} + {LANES}, end - first);"
         else:
-            header = f"for (int64_t i = 0; i < count; i++) {{ const {kind} term = {terms}[i];"
-        self._after_block.append(
-            f"{header} {target} = {spell(combine, dtype, [target, 'term'])}; }}"
-        )
-
-
-def _position(view: View) -> str:
-    terms = [f"i{n}" if s == 1 else f"i{n} * {s}" for n, s in enumerate(view.strides) if s]
-    return " + ".join(terms) or "0"
+            take = (
+                "for (int64_t i = 0; i < end - first; i++) "
+                f"{{ const {kind} term = {terms}[{LANES} + i];"
+            )
+        self._after_block.append(f"{take} {target} = {spell(combine, dtype, [target, 'term'])}; }}")

@@ -18,7 +18,7 @@ _FLOPS_PER_CYCLE = 48
 
 
 class ProductPlanner:
-    """Makes the kernels of each product. A right operand is packed once, however often it is used."""
+    """Makes the kernels of each product. A right operand is packed once for all its uses."""
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
@@ -61,7 +61,7 @@ class ProductPlanner:
         ]
         cost = 2 * math.prod(out.shape) * depth / _FLOPS_PER_CYCLE
         builtin = C_TYPES[out.buffer.dtype], "pg_product"
-        return [*kernels, Kernel(extent, arguments, cost, grain, builtin=builtin, params=params)]
+        return [*kernels, Kernel(extent, arguments, cost, "", builtin, params, grain)]
 
     def _splits_depth(self, out: View, left: View, right: View) -> bool:
         """A weight's gradient sums over the batch. If it is small, sum it slice by slice."""
@@ -77,6 +77,6 @@ class ProductPlanner:
             builtin = C_TYPES[packed.dtype], "pg_pack"
             params = [depth, columns, *right.strides]
             kernels.append(
-                Kernel(extent, arguments, right.size / 2, 1, builtin=builtin, params=params)
+                Kernel(extent, arguments, right.size / 2, builtin=builtin, params=params)
             )
         return self._packed[right]

@@ -34,4 +34,4 @@ def rows_kernel(task: MoveRows, threads: int) -> Kernel:
         "#pragma omp simd",
         f"for (int64_t j = 0; j < {width}; j++) {statement}",
     ]
-    return Kernel(extent, arguments, count * (4 + width / 4), -(-1024 // width), "\n".join(lines))
+    return Kernel(extent, arguments, count * (4 + width / 4), "\n".join(lines))

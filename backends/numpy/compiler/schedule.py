@@ -98,7 +98,7 @@ def _kernels(program: Program, threads: int) -> list[Kernel]:
 
 
 def _privatize(kernel: Kernel, threads: int) -> Iterator[Kernel]:
-    """Give each thread its own copy of a sum over the outer axis, and add the copies up in order."""
+    """Give each thread its own copy of a sum over the outer axis, then add those in order."""
     yield kernel
     for argument in kernel.arguments:
         if argument.combine is None or threads == 1:

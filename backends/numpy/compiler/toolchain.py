@@ -19,7 +19,10 @@ from pathlib import Path
 MAX_CACHE_BYTES = 256 * 1024 * 1024
 
 # The two -fno flags drop errno and floating-point traps. Neither changes a result.
-_FLAGS = "-std=gnu11 -O2 -shared -fPIC -pipe -w -pthread -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=off"
+_FLAGS = (
+    "-std=gnu11 -O2 -shared -fPIC -pipe -w -pthread -fopenmp-simd "
+    "-fno-math-errno -fno-trapping-math -ffp-contract=off"
+)
 
 
 class CompilerError(RuntimeError):

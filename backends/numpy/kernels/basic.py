@@ -16,7 +16,7 @@ Array = Any
 _SAME_NAME = """
     abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert bitwise_left_shift
     bitwise_or bitwise_right_shift bitwise_xor ceil conj cos cosh divide equal exp expm1 floor
-    floor_divide imag less less_equal log log10 log1p log2 matmul maximum minimum multiply negative
+    floor_divide imag less less_equal log log10 log1p log2 maximum minimum multiply negative
     not_equal real remainder sign sin sinh sqrt subtract tan tanh trunc where
 """
 
@@ -120,6 +120,7 @@ def _threefry(key: Array, counter: Array) -> Array:
 KERNELS: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in _SAME_NAME.split()},
     "pow": _power,
+    "matmul": lambda x, y: np.matmul(x, y).astype(x.dtype, copy=False),  # bfloat16 widens
     "round": np.rint,
     "complex": _complex,
     "masked_multiply": _masked_multiply,

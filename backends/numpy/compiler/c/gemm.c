@@ -101,7 +101,7 @@ typedef struct {
     Matrix left;
     const T *panel, *upcoming;
     T *out;
-    Index out_stride, rows, depth, adds;
+    Index panel_stride, out_stride, rows, depth, adds;
 } Tile;
 
 __attribute__((always_inline)) static inline void multiply_tile(const Tile *tile, int height,
@@ -112,14 +112,14 @@ __attribute__((always_inline)) static inline void multiply_tile(const Tile *tile
         rows[i] = tile->left.data + MIN(i, tile->rows - 1) * tile->left.row;
         UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = (Vector){0};
     }
-    Index step = tile->left.column, at = 0;
-    for (const T *end = panel + tile->depth * vectors * LANES; panel < end; at += step) {
+    Index step = tile->left.column, panel_stride = tile->panel_stride;
+    for (Index at = 0, k = tile->depth; k; k--, at += step) {
         Vector right[PANEL_VECTORS];
         UNROLL for (int j = 0; j < vectors; j++) right[j] = ((const Vector *)panel)[j];
         UNROLL for (int i = 0; i < height; i++)
             UNROLL for (int j = 0; j < vectors; j++) sums[i][j] += rows[i][at] * right[j];
         if (vectors == PANEL_VECTORS) __builtin_prefetch(upcoming, 0, 2), upcoming += LANES;
-        panel += vectors * LANES;
+        panel += panel_stride;
     }
     T *out = tile->out;
     Index stride = tile->out_stride, count = tile->rows, adds = tile->adds;
@@ -172,6 +172,9 @@ static void multiply(T *out, Index out_stride, Matrix left, Matrix right, Index 
     _Alignas(64) T panels[DEPTH_BLOCK * COLUMN_BLOCK], block[DEPTH_BLOCK * ROW_BLOCK];
     // Far-apart elements of a transposed left operand would fall into a few cache sets.
     Index packs_left = left.row == 1 && left.column * T_BYTES >= 512 && rows >= LANES;
+    // Packing the right operand does not pay for a few rows, unless it too would share cache sets.
+    Index is_spread = right.row <= PANEL || right.row * T_BYTES % 512;
+    Index reads_in_place = right.column == 1 && (rows <= 8 || right.row == PANEL || (rows <= 64 && is_spread));
     Index blocks = (depth + DEPTH_BLOCK - 1) / DEPTH_BLOCK, step = (depth + blocks - 1) / blocks;
     for (Index j0 = 0; j0 < columns; j0 += COLUMN_BLOCK)
         for (Index k = 0; k < depth; k += step)
@@ -186,10 +189,14 @@ static void multiply(T *out, Index out_stride, Matrix left, Matrix right, Index 
                 }
                 for (Index j = j0; j < end; j += PANEL) {
                     Index width = MIN(columns - j, PANEL);
+                    tile.panel_stride = padded(width);
                     if (is_packed) {
                         tile.panel = right.data + j * depth + k * padded(width);
                         tile.upcoming = j + PANEL < end ? tile.panel + PANEL * depth
                                                         : right.data + j0 * depth + (k + step) * PANEL;
+                    } else if (reads_in_place && width % LANES == 0) {
+                        tile.panel = tile.upcoming = right.data + k * right.row + j;
+                        tile.panel_stride = right.row;
                     } else {
                         T *panel = panels + (rows > ROW_BLOCK ? (j - j0) * DEPTH_BLOCK : 0);
                         Matrix part = right;

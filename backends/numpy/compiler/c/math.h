@@ -7,6 +7,7 @@ typedef __INT32_TYPE__ int32_t; typedef __UINT32_TYPE__ uint32_t;
 typedef __INT64_TYPE__ int64_t; typedef __UINT64_TYPE__ uint64_t;
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define PG_INLINE static inline __attribute__((always_inline))
 
 #define UNARY(name) double name(double); float name##f(float);
@@ -24,6 +25,7 @@ UNARY(tanh) UNARY(trunc) BINARY(atan2) BINARY(copysign) BINARY(fmod) BINARY(pow)
 
 PG_INLINE uint32_t bits_of(float x) { return (union { float f; uint32_t u; }){.f = x}.u; }
 PG_INLINE float from_bits(uint32_t x) { return (union { uint32_t u; float f; }){.u = x}.f; }
+PG_INLINE double as_double(int64_t x) { return (union { int64_t i; double f; }){.i = x}.f; }
 PG_INLINE float power_of_two(int32_t n) { return from_bits((uint32_t)(n + 127) << 23); }
 
 #define LN2_HIGH 0x1.62e4p-1f  // short enough that its multiples are exact
@@ -101,14 +103,14 @@ PG_INLINE float pg_sinf(float x) { float y = shifted_sine(x, 0); return x == 0 ?
 PG_INLINE float pg_cosf(float x) { return shifted_sine(x, 0.5); }
 
 PG_INLINE float pg_erff(float x) {
-    float size = fabsf(x), z = x * x, t = size - 2.5f;
+    float size = fabsf(x), z = x * x, t = size - 1;
     float p = MAD(MAD(7.889119530e-05f, z, -8.020841279e-04f), z, 5.189535339e-03f);  // |x| < 1
     p = MAD(MAD(MAD(p, z, -2.685444459e-02f), z, 1.128360018e-01f), z, -3.761262714e-01f);
     float near = MAD(MAD(p, z, 1.283791659e-01f), size, size);
-    float q = MAD(MAD(-1.804886674e-05f, t, 7.862470972e-05f), t, -4.054076596e-04f);  // log erfc
-    q = MAD(MAD(MAD(q, t, 2.174602077e-03f), t, -1.086758219e-02f), t, -9.439040167e-01f);
+    float q = MAD(MAD(-1.804886677e-05f, t, 2.681378108e-04f), t, -1.965839001e-03f);  // log erfc
+    q = MAD(MAD(MAD(q, t, 1.000076586e-02f), t, -4.154206847e-02f), t, -8.431114662e-01f);
     int32_t n;
-    float rest = reduced_expm1(MAD(MAD(q, t, -5.352682615f), t, -7.806814942f), &n) + 1;
+    float rest = reduced_expm1(MAD(MAD(q, t, -2.638967208f), t, -1.849605513f), &n) + 1;
     float far = MAD(-rest, power_of_two(n), 1);
     return copysignf(size > 4 ? 1 : size >= 1 ? far : near, x);
 }
@@ -121,26 +123,43 @@ PG_INLINE float pg_erff(float x) {
 #define cosf pg_cosf
 #define erff pg_erff
 
-// Sixteen running results, then a tree over those: quick, and more accurate than one in a row.
-#define REDUCTION(name, T, COMBINE)                                                          \
+// Eight running results, then a tree over those: quick, and more accurate than one in a row.
+// Vectors of this size suit every target, and are quick to take apart.
+#define REDUCTION(name, T, MASK, COMBINE, SCALAR)                                               \
     __attribute__((noinline, unused)) static T pg_##name##_##T(const T *terms, int64_t count) { \
-        T lanes[16], result = terms[0];                                                      \
-        int64_t done = 1;                                                                    \
-        if (count >= 16) {                                                                   \
-            EACH(16) lanes[i] = terms[i];                                                    \
-            for (done = 16; done + 16 <= count; done += 16)                                  \
-                EACH(16) lanes[i] = COMBINE(lanes[i], terms[done + i]);                      \
-            EACH(8) lanes[i] = COMBINE(lanes[i], lanes[i + 8]);                              \
-            EACH(4) lanes[i] = COMBINE(lanes[i], lanes[i + 4]);                              \
-            T even = COMBINE(lanes[0], lanes[2]), odd = COMBINE(lanes[1], lanes[3]);         \
-            result = COMBINE(even, odd);                                                     \
-        }                                                                                    \
-        for (; done < count; done++) result = COMBINE(result, terms[done]);                  \
-        return result;                                                                       \
+        typedef T Lanes __attribute__((vector_size(32), aligned(4), may_alias));                \
+        typedef MASK Mask __attribute__((vector_size(32)));                                     \
+        enum { N = 32 / sizeof(T) };                                                            \
+        T result = terms[0];                                                                    \
+        int64_t done = 1;                                                                       \
+        if (count >= N) {                                                                       \
+            const Lanes *vectors = (const Lanes *)terms;                                        \
+            Lanes a = vectors[0];                                                               \
+            for (done = 1; done + 4 <= count / N; done += 4) {                                  \
+                Lanes b = COMBINE(vectors[done], vectors[done + 1]);                            \
+                Lanes c = COMBINE(vectors[done + 2], vectors[done + 3]), d = COMBINE(b, c);     \
+                a = COMBINE(a, d);                                                              \
+            }                                                                                   \
+            for (; done < count / N; done++) a = COMBINE(a, vectors[done]);                     \
+            _Pragma("GCC unroll 4") for (int gap = N / 2; gap; gap /= 2) {                      \
+                Lanes other;                                                                    \
+                _Pragma("GCC unroll 8") for (int i = 0; i < N; i++) other[i] = a[i ^ gap];      \
+                a = COMBINE(a, other);                                                          \
+            }                                                                                   \
+            result = a[0], done *= N;                                                           \
+        }                                                                                       \
+        for (; done < count; done++) result = SCALAR(result, terms[done]);                      \
+        return result;                                                                          \
     }
-#define EACH(n) _Pragma("omp simd") for (int i = 0; i < n; i++)
 #define SUM(a, b) ((a) + (b))
+#define CHOOSE(take, a, b) ((Lanes)(((Mask)(take) & (Mask)(a)) | (~(Mask)(take) & (Mask)(b))))
+#define LARGER_LANES(a, b) CHOOSE(((a) > (b)) | ((a) != (a)), a, b)
+#define SMALLER_LANES(a, b) CHOOSE(((a) < (b)) | ((a) != (a)), a, b)
 #define LARGER(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
 #define SMALLER(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
-REDUCTION(add, float, SUM) REDUCTION(maximum, float, LARGER) REDUCTION(minimum, float, SMALLER)
-REDUCTION(add, double, SUM) REDUCTION(maximum, double, LARGER) REDUCTION(minimum, double, SMALLER)
+#define REDUCTIONS(T, MASK)                           \
+    REDUCTION(add, T, MASK, SUM, SUM)                 \
+    REDUCTION(maximum, T, MASK, LARGER_LANES, LARGER) \
+    REDUCTION(minimum, T, MASK, SMALLER_LANES, SMALLER)
+REDUCTIONS(float, int32_t)
+REDUCTIONS(double, int64_t)
