@@ -48,9 +48,16 @@ def forward(names: str, within: str = "") -> None:
 
 
 def array_function(
-    func: Function, types: Collection[type], args: tuple[Any, ...], kwargs: dict[str, Any]
+    func: Function,
+    types: Collection[type],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    like: Any = None,
 ) -> Any:
-    """Carry out `func(*args, **kwargs)` on the backend of the tensors among the arguments."""
+    """Carry out `func(*args, **kwargs)` on the backend of the tensors among the arguments.
+
+    `like` is the tensor that NumPy asked. Given as `like=`, it is not among the arguments.
+    """
     if not all(issubclass(kind, Tensor) or is_plain_array(kind) for kind in types):
         return NotImplemented
     name = f"{func.__module__}.{func.__name__}"
@@ -60,7 +67,7 @@ def array_function(
     operands, options = _sort_arguments(func, args, kwargs)
     out = options.pop("out", None)
     options = _supported_options(name, func, function, options)
-    device = device_among(_leaves([*args, *kwargs.values()])) or context.current().device
+    device = device_among(_leaves([like, *args, *kwargs.values()]))
     with context.changed(device=device):  # so that plain arrays are adopted beside the tensors
         result = function(*operands, **options)
     return result if out is None else write_out(name, out, result)

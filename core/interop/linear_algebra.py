@@ -69,11 +69,21 @@ def multi_dot(arrays: Sequence[ArrayLike]) -> Any:
 
 
 # NumPy reads one triangle of a Hermitian matrix, so the other has no gradient.
-implements(np.linalg.cholesky)(
-    lambda a, upper=False: pg.linalg.cholesky(a, upper=upper, UPLO="U" if upper else "L")
-)
-implements(np.linalg.eigh)(lambda a, UPLO="L": pg.linalg.eigh(a, UPLO))
-implements(np.linalg.eigvalsh)(lambda a, UPLO="L": pg.linalg.eigvalsh(a, UPLO))
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Tensor, upper: bool = False) -> Any:
+    return pg.linalg.cholesky(a, upper=upper, UPLO="U" if upper else "L")
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Tensor, UPLO: str = "L") -> Any:
+    return pg.linalg.eigh(a, UPLO)
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Tensor, UPLO: str = "L") -> Any:
+    return pg.linalg.eigvalsh(a, UPLO)
 
 
 @implements(np.linalg.pinv)

@@ -51,7 +51,7 @@ def array_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> An
         device = device_among([*outs, kwargs.get("where")])
         inputs = (pg.asarray(inputs[0], device=device), *inputs[1:])
     if method == "at" and ufunc in (np.add, np.subtract):
-        return _add_at(name, *inputs, negate=ufunc is np.subtract)
+        return _add_at(ufunc, *inputs)
 
     where = True
     if method in ("__call__", "outer"):
@@ -109,10 +109,10 @@ def _crossed(a: ArrayLike, b: ArrayLike) -> tuple[Tensor, Tensor]:
     return a.reshape((*a.shape, *[1] * b.ndim)), b
 
 
-def _add_at(name: str, target: Any, key: Any, values: ArrayLike, negate: bool) -> None:
+def _add_at(ufunc: np.ufunc, target: Any, key: Any, values: ArrayLike) -> None:
     current, values = as_tensors([target, values])
     size = current.size
     places = pg.arange(size, device=current.device).reshape(current.shape)[key]
     terms = pg.broadcast_to(values, places.shape).flatten()
     total = scatter_add(places.flatten(), terms, size=size).reshape(current.shape)
-    write_out(name, target, current - total if negate else current + total)
+    write_out(f"{ufunc.__name__}.at", target, ufunc(current, total))

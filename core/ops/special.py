@@ -33,7 +33,7 @@ erfinv = _Primitive(
 )
 
 gammaln = _Primitive("gammaln", lambda t, out, x: t * digamma(x), doc="log |Γ(x)|.")
-digamma = _Primitive(
+digamma: Elementwise = _Primitive(
     "digamma", lambda t, out, x: t * polygamma(x, order=1), doc="The derivative of gammaln."
 )
 polygamma: Elementwise = _Primitive(

@@ -83,6 +83,7 @@ FAMILIES = {
         np.diag(v, 2); np.diag(m, 1); np.diagflat(m); np.diagonal(t, -1, 2, 1); np.diagonal(m, 5)
         np.zeros_like(m); np.ones_like(m, int); np.full_like(m, s, shape=2)
         np.full((2, 3), s, like=v); np.array([[s, 1], [2, s]], like=v); np.asarray([s], like=v)
+        np.zeros(2, like=v); np.ones((2, 1), int, like=v); np.array([1, 2], ndmin=2, like=v)
         np.linspace(s, 2, 4); np.linspace(0, v, 4, False, True, axis=1)
     """,
     "joining": """
