@@ -2,7 +2,7 @@
 #   make demo ARGS="--no-jit"    make test ARGS="-k softmax"    make bench ARGS="-w mlp gpt"
 PYTHON ?= python3
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test fuzz lint bench clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/plugrad demo $(ARGS)
@@ -10,11 +10,14 @@ demo: .venv-demo/installed
 test: .venv-test/installed
 	PATH="$(CURDIR)/.venv-test/bin:$$PATH" .venv-test/bin/pytest -n 2 $(ARGS)
 
+fuzz: .venv-test/installed
+	.venv-test/bin/python tests/fuzz/run.py $(ARGS)
+
 # mypy sees the folders as one package only through a strict install, which links file by file.
 lint: .venv-lint/installed
 	.venv-lint/bin/ruff check .
 	.venv-lint/bin/ruff format --check .
-	.venv-lint/bin/pip install -q --no-deps -e . --config-settings editable_mode=strict
+	.venv-lint/bin/pip install -q --disable-pip-version-check --no-deps -e . --config-settings editable_mode=strict
 	.venv-lint/bin/mypy -p plugrad
 
 bench: .venv-bench/installed

@@ -17,6 +17,12 @@ def run(*command, cwd):
     return result
 
 
+def test_a_first_gradient_imports_nothing_heavy(tmp_path):
+    program = "import sys, plugrad as pg; pg.grad(pg.sin)(1.0); print(*sys.modules)"
+    loaded = run(sys.executable, "-c", program, cwd=tmp_path).stdout.split()
+    assert {"cupy", "jax", "mpi4py", "safetensors", "scipy", "torch"}.isdisjoint(loaded)
+
+
 @pytest.mark.slow
 def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
@@ -26,7 +32,7 @@ def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     shutil.rmtree(tmp_path / "clone")
     (wheel,) = tmp_path.glob("plugrad-*.whl")
 
-    for source in (wheel.as_uri(), f"git+{ROOT.as_uri()}"):
+    for source in (wheel.as_uri(), f"git+file://localhost{ROOT}"):
         run(pip, "install", "--no-compile", f"plugrad[demo] @ {source}", cwd=tmp_path)
         result = run(plugrad, "demo", cwd=tmp_path)
         assert float(re.search(r"test accuracy: (.*)%", result.stdout)[1]) >= 97
