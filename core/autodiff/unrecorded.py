@@ -5,7 +5,7 @@ from plugrad.engine.op import Op
 
 # The elements of `new`. Transforms ignore `no_grad`, so to them it has the derivative of `new`
 # too. The tape differentiates it as `straight_through`: see `plan_for_tape`.
-unrecorded_write = Op(
+unrecorded_write: Op = Op(
     "unrecorded_write",
     lambda old, new: new,
     jvp=lambda tangents, out, old, new: tangents[1],

@@ -22,11 +22,11 @@ if TYPE_CHECKING:
 def after_update(tensor: Tensor, new: Value) -> Value:
     """What `tensor` holds after `x[i] = v` or `x += v` has computed `new`."""
     old = read(tensor)
-    if old.level is not None or old.node is None or new.level is not None:
+    if old.level is None and old.node is None:
         return new
     if not context.current().grad_enabled:
-        return keep_history(old, new, unrecorded_write)
-    if history(old, tensor) == "leaf":
+        return _in_place_of(old, new, unrecorded_write)
+    if new.level is None and history(old, tensor) == "leaf":
         raise RuntimeError(
             "cannot write to a leaf that requires a gradient while the tape records. "
             "Write inside `with pg.no_grad():`, or write to a copy: x = x.clone()"
@@ -34,24 +34,29 @@ def after_update(tensor: Tensor, new: Value) -> Value:
     return new
 
 
-def keep_history(old: Value, new: Value, op: Op | None = None) -> Value:
+def keep_history(old: Value, new: Value) -> Value:
     """The elements of `new` in the place of `old`: derivatives take no notice of the change."""
-    straight_through = op or pg.ops.conversion.straight_through
-    if old.level is not None or new.level is not None:
-        return bind(straight_through, (old, new))[0] if old.spec.inexact else new
-    if old.node is not None and not new.spec.inexact:
-        raise TypeError(f"a tensor that requires a gradient cannot hold {new.spec.dtype.name}")
-    if context.current().trace is not None and old.spec is new.spec and old.spec.inexact:
-        with context.changed(grad_enabled=True):  # so that the graph says so too
-            (new,) = bind(straight_through, (old.with_node(None), new.with_node(None)))
-    return new.with_node(old.node)
+    return _in_place_of(old, new, pg.ops.conversion.straight_through)
 
 
 def same_history(old: Value, new: Value) -> Value:
     """A graph's result `new`, where the tape inside the trace saw no change to `old`."""
     if old.level is not None or new.level is not None or old.node is None:
         return new  # the graph itself tells transforms what the write means
-    return keep_history(old, new)
+    return _in_place_of(old, new, unrecorded_write)
+
+
+def _in_place_of(old: Value, new: Value, op: Op) -> Value:
+    """`new` at the place of `old` on the tape. `op` says what the write means to transforms."""
+    if old.level is not None or new.level is not None:
+        with context.changed(grad_enabled=True):  # the tape may lie underneath the boxes
+            return bind(op, (old, new))[0] if old.spec.inexact else new
+    if old.node is not None and not new.spec.inexact:
+        raise TypeError(f"a tensor that requires a gradient cannot hold {new.spec.dtype.name}")
+    if context.current().trace is not None and old.spec is new.spec and old.spec.inexact:
+        with context.changed(grad_enabled=True):  # so that the graph says so too
+            (new,) = bind(op, (old.with_node(None), new.with_node(None)))
+    return new.with_node(old.node)
 
 
 def assign(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:

@@ -24,7 +24,16 @@ if TYPE_CHECKING:
 class Access:
     """What one trace did with a cell that existed before it."""
 
-    __slots__ = ("cell", "grad", "grad_read", "grad_written", "outer", "read", "written")
+    __slots__ = (
+        "cell",
+        "first_grad",
+        "grad",
+        "grad_read",
+        "grad_written",
+        "outer",
+        "read",
+        "written",
+    )
 
     def __init__(self, cell: Cell) -> None:
         self.cell = cell
@@ -33,6 +42,7 @@ class Access:
         self.written: Value | None = None
         self.grad: Tensor | None = None  # `.grad` as the traced code sees it now
         self.grad_read: tuple[Value | None] | None = None  # as it first saw it, if it looked
+        self.first_grad: Tensor | None = None  # the tensor that it was then given
         self.grad_written = False
 
 
@@ -127,7 +137,7 @@ class Trace:
             access.grad_read = (first,)
             if first is not None:
                 with self.running():
-                    access.grad = cells.wrap(first)
+                    access.grad = access.first_grad = cells.wrap(first)
         return access.grad
 
     def write_grad(self, cell: Cell, grad: Tensor | None) -> None:

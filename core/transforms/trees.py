@@ -14,6 +14,7 @@ from plugrad.engine.cell import wrap
 from plugrad.engine.host import literal
 from plugrad.engine.spec import Device, Spec
 from plugrad.engine.tensor import Tensor
+from plugrad.functions.creation import device_among
 from plugrad.plugins.selection import default_device
 
 NAMESPACE = "plugrad"
@@ -81,7 +82,7 @@ def to_tensors(leaves: Sequence[Any], what: str, neighbours: Sequence[Any] = ())
     """Numbers and arrays as tensors. A Python float stays weak, as it would be untransformed."""
     if all(isinstance(leaf, Tensor) for leaf in leaves):
         return list(leaves)
-    device = pg.functions.creation.device_among([*leaves, *neighbours]) or default_device()
+    device = device_among([*leaves, *neighbours]) or default_device()
     return [_to_tensor(leaf, device, what) for leaf in leaves]
 
 
@@ -101,7 +102,7 @@ def _to_tensor(leaf: Any, device: Device, what: str) -> Tensor:
 def adopt(tree: Any, floats: bool = True) -> Any:
     """`tree` with its arrays, and with `floats` its Python floats, as tensors."""
     leaves, structure = flatten(tree)
-    device = pg.functions.creation.device_among(leaves) or default_device()
+    device = device_among(leaves) or default_device()
     return structure.unflatten(
         _to_tensor(leaf, device, "") if is_array(leaf) or (floats and type(leaf) is float) else leaf
         for leaf in leaves

@@ -126,7 +126,8 @@ def vmap(
 
         def call(*boxes: Tensor) -> Any:
             replaced = dict(zip(chosen, boxes, strict=True))
-            args, kwargs = structure.unflatten(replaced.get(i, x) for i, x in enumerate(leaves))
+            merged = [replaced.get(i, x) for i, x in enumerate(leaves)]
+            args, kwargs = trees.tree_unflatten(structure, merged)
             return fun(*args, **kwargs)
 
         flat = trees.FlatFunction(call, trees.flatten(tuple(inputs))[1], "vmap")

@@ -10,6 +10,7 @@ import plugrad as pg
 from plugrad.engine import context, dtypes
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.dispatch import bind, convert
+from plugrad.engine.host import literal
 from plugrad.engine.mutation import keep_history, write_all
 from plugrad.engine.op import Tensors
 from plugrad.engine.spec import Spec
@@ -100,6 +101,9 @@ def cond(
     def flat(function: Callable[..., Any]) -> Tensors:
         leaves, structure = trees.flatten(function(*operands))
         structures.append(structure)
+        # A plain 0 takes the dtype that the other branch returns.
+        weak_int = Spec((), dtypes.int64, flag.device, weak=True)
+        leaves = [wrap(literal(x, weak_int)) if type(x) is int else x for x in leaves]
         return trees.to_tensors(leaves, "cond: the results", [flag])
 
     if context.current().trace is None and list(read(flag).layers())[-1].spec.ndim == 0:

@@ -37,7 +37,7 @@ class Custom(NamedTuple):
     jvp: FlatRule | None
     vjp: FlatRule | None
 
-    def __call__(self, *operands: Tensor) -> Tensors:
+    def primal(self, *operands: Tensor) -> Tensors:
         return evaluate(self.graph, operands[: len(self.graph.inputs)])
 
     def push(self, inputs: Tensors, results: Tensors, tangents: MaybeTensors) -> MaybeTensors:
@@ -106,7 +106,9 @@ class _CustomOp(Fused):
         if any(present(own)):
             terms.append(it.push(inputs, outputs[: it.results], own))
         if any(present(others)):
-            terms.append(forward.push(it, inputs, [None] * len(own) + others)[1][: it.results])
+            terms.append(
+                forward.push(it.primal, inputs, [None] * len(own) + others)[1][: it.results]
+            )
         pushed = list(map(total, zip(*terms, strict=True)))
         return outputs, pushed + [None] * (len(outputs) - len(pushed))
 
@@ -122,7 +124,9 @@ class _CustomOp(Fused):
         own, others = split(wanted, it.arguments)
         gradients: list[Tensor | None] = [None] * len(inputs)
         if any(others):
-            gradients = reverse.linearize(it, inputs, [False] * len(own) + others)[1](cotangents)
+            gradients = reverse.linearize(it.primal, inputs, [False] * len(own) + others)[1](
+                cotangents
+            )
         if any(own):
             gradients[: len(own)] = it.pull(inputs, outputs[: it.results], cotangents[: it.results])
         return gradients
@@ -146,7 +150,7 @@ class _CustomOp(Fused):
 
 custom = _CustomOp(
     "custom",
-    lambda *operands, **params: Custom(**params)(*operands),
+    lambda *operands, **params: Custom(**params).primal(*operands),
     infer=lambda *specs, graph, **params: graph.output_specs,
     multiple=True,
 )

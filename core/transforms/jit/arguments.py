@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import operator
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -38,9 +40,12 @@ def _static_key(value: Any) -> Hashable:
         return type(value), *map(_static_key, value)
     if isinstance(value, float | complex):
         return repr(value)
-    if isinstance(value, Tensor) or not isinstance(value, Hashable):
+    try:
+        hash(value)
+    except TypeError:
         return id(value)
-    return type(value), value
+    key: Hashable = id(type(value)), value  # 1 == True, but they trace differently
+    return id(value) if isinstance(value, Tensor) else key
 
 
 class Arguments:
@@ -80,8 +85,21 @@ class Arguments:
         leaves = [leaf.value if type(leaf) is Static else leaf for leaf in self.leaves]
         for position, tensor in zip(self.positions, tensors, strict=True):
             leaves[position] = tensor
-        args, kwargs = self.structure.unflatten(leaves)
-        return function(*args, **kwargs)
+        args, kwargs = trees.tree_unflatten(self.structure, leaves)
+        result = function(*args, **kwargs)
+        if not self._still_holds((args, kwargs), leaves):
+            warnings.warn(
+                "jit: the function changes a list or dict among its arguments, but it was given "
+                "a copy, so the caller sees no change. Return the new one instead",
+                stacklevel=2,
+            )
+        return result
+
+    def _still_holds(self, tree: Any, leaves: Sequence[Any]) -> bool:
+        try:
+            return all(map(operator.is_, self.structure.flatten_up_to(tree), leaves))
+        except ValueError:
+            return False
 
 
 def _as_input(leaf: Any, device: Device) -> Tensor:

@@ -6,6 +6,8 @@ import gc
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from plugrad.autodiff.node import Node, history, leaf_of
 from plugrad.engine import cell as cells, context
 from plugrad.engine.cell import Cell, wrap
@@ -53,8 +55,9 @@ class Capture:
     """One trace of a function.
 
     Cells are numbered: first the call's tensor arguments, then those the function reached by
-    itself. The graph's inputs are cell values, then `.grad` values, then captured values. Its
-    outputs are the returned tensors, then cell writes, then `.grad` writes, then escapees.
+    itself, then the `.grad` tensors that it changes in place. The graph's inputs are cell values,
+    then `.grad` values, then captured values. Its outputs are the returned tensors, then cell
+    writes, then `.grad` writes, then escapees.
     """
 
     def __init__(
@@ -82,7 +85,8 @@ class Capture:
         if any(callable(leaf) and not isinstance(leaf, type) for leaf in leaves):
             raise TypeError("jit: a jitted function cannot return a function; call it inside")
         tensors = {i: trees.strong(x) for i, x in enumerate(leaves) if isinstance(x, Tensor)}
-        self._leaves = [None if i in tensors else leaf for i, leaf in enumerate(leaves)]
+        self._arrays_at = [i for i, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray)]
+        self._leaves: list[Any] = [None if i in tensors else leaf for i, leaf in enumerate(leaves)]
         self._returned_at = list(tensors)
         return [_result(cells.read(tensor), tensor) for tensor in tensors.values()]
 
@@ -106,6 +110,7 @@ class Capture:
         self._writes: list[int] = []
         self._grad_writes: list[int] = []
         self._grad_clears: list[int] = []
+        self._grads_changed: list[int] = []
         grad_results = []
         for access in accesses:
             number, first = numbers[id(access.cell)], None
@@ -114,15 +119,20 @@ class Capture:
                 results.append(_result(access.written, access.cell, access.read))
             if access.grad_read is not None:
                 (first,) = access.grad_read
-                self._grads_seen.append((number, first and first.spec))
+                self._grads_seen.append((number, None if first is None else first.spec))
                 if first is not None:
                     grad_reads.append((number, first.data))
             if (grad := grads.get(id(access.cell))) is None:
                 self._grad_clears += [number] if access.grad_written else []
-            elif first is None or grad.var is not first.data:
+            elif first is not None and access.grad is access.first_grad:
+                if grad.var is not first.data:
+                    self._writes.append(len(arguments) + len(self.cells) + len(self._grads_changed))
+                    self._grads_changed.append(number)
+                    results.append(grad)
+            else:
                 self._grad_writes.append(number)
                 grad_results.append(grad)
-            access.grad = access.read = access.written = None
+            access.grad = access.first_grad = access.read = access.written = None
         results += grad_results
         # Whether it matters if an argument is also one of `cells`.
         self.minds_aliasing = any(
@@ -134,6 +144,7 @@ class Capture:
         self.escaped = bool(self._escapees)
         self._histories = [result.history for result in results]
         self.is_taped = "computed" in self._histories
+        self.may_alias_grads = bool(grad_reads and self._writes)
         self.has_hooks = trace.has_hooks
         self.probes = list(trace.probes.items())
 
@@ -183,6 +194,12 @@ class Capture:
                 return probe.__name__
         return self.guards.failure()
 
+    def reaches_a_grad_twice(self, arguments: Sequence[Tensor]) -> bool:
+        """Whether a `.grad` that it reads is also an argument, closed over or another `.grad`."""
+        known = [*arguments, *self.cells]
+        grads = [id(known[number]._grad) for number, spec in self._grads_seen if spec is not None]
+        return len({*grads}.difference(map(id, known))) < len(grads)
+
     def same_program(self, other: Capture) -> bool:
         """Whether two traces compute the same thing on the same cells."""
 
@@ -195,6 +212,8 @@ class Capture:
     def run(self, arguments: Sequence[Tensor], compile: bool = True) -> Any:
         """Read the cells, run the graph, commit the writes and return the results."""
         known: list[Any] = [*arguments, *self.cells]
+        if self._grads_changed:
+            known += [known[number]._grad for number in self._grads_changed]
         values = [known[number]._value for number in self._reads]
         values += [known[number]._grad._value for number in self._grad_reads]
         values += self._captured
@@ -210,7 +229,10 @@ class Capture:
                     outputs[position].node = target._value.node
             tensors = list(map(wrap, outputs[:returned]))
         else:
-            outputs = bind(call, values, (("graph", graph),)) if compile else replay(graph, values)
+            # The function may have turned the tape on; the graph knows where it was off.
+            with context.changed(grad_enabled=self.is_taped or context.current().grad_enabled):
+                params = (("graph", graph),)
+                outputs = bind(call, values, params) if compile else replay(graph, values)
             tensors = list(map(wrap, outputs[:returned]))
             owners = [*tensors, *targets, *[None] * len(self._grad_writes), *self._escapees]
             outputs = list(map(_restore_history, outputs, self._histories, owners))
@@ -229,6 +251,8 @@ class Capture:
         cells.commit(targets, self._slots, contents)
 
         leaves = self._leaves.copy()
+        for position in self._arrays_at:
+            leaves[position] = leaves[position].copy()
         for position, tensor in zip(self._returned_at, tensors, strict=True):
             leaves[position] = tensor
         return self._structure.unflatten(leaves)

@@ -105,10 +105,11 @@ class Jitted:
 
         capture = entry.capture
         transformed = now.scope is not context.ROOT
-        if (capture.has_hooks and (capture.is_taped or transformed)) or (
-            capture.draws and now.vmaps
+        if (  # what a graph cannot hold
+            (capture.has_hooks and (capture.is_taped or transformed))
+            or (capture.draws and now.vmaps)
+            or (capture.may_alias_grads and capture.reaches_a_grad_twice(tensors))
         ):
-            # A graph holds neither hooks for a later backward pass nor vmap's policy on draws.
             return call.invoke(self._function, tensors)
         return capture.run(tensors)
 

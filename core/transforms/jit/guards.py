@@ -65,6 +65,10 @@ def _length(holder: Any, key: None) -> int:
     return len(holder)
 
 
+def _items(holder: Any, key: None) -> tuple[Any, ...]:
+    return tuple(holder)
+
+
 def _same(new: Any, old: Any) -> bool:
     if new is old:
         return True
@@ -137,8 +141,10 @@ class Walk:
             self._queue.append((obj.fget, depth))
         elif isinstance(obj, dict | list | tuple):
             self._expand_container(obj, depth)
-        elif isinstance(obj, set):
-            self._follow(_length, obj, None, depth, "the size of a set")
+        elif isinstance(obj, set | collections.deque):
+            self._follow(_length, obj, None, depth, f"the size of a {type(obj).__name__}")
+            if len(obj) <= MAX_ITEMS:
+                self._follow(_items, obj, None, depth, f"an item of a {type(obj).__name__}")
         elif _is_decorator(obj):
             self._queue.append((obj.__wrapped__, depth))
         else:
@@ -195,6 +201,10 @@ class Walk:
             self._queue.append((getattr(type(obj), "forward", None), depth))
             return
         if isinstance(attributes, dict):
+            # A new attribute may hide one of the class's, or satisfy a hasattr.
+            self._follow(
+                _length, attributes, None, depth, f"the attributes of a {type(obj).__name__}"
+            )
             self._await(dict.__getitem__, attributes, list(attributes), depth)
         for cls in type(obj).__mro__:
             slots = vars(cls).get("__slots__", ())
@@ -225,7 +235,7 @@ class Walk:
         """Whether a slot that the function itself changed is a count or log that it never uses."""
         if slot.get is not _length and type(slot.value) is not int:
             return False
-        if isinstance(slot.holder, list | set):  # code knows it by the names of its holder
+        if isinstance(slot.holder, list):  # code knows it by the names of its holder
             names = {other.name for other in self.slots if other.value is slot.holder}
         else:
             names = {slot.name}
@@ -249,7 +259,8 @@ class Guards:
         self._slots = [slot for slot in walk.slots if _holds(slot)] if changed else walk.slots
         self._arrays = walk.arrays
         sized = [slot for slot in self._slots if slot.get is _length]
-        others = [slot for slot in self._slots if slot.get is not _length]
+        others = [slot for slot in self._slots if slot.get not in (_length, _items)]
+        self._copied = [slot for slot in self._slots if slot.get is _items and slot.value]
         self._sized, self._lengths = [s.holder for s in sized], [s.value for s in sized]
         *self._places, self._values, _ = (
             (list(column) for column in zip(*others, strict=True)) if others else [[]] * 5
@@ -260,6 +271,9 @@ class Guards:
         for array, snapshot in self._arrays:
             if array.shape != snapshot.shape or array.tobytes() != snapshot.tobytes():
                 return "a NumPy array"
+        for slot in self._copied:
+            if not _holds(slot):
+                return slot.name
         try:
             if list(map(len, self._sized)) == self._lengths and all(
                 map(operator.is_, map(operator.call, *self._places), self._values)

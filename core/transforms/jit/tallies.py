@@ -34,7 +34,7 @@ def is_only_updated(names: set[str], codes: Iterable[CodeType]) -> bool:
 
 def _letter(instruction: dis.Instruction) -> str:
     name, argument = instruction.opname, instruction.argrepr
-    if name in ("LOAD_ATTR", "LOAD_METHOD") and instruction.argval in ("append", "add"):
+    if name in ("LOAD_ATTR", "LOAD_METHOD") and instruction.argval == "append":
         return "a"
     if name == "BINARY_OP":
         return {"+=": "+", "[]": "s"}.get(argument, ".")

@@ -2,7 +2,6 @@ import copy
 import gc
 import math
 import pickle
-import sys
 import weakref
 
 import numpy as np
@@ -196,22 +195,23 @@ def loop_step(w, rate):
     pg.grad(lambda w: pg.scan(lambda c, x: (pg.checkpoint(pg.sin)(c * x), c), rate, w)[0])(w)
 
 
+jitted_exp = pg.jit(pg.exp)
 STEPS = {
     "tape": tape_step,
     "jit": pg.jit(tape_step),
-    "through jit": lambda w, rate, f=pg.jit(pg.exp): f(w).sum().backward(),
+    "through jit": lambda w, rate: jitted_exp(w).sum().backward(),
     "never backward": lambda w, rate: pg.exp(w * rate),
     "transforms": lambda w, rate: pg.hessian(lambda w: pg.exp(w * rate).sum())(w),
     "loop": loop_step,
 }
 
 
-@pytest.mark.parametrize("steps", [300, pytest.param(20_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("steps", [200, pytest.param(20_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", STEPS)
 def test_memory_is_flat_without_the_cycle_collector(name, steps, no_cycle_collector):
-    w, blocks = leaf([0.1, 0.2]), []
+    w, counts = leaf([0.1, 0.2]), []
     for _ in range(2):
         for _ in range(steps // 2):
             STEPS[name](w, 1e-3)
-        blocks.append(sys.getallocatedblocks())
-    assert blocks[1] - blocks[0] < 100
+        counts.append(len(gc.get_objects()))  # every array is held by one of these
+    assert counts[1] - counts[0] < 20

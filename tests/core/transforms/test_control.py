@@ -43,7 +43,8 @@ def test_the_shortest_scans(length, maybe_jit):
     assert maybe_jit(pg.grad(run))(2.0, pg.ones((length, 2))).item() == 2**length
 
 
-def test_a_loop_draws_what_python_would(backend, maybe_jit):
+def test_a_loop_draws_what_python_would(maybe_jit):
+    pg.random.seed(0)
     expected = [pg.random.uniform(size=2).tolist() for _ in range(4)]
     pg.random.seed(0)
     _, ys = maybe_jit(
@@ -166,7 +167,7 @@ def test_examples_that_are_idle_under_vmap_raise_nothing(maybe_jit):
             lambda c: c[0] < 3, lambda c: (c[0] + 1, c[1] + table[c[0]]), (start, 0.0)
         )[1]
 
-    look_up = maybe_jit(pg.vmap(lambda i: pg.cond(i < 3, lambda: table[i], lambda: 0.0)))
+    look_up = maybe_jit(pg.vmap(lambda i: pg.cond(i < 3, lambda: table[i], lambda: 0)))
     assert maybe_jit(pg.vmap(tail_sum))(np.array([0, 2, 3])).tolist() == [111, 100, 0]
     assert look_up(np.array([5, 1])).tolist() == [0, 10]
     assert look_up(np.array([5, 6])).tolist() == [0, 0]

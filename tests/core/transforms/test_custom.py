@@ -97,7 +97,7 @@ def _(n, primals, tangents):
     return bessel(n, x), t * (bessel(n - 1, x) - bessel(n + 1, x)) / 2
 
 
-def test_a_recursive_rule_around_host_code_gives_every_order(backend, maybe_jit):
+def test_a_recursive_rule_around_host_code_gives_every_order(maybe_jit):
     x = np.array([0.5, 2.0])
     third = maybe_jit(pg.vmap(pg.grad(slope_by_jvp(pg.grad(lambda x: bessel(1, x))))))
     assert_allclose(third(x).numpy(), scipy.special.jvp(1, x, 3))

@@ -1,5 +1,6 @@
 """A named test for each way in which a tracing compiler can go wrong."""
 
+import collections
 import dataclasses
 import functools
 import pickle
@@ -54,6 +55,12 @@ def test_shapes_dtypes_ints_and_strings_are_part_of_the_key():
     for _ in range(2):
         assert [f(*args).sum().item() for args in calls] == [1, 2, 1, 2, 1, -2]
     assert f.traces == len(calls)
+
+
+def test_an_object_that_cannot_be_hashed_is_keyed_by_identity():
+    batch = dataclasses.make_dataclass("Batch", ["x"], frozen=True)
+    f = pg.jit(lambda b: pg.asarray(b.x).sum())
+    assert [f(batch(np.ones(n))).item() for n in (1, 2)] == [1, 2]
 
 
 def test_a_static_float_can_be_branched_on_however_it_is_passed():
@@ -130,6 +137,32 @@ def test_attributes_items_and_arrays_are_guarded():
     results.append(f(1.0).item())
     config.array[0] = 10
     assert [*results, f(1.0).item()] == [1, 3, 7, 17]
+
+
+def test_sets_deques_and_new_attributes_are_guarded():
+    class Config:
+        scale = 1
+
+    flags, recent, config = {"a"}, collections.deque([1], maxlen=1), Config()
+    f = pg.jit(lambda x: x * config.scale * recent[0] + ("b" in flags))
+    changes = [
+        lambda: None,
+        lambda: flags.symmetric_difference_update("ab"),
+        lambda: recent.append(3),
+    ]
+    changes.append(lambda: setattr(config, "scale", 2))
+    assert [change() or f(1.0).item() for change in changes] == [1, 2, 4, 7]
+
+
+def test_changing_a_container_argument_warns():
+    with pytest.warns(UserWarning, match="given a copy"):
+        pg.jit(lambda state: state.update(x=state["x"] + 1))({"x": 1.0})
+
+
+def test_a_returned_numpy_array_is_fresh():
+    f = pg.jit(lambda: np.zeros(1))
+    f()[0] = 1
+    assert f()[0] == 0
 
 
 def test_self_is_guarded_for_each_instance():
@@ -369,6 +402,24 @@ def test_a_whole_step_matches_its_eager_twin(backend, native):
     assert_allclose(train(pg.jit), train(lambda f: f))
 
 
+def test_a_grad_is_changed_in_place_whichever_way_it_is_reached():
+    w = leaf(1.0)
+    (w * 3).backward()
+    held, double = w.grad, pg.jit(lambda: w.grad.mul_(2))
+    double(), double()
+    assert held is w.grad and held.item() == 12
+    f = pg.jit(lambda g: g.mul_(2) + w.grad)
+    assert [f(pg.tensor(1.0)).item(), f(w.grad).item()] == [14, 48]
+
+
+def test_enable_grad_inside_works_under_no_grad():
+    w = leaf(3.0)
+    with pg.no_grad():
+        taped, untaped = pg.jit(lambda: (pg.enable_grad(pg.square)(w), w * 2))()
+    taped.backward()
+    assert (w.grad.item(), untaped.requires_grad) == (6, False)
+
+
 def test_each_argument_gets_its_own_grad():
     f = pg.jit(lambda x: (x * x).backward())
     a, b = leaf(1.0), leaf(2.0)
@@ -487,7 +538,7 @@ def test_stopped_derivatives_mean_the_same_from_outside(function, wrapper):
     "function", [lambda x: x if x.sum() > 0 else -x, lambda x: x.tolist(), lambda x: x[x > 0]]
 )
 def test_reading_a_traced_value_says_what_to_use_instead(function):
-    with pytest.raises(pg.TraceError, match="pg.where"):
+    with pytest.raises(pg.TraceError, match=r"pg\.where"):
         pg.jit(function)(pg.ones(2))
 
 
