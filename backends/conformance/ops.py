@@ -92,7 +92,11 @@ def _run(probes: Sequence[Probe], compiled: bool) -> list[Fault]:
         if len(probes) == 1:
             return [Fault(probes[0], compiled, error)]
         half = len(probes) // 2
-        return _run(probes[:half], compiled) + _run(probes[half:], compiled)
+        apart = _run(probes[:half], compiled) + _run(probes[half:], compiled)
+        if any(isinstance(fault.problem, Exception) for fault in apart):
+            return apart
+        together = RuntimeError(f"{error!r}, only in a graph of {len(probes)} probes")
+        return [*apart, Fault(probes[0], compiled, together)]
     return [
         Fault(probe, compiled, problem)
         for probe, problem in zip(probes, problems, strict=True)

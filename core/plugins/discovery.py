@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import importlib.metadata
+import importlib
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import pluggy
 
 from plugrad.plugins import hooks
+from plugrad.plugins.entry_points import entry_points
 
 T = TypeVar("T")
 
@@ -23,13 +25,13 @@ class Plugins:
 
     def discover(self) -> None:
         """Register each entry point in the `plugrad` group."""
-        entries = importlib.metadata.entry_points(group="plugrad")
-        # The first offer of a name keeps it, so the order must not depend on the file system.
-        for entry in sorted(entries, key=lambda e: (not e.value.startswith("plugrad."), e.value)):
+        for entry in entry_points():
             try:
-                self.register(entry.load(), entry.value)
+                module, _, attribute = entry.partition("[")[0].replace(" ", "").partition(":")
+                plugin = importlib.import_module(module)
+                self.register(attrgetter(attribute)(plugin) if attribute else plugin, entry)
             except (Exception, SystemExit) as error:
-                self.report(entry.value, f"was not loaded: {type(error).__name__}: {error}")
+                self.report(entry, f"was not loaded: {type(error).__name__}: {error}")
 
     def register(self, plugin: object, name: str) -> None:
         """Add a plugin, or raise and leave everything as it was."""

@@ -80,6 +80,11 @@ def swapping_operands(self, graph):
     return Sound.compile(self, Graph(graph.inputs, swapped, graph.outputs))
 
 
+def refusing_large_graphs(self, graph):
+    assert len(graph.inputs) < 8
+    return Sound.compile(self, graph)
+
+
 def overwriting_views(self, plan, array, *operands):
     *indices, update = operands
     array[tuple(indices) or as_slices(plan.params["window"])] = update
@@ -136,6 +141,7 @@ FAULTS = {
     "jit reuses its outputs": ("fresh_results", {"compile": reusing_outputs}),
     "jit returns stale results": ("train_dense", {"compile": caching_results}),
     "jit swaps operands": ("random_programs", {"compile": swapping_operands}),
+    "jit fails on large graphs": ("exp", {"compile": refusing_large_graphs}),
     "writes through views": ("no_aliasing", {"overwrite": overwriting_views}),
 }
 

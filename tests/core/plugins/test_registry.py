@@ -1,9 +1,11 @@
 """Plugins add backends, kernels, passes and ops, and a broken one breaks nothing else."""
 
+import importlib.metadata
 import json
 import os
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from plugrad.backends.array_api import ArrayAPIBackend
 from plugrad.backends.conformance import Case, Row, check
 from plugrad.extend import BackendOffer, Elementwise, KernelOffer, PassOffer
 from plugrad.plugins import registry
+from plugrad.plugins.entry_points import entry_points
 
 HEADER = "from plugrad.extend import *\nPLUGRAD_CONTRACT = 1\n"
 HOOK = HEADER + "@hookimpl\ndef "
@@ -56,6 +59,25 @@ def test_broken_plugins_are_reported_and_break_nothing(tmp_path):
         assert words in problem
         assert run.stderr.count(problem) == 1
     assert not {"jax", "cupy", "torch", "scipy", "array_api_strict"} & set(modules)
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_entry_points_are_those_that_importlib_finds(zipped, tmp_path, monkeypatch):
+    for version in (1, 2):  # the second hides the first
+        info = tmp_path / f"site{version}" / f"extra-{version}.dist-info"
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text(f"Name: extra\nVersion: {version}\n")
+        (info / "entry_points.txt").write_text(
+            f"[other]\na = no\n\n[plugrad]\n# b = no\nc = extra{version}:plugin\n[last]\nd = no\n"
+        )
+        if zipped:
+            with zipfile.ZipFile(f"{info.parent}.zip", "w") as archive:
+                for path in info.iterdir():
+                    archive.write(path, path.relative_to(info.parent))
+        monkeypatch.syspath_prepend(f"{info.parent}.zip" if zipped else info.parent)
+    expected = {entry.value for entry in importlib.metadata.entry_points(group="plugrad")}
+    assert "extra2:plugin" in expected
+    assert set(entry_points()) == expected
 
 
 def test_an_unknown_name_lists_the_known_ones():
