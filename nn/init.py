@@ -63,7 +63,8 @@ def eye_(tensor: Tensor) -> Tensor:
     """Fill a matrix with the identity."""
     if tensor.ndim != 2:
         raise ValueError(f"eye_ fills a matrix, not a tensor of shape {tensor.shape}")
-    return _fill(tensor, pg.eye(*tensor.shape, dtype=tensor.dtype, device=tensor.device))
+    rows, columns = tensor.shape
+    return _fill(tensor, pg.eye(rows, columns, dtype=tensor.dtype, device=tensor.device))
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Source = None) -> Tensor:

@@ -93,7 +93,7 @@ class Module(extend.Guarded):
     ) -> Iterator[tuple[str, Module]]:
         """This module and all below it, parents first, with dotted names."""
         extend.guard(self)
-        seen = set()
+        seen: set[int] = set()
         pending: list[tuple[str, Module, tuple[int, ...]]] = [(prefix, self, ())]
         while pending:
             path, module, ancestors = pending.pop()
@@ -166,7 +166,7 @@ class Module(extend.Guarded):
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` once on every module, children first."""
-        seen = set()
+        seen: set[int] = set()
 
         def visit(module: Module) -> None:
             if id(module) not in seen:

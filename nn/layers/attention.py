@@ -66,7 +66,7 @@ class MultiheadAttention(Module):
     def _project(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         packed, bias = self.in_proj_weight, self.in_proj_bias
         if packed is None:
-            weights = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
+            weights: list[Tensor] = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
         elif query is key is value:
             return list(pg.split(F.linear(cast_like(query, packed), packed, bias), 3, axis=-1))
         else:

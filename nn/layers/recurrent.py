@@ -201,12 +201,18 @@ class RNN(_Stack):
         hidden_size: int,
         num_layers: int = 1,
         nonlinearity: str = "tanh",
-        *args: Any,
-        **options: Any,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        device: Any = None,
+        dtype: Any = None,
     ) -> None:
         require_choice("nonlinearity", nonlinearity, ("tanh", "relu"))
         self._kind = self.nonlinearity = nonlinearity
-        super().__init__(input_size, hidden_size, num_layers, *args, **options)
+        options = (num_layers, bias, batch_first, dropout, bidirectional)
+        super().__init__(input_size, hidden_size, *options, device=device, dtype=dtype)
 
 
 class GRU(_Stack):

@@ -73,8 +73,8 @@ FAMILIES = {
         layer("Dropout", 0.0).on(TOKENS),
     ],
     "activations": [
-        *(layer(name).on(KINKS) for name in ACTIVATIONS.split()),
         layer("GELU", "tanh").on(KINKS),
+        *(layer(name).on(KINKS) for name in ACTIVATIONS.split()),
         layer("ELU", 0.5).on(KINKS),
         layer("CELU", 0.5).on(KINKS),
         layer("Softplus", 2.0, 5.5).on(KINKS),
@@ -238,19 +238,55 @@ def assert_same(actual, expected):
         )
 
 
+# Compiling dominates, so a default run compiles only the first case of each family.
+SELECTIONS = [
+    *(pytest.param(cases[:1], id=name) for name, cases in FAMILIES.items()),
+    *(
+        pytest.param(cases[1:], id=f"more {name}", marks=pytest.mark.slow)
+        for name, cases in FAMILIES.items()
+    ),
+]
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_eager(case):
+def test_every_case(case):
     run, expected = prepared(case)
     assert_same(run(), expected)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_jit(family, backend):
-    runs, expected = zip(*map(prepared, FAMILIES[family]), strict=True)
-    assert_same(pg.jit(lambda: tuple(run() for run in runs))(), expected)
+@pytest.mark.parametrize("cases", SELECTIONS)
+def test_on_every_backend(cases, backend, maybe_jit):
+    runs, expected = zip(*map(prepared, cases), strict=True)
+    assert_same(maybe_jit(lambda: tuple(run() for run in runs))(), expected)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_eager_on_every_backend(family, backend):
-    run, expected = prepared(FAMILIES[family][0])
-    assert_same(run(), expected)
+@pytest.mark.slow
+def test_a_float32_model_large_enough_for_the_fast_paths(backend, maybe_jit):
+    def build(nn):
+        return nn.Sequential(
+            nn.Conv2d(3, 16, 3, padding=1),
+            nn.BatchNorm2d(16),
+            nn.GELU("tanh"),
+            nn.MaxPool2d(2),
+            nn.Conv2d(16, 32, 3, stride=2, padding=1, groups=2),
+            nn.Flatten(2),
+            nn.TransformerEncoderLayer(64, 4, 128, 0.0, "gelu", batch_first=True),
+            nn.AvgPool1d(8),
+            nn.Flatten(),
+            nn.Linear(256, 10),
+        )
+
+    def gradients(nn, model, images, labels):
+        loss = nn.functional.cross_entropy(model(images), labels)
+        loss.backward()
+        return [loss, *(p.grad for p in model.parameters())]
+
+    torch.manual_seed(0)
+    ours, theirs = build(nn), build(torch.nn).double()
+    ours.load_state_dict(theirs.state_dict())
+    draw = np.random.default_rng(0)
+    batch = draw.standard_normal((32, 3, 32, 32)), draw.integers(10, size=32)
+    actual = maybe_jit(lambda *batch: gradients(nn, ours, *batch))(*batch)
+    expected = gradients(torch.nn, theirs, *map(torch.tensor, batch))
+    for a, b in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(a.numpy(), b.detach().numpy(), rtol=1e-4, atol=1e-6)

@@ -1,5 +1,6 @@
 """The fused ops of neural networks."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ Shape = tuple[int, ...]
 def windows(x: Array, size: Shape, stride: Shape, dilation: Shape) -> Array:
     """(..., *space) as (..., *positions, *size)."""
     spans = tuple(gap * (extent - 1) + 1 for extent, gap in zip(size, dilation, strict=True))
-    view = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(-len(size), 0)))  # type: ignore[call-overload]
+    view: Any = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(-len(size), 0)))
     return np.asarray(view[(..., *(slice(None, None, step) for step in (*stride, *dilation)))])
 
 
@@ -28,7 +29,7 @@ def convolve(x: Array, w: Array, padding: Any, groups: int, **steps: Shape) -> A
 
 def transpose(function: Any, shape: Shape, y: Array) -> Array:
     """The transpose of a linear function, found by feeding it one unit element at a time."""
-    units = np.eye(np.prod(shape), dtype=y.dtype).reshape(-1, *shape)
+    units = np.eye(math.prod(shape), dtype=y.dtype).reshape(-1, *shape)
     return np.array([np.sum(function(unit) * y) for unit in units]).reshape(shape)
 
 

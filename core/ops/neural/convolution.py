@@ -88,7 +88,7 @@ def _decompose(x: Tensor, w: Tensor, **params: Any) -> Tensor:
     return y.reshape((x.shape[0], w.shape[0], *layout.positions(x.shape)))
 
 
-convolution = Bilinear(
+convolution: Bilinear = Bilinear(
     "convolution",
     _infer,
     lambda g, x, w, **params: (
@@ -109,7 +109,7 @@ def _decompose_input_grad(y: Tensor, w: Tensor, shape: Shape, **params: Any) -> 
 
 
 # Also known as the transposed convolution. `shape` is that of one example of `x`.
-input_grad = Bilinear(
+input_grad: Bilinear = Bilinear(
     "convolution_input_grad",
     lambda y, w, shape, **params: y.like((y.shape[0], *shape)),
     lambda g, y, w, shape, **params: (
@@ -130,7 +130,7 @@ def _decompose_weight_grad(x: Tensor, y: Tensor, **params: Any) -> Tensor:
     return pg.sum(per_example, axis=0).reshape(_weight_shape(x.shape, y.shape, **params))
 
 
-weight_grad = Bilinear(
+weight_grad: Bilinear = Bilinear(
     "convolution_weight_grad",
     lambda x, y, **params: x.like(_weight_shape(x.shape, y.shape, **params)),
     lambda g, x, y, size, **params: (
