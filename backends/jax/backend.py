@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from plugrad.backends.jax.kernels import KERNELS
+from plugrad.backends.jax.kernels.basic import SELF_COMPILING
 from plugrad.extend import Backend, Graph, Plan
 
 
@@ -55,7 +56,9 @@ class JaxBackend(Backend):
 
     def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
         placement = jax.sharding.SingleDeviceSharding(self._devices[device])
-        compiled = jax.jit(lambda *arrays: function(*arrays), out_shardings=placement)
+        compiled = function
+        if getattr(function, "func", None) not in SELF_COMPILING:
+            compiled = jax.jit(lambda *arrays: function(*arrays), out_shardings=placement)
 
         def run(*arrays: Any) -> Any:
             with jax.enable_x64(True):
