@@ -33,14 +33,16 @@ def main(rounds=60):
     log_lr = pg.tensor(math.log(1e-3), requires_grad=True)
     opt = optim.Adam([log_lr], lr=0.1, betas=(0.5, 0.9))
 
-    @pg.jit
-    def tune():
-        return opt.minimize(lambda: loss(train(pg.exp(log_lr), x[:100], y[:100]), x[100:], y[100:]))
+    def log_validation_loss():  # the logarithm keeps the slope from fading as the loss falls
+        weights = train(pg.exp(log_lr), x[:100], y[:100])
+        return pg.log(loss(weights, x[100:], y[100:]))
+
+    tune = pg.jit(lambda: opt.minimize(log_validation_loss))
 
     losses = []
     for done in range(rounds):
         lr = math.exp(log_lr.item())
-        losses.append(tune().item())
+        losses.append(math.exp(tune().item()))
         if done % 10 == 0 or done == rounds - 1:
             print(f"learning rate {lr:.4f}: validation loss {losses[-1]:.4f}")
     return losses

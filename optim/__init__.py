@@ -23,6 +23,7 @@ __all__ = [
     "Rprop",
     "clip_grad_norm_",
     "clip_grad_value_",
+    "distributed",
     "lr_scheduler",
     "modules",
     "sign_grad_",

@@ -112,9 +112,10 @@ class SOAP(Module):
         result = _rotate(left.map(pg.transpose), rotated, right.map(pg.transpose))
 
         counts, turns = step.each(new["step"]), []
-        for side, orient in zip(self.SIDES, (pg.asarray, pg.transpose), strict=True):
+        for side in self.SIDES:
             old = state[f"{side}_basis"]
-            matrix = u.only(old).map(_as_matrix).map(orient)
+            matrix = u.only(old).map(_as_matrix)
+            matrix = matrix if side == "left" else matrix.map(pg.transpose)
             gram = state[f"{side}_gram"].lerp(matrix.map(lambda x: x @ x.T), 1 - self.shampoo_beta)
             new[f"{side}_gram"] = gram
             new[f"{side}_basis"] = gram.map(self._refresh, old, counts)

@@ -299,5 +299,7 @@ class NanToNum(Module):
         self.nan, self.posinf, self.neginf = nan, posinf, neginf
 
     def apply(self, u: Vector, state: State, step: Step) -> Result:
-        replacements = {"nan": self.nan, "posinf": self.posinf, "neginf": self.neginf}
-        return u.map(functools.partial(pg.nan_to_num, **replacements)), state
+        replace = functools.partial(
+            pg.nan_to_num, nan=self.nan, posinf=self.posinf, neginf=self.neginf
+        )
+        return u.map(replace), state

@@ -81,9 +81,26 @@ def test_any_chain_compiles(backend, name):
 
     for _ in range(4):
         step()
-    for ours, expected in zip(params, train(Modular(weights(), *CHAINS[name]), 4), strict=True):
+    with pg.use_backend("numpy"):
+        eager = train(Modular(weights(), *CHAINS[name]), 4)
+    for ours, expected in zip(params, eager, strict=True):
         np.testing.assert_allclose(ours.tolist(), expected, rtol=1e-7)
     assert len(traces) == 1
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_any_chain_takes_mixed_dtypes_and_missing_gradients(name):
+    params = [weights("bfloat16")[0], weights("float32")[1]]
+    idle = [pg.ones(shape, requires_grad=True) for shape in [(2, 2), ()]]
+    opt = Modular([idle[0], *params, idle[1]], *CHAINS[name])
+    power = (lambda r: r) if name == "levenberg" else (lambda r: (r**2).sum())
+    before = (residuals(params) ** 2).sum()
+    opt.minimize(lambda: power(residuals(params)), steps=4)
+    assert (residuals(params) ** 2).sum() < before
+    assert [param.dtype for param in params] == [pg.bfloat16, pg.float32]
+    if name != "spsa":  # which cannot know that they are idle
+        assert all((param == 1).all() for param in idle)
+    opt.load_state_dict(opt.state_dict())
 
 
 def test_state_dict_gives_the_same_fourth_step(backend):
