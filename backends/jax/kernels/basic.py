@@ -1,4 +1,4 @@
-"""JAX's kernel for each op. They only ever run under `jax.jit`."""
+"""JAX's kernel for each op. All but those in `SELF_COMPILING` run under `jax.jit`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from plugrad.extend import as_slices
 
@@ -26,6 +27,32 @@ def _zero_for_zero_divisor(function: Callable[..., Array]) -> Callable[..., Arra
         return jnp.where(y == 0, 0, result) if jnp.issubdtype(x.dtype, jnp.integer) else result
 
     return kernel
+
+
+_dynamic_slice = jax.jit(jax.lax.dynamic_slice, static_argnums=2)
+_dynamic_update = jax.jit(jax.lax.dynamic_update_slice)
+
+
+def _eager_starts(x: Array, window: Any) -> np.ndarray | None:
+    """The starts of a contiguous window as data, so that x[0], x[1], ... share one program."""
+    if isinstance(x, jax.core.Tracer) or any(step != 1 for _, _, step in window):
+        return None
+    return np.array([start for start, _, _ in window], np.int64)
+
+
+def _slice(x: Array, window: Any) -> Array:
+    if (starts := _eager_starts(x, window)) is None:
+        return x[as_slices(window)]
+    return _dynamic_slice(x, starts, tuple(count for _, count, _ in window))
+
+
+def _update_slice(x: Array, update: Array, window: Any) -> Array:
+    if (starts := _eager_starts(x, window)) is None:
+        return x.at[as_slices(window)].set(update)
+    return _dynamic_update(x, update, starts)
+
+
+SELF_COMPILING = (_slice, _update_slice)
 
 
 def _unslice(*parts: Array, shape: tuple[int, ...], windows: Any) -> Array:
@@ -59,9 +86,9 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "transpose": lambda x, axes: x.transpose(axes),
     "broadcast_to": lambda x, shape: jnp.broadcast_to(x, shape),
     "concat": lambda *parts, axis: jnp.concatenate(parts, axis),
-    "slice": lambda x, window: x[as_slices(window)],
+    "slice": _slice,
     "unslice": _unslice,
-    "update_slice": lambda x, update, window: x.at[as_slices(window)].set(update),
+    "update_slice": _update_slice,
     "gather": lambda x, indices: x.at[indices].get(mode="promise_in_bounds"),
     "scatter": _scatter,
     "scatter_add": lambda indices, updates, size: (

@@ -169,3 +169,15 @@ def test_without_checks_an_index_is_clamped(backend):
         assert pg.arange(3)[pg.tensor([7, -9])].tolist() == [2, 0]
     finally:
         pg.set_index_checks(True)
+
+
+def test_jax_does_not_compile_for_each_position(caplog):
+    jax = pytest.importorskip("jax")
+    x = pg.zeros((37, 3), backend="jax")
+    with jax.log_compiles():
+        x[0] = x[1]
+        assert "Compiling" in caplog.text
+        caplog.clear()
+        for row in range(1, 36):
+            x[row] = x[row + 1]
+    assert "Compiling" not in caplog.text
