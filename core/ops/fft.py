@@ -31,7 +31,7 @@ def resize(x: Tensor, axis: int, length: int) -> Tensor:
     return pg.concat([x, zeros], axis=axis)
 
 
-fft = Linear(
+fft: Linear = Linear(
     "fft",
     lambda x, axes, inverse, norm: x.like(),
     lambda g, x, axes, inverse, norm: fft(

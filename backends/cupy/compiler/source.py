@@ -126,8 +126,8 @@ class _Kernel:
         else:
             lines += self._body
         parameters = ", ".join(
-            f"{'' if buffer in self._written else 'const '}{C_TYPES[buffer.dtype]}* __restrict__ {p}"
-            for buffer, p in self._pointers.items()
+            f"{'' if b in self._written else 'const '}{C_TYPES[b.dtype]}* __restrict__ {name}"
+            for b, name in self._pointers.items()
         )
         text = "".join(f"  {line}\n" for line in (*lines, *after))
         return Launch(f"({parameters}) {{\n{text}}}", threads, list(self._pointers))

@@ -67,7 +67,9 @@ def _cofactors_jvp(tangents: Tensors, out: Tensor, a: Tensor) -> Tensor | None:
     return change * (1 - (index + index[:, None]) % 2 * 2)
 
 
-cofactors = MatrixOp("cofactors", None, decomposition=_cofactors_from_svd, jvp=_cofactors_jvp)
+cofactors: MatrixOp = MatrixOp(
+    "cofactors", None, decomposition=_cofactors_from_svd, jvp=_cofactors_jvp
+)
 
 
 def _pinv_from_svd(a: Tensor, rtol: Tensor) -> Tensor:

@@ -128,7 +128,21 @@ def on_device(function):
     return call
 
 
-for _name in ["add", "sub", "mul", "truediv", "and", "or", "xor", "neg", "eq", "ne", "lt", "gt", "getitem"]:
+for _name in [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "and",
+    "or",
+    "xor",
+    "neg",
+    "eq",
+    "ne",
+    "lt",
+    "gt",
+    "getitem",
+]:
     setattr(Array, f"__{_name}__", on_device(getattr(operator, f"__{_name}__")))
 
 

@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import os
 import shutil
 import subprocess
 import sys
@@ -96,3 +97,11 @@ def test_gpu_tests_on_the_simulator():
 )
 def test_conformance_on_the_simulator(family):
     run_on_simulator(f"{HERE.parent}/conformance/test_builtin.py::test_cupy[{family}]")
+
+
+def test_the_gpu_script_says_why_it_cannot_run(tmp_path):
+    command = [sys.executable, "-m", "benchmarks.gpu", "--out", tmp_path]
+    hidden = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    result = subprocess.run(command, cwd=HERE.parents[2], env=hidden, capture_output=True)
+    assert result.returncode == 1
+    assert b"the cupy backend is unavailable" in result.stderr
