@@ -68,7 +68,7 @@ def build(graph: Graph, native: bool) -> Executable:
         if native:
             function = backend.compile(backend.apply_passes(part))
         else:
-            function = backend.prepare(straight_line(part), device.name)
+            function = backend.interpret(part)
         steps.append(Step(function, part.inputs, part.outputs, True))
     return _link(graph.inputs, steps, graph.outputs)
 

@@ -45,6 +45,8 @@ class Backend(abc.ABC):
     """Of the array library."""
     compiler: str = "none"
     """What `compile` hands a graph to."""
+    unroll_limit: int = 0
+    """Under `jit`, a `scan` of at most this many ops in all is written out step by step."""
     overridden: Mapping[str, Sequence[KernelOffer]] = MappingProxyType({})
     """Kernels from other plugins, by op name, the highest priority first."""
     passes: Sequence[Callable[[Graph], Graph]] = ()
@@ -79,6 +81,10 @@ class Backend(abc.ABC):
 
     def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
         """A function from arrays for the graph's inputs to arrays for its outputs."""
+        return self.interpret(graph)
+
+    def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:
+        """Like `compile`, for the small graphs of eager mode: a fused op, or a derivative rule."""
         device = graph.equations[0].plan.device
         return self.prepare(pg.graph.executable.straight_line(graph), device.name)
 
