@@ -27,6 +27,7 @@ class NumpyBackend(Backend):
     name = "numpy"
     kernels = KERNELS
     version = np.__version__
+    unroll_limit = 2000  # steps then fuse with each other, and share their packed weights
     _has_compiler = True
 
     def from_numpy(self, array: np.ndarray, device: str) -> np.ndarray:
@@ -56,15 +57,15 @@ class NumpyBackend(Backend):
         return can_lower(plan) and plan.op.name not in self.overridden
 
     def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
-        return self._native(graph, recycles=True) or super().compile(graph)
+        return self._native(graph, recycles=True) or super().interpret(graph)
 
     def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:
         """On large float32 arrays, a fused op or a derivative rule is worth compiling too."""
         specs = [spec for e in graph.equations for spec in (*e.plan.inputs, *e.plan.outputs)]
         large = {spec.dtype.name for spec in specs if spec.size >= _WORTH_COMPILING}
         if large - {"bool"} == {"float32"} and all(self.compiles(e.plan) for e in graph.equations):
-            return self._native(graph, recycles=False) or super().compile(graph)
-        return super().compile(graph)
+            return self._native(graph, recycles=False) or super().interpret(graph)
+        return super().interpret(graph)
 
     def _native(self, graph: Graph, recycles: bool) -> Callable[..., Sequence[Any]] | None:
         from plugrad.backends.fusion.lower import VIEW_OPS
