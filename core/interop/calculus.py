@@ -82,7 +82,9 @@ def interp(
     lower = pg.clip(pg.searchsorted(xp, x, side="right") - 1, 0, max(xp.size - 2, 0))
     upper = pg.minimum(lower + 1, xp.size - 1)
     width = xp[upper] - xp[lower]
-    between = fp[lower] + (fp[upper] - fp[lower]) * ((x - xp[lower]) / width)
+    between = fp[lower] + (fp[upper] - fp[lower]) * (
+        (x - xp[lower]) / pg.where(width == 0, 1, width)
+    )
     result = pg.where(width == 0, fp[upper], between)
     result = pg.where(x < xp[0], fp[0] if left is None else left, result)
     return pg.where(x > xp[-1], fp[-1] if right is None else right, result)

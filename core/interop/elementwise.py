@@ -31,7 +31,8 @@ def inexact(x: ArrayLike) -> Tensor:
 
 def _cbrt(x: Tensor) -> Tensor:
     x = inexact(x)
-    return pg.where(x < 0, -((-x) ** (1 / 3)), x ** (1 / 3))
+    sign = pg.where(x < 0, -1, 1)
+    return pg.multiply(sign, (sign * x) ** (1 / 3))
 
 
 def _logaddexp2(x: ArrayLike, y: ArrayLike) -> Tensor:
@@ -101,10 +102,12 @@ def angle(z: ArrayLike, deg: bool = False) -> Tensor:
 def sinc(x: ArrayLike) -> Tensor:
     y = math.pi * inexact(x)
     # The quotient's derivatives cancel badly near 0, where the Taylor series is exact.
+    is_small = pg.abs(y) < 0.5
+    near, far = pg.where(is_small, y, 0), pg.where(is_small, 1, y)
     series = pg.ones_like(y)
     for n in range(14, 0, -2):
-        series = 1 - y * y / (n * (n + 1)) * series
-    return pg.where(pg.abs(y) < 0.5, series, pg.sin(y) / y)
+        series = 1 - near * near / (n * (n + 1)) * series
+    return pg.where(is_small, series, pg.sin(far) / far)
 
 
 @implements(np.nan_to_num)

@@ -89,3 +89,10 @@ def test_storing_one_element_in_an_array_is_not_silent():
         array[0] = pg.tensor(2.0, requires_grad=True)
     with pytest.raises((pg.TraceError, ValueError)):
         pg.grad(lambda x: array.__setitem__(0, x))(2.0)
+
+
+def test_no_nan_is_made_on_the_way_to_a_finite_answer():
+    x = pg.tensor([-8.0, 1.0], requires_grad=True)
+    with pg.detect_anomaly():
+        (np.cbrt(x) + np.sinc(x - 1) + np.interp(x, [1], [2])).sum().backward()
+    np.testing.assert_allclose(x.grad.numpy(), [1 / 12 + 1 / 9, 1 / 3])
