@@ -1,5 +1,6 @@
 """A process of its own for each library, so that their thread pools and allocators never meet."""
 
+import contextlib
 import multiprocessing
 import os
 import resource
@@ -60,7 +61,7 @@ def _serve(connection, contender, cache):
     while True:
         try:
             method, arguments = connection.recv()
-        except EOFError:
+        except (EOFError, ConnectionError):
             return
         try:
             measurements = measurements or Measurements(contender)
@@ -99,9 +100,11 @@ class Worker:
 
     def close(self):
         if self.process is not None:
-            try:
-                os.killpg(self.process.pid, signal.SIGKILL)
-            except ProcessLookupError:  # it has not made its group yet, or has already ended
+            self.connection.close()  # an idle worker takes this as its cue to leave
+            self.process.join(5)
+            if self.process.is_alive():
+                with contextlib.suppress(ProcessLookupError):  # it has yet to make its group
+                    os.killpg(self.process.pid, signal.SIGKILL)
                 self.process.kill()
-            self.process.join()
+                self.process.join()
             self.process = None
