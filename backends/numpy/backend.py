@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from plugrad.backends.numpy import recycling
 from plugrad.backends.numpy.kernels import KERNELS
 from plugrad.extend import Backend, Graph, Plan, as_slices
 
@@ -35,6 +36,13 @@ class NumpyBackend(Backend):
 
     def to_numpy(self, array: Any) -> np.ndarray:
         return np.asarray(array)
+
+    def kernel_for(self, plan: Plan) -> Callable[..., Any] | None:
+        kernel = super().kernel_for(plan)
+        if isinstance(kernel, np.ufunc) and recycling.allocator(plan.outputs[0]) is not np.empty:
+            shape, dtype = plan.outputs[0].shape, plan.outputs[0].dtype
+            return lambda *arrays: kernel(*arrays, out=recycling.empty(shape, dtype))
+        return kernel
 
     def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
         quiet = _quiet.copy  # one context cannot be entered twice at once

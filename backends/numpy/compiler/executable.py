@@ -13,6 +13,7 @@ import numpy as np
 from plugrad.backends.fusion import fuse_loops, lower
 from plugrad.backends.fusion.tasks import Program
 from plugrad.backends.fusion.views import Buffer
+from plugrad.backends.numpy import recycling
 from plugrad.backends.numpy.compiler import libraries
 from plugrad.backends.numpy.compiler.kernel import Argument, Kernel, stored_dtype
 from plugrad.backends.numpy.compiler.memory import ALIGNMENT, Place, plan_memory
@@ -39,13 +40,6 @@ def _after(name: str, result: Any) -> Any:
     return result
 
 
-def _references(arrays: Sequence[np.ndarray]) -> list[int]:
-    return list(map(sys.getrefcount, arrays))
-
-
-(_UNSHARED,) = _references([np.empty(0)])
-
-
 class Executable:
     """Call it with arrays for the graph's inputs. If it `recycles`, it keeps its last results."""
 
@@ -62,7 +56,7 @@ class Executable:
             a.buffer: None for k in kernels for a in k.arguments if a.buffer.role == "constant"
         }
         self._constants = [buffer.contents for buffer in constants]
-        self._outputs = [(var.spec.shape, var.spec.dtype) for var in graph.outputs]
+        self._outputs = [(recycling.allocator(s), s.shape, s.dtype) for s in graph.output_specs]
         self._recent: collections.deque[list[np.ndarray]] = collections.deque(maxlen=2 * recycles)
         layout = plan_memory(plan)
         self._arena_size = layout.size + ALIGNMENT
@@ -87,23 +81,21 @@ class Executable:
         return outputs.copy()
 
     def _fresh_outputs(self) -> list[np.ndarray]:
-        """Reuse the results of the call before last where nothing holds them any more.
-
-        New memory would cost a page fault for every 4 KiB of a training step's state.
-        """
-        if len(self._recent) == 2:
-            try:
-                arrays = self._recent.popleft()
-            except IndexError:  # other threads got there first
-                pass
-            else:
-                counts = _references(arrays)
-                if max(counts, default=0) > _UNSHARED:
-                    for index, count in enumerate(counts):
-                        if count > _UNSHARED:
-                            arrays[index] = np.empty(*self._outputs[index])
-                return arrays
-        return [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        """A training step's state alternates between two sets of arrays."""
+        if not self._recent.maxlen:
+            return [allocate(shape, dtype) for allocate, shape, dtype in self._outputs]
+        try:
+            arrays = self._recent.popleft() if len(self._recent) == 2 else []
+        except IndexError:  # other threads got there first
+            arrays = []
+        if not arrays:
+            return [np.empty(shape, dtype) for _, shape, dtype in self._outputs]
+        counts = recycling.references(arrays)
+        if max(counts) > recycling.UNSHARED:
+            for index, count in enumerate(counts):
+                if count > recycling.UNSHARED:
+                    arrays[index] = np.empty(*self._outputs[index][1:])
+        return arrays
 
 
 def _take_arena(size: int) -> np.ndarray:

@@ -118,3 +118,11 @@ def test_bad_thread_count(monkeypatch):
     monkeypatch.setenv("PLUGRAD_NUM_THREADS", "many")
     with pytest.raises(ValueError, match="PLUGRAD_NUM_THREADS must be a positive integer"):
         pg.jit(lambda x: x * x + 1)(pg.ones(3))
+
+
+def test_large_eager_results_are_reused_only_once_dropped():
+    x = pg.ones(50_000, pg.float32)
+    kept = [(x * n)[:: 1 + n % 2] for n in range(4)] + [pg.softmax(x * n)[1:] for n in range(2)]
+    for _ in range(3):
+        pg.softmax(x * 9)
+    assert [y[-1].item() for y in kept] == pytest.approx([0, 1, 2, 3, 2e-5, 2e-5])
