@@ -1,0 +1,79 @@
+"""Writes api.md from the docstrings. Run it after changing a public name or signature."""
+
+import importlib
+import inspect
+from pathlib import Path
+
+from plugrad.extend import Elementwise
+
+MODULES = [
+    "plugrad",
+    *(f"plugrad.{name}" for name in ("autograd", "random", "linalg", "fft", "special")),
+    *(f"plugrad.nn{name}" for name in ("", ".functional", ".init", ".data")),
+    *(f"plugrad.optim{name}" for name in ("", ".modules", ".lr_scheduler", ".distributed")),
+    "plugrad.extend",
+]
+PAGE = Path(__file__).with_name("api.md")
+
+
+class Named(str):
+    """A default value that prints as its name, and not with an address."""
+
+    __repr__ = str.__str__
+
+
+def is_ours(obj):
+    return getattr(obj, "__module__", "").startswith("plugrad")
+
+
+def signature(obj):
+    if isinstance(obj, Elementwise):
+        arity = max(obj.arity, 1)
+        return f"({', '.join(['x'] if arity == 1 else [f'x{n + 1}' for n in range(arity)])}, /)"
+    if not callable(obj) or (inspect.isclass(obj) and issubclass(obj, Exception)):
+        return ""
+    parameters = []
+    for parameter in inspect.signature(obj).parameters.values():
+        default = parameter.default
+        if default is not parameter.empty and (callable(default) or " at 0x" in repr(default)):
+            default = Named(getattr(default, "__name__", "..."))
+        if parameter.name != "self":
+            parameters.append(parameter.replace(annotation=parameter.empty, default=default))
+    return str(inspect.Signature(parameters))
+
+
+def entry(name, obj, indent=""):
+    described = inspect.ismodule(obj) or isinstance(obj, property) or is_ours(obj)
+    summary = (inspect.getdoc(obj) or "").split("\n\n")[0].replace("\n", " ") if described else ""
+    if inspect.isclass(obj) and obj.__doc__ is None:
+        summary = ""
+    return f"{indent}- `{name}{signature(obj)}` {summary}".rstrip()
+
+
+def members(cls, public):
+    """What a class adds to the public classes that it derives from."""
+    inherited = {name for base in cls.__mro__[1:] if base in public for name in dir(base)}
+    for name in sorted(set(dir(cls)) - inherited):
+        member = inspect.getattr_static(cls, name)
+        function = member.fget if isinstance(member, property) else member
+        if not name.startswith("_") and inspect.isfunction(function) and is_ours(function):
+            yield entry(name, member, "  ")
+
+
+def render():
+    modules = list(map(importlib.import_module, MODULES))
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    classes = set(filter(inspect.isclass, public))
+    lines = ["# API reference", "", "`python docs/build_api.py` builds this from the docstrings."]
+    for module in modules:
+        lines += ["", f"## {module.__name__}", ""]
+        for name in sorted(module.__all__, key=lambda name: (name.lower(), name)):
+            obj = getattr(module, name)
+            lines.append(entry(name, obj))
+            if inspect.isclass(obj):
+                lines += members(obj, classes)
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")
