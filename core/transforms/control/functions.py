@@ -117,17 +117,12 @@ def cond(
     closure = bodies[0].closure | bodies[1].closure | {k: w.before for k, w in writes.items()}
     graphs = [b.graph(b.variables(closure), [*b.results, *b.final(writes)]) for b in bodies]
     count = structures[0].num_leaves
-    specs = []
-    for position, pair in enumerate(zip(*(graph.output_specs for graph in graphs), strict=True)):
-        if (spec := _common_spec(*pair)) is None:
-            what = "return" if position < count else "leave a tensor that one writes to as"
-            raise TypeError(f"cond: the branches {what} {pair[1]} and {pair[0]}; they must match")
-        # A write may move a tensor to another device, as a generator's first draw there does.
-        moved = (
-            position >= count
-            and spec.device is list(writes.values())[position - count].before.spec.device
-        )
-        specs.append(Spec(spec.shape, spec.dtype, pair[1].device, spec.weak) if moved else spec)
+    pairs = list(zip(*(graph.output_specs for graph in graphs), strict=True))
+    specs = [_agreed_spec(pair, "return") for pair in pairs[:count]]
+    for write, pair in zip(writes.values(), pairs[count:], strict=True):
+        # A write that moves a tensor, as a generator's first draw on a device does, prevails.
+        moved_first = sorted(pair, key=lambda spec: spec.device is write.before.spec.device)
+        specs.append(_agreed_spec(moved_first, "leave a tensor that one writes to as"))
     branches = tuple(_with_output_specs(graph, specs) for graph in graphs)
     outputs = bind(branch, [read(flag), *closure.values()], (("branches", branches),))
     commit_writes(writes.values(), outputs[count:])
@@ -153,6 +148,12 @@ def _common_spec(a: Spec, b: Spec) -> Spec | None:
         if loose.weak and dtypes.RANK[loose.kind] <= dtypes.RANK[firm.kind]:
             return firm
     return a if a.dtype == b.dtype else None
+
+
+def _agreed_spec(pair: Sequence[Spec], verb: str) -> Spec:
+    if (spec := _common_spec(*pair)) is None:
+        raise TypeError(f"cond: the branches {verb} {pair[1]} and {pair[0]}; they must match")
+    return spec
 
 
 def _with_output_specs(graph: Graph, specs: Sequence[Spec]) -> Graph:
@@ -228,9 +229,13 @@ def _run_loop(
     )
     graph = _with_output_specs(graph, [var.spec for var in inputs + ys])
     operands = [*map(read, carry.tensors), *state.values(), *map(read, xs), *constants.values()]
-    params = Loop(graph, len(inputs), len(xs), length, reverse)._asdict()
+    it = Loop(graph, len(inputs), len(xs), length, reverse)
     if not graph.outputs and not graph.has_effect:
         return [], []
-    final, written, stacked = split(bind(loop, operands, tuple(params.items())), count, len(state))
+    if context.current().trace is not None and it.is_short():
+        outputs = list(map(read, it.unrolled(list(map(wrap, operands)))))
+    else:
+        outputs = bind(loop, operands, tuple(it._asdict().items()))
+    final, written, stacked = split(outputs, count, len(state))
     commit_writes(body.writes.values(), written)
     return list(map(wrap, final)), list(map(wrap, stacked))

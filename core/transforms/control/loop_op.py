@@ -14,6 +14,7 @@ from plugrad.engine.plan import Plan
 from plugrad.engine.spec import Spec
 from plugrad.engine.tensor import Tensor
 from plugrad.graph import rewrite
+from plugrad.graph.evaluate import evaluate
 from plugrad.graph.ir import Graph
 from plugrad.graph.trace import trace_pure
 from plugrad.ops.indexing import gather
@@ -61,6 +62,22 @@ class Loop(NamedTuple):
         specs = [*specs_of(carry), *(x._spec.like(x.shape[1:]) for x in xs), *specs_of(constants)]
         body = trace_pure(lambda *inputs: step(*shape.split(inputs)), specs)
         return loop.apply(*carry, *xs, *constants, **shape._replace(body=body)._asdict())
+
+    def is_short(self) -> bool:
+        """Whether the backend would rather compile every step than a loop."""
+        limits = [equation.plan.device.backend.unroll_limit for equation in self.body.equations]
+        return 0 < (self.length or 0) * len(limits) <= min(limits, default=0)
+
+    def unrolled(self, operands: Tensors) -> list[Tensor]:
+        """The op's results, from the body's own ops repeated for each step."""
+        carry, xs, constants = self.split(operands)
+        steps, order = range(self.length or 0), -1 if self.reverse else 1
+        rows = []
+        for index in steps[::order]:
+            results = evaluate(self.body, [*carry, *(x[index] for x in xs), *constants])
+            carry, row = split(results, self.carries)
+            rows.append(row)
+        return [*carry, *map(pg.stack, zip(*rows[::order], strict=True))]
 
 
 def _infer(*specs: Spec, body: Graph, carries: int, length: int, **_: Any) -> list[Spec]:

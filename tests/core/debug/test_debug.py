@@ -98,9 +98,9 @@ def test_a_graph_shows_its_bodies_and_quotes_its_text():
         pg.extend.raise_if(x < 0, ValueError, 'a "quoted" \\ message')
         return pg.tanh(c + x), None
 
-    graph = pg.jit(lambda xs: pg.scan(step, 0.0, xs)[0]).graph(pg.ones(4))
+    graph = pg.jit(lambda xs: pg.scan(step, 0.0, xs)[0]).graph(pg.ones(4000))
     assert re.search(
-        r"loop\[.*length=4.*\n    graph\((.*\n)+      v\d+: .* = tanh", pg.to_text(graph)
+        r"loop\[.*length=4000.*\n    graph\((.*\n)+      v\d+: .* = tanh", pg.to_text(graph)
     )
     dot = pg.to_dot(graph)
     bare = re.sub(r'"(\\.|[^"\\])*"', "", dot)

@@ -134,6 +134,16 @@ def test_compiled_by_each_backend(construct, backend, native):
     compare(construct, ("jit", "grad", "vmap"))
 
 
+@pytest.mark.parametrize("construct", [name for name in CONSTRUCTS if "scan" in name])
+def test_short_loops_unrolled(construct, monkeypatch):
+    monkeypatch.setattr(type(pg.zeros(1).device.backend), "unroll_limit", 2000)
+    program, real, _ = CONSTRUCTS[construct]
+    assert "loop[" not in str(pg.jit(lambda x: program(real, x)).graph(X))
+    for names in NESTINGS:
+        if "jit" in names:
+            compare(construct, names)
+
+
 def test_every_triple_of_transforms_against_finite_differences():
     def numerical_jacobian(f, x):
         return np.stack([(f(x + h) - f(x - h)) / 2e-3 for h in np.eye(3) * 1e-3], axis=1)

@@ -247,7 +247,7 @@ def test_checkpoint_saves_memory(maybe_jit):
 
     def peak(block):
         gradient = maybe_jit(pg.grad(lambda x: block(block(block(block(x)))).sum()))
-        x = pg.ones(20_000, backend="numpy") * 2
+        x = pg.ones(4_000, backend="numpy") * 2  # larger buffers are recycled, out of sight
         gradient(x)
         tracemalloc.start()
         try:
