@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.libraries import CONTENDERS
+from benchmarks.libraries import CONTENDERS, GPU_CONTENDERS
 from benchmarks.sections import DISAGREES, SECTIONS
 from benchmarks.workloads import WORKLOADS
 
@@ -19,9 +19,10 @@ from benchmarks.workloads import WORKLOADS
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    lists = {"workloads": WORKLOADS, "contenders": CONTENDERS, "sections": SECTIONS}
-    for name, choices in lists.items():
-        add(f"-{name[0]}", f"--{name}", nargs="+", choices=list(choices), default=list(choices))
+    everyone = [*CONTENDERS, *GPU_CONTENDERS]
+    add("-w", "--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
+    add("-c", "--contenders", nargs="+", choices=everyone, default=list(CONTENDERS))
+    add("-s", "--sections", nargs="+", choices=list(SECTIONS), default=list(SECTIONS))
     add("--without", nargs="+", choices=list(CONTENDERS), default=[], help="leave these out")
     add("--odd", action="store_true", help="use awkward sizes instead of round ones")
     add("--rounds", type=int, default=3, help="turns that each contender gets")
@@ -56,6 +57,8 @@ def measure(options):
 
 def main():
     options = parse_arguments()
+    # An installed library has its bytecode cached, so let a checkout cache its own.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     options.out.mkdir(parents=True, exist_ok=True)
     stem = options.out / ("odd" if options.odd else "round")
     store = stem.with_suffix(".json")

@@ -4,15 +4,18 @@ import statistics
 
 from benchmarks.sections import SECTIONS
 
-PEERS = ["torch", "torch.compile", "jax.jit", "jax", "autograd"]
+CPU_PEERS = ["torch", "torch.compile", "jax.jit", "jax", "autograd"]
+GPU_PEERS = ["torch-cuda", "torch.compile-cuda"]
 
 # For each section: a column, and the columns whose best it is divided by.
 RATIOS = {
     "steps": {
-        "numpy-jit / best peer": ("numpy-jit", PEERS),
+        "numpy-jit / best peer": ("numpy-jit", CPU_PEERS),
         "numpy-eager / best of torch, autograd": ("numpy-eager", ["torch", "autograd"]),
         "jax-jit / jax.jit": ("jax-jit", ["jax.jit"]),
         "jax-eager / jax": ("jax-eager", ["jax"]),
+        "cupy-jit / best peer": ("cupy-jit", GPU_PEERS),
+        "cupy-eager / torch-cuda": ("cupy-eager", ["torch-cuda"]),
     },
     "first_call": {
         "cold / jax.jit": ("numpy-jit", ["jax.jit"]),
@@ -84,7 +87,7 @@ def chart(rows, path):
     for index, (workload, row) in enumerate(rows.items(), 1):
         times = {name: x for name, x in row.items() if not isinstance(x, str)}
         names = sorted(times, key=times.get, reverse=True)
-        colours = ["silver" if name in PEERS else "tab:blue" for name in names]
+        colours = ["silver" if name in CPU_PEERS + GPU_PEERS else "tab:blue" for name in names]
         axes = figure.add_subplot(height, 3, index, title=workload, xticks=[], frame_on=False)
         bars = axes.barh(names, [times[name] for name in names], color=colours)
         axes.bar_label(bars, [_cell(times[name]) for name in names], padding=3)

@@ -17,6 +17,12 @@ CONTENDERS = {
     "jax": ("with_jax", {"compiled": False}),
     "autograd": ("with_autograd", {}),
 }
+GPU_CONTENDERS = {
+    "cupy-jit": ("with_plugrad", {"backend": "cupy", "compiled": True}),
+    "cupy-eager": ("with_plugrad", {"backend": "cupy", "compiled": False}),
+    "torch-cuda": ("with_torch", {"compiled": False, "device": "cuda"}),
+    "torch.compile-cuda": ("with_torch", {"compiled": True, "device": "cuda"}),
+}
 
 
 def supports(contender, workload):
@@ -26,7 +32,7 @@ def supports(contender, workload):
 
 def load(contender):
     """Import a contender's library, and only that one."""
-    module, options = CONTENDERS[contender]
+    module, options = (CONTENDERS | GPU_CONTENDERS)[contender]
     return importlib.import_module(f"{__name__}.{module}").Library(**options)
 
 

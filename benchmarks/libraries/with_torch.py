@@ -9,12 +9,13 @@ from benchmarks.libraries.torch_style import TorchStyle
 
 
 class Library(TorchStyle):
-    def __init__(self, compiled):
+    def __init__(self, compiled, device="cpu"):
         super().__init__(torch, torch.nn, torch.nn.functional)
         torch.manual_seed(0)
         # The first optimizer imports much of the compiler. That belongs to the imports.
         torch.optim.Adam([torch.zeros(1)])
-        self.compiled = compiled
+        torch.backends.cudnn.allow_tf32 = False  # everyone computes in float32
+        self.compiled, self.device = compiled, device
 
     def thirds(self, x):
         return x.chunk(3, -1)
@@ -28,7 +29,8 @@ class Library(TorchStyle):
         return torch.autograd.grad(slope.sum(), x, create_graph=True)[0]
 
     def make_step(self, problem):
-        p, state, batch = self.place(problem)
+        with torch.device(self.device):
+            p, state, batch = self.place(problem)
         optimizer = torch.optim.Adam(p.values(), lr=LEARNING_RATE, fused=True)
         forward = functools.partial(problem.loss, self, p, state)
         if self.compiled:
