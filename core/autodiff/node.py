@@ -91,7 +91,10 @@ def record(
     on_tape: bool,
 ) -> Sequence[Node | None]:
     """The node of each result, or None for one that carries no derivative."""
-    key = (on_tape, *[parent is not None for parent in parents])
+    flags = [on_tape]
+    for parent in parents:
+        flags.append(parent is not None)
+    key = tuple(flags)
     pullback = plan.derivatives.get(key)
     if pullback is None:
         pullback = plan.derivatives[key] = pg.autodiff.rules.Pullback(plan, key[1:], on_tape)
@@ -109,6 +112,12 @@ def record(
 
 def record_on_tape(plan: Plan, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
     """Put freshly made `outputs` on the tape."""
-    results = record(plan, inputs, outputs, [value.node for value in inputs], True)
-    for index, node in enumerate(results):
-        outputs[index].node = node
+    parents = []
+    for value in inputs:  # quicker than a comprehension, for the usual one or two
+        parents.append(value.node)
+    results = record(plan, inputs, outputs, parents, True)
+    if len(results) == 1:
+        outputs[0].node = results[0]
+        return
+    for output, node in zip(outputs, results, strict=True):
+        output.node = node

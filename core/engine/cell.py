@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from plugrad.graph.trace import Trace
 
 
+_new = object.__new__
+
+
 class Cell:
     """Points at a value, and remembers the scope in which it was made."""
 
@@ -34,8 +37,10 @@ def initialize(cell: Cell, value: Value) -> None:
 
 def wrap(value: Value) -> Tensor:
     """A new tensor that points at `value`."""
-    tensor = object.__new__(pg.Tensor)
-    initialize(tensor, value)
+    tensor, context = _new(pg.Tensor), current()
+    # This is `initialize`, written out because it runs once for every op.
+    tensor._scope, tensor._grad = context.scope, None
+    tensor._value = value if context.trace is None else context.trace.enroll(tensor, value)
     return tensor
 
 

@@ -48,7 +48,13 @@ def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
     plan = op.plans.get(tuple(key)) or plans.plan_for(op, key[1:], params)
 
     if plan.targets is not None:
-        return bind(op, list(map(convert, values, plan.targets)), params)
+        if trace is not None or plan.with_literal is None:
+            return bind(op, list(map(convert, values, plan.targets)), params)
+        # As in `x * 0.5`: the scalar becomes a constant, which changes nothing found above.
+        index, plan = plan.with_literal
+        values = list(values)
+        values[index] = constant = literal(arrays[index], plan.inputs[index])
+        arrays[index] = constant.data
     if level is not None:
         if level.closed:
             raise level.leak_error()

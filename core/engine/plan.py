@@ -58,6 +58,16 @@ class Plan:
         return [item for group in groups for item in group if isinstance(item, Graph)]
 
     @cached_property
+    def with_literal(self) -> tuple[int, Plan] | None:
+        """If only one Python scalar needs converting: its position, and the plan after that."""
+        assert self.targets is not None
+        differing = [i for i, spec in enumerate(self.inputs) if spec is not self.targets[i]]
+        if len(differing) > 1 or self.inputs[differing[0]].device is not NOWHERE:
+            return None
+        converted = plan_for(self.op, self.targets, self.frozen_params)
+        return None if converted.targets else (differing[0], converted)
+
+    @cached_property
     def decomposition(self) -> Graph:
         """The op as a graph of simpler ops."""
         return trace.trace_pure(lambda *inputs: self.op.decompose(inputs, self.params), self.inputs)

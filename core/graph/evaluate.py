@@ -44,4 +44,6 @@ def run(graph: Graph, values: Sequence[Value], native: bool = False) -> list[Val
             return replay(graph, values)
         arrays.append(value.data)
     results = (graph.compiled if native else graph.interpreted)(*arrays)
+    if len(results) == 1:
+        return [Value(results[0], graph.output_specs[0])]
     return list(map(Value, results, graph.output_specs))
