@@ -29,6 +29,13 @@ def _zero_for_zero_divisor(function: Callable[..., Array]) -> Callable[..., Arra
     return kernel
 
 
+def _remainder(x: Array, y: Array) -> Array:
+    result = jnp.remainder(x, y)
+    if jnp.issubdtype(x.dtype, jnp.integer):
+        return result
+    return jnp.copysign(result, y)  # JAX gives a zero result the sign of x
+
+
 _dynamic_slice = jax.jit(jax.lax.dynamic_slice, static_argnums=2)
 _dynamic_update = jax.jit(jax.lax.dynamic_update_slice)
 
@@ -71,7 +78,7 @@ def _scatter(x: Array, indices: Array, updates: Array) -> Array:
 KERNELS: dict[str, Callable[..., Array]] = {
     **{name: getattr(jnp, name) for name in _SAME_NAME.split()},
     "floor_divide": _zero_for_zero_divisor(jnp.floor_divide),
-    "remainder": _zero_for_zero_divisor(jnp.remainder),
+    "remainder": _zero_for_zero_divisor(_remainder),
     "complex": lambda x, y: jax.lax.complex(*jnp.broadcast_arrays(x, y)),
     "astype": lambda x, dtype, weak: x.astype(dtype),
     "iota": lambda size, device: jnp.arange(size, dtype=jnp.int64),

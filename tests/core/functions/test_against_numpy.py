@@ -117,9 +117,19 @@ def evaluate(expression, xp, floats):
 
 
 @pytest.mark.parametrize("expression", SMOOTH + EXACT)
-def test_values(backend, expression):
+def test_values(expression):
     expected = evaluate(expression, np, FLOATS)
     assert_allclose(evaluate(expression, pg, FLOATS).numpy(), expected, rtol=1e-12, strict=True)
+
+
+def test_values_under_jit_on_every_backend(backend):
+    """In one graph, which compiles far sooner than a graph for each expression."""
+    traceable = [e for e in SMOOTH + EXACT if "unique" not in e and "xp.nonzero" not in e]
+    run = pg.jit(lambda floats: [evaluate(e, pg, floats) for e in traceable])
+    results = run({name: pg.asarray(x) for name, x in FLOATS.items()})
+    for expression, result in zip(traceable, results, strict=True):
+        expected = evaluate(expression, np, FLOATS)
+        assert_allclose(result.numpy(), expected, rtol=1e-12, strict=True, err_msg=expression)
 
 
 @pytest.mark.parametrize("expression", SMOOTH)
@@ -212,6 +222,10 @@ def test_gradients_at_zeros_kinks_and_infinities(backend, function, x, expected)
 def test_floor_division_follows_the_standard_at_infinities(backend):
     x, y = pg.tensor([pg.inf, -1, 1, -0.0, 1, -7]), pg.tensor([2, pg.inf, 0, 3, 0.1, 2])
     assert str((x // y).tolist()) == "[inf, -0.0, inf, -0.0, 9.0, -4.0]"
+
+
+def test_a_remainder_has_the_sign_of_the_divisor(backend):
+    assert str((pg.tensor([-4.0, 4, 5]) % pg.tensor([2, -2, -2])).tolist()) == "[0.0, -0.0, -1.0]"
 
 
 def test_einsum_avoids_large_intermediates():
