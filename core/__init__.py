@@ -1,10 +1,14 @@
 """Automatic differentiation on any array library."""
 
 import importlib
+from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from plugrad import autograd, extend, random
 from plugrad.autodiff.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from plugrad.debug.anomaly import detect_anomaly
+from plugrad.debug.gradcheck import gradcheck
+from plugrad.debug.views import to_dot, to_text
 from plugrad.engine.dtypes import (
     bfloat16,
     bool_ as bool,
@@ -29,7 +33,10 @@ from plugrad.functions.creation import (
     arange,
     asarray,
     astype,
+    empty,
+    empty_like,
     eye,
+    from_dlpack,
     full,
     full_like,
     linspace,
@@ -38,13 +45,20 @@ from plugrad.functions.creation import (
     zeros,
     zeros_like,
 )
+from plugrad.functions.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum, diff
 from plugrad.functions.data_types import (
+    can_cast,
+    finfo,
     get_default_dtype,
+    iinfo,
+    isdtype,
     result_type,
     set_default_dtype,
     set_index_checks,
 )
+from plugrad.functions.diagonals import diag, diagonal, trace, tril, triu
 from plugrad.functions.elementwise import (
+    allclose,
     ceil,
     clip,
     conj,
@@ -53,6 +67,7 @@ from plugrad.functions.elementwise import (
     greater,
     greater_equal,
     imag,
+    isclose,
     isfinite,
     isinf,
     isnan,
@@ -60,6 +75,7 @@ from plugrad.functions.elementwise import (
     logical_not,
     logical_or,
     logical_xor,
+    nan_to_num,
     positive,
     pow,
     real,
@@ -70,16 +86,19 @@ from plugrad.functions.elementwise import (
     trunc,
 )
 from plugrad.functions.indexing import take, take_along_axis
+from plugrad.functions.inspection import __array_namespace_info__
 from plugrad.functions.manipulation import (
     broadcast_arrays,
     broadcast_to,
     concat,
+    concat as concatenate,
     expand_dims,
     flip,
     matrix_transpose,
     moveaxis,
     pad,
     permute_dims,
+    ravel,
     reshape,
     squeeze,
     stack,
@@ -87,12 +106,13 @@ from plugrad.functions.manipulation import (
     transpose,
     unstack,
 )
-from plugrad.functions.products import matmul
+from plugrad.functions.products import dot, einsum, matmul, outer, tensordot, vecdot
 from plugrad.functions.reduction import (
     all,
     any,
     argmax,
     argmin,
+    count_nonzero,
     log_softmax,
     logsumexp,
     max,
@@ -104,6 +124,9 @@ from plugrad.functions.reduction import (
     sum,
     var,
 )
+from plugrad.functions.sets import nonzero, unique_all, unique_counts, unique_inverse, unique_values
+from plugrad.functions.sorting import argsort, searchsorted, sort, top_k
+from plugrad.functions.tiling import array_split, meshgrid, repeat, roll, split, tile
 from plugrad.ops.arithmetic import (
     absolute as abs,
     add,
@@ -117,6 +140,7 @@ from plugrad.ops.arithmetic import (
     sqrt,
     subtract,
 )
+from plugrad.ops.floating_point import copysign, hypot, logaddexp, nextafter, signbit
 from plugrad.ops.logic import (
     bitwise_and,
     bitwise_invert,
@@ -152,22 +176,23 @@ from plugrad.ops.transcendental import (
     tan,
     tanh,
 )
-from plugrad.plugins.registry import list_backends
+from plugrad.plugins.registry import backend_info, list_backends, register_plugin
 from plugrad.plugins.selection import get_backend, set_backend, use_backend
+from plugrad.random import rand, randn
+from plugrad.storage.checkpoint import load, save
+from plugrad.transforms.checkpoint import checkpoint
+from plugrad.transforms.control.functions import cond, scan, while_loop
+from plugrad.transforms.custom.callback import pure_callback
+from plugrad.transforms.custom.function import custom_jvp, custom_vjp
 from plugrad.transforms.differentiate import grad, jvp, stop_gradient, value_and_grad, vjp
+from plugrad.transforms.jacobians import hessian, hvp, jacfwd, jacrev
 from plugrad.transforms.jit.function import jit
-from plugrad.transforms.trees import tree_map
+from plugrad.transforms.trees import tree_flatten, tree_leaves, tree_map, tree_unflatten
 from plugrad.transforms.vmap import vmap
 
-# isort: split
-from plugrad.api import arrays as _a, plugins as _p, storage as _s, transforms as _t
-from plugrad.api.arrays import *  # noqa: F403
-from plugrad.api.plugins import *  # noqa: F403
-from plugrad.api.storage import *  # noqa: F403
-from plugrad.api.transforms import *  # noqa: F403
-
-__array_api_version__ = "2024.12"
 __version__ = "0.1.0"
+__array_api_version__ = "2024.12"
+newaxis = None
 
 __all__ = [
     "BackendError",
@@ -175,15 +200,19 @@ __all__ = [
     "DeviceMismatchError",
     "Tensor",
     "TraceError",
+    "__array_namespace_info__",
     "abs",
     "acos",
     "acosh",
     "add",
     "all",
+    "allclose",
     "any",
     "arange",
     "argmax",
     "argmin",
+    "argsort",
+    "array_split",
     "asarray",
     "asin",
     "asinh",
@@ -192,6 +221,7 @@ __all__ = [
     "atan2",
     "atanh",
     "autograd",
+    "backend_info",
     "bfloat16",
     "bitwise_and",
     "bitwise_invert",
@@ -202,15 +232,36 @@ __all__ = [
     "bool",
     "broadcast_arrays",
     "broadcast_to",
+    "can_cast",
     "ceil",
+    "checkpoint",
     "clip",
     "complex64",
     "complex128",
     "concat",
+    "concatenate",
+    "cond",
     "conj",
+    "copysign",
     "cos",
     "cosh",
+    "count_nonzero",
+    "cumprod",
+    "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
+    "custom_jvp",
+    "custom_vjp",
+    "detect_anomaly",
+    "diag",
+    "diagonal",
+    "diff",
     "divide",
+    "dot",
+    "e",
+    "einsum",
+    "empty",
+    "empty_like",
     "enable_grad",
     "equal",
     "exp",
@@ -218,39 +269,53 @@ __all__ = [
     "expm1",
     "extend",
     "eye",
+    "finfo",
     "flip",
     "float16",
     "float32",
     "float64",
     "floor",
     "floor_divide",
+    "from_dlpack",
     "full",
     "full_like",
     "get_backend",
     "get_default_dtype",
     "grad",
+    "gradcheck",
     "greater",
     "greater_equal",
+    "hessian",
+    "hvp",
+    "hypot",
+    "iinfo",
     "imag",
+    "inf",
     "int8",
     "int16",
     "int32",
     "int64",
     "is_grad_enabled",
+    "isclose",
+    "isdtype",
     "isfinite",
     "isinf",
     "isnan",
+    "jacfwd",
+    "jacrev",
     "jit",
     "jvp",
     "less",
     "less_equal",
     "linspace",
     "list_backends",
+    "load",
     "log",
     "log1p",
     "log2",
     "log10",
     "log_softmax",
+    "logaddexp",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -261,37 +326,58 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
     "moveaxis",
     "multiply",
+    "nan",
+    "nan_to_num",
     "negative",
+    "newaxis",
+    "nextafter",
     "no_grad",
+    "nonzero",
     "not_equal",
     "ones",
     "ones_like",
+    "outer",
     "pad",
     "permute_dims",
+    "pi",
     "positive",
     "pow",
     "prod",
+    "pure_callback",
+    "rand",
+    "randn",
     "random",
+    "ravel",
     "real",
     "reciprocal",
+    "register_plugin",
     "relu",
     "remainder",
+    "repeat",
     "reshape",
     "result_type",
+    "roll",
     "round",
+    "save",
+    "scan",
+    "searchsorted",
     "set_backend",
     "set_default_dtype",
     "set_grad_enabled",
     "set_index_checks",
     "sigmoid",
     "sign",
+    "signbit",
     "sin",
     "sinh",
     "softmax",
+    "sort",
+    "split",
     "sqrt",
     "square",
     "squeeze",
@@ -306,25 +392,40 @@ __all__ = [
     "tan",
     "tanh",
     "tensor",
+    "tensordot",
+    "tile",
+    "to_dot",
+    "to_text",
+    "top_k",
+    "trace",
     "transpose",
+    "tree_flatten",
+    "tree_leaves",
     "tree_map",
+    "tree_unflatten",
+    "tril",
+    "triu",
     "trunc",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "use_backend",
     "value_and_grad",
     "var",
+    "vecdot",
     "vjp",
     "vmap",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]
-__all__ += _a.__all__ + _p.__all__ + _s.__all__ + _t.__all__
-
 
 if TYPE_CHECKING:
     from plugrad import fft, functions, linalg, nn, optim, special  # noqa: F401

@@ -1,1 +1,0 @@
-"""Parts of the top-level namespace."""
