@@ -69,7 +69,8 @@ def probes_of(row: Row, widest: str) -> Iterator[Probe]:
         if number == 0:
             yield strided(plain)
             if row.maps and count > 1:
-                yield from (mapped(plain, flags, widest) for flags in np.eye(count, dtype=bool))
+                for flags in np.eye(count, dtype=bool).tolist():
+                    yield mapped(plain, flags, widest)
             kinds = {x.dtype.kind for x in case.operands}
             for dtype in row.narrow:
                 if ("c" in kinds and dtype == "float32") or ("f" in kinds and "c" not in kinds):

@@ -1,23 +1,40 @@
 """The built-in backends take the same suite as anyone's."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 import plugrad as pg
-from plugrad.backends.conformance import check, pytest_suite
+from plugrad.backends.conformance import families, pytest_suite
+
+# Thousands of tiny programs spend their time in XLA's code generator. These flags more than halve
+# that, and leave its graph rewrites on. `test_jax_in_full` runs without them.
+LIGHT_CODEGEN = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
 
 
-def suite_if_available(name, **options):
+def needs(name):
     reason = pg.backend_info(name).unavailable
-    return pytest.mark.skipif(bool(reason), reason=str(reason))(pytest_suite(name, **options))
+    return pytest.mark.skipif(bool(reason), reason=str(reason))
 
 
 test_numpy = pytest_suite("numpy")
-test_jax = suite_if_available("jax", quick=True)
-test_cupy = suite_if_available("cupy")
+test_cupy = needs("cupy")(pytest_suite("cupy"))
+test_jax_in_full = pytest.mark.slow(needs("jax")(pytest_suite("jax")))
 
 
-@pytest.mark.slow
-def test_jax_in_full():
-    pytest.importorskip("jax")
-    report = check("jax")
-    assert not report.failures, report
+@needs("jax")
+@pytest.mark.parametrize("half", [0, 1])
+def test_jax(half):
+    command = [sys.executable, "-m", "plugrad.cli", "check", "jax", "--quick", "--only"]
+    for flags in (LIGHT_CODEGEN, ""):  # XLA aborts on a flag that its version does not know
+        run = subprocess.run(
+            [*command, *families()[half::2]],
+            env={**os.environ, "XLA_FLAGS": flags},
+            capture_output=True,
+            text=True,
+        )
+        if "Unknown flag" not in run.stderr:
+            break
+    assert run.returncode == 0, run.stdout + run.stderr
