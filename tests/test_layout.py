@@ -9,9 +9,11 @@ import pytest
 ROOT = Path(__file__).parent.parent
 FOLDERS = {"backends", "nn", "optim", "cli"}
 PUBLIC = {"autograd", "extend", "fft", "linalg", "random", "special"}
-# The suite tests layers and optimizers too, and a hook's annotation names the suite's row type.
+# The suite tests layers and optimizers too. Two files of core name other folders for type
+# checkers alone: the lazy `pg.nn` and `pg.optim`, and the row type in a hook's annotation.
 EXCEPTIONS = {
     "backends/conformance": {"nn", "optim"},
+    "core/__init__.py": {"nn", "optim"},
     "core/plugins/hooks.py": {"backends"},
 }
 

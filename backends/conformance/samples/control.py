@@ -59,6 +59,7 @@ ROWS = [
     Row("branch", square_or_negate_reference, [Case(abs(X))], call=square_or_negate, narrow=()),
     Row("run_branch", square_or_negate_reference, edges=[Case(-abs(X))], call=square_or_negate),
     Row("checkpoint", np.square, [Case(X)], call=pg.checkpoint(lambda x: x * x), narrow=()),
+    Row("call", np.square, [Case(X)], call=pg.jit(lambda x: x * x), narrow=()),
     Row("barrier", lambda *arrays: arrays, [Case(X, XS)], [Case(1, True)], narrow=()),
     Row("custom", np.square, [Case(X)], call=square, narrow=()),
     Row(
