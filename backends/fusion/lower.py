@@ -20,7 +20,7 @@ from plugrad.backends.fusion.tasks import (
     Store,
     Task,
 )
-from plugrad.backends.fusion.views import Buffer, Shape, View
+from plugrad.backends.fusion.views import Buffer, Shape, View, row_major
 from plugrad.extend import Equation, Graph, Plan, Var, as_slices
 
 VIEW_OPS = frozenset(
@@ -46,9 +46,11 @@ def can_lower(plan: Plan) -> bool:
     return bool(plan.inputs) and template(name, plan.inputs[-1].dtype) is not None
 
 
-def lower(graph: Graph) -> Program:
-    """The tasks that compute `graph`."""
-    return _Lowering(graph).program()
+def lower(graph: Graph, strides: Sequence[Shape] | None = None) -> Program:
+    """The tasks that compute `graph`, from inputs that are contiguous or have these `strides`."""
+    return _Lowering(
+        graph, strides or [row_major(var.spec.shape) for var in graph.inputs]
+    ).program()
 
 
 def _empty(shape: Shape, dtype: np.dtype[Any]) -> View:
@@ -74,12 +76,12 @@ def _product_cost(left: View, right: View) -> int:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, strides: Sequence[Shape]) -> None:
         self._graph = graph
         self._tasks: list[Task] = []
         self._views = {
-            var: View.of(Buffer(var.spec.dtype, var.spec.size, "input"), var.spec.shape)
-            for var in graph.inputs
+            var: View(Buffer(var.spec.dtype, var.spec.size, "input"), var.spec.shape, steps)
+            for var, steps in zip(graph.inputs, strides, strict=True)
         }
         self._users: dict[Var, list[Equation | None]] = collections.defaultdict(list)
         for equation in graph.equations:

@@ -102,7 +102,7 @@ Task = Loop | Product | MoveRows
 
 
 class Program(NamedTuple):
-    """Inputs and outputs are contiguous, and each output has a buffer of its own."""
+    """Each output is contiguous, and has a buffer of its own."""
 
     inputs: Sequence[Buffer]
     tasks: Sequence[Task]

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from plugrad.backends.numpy import recycling
+from plugrad.backends.numpy import eager, recycling
 from plugrad.backends.numpy.kernels import KERNELS
-from plugrad.extend import Backend, Graph, Plan, as_slices
+from plugrad.extend import Backend, Equation, Graph, Plan, Var, as_slices
 
 # NumPy keeps its error state in a context variable. Entering a ready-made context silences
 # its warnings, as on every other backend, for a tenth of the cost of `np.errstate`.
@@ -19,7 +20,27 @@ _quiet = contextvars.Context()
 _quiet.run(np.seterr, all="ignore")
 
 
-_WORTH_COMPILING = 32768  # elements
+@functools.cache
+def _has_compiler() -> bool:
+    from plugrad.backends.numpy.compiler import toolchain
+
+    try:
+        toolchain.load("int works;")
+    except toolchain.CompilerError as error:
+        warnings.warn(
+            f"plugrad runs NumPy's kernels one by one, which is slower: {error}. "
+            "Install gcc or clang, or name one in the CC environment variable",
+            stacklevel=2,
+        )
+        return False
+    return True
+
+
+def _has_much_to_fuse(graph: Graph) -> bool:
+    """For a single op, NumPy's kernel is as good and needs no compiling."""
+    from plugrad.backends.fusion.lower import VIEW_OPS
+
+    return sum(equation.op.name not in VIEW_OPS for equation in graph.equations) > 1
 
 
 class NumpyBackend(Backend):
@@ -29,7 +50,6 @@ class NumpyBackend(Backend):
     kernels = KERNELS
     version = np.__version__
     unroll_limit = 2000  # steps then fuse with each other, and share their packed weights
-    _has_compiler = True
 
     def from_numpy(self, array: np.ndarray, device: str) -> np.ndarray:
         return array
@@ -39,6 +59,10 @@ class NumpyBackend(Backend):
 
     def kernel_for(self, plan: Plan) -> Callable[..., Any] | None:
         kernel = super().kernel_for(plan)
+        if kernel is not None and eager.pays_alone(plan) and self._generates(plan):
+            inputs, outputs = tuple(map(Var, plan.inputs)), tuple(map(Var, plan.outputs))
+            run = eager.ByLayout(Graph(inputs, [Equation(plan, inputs, outputs)], outputs))
+            return lambda *arrays: run(*arrays)[0]
         if isinstance(kernel, np.ufunc) and recycling.allocator(plan.outputs[0]) is not np.empty:
             shape, dtype = plan.outputs[0].shape, plan.outputs[0].dtype
             return lambda *arrays: kernel(*arrays, out=recycling.empty(shape, dtype))
@@ -58,41 +82,25 @@ class NumpyBackend(Backend):
             return f"none: {error}"
 
     def compiles(self, plan: Plan) -> bool:
-        if not self._has_compiler:
-            return super().compiles(plan)
-        from plugrad.backends.fusion import can_lower
-
-        return can_lower(plan) and plan.op.name not in self.overridden
+        return self._generates(plan) if _has_compiler() else super().compiles(plan)
 
     def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
-        return self._native(graph, recycles=True) or super().interpret(graph)
+        if not (_has_compiler() and _has_much_to_fuse(graph)):
+            return super().interpret(graph)
+        from plugrad.backends.numpy.compiler.executable import Executable
+
+        return Executable(graph)
 
     def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:
-        """On large float32 arrays, a fused op or a derivative rule is worth compiling too."""
-        specs = [spec for e in graph.equations for spec in (*e.plan.inputs, *e.plan.outputs)]
-        large = {spec.dtype.name for spec in specs if spec.size >= _WORTH_COMPILING}
-        if large - {"bool"} == {"float32"} and all(self.compiles(e.plan) for e in graph.equations):
-            return self._native(graph, recycles=False) or super().interpret(graph)
+        plans = [equation.plan for equation in graph.equations]
+        if eager.pays_for(plans) and _has_much_to_fuse(graph) and all(map(self._generates, plans)):
+            return eager.ByLayout(graph)
         return super().interpret(graph)
 
-    def _native(self, graph: Graph, recycles: bool) -> Callable[..., Sequence[Any]] | None:
-        from plugrad.backends.fusion.lower import VIEW_OPS
-        from plugrad.backends.numpy.compiler.executable import Executable
-        from plugrad.backends.numpy.compiler.toolchain import CompilerError
+    def _generates(self, plan: Plan) -> bool:
+        from plugrad.backends.fusion import can_lower
 
-        # With one op there is nothing to fuse, and NumPy's kernel needs no compiling.
-        if not self._has_compiler or sum(e.op.name not in VIEW_OPS for e in graph.equations) < 2:
-            return None
-        try:
-            return Executable(graph, recycles)
-        except CompilerError as error:
-            self._has_compiler = False
-            warnings.warn(
-                f"plugrad runs NumPy's kernels one by one, which is slower: {error}. "
-                "Install gcc or clang, or name one in the CC environment variable",
-                stacklevel=2,
-            )
-            return None
+        return can_lower(plan) and plan.op.name not in self.overridden and _has_compiler()
 
     def overwrite(self, plan: Plan, array: Any, *operands: Any) -> bool:
         if not isinstance(array, np.ndarray) or array.base is not None:

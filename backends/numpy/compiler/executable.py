@@ -12,7 +12,7 @@ import numpy as np
 
 from plugrad.backends.fusion import fuse_loops, lower
 from plugrad.backends.fusion.tasks import Program
-from plugrad.backends.fusion.views import Buffer
+from plugrad.backends.fusion.views import Buffer, Shape
 from plugrad.backends.numpy import recycling
 from plugrad.backends.numpy.compiler import libraries
 from plugrad.backends.numpy.compiler.kernel import Argument, Kernel, stored_dtype
@@ -22,6 +22,7 @@ from plugrad.extend import Graph
 
 MAX_THREADS = 256  # mirrors c/runtime.c
 _NOT_CONTIGUOUS = 1
+_CONTIGUOUS, _ALIGNED = 0x1, 0x100  # NumPy's flags
 
 _idle_arenas: list[np.ndarray] = []  # shared by all programs: one for each call in progress
 
@@ -41,10 +42,16 @@ def _after(name: str, result: Any) -> Any:
 
 
 class Executable:
-    """Call it with arrays for the graph's inputs. If it `recycles`, it keeps its last results."""
+    """Call it with arrays for the graph's inputs.
 
-    def __init__(self, graph: Graph, recycles: bool) -> None:
-        program = _after("fuse", fuse_loops(_after("lower", lower(_after("graph", graph)))))
+    With `strides`, it is a piece of eager mode that reads views of that layout in place. Without,
+    it is a whole step: it copies inputs that are not contiguous, and reuses its own old results.
+    """
+
+    def __init__(self, graph: Graph, strides: Sequence[Shape] | None = None) -> None:
+        program = _after(
+            "fuse", fuse_loops(_after("lower", lower(_after("graph", graph), strides)))
+        )
         plan: Schedule = _after("schedule", schedule(program, thread_count()))
         kernels = [k for phase in plan.phases for s in phase for k in (*s.setup, *s.kernels)]
         _after(
@@ -57,10 +64,14 @@ class Executable:
         }
         self._constants = [buffer.contents for buffer in constants]
         self._outputs = [(recycling.allocator(s), s.shape, s.dtype) for s in graph.output_specs]
-        self._recent: collections.deque[list[np.ndarray]] = collections.deque(maxlen=2 * recycles)
+        self._recent: collections.deque[list[np.ndarray]] = collections.deque(
+            maxlen=0 if strides else 2
+        )
         layout = plan_memory(plan)
         self._arena_size = layout.size + ALIGNMENT
-        self._tables = _Tables(program, list(constants), layout.places, addresses).of(plan)
+        self._tables = _Tables(program, list(constants), layout.places, addresses).of(
+            plan, not strides
+        )
         self._address = self._tables[0].ctypes.data
         self._run = libraries.runtime().pg_run
 
@@ -71,7 +82,7 @@ class Executable:
             rest = (*outputs, *self._constants, arena)
             if self._run(self._address, (*inputs, *rest)) == _NOT_CONTIGUOUS:
                 dense = [np.require(array, requirements="CAE") for array in inputs]
-                if self._run(self._address, (*dense, *rest)):
+                if not self._recent.maxlen or self._run(self._address, (*dense, *rest)):
                     raise RuntimeError(
                         "plugrad's C runtime does not know this NumPy's array layout"
                     )
@@ -123,7 +134,7 @@ class _Tables:
         self._arguments: list[tuple[int, ...]] = []
         self._params: list[int] = []
 
-    def of(self, plan: Schedule) -> list[np.ndarray]:
+    def of(self, plan: Schedule, is_dense: bool) -> list[np.ndarray]:
         """The `Program` struct, then the arrays that it points to."""
         phases, stages = [], []
         for phase in plan.phases:
@@ -146,6 +157,7 @@ class _Tables:
             plan.threads,
             len(self._slots) + 1,
             *python,
+            _ALIGNED | _CONTIGUOUS * is_dense,
         ]
         return [np.array(header, np.int64), *tables]
 

@@ -126,3 +126,21 @@ def test_large_eager_results_are_reused_only_once_dropped():
     for _ in range(3):
         pg.softmax(x * 9)
     assert [y[-1].item() for y in kept] == pytest.approx([0, 1, 2, 3, 2e-5, 2e-5])
+
+
+def test_large_eager_ops_read_views_in_place():
+    a = np.random.default_rng(0).normal(size=(600, 600)).astype(np.float32)
+    views = [
+        lambda x: x,
+        lambda x: x.T,
+        lambda x: x[::-1, ::-1],
+        lambda x: np.broadcast_to(x[0], x.shape),
+        lambda x: np.broadcast_to(x[:, :1], x.shape),
+        lambda x: np.concatenate([x, x], axis=1)[:, ::2],
+    ]
+    for left, right in zip(views * 2, views[1:] + views[::-1] + views[:1], strict=True):
+        x, y, p, q = left(pg.tensor(a)), right(pg.tensor(a)), left(a), right(a)
+        np.testing.assert_array_equal((x * y).numpy(), p * q)
+        np.testing.assert_allclose((x @ y).numpy(), p.astype(float) @ q, rtol=1e-5, atol=1e-3)
+        expected = np.log(np.exp(p.astype(float)).sum(axis=0))
+        np.testing.assert_allclose(pg.logsumexp(x, axis=0).numpy(), expected, rtol=1e-5)

@@ -33,7 +33,7 @@ def test_concurrent_writers_then_truncated_entries(tmp_path):
         assert finish(process) == ""
     assert cache.stat().st_mode & 0o077 == 0
     libraries = {path: path.stat().st_ino for path in cache.glob("*.so")}
-    assert len(libraries) == 3  # the runtime and two programs
+    assert len(libraries) == 4  # the trial of the compiler, the runtime and two programs
     finish(start(PLUGRAD_CACHE_DIR=cache))
     assert libraries == {path: path.stat().st_ino for path in cache.glob("*.so")}
     for path in libraries:

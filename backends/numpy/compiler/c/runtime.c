@@ -22,12 +22,11 @@ typedef struct {
     const int64_t *params;
     int64_t phase_count, threads, array_count;
     const void *ndarray_type;
-    int64_t object_header, tuple_header;
+    int64_t object_header, tuple_header, required_flags;
 } Program;
 
 // What follows the object header in an ndarray. This is part of NumPy's stable ABI.
 typedef struct { char *data; int ndim; void *shape, *strides, *base, *dtype; int flags; } Array;
-#define CONTIGUOUS_AND_ALIGNED 0x101
 
 typedef struct { const Program *program; const Phase *phase; char **arrays; } Job;
 
@@ -147,7 +146,8 @@ static void run_together(const Job *job, int64_t threads) {
 }
 
 // `tuple` holds the inputs, outputs, constants and arena. Asking ctypes for each address would
-// take longer than a small training step. Returns 1, having done nothing, unless all are dense.
+// take longer than a small training step.
+// Returns 1, having done nothing, if one is laid out wrongly.
 int pg_run(const Program *program, const char *tuple) {
     char *const *objects = (char *const *)(tuple + program->tuple_header);
     char *arrays[program->array_count];
@@ -155,7 +155,7 @@ int pg_run(const Program *program, const char *tuple) {
         const char *body = objects[i] + program->object_header;
         if (((void *const *)body)[-1] != program->ndarray_type) return 1;
         const Array *array = (const Array *)body;
-        if ((array->flags & CONTIGUOUS_AND_ALIGNED) != CONTIGUOUS_AND_ALIGNED) return 1;
+        if (~array->flags & program->required_flags) return 1;
         arrays[i] = array->data;
     }
     char **arena = arrays + program->array_count - 1;
