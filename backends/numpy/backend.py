@@ -73,7 +73,7 @@ class NumpyBackend(Backend):
         return lambda *arrays: quiet().run(function, *arrays)
 
     @property
-    def compiler(self) -> str:
+    def compiler(self) -> str:  # type: ignore[override]
         from plugrad.backends.numpy.compiler import toolchain
 
         try:

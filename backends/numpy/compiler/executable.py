@@ -81,7 +81,7 @@ class Executable:
         try:
             rest = (*outputs, *self._constants, arena)
             if self._run(self._address, (*inputs, *rest)) == _NOT_CONTIGUOUS:
-                dense = [np.require(array, requirements="CAE") for array in inputs]
+                dense = [np.require(array, requirements=["C", "A", "E"]) for array in inputs]
                 if not self._recent.maxlen or self._run(self._address, (*dense, *rest)):
                     raise RuntimeError(
                         "plugrad's C runtime does not know this NumPy's array layout"
@@ -136,7 +136,8 @@ class _Tables:
 
     def of(self, plan: Schedule, is_dense: bool) -> list[np.ndarray]:
         """The `Program` struct, then the arrays that it points to."""
-        phases, stages = [], []
+        phases: list[tuple[int, ...]] = []
+        stages: list[tuple[int, ...]] = []
         for phase in plan.phases:
             is_shared = any(s.threads > 1 and s.cost >= CYCLES_TO_SHARE for s in phase)
             phases.append((len(stages), len(stages) + len(phase), is_shared))

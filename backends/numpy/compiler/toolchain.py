@@ -73,9 +73,14 @@ def cache_folder() -> Path:
             and os.access(folder, os.W_OK)
         ):
             return folder.absolute()
-    folder, creator = Path(tempfile.mkdtemp(prefix="plugrad-")), os.getpid()
-    atexit.register(lambda: os.getpid() == creator and shutil.rmtree(folder, ignore_errors=True))
+    folder = Path(tempfile.mkdtemp(prefix="plugrad-"))
+    atexit.register(_remove, folder, os.getpid())
     return folder
+
+
+def _remove(folder: Path, creator: int) -> None:
+    if os.getpid() == creator:  # not in a forked child
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def load(source: str, *flags: str) -> ctypes.CDLL:

@@ -40,7 +40,7 @@ def _masked_multiply(x: Array, y: Array, both: bool) -> Array:
 
 
 def _reduction(ufunc: np.ufunc) -> Callable[..., Array]:
-    return lambda x, axes, keepdims: ufunc.reduce(x, axes, x.dtype, None, keepdims)
+    return lambda x, axes, keepdims: ufunc.reduce(x, axes, x.dtype, keepdims=keepdims)
 
 
 def _unslice(*parts: Array, shape: tuple[int, ...], windows: Any) -> Array:
