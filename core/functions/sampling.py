@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import secrets
+import os
 import threading
 from typing import Any
 
@@ -39,7 +39,7 @@ class Generator:
 
     def seed(self, seed: int | None = None) -> None:
         """Restart the stream from `seed`, or from fresh entropy."""
-        number = secrets.randbits(64) if seed is None else seed.__index__()
+        number = int.from_bytes(os.urandom(8)) if seed is None else seed.__index__()
         key = (number + 2**63) % 2**64 - 2**63
         assign([(self._key, pg.tensor(key)), (self._counter, pg.tensor(0))])
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -103,6 +102,8 @@ class Graph:
 
     @cached_property
     def _structure(self) -> Hashable:
+        import hashlib  # slow to import, and seldom needed
+
         numbers = {var: number for number, var in enumerate(self.inputs)}
 
         def name(var: Var) -> Hashable:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +17,7 @@ def replacing(path: Path) -> Iterator[Path]:
         raise FileNotFoundError(f"save: the folder {path.parent} does not exist")
     if path.exists() and not path.is_file():
         raise FileExistsError(f"save: {path} exists and is not a regular file")
-    draft = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.tmp")
+    draft = path.with_name(f".{path.name[:50]}.{os.urandom(4).hex()}.tmp")
     draft.touch(exist_ok=False)
     try:
         mode = stat.S_IMODE((path if path.exists() else draft).stat().st_mode)

@@ -137,7 +137,8 @@ def _split(group: Sequence[Kernel], threads: int) -> Iterator[list[Kernel]]:
 def _stage(kernels: list[Kernel], threads: int) -> Stage:
     units = math.gcd(*(kernel.extent for kernel in kernels))
     setup = [fill for kernel in kernels for fill in _fills(kernel)]
-    if not setup and sum(kernel.cost for kernel in kernels) < CYCLES_TO_SHARE:
+    cost = sum(kernel.cost for kernel in kernels)
+    if not setup and cost < CYCLES_TO_SHARE:
         threads = 1
 
     # A chunk should fit in cache, yet be large enough to pay for reading the weights again.
@@ -149,7 +150,9 @@ def _stage(kernels: list[Kernel], threads: int) -> Stage:
         for aligned in (True, False)
     )
     fitting = max(CHUNK_BYTES, shared) * units // max(sliced, 1)
-    chunk = max(1, fitting, *(-(-kernel.grain * units // kernel.extent) for kernel in kernels))
+    # Each kernel has a say in the smallest chunk, in proportion to its cost.
+    preferred = sum(k.cost * k.grain * units / k.extent for k in kernels) / cost
+    chunk = max(1, fitting, round(preferred))
     per_thread = -(-units // threads)
     chunk = -(-per_thread // max(1, round(per_thread / chunk)))
     step = 64 if chunk > 512 else 2 if chunk > 8 else 1  # whole vectors, and whole tiles

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import operator
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
+
+import numpy as np
 
 import plugrad as pg
 from plugrad.engine import context, dtypes
@@ -48,17 +51,30 @@ def _static_key(value: Any) -> Hashable:
     return id(value) if isinstance(value, Tensor) else key
 
 
+_LEAF_TYPES = frozenset([Tensor, np.ndarray, float])
+
+
+@functools.lru_cache(maxsize=64)
+def _positional(count: int) -> trees.TreeDef:
+    return trees.flatten(((0,) * count, {}))[1]
+
+
 class Arguments:
     """The arguments of one call, sorted into run-time inputs and a cache key."""
 
     __slots__ = ("dynamic", "key", "leaves", "positions", "structure")
 
     def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self.leaves, self.structure = trees.flatten((args, kwargs))
+        outline: Hashable
+        if not kwargs and _LEAF_TYPES.issuperset(map(type, args)):  # the usual call
+            self.leaves, self.structure, outline = list(args), _positional(len(args)), len(args)
+        else:
+            self.leaves, self.structure = trees.flatten((args, kwargs))
+            outline = self.structure
         self.positions, self.dynamic = [], []
         defaults = dtypes.Defaults
-        key: list[Any] = [self.structure, context.current().grad_enabled, id(default_device())]
-        key += [defaults.float_dtype, defaults.check_indices]
+        mode = context.current().grad_enabled, defaults.float_dtype, defaults.check_indices
+        key: list[Any] = [outline, id(default_device()), mode]
         first_seen: dict[int, int] = {}
         for position, leaf in enumerate(self.leaves):
             if isinstance(leaf, Tensor):
@@ -66,11 +82,11 @@ class Arguments:
                     owner(leaf, context.current().trace)
                 if (level := leaf._value.level) is not None and level.closed:
                     raise level.leak_error()
-                key += [fingerprint(leaf), first_seen.setdefault(id(leaf), position)]
+                key += fingerprint(leaf), first_seen.setdefault(id(leaf), position)
             elif type(leaf) in (float, complex):
                 key.append(type(leaf))
             elif trees.is_array(leaf):
-                key.append((tuple(leaf.shape), str(leaf.dtype)))
+                key.append((tuple(leaf.shape), type(leaf), leaf.dtype))
             else:
                 key.append(leaf if type(leaf) is Static else Static(leaf))
                 continue

@@ -157,6 +157,11 @@ class Capture:
         self._captured = [value for value, var in trace.captured if var in used]
         self.draws = any(equation.op is random_bits for equation in self.graph.walk())
         self._is_simple = not self.escaped and set(self._histories) <= {None, "same"}
+        self._same_nodes = [
+            (position, number)
+            for position, number in enumerate(self._writes, len(self._returned_at))
+            if self._histories[position] == "same"
+        ]
         self._slots = ["_value"] * len(self._writes)
         self._slots += ["_grad"] * (len(self._grad_writes) + len(self._grad_clears))
 
@@ -215,7 +220,8 @@ class Capture:
         if self._grads_changed:
             known += [known[number]._grad for number in self._grads_changed]
         values = [known[number]._value for number in self._reads]
-        values += [known[number]._grad._value for number in self._grad_reads]
+        for number in self._grad_reads:
+            values.append(known[number]._grad._value)
         values += self._captured
         targets = [known[number] for number in self._writes]
         returned, written = len(self._returned_at), len(targets)
@@ -224,9 +230,8 @@ class Capture:
         if compile and self._is_simple and context.current().scope is context.ROOT:
             arrays = graph.compiled(*[value.data for value in values])
             outputs = list(map(Value, arrays, graph.output_specs))
-            for position, target in enumerate(targets, returned):
-                if self._histories[position] == "same":
-                    outputs[position].node = target._value.node
+            for position, number in self._same_nodes:
+                outputs[position].node = known[number]._value.node
             tensors = list(map(wrap, outputs[:returned]))
         else:
             # The function may have turned the tape on; the graph knows where it was off.

@@ -194,9 +194,8 @@ class Jitted:
 
 def _aliasing_mismatch(entry: _Entry, tensors: Sequence[Tensor]) -> str | None:
     capture = entry.capture
-    if any(tensors[position] is not tensor for position, tensor in entry.pinned.items()) or (
-        capture.minds_aliasing and not capture.cell_ids.isdisjoint(map(id, tensors))
-    ):
+    moved = entry.pinned and any(tensors[i] is not tensor for i, tensor in entry.pinned.items())
+    if moved or (capture.minds_aliasing and not capture.cell_ids.isdisjoint(map(id, tensors))):
         return "which arguments it also closes over"
     return None
 
