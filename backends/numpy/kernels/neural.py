@@ -1,5 +1,0 @@
-"""."""
-
-from typing import Any
-
-KERNELS: dict[str, Any] = {}
