@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
+from plugrad.engine.dtypes import KINDS
 from plugrad.extend import Backend, as_slices
 
 __all__ = ["ArrayAPIBackend"]
@@ -24,10 +25,6 @@ _SAME_NAME = """
 """
 _REFUSE_BOOLEANS = """
     abs add less less_equal matmul max maximum min minimum multiply prod scatter_add sum
-"""
-_DTYPES = """
-    bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64
-    complex64 complex128
 """
 
 
@@ -81,7 +78,7 @@ class ArrayAPIBackend(Backend):
 
     @property
     def missing_dtypes(self) -> set[np.dtype[Any]]:  # type: ignore[override]
-        return {getattr(pg, name) for name in _DTYPES.split()} - self.dtypes.keys()
+        return KINDS.keys() - self.dtypes.keys()
 
     def devices(self) -> Sequence[str]:
         return list(self.placements)

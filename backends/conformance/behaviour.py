@@ -1,4 +1,4 @@
-"""The behaviour that is the same on every backend. Each check runs eagerly and under `jit`."""
+"""The behaviour that is the same on every backend. Each rule is run eagerly and under `jit`."""
 
 from __future__ import annotations
 
@@ -14,17 +14,18 @@ import numpy as np
 import plugrad as pg
 from plugrad.backends.conformance.comparison import expect
 from plugrad.backends.conformance.table import rows_of, sample_families
+from plugrad.engine.dtypes import KINDS
 from plugrad.extend import list_ops
 from plugrad.plugins.backend import MissingDtypeError
 
 Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 CHECKS: dict[str, Callable[[], None]] = {}
-DTYPES = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64
-    float16 bfloat16 float32 float64 complex64 complex128"""
 ROUNDING = 1e-6
 
 
 def both_ways(behaviour: Callable[[Wrap], None]) -> Callable[[Wrap], None]:
+    """Add a rule to `CHECKS`. Its docstring is shown when it fails."""
+
     def check() -> None:
         for mode, wrap in [("eagerly", lambda function: function), ("under jit", pg.jit)]:
             try:
@@ -56,7 +57,7 @@ def gradient(wrap: Wrap, function: Callable[[pg.Tensor], pg.Tensor], x: Any) -> 
 def dtypes_round_trip(wrap: Wrap) -> None:
     """Every dtype keeps its extreme values, or is declared missing and refused."""
     backend, arrays = pg.tensor(0).device.backend, []
-    for dtype in (getattr(pg, name) for name in DTYPES.split()):
+    for dtype in KINDS:
         if dtype in backend.missing_dtypes:
             with raises(MissingDtypeError, backend.name, dtype.name):
                 pg.zeros(1, dtype=dtype)
