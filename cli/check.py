@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the families, ops or other checks to run",
     )
     parser.add_argument(
-        "--quick", action="store_true", help="run only the plain cases both eagerly and under jit"
+        "--quick", action="store_true", help="everything under jit, but only plain cases eagerly"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
 

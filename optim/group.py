@@ -51,7 +51,7 @@ class ParamGroup(MutableMapping[str, Any]):
         self._notes = {key: value for key, value in options.items() if key not in defaults}
         lr = checks.non_negative("lr", self._options["lr"])
         self._options["lr"] = pg.tensor(lr, pg.float64, device=self.params[0].device)
-        self._revision = [object()]
+        self._revision = [object()]  # what `jit` guards: its item changes with the chain
         self._rebuild()
 
     def __getitem__(self, key: str) -> Any:

@@ -132,7 +132,7 @@ class AdamW(Adam):
 
 
 class Adagrad(Preset):
-    """Adagrad."""
+    """Adagrad, with optional decay of the rate and of the weights."""
 
     def __init__(
         self,

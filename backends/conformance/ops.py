@@ -28,7 +28,7 @@ class Fault(NamedTuple):
 
 
 def check_rows(family: str, rows: Sequence[Row], backend: Backend, quick: bool) -> list[Result]:
-    """One result for each row. With `quick`, most probes run eagerly or compiled but not both."""
+    """One result for each row. With `quick`, most probes run only under `jit`."""
     widest = "float32" if pg.float64 in backend.missing_dtypes else "float64"
     probes = [probe for row in rows for probe in probes_of(row, widest)]
     faults = [

@@ -57,6 +57,7 @@ class JaxBackend(Backend):
     def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
         placement = jax.sharding.SingleDeviceSharding(self._devices[device])
         compiled = function
+        # A kernel with parameters arrives as a `functools.partial`.
         if getattr(function, "func", None) not in SELF_COMPILING:
             compiled = jax.jit(lambda *arrays: function(*arrays), out_shardings=placement)
 

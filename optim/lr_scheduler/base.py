@@ -11,7 +11,7 @@ from plugrad.optim.optimizer import Optimizer
 
 
 class Schedule:
-    """What all schedules share: access to the rates, and a state made of plain attributes."""
+    """Access to the rates, and a state made of plain attributes."""
 
     _unsaved: tuple[str, ...] = ("optimizer",)
 
@@ -53,6 +53,7 @@ class Schedule:
 
 
 def per_group(name: str, value: Any, optimizer: Optimizer) -> list[Any]:
+    """A value for each parameter group, from one value or a list of them."""
     count = len(optimizer.param_groups)
     values = list(value) if isinstance(value, list | tuple) else [value] * count
     if len(values) != count:

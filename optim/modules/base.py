@@ -189,6 +189,7 @@ def choose(condition: Tensor, new: State, old: State) -> State:
 
 
 def as_module(link: Any) -> Module:
+    """A module as it is, or a list of them as a chain."""
     if isinstance(link, list | tuple):
         return Chain(*link)
     if isinstance(link, type) and issubclass(link, Module):

@@ -101,4 +101,5 @@ def is_on(hyperparameter: Scalar) -> bool:
 
 
 def decay_if_on(weight_decay: Scalar) -> list[Module]:
+    """The links that apply `weight_decay`: none if it is 0."""
     return [WeightDecay(weight_decay)] if is_on(weight_decay) else []

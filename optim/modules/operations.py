@@ -33,10 +33,10 @@ def _as_operand(operand: Any) -> Scalar | Module:
 class Formula(Module):
     """A function of u and some operands. A subclass defines `formula`, for one tensor."""
 
+    formula: Callable[..., Any]
+
     def __init__(self, *operands: Operand) -> None:
         self.operands = tuple(map(_as_operand, operands))
-
-    formula: Callable[..., Any]
 
     def children(self) -> Sequence[Module]:
         return [operand for operand in self.operands if isinstance(operand, Module)]
@@ -137,6 +137,7 @@ class AddMagnitude(Formula):
         self.add_to_zero = add_to_zero
 
     def formula(self, u: Tensor, v: Tensor) -> Tensor:
+        """The result for one tensor."""
         return u + pg.where(u == 0, v if self.add_to_zero else 0, v * pg.sign(u))
 
 
@@ -251,7 +252,7 @@ class _Named(Operation):
     function: str
 
     def __init__(self) -> None:
-        pass
+        pass  # the class names the function, so there is no argument
 
 
 class Reciprocal(_Named):

@@ -41,6 +41,7 @@ class ClipValue(Module):
 
 
 def norms(u: Vector, order: float, per_tensor: bool) -> Vector | Tensor:
+    """The norm of each part of `u`, or of all of it."""
     return u.map(lambda part: Vector([part]).norm(order)) if per_tensor else u.norm(order)
 
 

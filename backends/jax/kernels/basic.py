@@ -1,4 +1,4 @@
-"""JAX's kernel for each op. All but those in `SELF_COMPILING` run under `jax.jit`."""
+"""Elementwise ops, shapes and indexing. All but `SELF_COMPILING` run under `jax.jit`."""
 
 from __future__ import annotations
 
