@@ -2,6 +2,7 @@
 
 from plugrad.engine.context import eagerly
 from plugrad.engine.kinds import Bilinear, Elementwise, Fused, Linear
+from plugrad.engine.lost_writes import in_place
 from plugrad.engine.mutation import assign
 from plugrad.engine.op import Op, get_op, list_ops
 from plugrad.engine.plan import Plan
@@ -37,6 +38,7 @@ __all__ = [
     "get_op",
     "guard",
     "hookimpl",
+    "in_place",
     "list_ops",
     "raise_if",
     "straight_line",

@@ -6,9 +6,10 @@ import inspect
 import threading
 import types
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from plugrad.engine import context
+from plugrad.engine.hints import no_attribute
 from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import gather_ints
 from plugrad.functions.sampling import Generator
@@ -102,3 +103,9 @@ def randn(
     """PyTorch's spelling of `random.standard_normal`. Takes `dtype`, `device` and `backend`."""
     source = generator or default_generator()
     return source.standard_normal(gather_ints(size), **options).requires_grad_(requires_grad)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        raise no_attribute(__name__, name)

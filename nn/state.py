@@ -28,7 +28,10 @@ def load(
     owner: str, targets: dict[str, Tensor], state: Mapping[str, Any], strict: bool
 ) -> IncompatibleKeys:
     if not isinstance(state, Mapping):
-        raise TypeError(f"load_state_dict takes a dict of tensors, not a {type(state).__name__}")
+        raise TypeError(
+            f"load_state_dict takes a dict of tensors, not a {type(state).__name__}. "
+            "Pass pg.load(path) or module.state_dict()"
+        )
     # A tied tensor has several names, and files often hold it under just one.
     supplied = {id(target) for key, target in targets.items() if key in state}
     keys = IncompatibleKeys(

@@ -53,6 +53,8 @@ def as_dtype(dtype: DTypeLike) -> DType:
         return Defaults.float_dtype
     if dtype is complex:
         return complex_of(Defaults.float_dtype)
+    if type(dtype) is int:
+        raise TypeError(f"{dtype} is not a dtype. Give a shape as one tuple, as in zeros((2, 3))")
     resolved = np.dtype(dtype)
     if resolved in KINDS:
         return resolved

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.cell import read
+from plugrad.engine.lost_writes import UNNAMED_IN_SETITEM, in_place, is_temporary
 from plugrad.engine.protocols import Protocols
 from plugrad.engine.torch_names import TorchNames
 from plugrad.functions.arguments import gather_ints
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 _NOT_OPERANDS = (type(None), str, bytes, dict, type, type(Ellipsis), slice)
 _TORCH_KEYWORDS = (("dim", "axis"), ("keepdim", "keepdims"))
+_CORRECTION = "It divides by n, as NumPy does; correction=1 gives PyTorch's result"
+_INDICES = "It returns only the values, as NumPy does; argmax and argmin give the indices"
 _NAMESPACE = vars(pg)  # filled in once the package has finished importing
 
 
@@ -38,6 +41,19 @@ def _along_axis(name: str) -> Callable[..., Tensor]:
         for theirs, ours in _TORCH_KEYWORDS if kwargs else ():
             if theirs in kwargs and ours not in kwargs:
                 kwargs[ours] = kwargs.pop(theirs)
+        result: Tensor = _NAMESPACE[name](self, *args, **kwargs)
+        return result
+
+    method.__name__, method.__doc__ = name, f"See `plugrad.{name}`."
+    return method
+
+
+def _unlike_torch(name: str, difference: str) -> Callable[..., Tensor]:
+    """A method that means something else in PyTorch, whose keywords it therefore refuses."""
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Tensor:
+        if kwargs and not kwargs.keys().isdisjoint(("dim", "keepdim", "unbiased")):
+            raise TypeError(f"{name}: write axis= and keepdims=. {difference}")
         result: Tensor = _NAMESPACE[name](self, *args, **kwargs)
         return result
 
@@ -86,16 +102,6 @@ def _in_place(name: str) -> Callable[..., Tensor]:
     return operator
 
 
-class _Probe:
-    def __setitem__(self, key: Any, value: Any) -> None:
-        _Probe.references = sys.getrefcount(self)
-
-    references: int
-
-
-_Probe()[0] = 0  # how many references an object with no name has inside __setitem__
-
-
 class ArrayMethods(Protocols, TorchNames):
     """The part of Tensor that mirrors the array functions."""
 
@@ -129,8 +135,8 @@ class ArrayMethods(Protocols, TorchNames):
     __abs__, __invert__ = _method("abs"), _method("bitwise_invert")
 
     sum, prod, mean = _along_axis("sum"), _along_axis("prod"), _along_axis("mean")
-    var, std = _method("var"), _method("std")
-    max, min = _method("max"), _method("min")
+    var, std = _unlike_torch("var", _CORRECTION), _unlike_torch("std", _CORRECTION)
+    max, min = _unlike_torch("max", _INDICES), _unlike_torch("min", _INDICES)
     argmax, argmin = _along_axis("argmax"), _along_axis("argmin")
     any, all = _along_axis("any"), _along_axis("all")
     softmax, log_softmax = _along_axis("softmax"), _along_axis("log_softmax")
@@ -149,10 +155,11 @@ class ArrayMethods(Protocols, TorchNames):
     isnan, isinf, isfinite = _method("isnan"), _method("isinf"), _method("isfinite")
     searchsorted = _method("searchsorted")
 
-    add_, sub_ = _in_place("add"), _in_place("subtract")
-    mul_, div_, clip_ = _in_place("multiply"), _in_place("divide"), _in_place("clip")
-    clamp_ = clip_
+    add_, sub_ = in_place(__iadd__), in_place(__isub__)
+    mul_, div_ = in_place(__imul__), in_place(__itruediv__)
+    clamp_ = clip_ = in_place(_in_place("clip"))
 
+    @in_place
     def copy_(self: Any, source: Any) -> Tensor:
         """Overwrite the elements with `source`, broadcast and cast to fit."""
         spec = self._spec
@@ -160,11 +167,13 @@ class ArrayMethods(Protocols, TorchNames):
         result: Tensor = self._update(pg.broadcast_to(fitted, spec.shape))
         return result
 
+    @in_place
     def fill_(self: Any, value: Any) -> Tensor:
         """Set every element to `value`."""
         result: Tensor = self._update(pg.full_like(self, value))
         return result
 
+    @in_place
     def zero_(self) -> Tensor:
         """Set every element to zero."""
         return self.fill_(0)
@@ -173,9 +182,7 @@ class ArrayMethods(Protocols, TorchNames):
         return pg.functions.indexing.get_item(self, key)
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
-        unnamed = sys.getrefcount(self) <= _Probe.references and not self._writes_through
-        # Newer Pythons lend a local variable to a call without counting it.
-        if unnamed and id(self) not in map(id, sys._getframe(1).f_locals.values()):
+        if sys.getrefcount(self) <= UNNAMED_IN_SETITEM and is_temporary(self, sys._getframe(1)):
             raise TypeError(
                 "this assignment would be lost: tensors have no views, so x[i][j] = v writes to "
                 "a temporary copy. Write x[i, j] = v"
@@ -220,6 +227,7 @@ class ArrayMethods(Protocols, TorchNames):
         is_packed = len(axes) == 1 and not hasattr(axes[0], "__index__")
         return pg.transpose(self, axes[0] if is_packed else axes or None)
 
+    @in_place
     def sort(self: Any, axis: int = -1) -> None:
         """Sort in place, as NumPy's method does. `plugrad.sort` returns a sorted copy."""
         self._update(pg.sort(self, axis.__index__()))

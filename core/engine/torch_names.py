@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.cell import Cell, read
+from plugrad.engine.hints import Absent
 from plugrad.functions.arguments import as_tensors, gather_ints, normalize_axis
 
 if TYPE_CHECKING:
@@ -19,6 +20,9 @@ class TorchNames(Cell):
     """The part of Tensor that lets a PyTorch model run as it is written."""
 
     __slots__ = ()
+
+    if not TYPE_CHECKING:
+        at, block_until_ready, cuda, split, type = (Absent() for _ in range(5))
 
     def dim(self) -> builtins.int:
         """The number of axes."""

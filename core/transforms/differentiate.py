@@ -118,6 +118,11 @@ def value_and_grad(
 
     With `has_aux`, `fun` returns `(value, aux)`, and the result is `((value, aux), gradient)`.
     """
+    if not callable(fun):
+        raise TypeError(
+            f"grad takes a function, as in grad(f)(x), not a {type(fun).__name__}. "
+            "For a result that is already computed, use .backward() or pg.autograd.grad"
+        )
 
     @functools.wraps(fun, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:

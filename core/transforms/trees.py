@@ -92,9 +92,10 @@ def _to_tensor(leaf: Any, device: Device, what: str) -> Tensor:
     if type(leaf) in (float, complex):
         return wrap(literal(leaf, Spec((), dtypes.as_dtype(type(leaf)), device, weak=True)))
     if not is_array(leaf) and not isinstance(leaf, int):
+        hint = ". Pass dict(model.named_parameters()), and run it with nn.functional_call"
         raise TypeError(
             f"{what} must be tensors, arrays or numbers, alone or in tuples, lists and dicts; "
-            f"got {type(leaf).__name__}"
+            f"got {type(leaf).__name__}{hint if hasattr(leaf, 'named_parameters') else ''}"
         )
     return pg.asarray(leaf, device=device)
 

@@ -17,7 +17,9 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def _indices(caller: str, indices: Tensor, count: int) -> Tensor:
     """Indices as int64. A negative one is an error here, not a count from the end."""
     if indices.dtype.kind not in "iu":
-        raise TypeError(f"{caller}: indices must be integers, not {indices.dtype.name}")
+        raise TypeError(
+            f"{caller}: indices must be integers, not {indices.dtype.name}; use .long()"
+        )
     indices = indices.astype(pg.int64)
     message = f"{caller}: an index is outside the range from 0 to {count - 1}"
     extend.raise_if((indices < 0) | (indices >= count), IndexError, message)

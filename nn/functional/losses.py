@@ -106,7 +106,9 @@ def _index_loss(
             f"indices of shape {expected}, not {target.shape}"
         )
     if target.dtype.kind not in "iu":
-        raise TypeError(f"{caller}: class indices must be integers, not {target.dtype.name}")
+        raise TypeError(
+            f"{caller}: class indices must be integers, not {target.dtype.name}; use .long()"
+        )
     weights = [] if weight is None else [_class_weights(caller, weight, log_probs, axis)]
     return _nll_loss(log_probs, target, *weights, **options)
 

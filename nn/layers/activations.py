@@ -13,6 +13,9 @@ from plugrad.nn.parameter import cast_like, new_parameter
 
 class _InPlace(Module):
     def __init__(self, inplace: bool = False) -> None:
+        if isinstance(inplace, Tensor):
+            name = type(self).__name__
+            raise TypeError(f"{name} is a class: make the layer, then call it, as in {name}()(x)")
         super().__init__()
         self.inplace = inplace
 

@@ -46,6 +46,7 @@ GRADIENTS = {
     "masked by relu": (lambda x: pg.sqrt(pg.relu(x)), [-1.0], [0]),
     "prod, one zero": (pg.prod, [2.0, 0.0, 5.0], [0, 10, 0]),
     "prod, two zeros": (pg.prod, [2.0, 0.0, 0.0], [0, 0, 0]),
+    "squared norm at zero": (lambda x: pg.linalg.norm(x) ** 2, [0.0, 0.0], [0, 0]),
     "std of equals": (pg.std, [3.0, 3.0, 3.0], [0, 0, 0]),
     "logsumexp of -inf": (nested_logsumexp, 2.0, 1),
     "power at zero": (lambda x: x ** pg.arange(4.0), 0.0, 1),
@@ -54,6 +55,24 @@ GRADIENTS = {
     "reversed": (lambda x: (x * 2)[::-1] * [1, 10], [1.0, 2.0], [20, 2]),
     "repeated write": (written, [3.0, 8.0], [0, 1]),
     "vector product": (lambda b: pg.tensor([1.0, 2.0]) @ b, [5.0, 6.0], [1, 2]),
+    "matrix by vector": (lambda b: pg.arange(4.0).reshape(2, 2) @ b, [5.0, 6.0], [2, 4]),
+    "vector by matrix": (lambda b: b @ pg.arange(4.0).reshape(2, 2), [5.0, 6.0], [1, 5]),
+    "batch by vector": (lambda b: pg.arange(8.0).reshape(2, 2, 2) @ b, [5.0, 6.0], [12, 16]),
+    "unequal pieces": (
+        lambda x: pg.concat([x[:1], x, x[1:]]) * np.arange(6),
+        np.ones(3),
+        [1, 6, 8],
+    ),
+    "stacked columns": (
+        lambda x: pg.stack([x, -x], axis=1) * [[1, 2], [3, 5]],
+        [1.0, 1.0],
+        [-1, -2],
+    ),
+    "mean over two axes": (
+        lambda x: x.reshape(2, 2, 1).mean((0, 2)) * [2, 4],
+        np.ones(4),
+        [1, 2, 1, 2],
+    ),
     "permutation": (
         lambda x: x.reshape(2, 2, 2).transpose(1, 2, 0) * np.arange(8).reshape(2, 2, 2),
         np.ones(8),
@@ -201,3 +220,21 @@ def test_jitted_draws_are_the_eager_draws():
     jitted = pg.jit(draw)
     assert [jitted().tolist(), jitted().tolist()] == eager
     assert eager[0] != eager[1]
+
+
+def test_einsum_with_a_repeated_label(maybe_jit):
+    x = pg.arange(16.0).reshape(2, 2, 4)
+    assert maybe_jit(lambda x: pg.einsum("iij->i", x))(x).tolist() == [6, 54]
+
+
+def test_a_tied_weight_takes_one_step(maybe_jit):
+    model = pg.nn.Module()
+    model.a = model.b = pg.nn.Parameter(pg.ones(()))
+    opt = pg.optim.SGD(model.parameters(), lr=0.1)
+
+    def step():
+        (2 * model.a + 3 * model.b).backward()
+        opt.step()
+
+    maybe_jit(step)()
+    assert model.a.item() == model.b.item() == 0.5

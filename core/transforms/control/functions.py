@@ -94,6 +94,8 @@ def cond(
     There both functions are traced, so their results must match in structure, shapes and dtypes.
     Only the chosen one has effects, raises errors or contributes to derivatives.
     """
+    if not (callable(true_fun) and callable(false_fun)):
+        raise TypeError("cond: the branches must be functions. To choose between values, use where")
     flag = _predicate(pred, "cond")
     operands = trees.adopt(operands)
     structures = []
