@@ -23,6 +23,8 @@ class _Container(Module):
             return Parameter(item)
         if not isinstance(item, self._holds):
             hint = f"; write {item.__name__}()" if isinstance(item, type) else ""
+            if isinstance(item, list | tuple) and isinstance(self, Sequential):
+                hint = "; write Sequential(*layers)"
             raise TypeError(
                 f"{type(self).__name__} holds {self._holds.__name__}s, "
                 f"not a {type(item).__name__}{hint}"

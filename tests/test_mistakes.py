@@ -1,5 +1,6 @@
 """Habits from PyTorch and JAX that do not carry over. Each error must say what to do instead."""
 
+import copy
 import math
 import re
 
@@ -47,6 +48,7 @@ MISTAKES = {
     "dropout under vmap": (lambda: pg.vmap(F.dropout)(X), "randomness='different'"),
     "cond of values": (lambda: pg.cond(True, W, W), "use where"),
     "layer class in Sequential": (lambda: nn.Sequential(nn.ReLU), "write ReLU()"),
+    "list in Sequential": (lambda: nn.Sequential([nn.ReLU()]), "Sequential(*layers)"),
     "layer class as a function": (lambda: nn.ReLU(ones(3)), "ReLU()(x)"),
     "float labels": (lambda: F.cross_entropy(ones(2, 3), ones(2)), ".long()"),
     "float tokens": (lambda: nn.Embedding(3, 2)(ones(2)), ".long()"),
@@ -101,3 +103,27 @@ def test_writes_that_can_be_seen_are_allowed(maybe_jit):
 
     results = [maybe_jit(write)(), layer.weight.grad, layer.bias, layer.weight, kept[0]]
     assert [set(x.ravel().tolist()) for x in results] == [{5}, {5}, {3}, {1}, {0}]
+
+
+def test_writing_to_kept_data_does_not_undo_later_changes():
+    w = nn.Parameter(pg.ones(2))
+    data = w.data
+    w.data *= 5
+    data += 1
+    w.data *= 2
+    data[0] = 0
+    assert w.tolist() == [0, 12]
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_the_copy_module_keeps_gradients(duplicate, maybe_jit):
+    def cube(x):
+        return (duplicate(x * x) * x).sum()
+
+    x = leaf()
+    maybe_jit(cube)(x).backward()
+    assert x.grad.tolist() == maybe_jit(pg.grad(cube))(W).tolist() == [3, 3, 3]
+    assert maybe_jit(pg.grad(lambda x: duplicate(x) * x))(3.0).item() == 6
+    assert pg.grad(maybe_jit(lambda x: duplicate(x) * x))(3.0).item() == 6
+    assert duplicate(x).is_leaf
+    assert duplicate(x).grad.tolist() == [3, 3, 3]

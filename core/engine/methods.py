@@ -84,6 +84,8 @@ def _reflected(name: str) -> Callable[[Any, Any], Tensor]:
 
 def _in_place(name: str) -> Callable[..., Tensor]:
     def operator(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._writes_through:
+            self._catch_up()
         result, spec = _NAMESPACE[name](self, *args, **kwargs), self._spec
         if spec.weak:  # it stands for a Python float, which `+=` replaces
             return result
@@ -187,6 +189,8 @@ class ArrayMethods(Protocols, TorchNames):
                 "this assignment would be lost: tensors have no views, so x[i][j] = v writes to "
                 "a temporary copy. Write x[i, j] = v"
             )
+        if self._writes_through:
+            self._catch_up()
         pg.functions.indexing.set_item(self, key, value)
 
     def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:

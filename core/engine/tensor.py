@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 import weakref
 from collections.abc import Callable
@@ -260,7 +261,26 @@ class Tensor(ArrayMethods):
             notes.append("requires_grad=True")
         return f"tensor({', '.join(notes)})"
 
-    # Copies and pickles keep the elements, `requires_grad` and `.grad`, but no history.
+    # A copy of a leaf is a new leaf with the same `requires_grad` and `.grad`, and so is a pickle.
+    # A copy of anything else that is being differentiated keeps its history.
+
+    def __copy__(self) -> Tensor:
+        return self._copied(None)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self._copied(memo)
+
+    def _copied(self, memo: dict[int, Any] | None) -> Tensor:
+        if read(self).level is not None or not self.is_leaf:
+            return self.clone()
+        twin = _rebuild(type(self), self, self.device, self.requires_grad, None)
+        grad, attributes = self.grad, getattr(self, "__dict__", {})
+        if memo is not None:
+            memo[id(self)] = twin
+            grad, attributes = copy.deepcopy((grad, attributes), memo)
+        twin.grad = grad
+        getattr(twin, "__dict__", {}).update(attributes)
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = (self.numpy(), self.device, self.requires_grad, self.grad)
@@ -268,7 +288,7 @@ class Tensor(ArrayMethods):
 
 
 def _rebuild(
-    cls: type[Tensor], array: np.ndarray, device: Device, requires_grad: bool, grad: Tensor | None
+    cls: type[Tensor], array: Any, device: Device, requires_grad: bool, grad: Tensor | None
 ) -> Tensor:
     tensor = object.__new__(Tensor if cls is _Data else cls)
     Tensor.__init__(tensor, array, requires_grad=requires_grad, device=device)
@@ -286,6 +306,10 @@ class _Data(Tensor):
         value: Value = read(owner.detach())
         cell.initialize(self, value)
         self._owner = owner
+
+    def _catch_up(self) -> None:
+        """Before a partial write: stale elements would undo what the owner has done since."""
+        write(self, read(self._owner.detach()))
 
     def _update(self, result: Tensor) -> Self:
         self._owner.data = result
