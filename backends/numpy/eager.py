@@ -6,7 +6,7 @@ against each other for the same cores.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,10 +22,18 @@ _LARGE_ALONE = 2**18  # for one op, all there is to gain is more threads
 _EXACT_OPS = frozenset(["add", "subtract", "multiply", "divide", "negative"])
 
 
-def pays_for(plans: Iterable[Plan]) -> bool:
+def pays_for(plans: Sequence[Plan]) -> bool:
     """Whether these ops work on large arrays, all of them float32 or masks."""
     specs = [spec for plan in plans for spec in (*plan.inputs, *plan.outputs)]
-    return {spec.dtype.name for spec in specs if spec.size >= _LARGE} - {"bool"} == {"float32"}
+    large = [spec for spec in specs if spec.size >= _LARGE]
+    for plan in plans:
+        if plan.op.name == "matmul" and _multiplications(plan) >= _LARGE_ALONE:
+            large += plan.outputs
+    return {spec.dtype.name for spec in large} - {"bool"} == {"float32"}
+
+
+def _multiplications(product: Plan) -> int:
+    return product.outputs[0].size * product.inputs[0].shape[-1]
 
 
 def pays_alone(plan: Plan) -> bool:

@@ -32,7 +32,7 @@ def thread_count() -> int:
     setting = os.environ.get("PLUGRAD_NUM_THREADS", "").strip()
     if setting and not (setting.isdecimal() and int(setting) > 0):
         raise ValueError(f"PLUGRAD_NUM_THREADS must be a positive integer, not {setting!r}")
-    return min(int(setting or libraries.usable_cores()), MAX_THREADS)
+    return min(int(setting or libraries.core_count()), MAX_THREADS)
 
 
 def _after(name: str, result: Any) -> Any:
@@ -64,13 +64,12 @@ class Executable:
         }
         self._constants = [buffer.contents for buffer in constants]
         self._outputs = [(recycling.allocator(s), s.shape, s.dtype) for s in graph.output_specs]
-        self._recent: collections.deque[list[np.ndarray]] = collections.deque(
-            maxlen=0 if strides else 2
-        )
+        self._is_whole_step = strides is None
+        self._recent: collections.deque[list[np.ndarray]] = collections.deque(maxlen=2)
         layout = plan_memory(plan)
         self._arena_size = layout.size + ALIGNMENT
         self._tables = _Tables(program, list(constants), layout.places, addresses).of(
-            plan, not strides
+            plan, self._is_whole_step
         )
         self._address = self._tables[0].ctypes.data
         self._run = libraries.runtime().pg_run
@@ -82,18 +81,19 @@ class Executable:
             rest = (*outputs, *self._constants, arena)
             if self._run(self._address, (*inputs, *rest)) == _NOT_CONTIGUOUS:
                 dense = [np.require(array, requirements=["C", "A", "E"]) for array in inputs]
-                if not self._recent.maxlen or self._run(self._address, (*dense, *rest)):
+                if not self._is_whole_step or self._run(self._address, (*dense, *rest)):
                     raise RuntimeError(
                         "plugrad's C runtime does not know this NumPy's array layout"
                     )
         finally:
             _idle_arenas.append(arena)
-        self._recent.append(outputs)
+        if self._is_whole_step:
+            self._recent.append(outputs)
         return outputs.copy()
 
     def _fresh_outputs(self) -> list[np.ndarray]:
         """A training step's state alternates between two sets of arrays."""
-        if not self._recent.maxlen:
+        if not self._is_whole_step:
             return [allocate(shape, dtype) for allocate, shape, dtype in self._outputs]
         try:
             arrays = self._recent.popleft() if len(self._recent) == 2 else []

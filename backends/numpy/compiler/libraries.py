@@ -22,7 +22,7 @@ def read_c(name: str) -> str:
     return Path(__file__).with_name("c").joinpath(name).read_text(encoding="utf-8")
 
 
-def usable_cores() -> int:
+def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -55,7 +55,7 @@ def _generated(bodies: tuple[str, ...]) -> ctypes.CDLL:
 def build(kernels: Sequence[Kernel]) -> tuple[dict[Kernel, int], list[ctypes.CDLL]]:
     """The address of each kernel, and the libraries that must stay loaded. All build at once."""
     bodies = sorted(dict.fromkeys(k.body for k in kernels if k.builtin is None), key=len)
-    count = min(usable_cores(), 1 + sum(map(len, bodies)) // _CHARACTERS_PER_UNIT, len(bodies))
+    count = min(core_count(), 1 + sum(map(len, bodies)) // _CHARACTERS_PER_UNIT, len(bodies))
     units = [tuple(bodies[start::count]) for start in range(count)]
     elements = {kernel.builtin[0] for kernel in kernels if kernel.builtin}
     toolchain.cache_folder()  # settle it before several threads ask

@@ -6,6 +6,7 @@ share their code, so a new batch size or a wider layer seldom needs the C compil
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import Any
 
@@ -35,6 +36,22 @@ def loop_kernel(loop: Loop) -> Kernel:
     work = sum(20 if apply.op in TRANSCENDENTAL else 1 for apply in loop.body)
     cost = size * (work + 4 * len(writer.arguments)) / LANES + 8 * size / loop.shape[-1]
     return Kernel(loop.shape[0], list(writer.arguments.values()), cost, body, params=writer.params)
+
+
+def as_one_row(loop: Loop) -> Loop:
+    """A flat loop with its length fixed, so that it can use vectors that are as short as it is."""
+    if len(loop.shape) > 1:
+        return loop
+    shape = (1, *loop.shape)
+    body: dict[Apply, Apply] = {}
+
+    def widened(value: Any) -> Any:
+        return value.broadcast(shape) if isinstance(value, View) else body[value]
+
+    for apply in loop.body:
+        body[apply] = dataclasses.replace(apply, operands=tuple(map(widened, apply.operands)))
+    stores = [Store(widened(view), widened(value), combine) for view, value, combine in loop.stores]
+    return Loop(shape, list(body.values()), stores)
 
 
 def _register_type(dtype: np.dtype[Any]) -> str:

@@ -21,12 +21,13 @@ from plugrad.backends.fusion.expressions import identity_value
 from plugrad.backends.fusion.tasks import Apply, Loop, Product, Program, Store
 from plugrad.backends.fusion.views import Buffer, View
 from plugrad.backends.numpy.compiler.kernel import Kernel, stored_dtype
-from plugrad.backends.numpy.compiler.loops import loop_kernel
+from plugrad.backends.numpy.compiler.loops import as_one_row, loop_kernel
 from plugrad.backends.numpy.compiler.products import ProductPlanner
 from plugrad.backends.numpy.compiler.rows import rows_kernel
 
 CYCLES_PER_THREAD = 40_000  # a program with less work than this for a thread does without it
 CYCLES_TO_SHARE = 8_000  # a stage with less runs on one thread
+SMALL_ARRAY = 64  # a program with none larger is not worth cutting up at all
 CHUNK_BYTES = 512 * 1024
 
 
@@ -86,10 +87,11 @@ def schedule(program: Program, max_threads: int) -> Schedule:
 
 def _kernels(program: Program, threads: int) -> list[Kernel]:
     products = ProductPlanner(threads)
+    is_small = all(view.size < SMALL_ARRAY for task in program.tasks for view in task.writes())
     kernels = []
     for task in program.tasks:
         if isinstance(task, Loop):
-            kernels.append(loop_kernel(task))
+            kernels.append(loop_kernel(as_one_row(task) if is_small else task))
         elif isinstance(task, Product):
             kernels += products.kernels(task)
         else:

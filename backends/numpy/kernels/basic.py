@@ -1,4 +1,4 @@
-"""NumPy's kernel for each op."""
+"""Elementwise ops, reductions, shapes and indexing."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ typedef __INT64_TYPE__ Index;
 #define PANEL (PANEL_VECTORS * LANES)
 #define DEPTH_BLOCK 128
 #define ROW_BLOCK 96
-#define COLUMN_BLOCK (1024 / T_BYTES)
+#define PANEL_BLOCK (16 * 64 / VECTOR_BYTES / PANEL_VECTORS)  // a kilobyte of each row
 #define PACK_COLUMNS 64
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define UNROLL _Pragma("GCC unroll 16")
@@ -67,33 +67,36 @@ static void transpose_block(T *to, Index to_stride, const T *from, Index from_st
 
 static Index padded(Index columns) { return (columns + LANES - 1) / LANES * LANES; }
 
-// Copies `depth` rows of `columns` elements, padding each with zeros to whole vectors.
+// Panels share the vectors of a row evenly, as a narrow last one would be slow.
+static Index panel_count(Index columns) { return (columns + PANEL - 1) / PANEL; }
+static Index panel_start(Index panel, Index columns) {
+    return MIN(panel * (padded(columns) / LANES) / panel_count(columns) * LANES, columns);
+}
+
+// Copies `depth` rows of `columns` elements as whole vectors. The last vector overlaps the one
+// before if `columns` is ragged, or is padded with zeros if it is the only one.
 __attribute__((noinline)) static void pack(T *to, Matrix from, Index depth, Index columns) {
-    Index width = padded(columns), whole = columns / LANES * LANES, done = 0;
-    if (from.column == 1) {
-        for (Index k = 0; k < depth; k++) {
-            const T *row = from.data + k * from.row;
-            for (Index j = 0; j < whole; j += LANES) {
-                Vector vector = *(const Vector *)(row + j);
-                __asm__("" ::: "memory");  // or this short loop becomes a call to memcpy
-                *(Vector *)(to + k * width + j) = vector;
-            }
-        }
-        done = whole;
-    } else if (from.row == 1 && depth >= LANES) {
-        for (Index j = 0; j < whole; j += LANES)
+    Index width = padded(columns), last = columns > LANES ? columns - LANES : 0;
+    if (columns >= LANES && from.column == 1) {
+        for (Index k = 0; k < depth; k++)
+            for (Index j = 0; j < width; j += LANES)
+                *(Vector *)(to + k * width + j) =
+                    *(const Vector *)(from.data + k * from.row + MIN(j, last));
+    } else if (columns >= LANES && from.row == 1 && depth >= LANES) {
+        for (Index j = 0; j < width; j += LANES)
             for (Index k = 0; k < depth; k += LANES) {
-                Index first = MIN(k, depth - LANES);  // the last block overlaps the one before
+                Index first = MIN(k, depth - LANES);
                 transpose_block(to + first * width + j, width,
-                                from.data + j * from.column + first, from.column);
+                                from.data + MIN(j, last) * from.column + first, from.column);
             }
-        done = whole;
-    }
-    if (done == width) return;
-    for (Index k = 0; k < depth; k++) {
-        *(Vector *)(to + k * width + width - LANES) = (Vector){0};
-        for (Index j = done; j < columns; j++)
-            to[k * width + j] = from.data[k * from.row + j * from.column];
+    } else {
+        for (Index k = 0; k < depth; k++)
+            for (Index j = 0; j < width; j += LANES) {
+                const T *source = from.data + k * from.row + MIN(j, last) * from.column;
+                *(Vector *)(to + k * width + j) = (Vector){0};
+                for (Index lane = 0; lane < MIN(columns, LANES); lane++)
+                    to[k * width + j + lane] = source[lane * from.column];
+            }
     }
 }
 
@@ -101,7 +104,7 @@ typedef struct {
     Matrix left;
     const T *panel, *upcoming;
     T *out;
-    Index panel_stride, out_stride, rows, depth, adds;
+    Index panel_stride, out_stride, rows, depth, adds, last;
 } Tile;
 
 __attribute__((always_inline)) static inline void multiply_tile(const Tile *tile, int height,
@@ -118,15 +121,17 @@ __attribute__((always_inline)) static inline void multiply_tile(const Tile *tile
         UNROLL for (int j = 0; j < vectors; j++) right[j] = ((const Vector *)panel)[j];
         UNROLL for (int i = 0; i < height; i++)
             UNROLL for (int j = 0; j < vectors; j++) sums[i][j] += rows[i][at] * right[j];
-        if (vectors == PANEL_VECTORS) __builtin_prefetch(upcoming, 0, 2), upcoming += LANES;
+        if (2 * vectors > PANEL_VECTORS) __builtin_prefetch(upcoming, 0, 2), upcoming += LANES;
         panel += panel_stride;
     }
+    // Lanes that overlap hold equal sums, so a row is read whole before any of it is written.
     T *out = tile->out;
-    Index stride = tile->out_stride, count = tile->rows, adds = tile->adds;
+    Index stride = tile->out_stride, count = tile->rows, adds = tile->adds, last = tile->last;
+#define OUT(j) (*(Vector *)(out + ((j) == vectors - 1 ? last : (j) * LANES)))
     UNROLL for (int i = 0; i < height; i++, out += stride) {
         if (i == count) break;
-        if (adds) UNROLL for (int j = 0; j < vectors; j++) sums[i][j] += ((Vector *)out)[j];
-        UNROLL for (int j = 0; j < vectors; j++) ((Vector *)out)[j] = sums[i][j];
+        if (adds) UNROLL for (int j = 0; j < vectors; j++) sums[i][j] += OUT(j);
+        UNROLL for (int j = 0; j < vectors; j++) OUT(j) = sums[i][j];
     }
 }
 
@@ -147,18 +152,19 @@ static void (*const tiles[][2])(const Tile *) = {
 // Multiplies `rows` rows of the left operand by one packed panel.
 static void multiply_panel(Tile tile, Index rows, Index columns) {
     Index width = padded(columns), stride = tile.out_stride, adds = tile.adds;
-    T *out = tile.out, ragged[6 * PANEL];
+    T *out = tile.out, narrow[6 * LANES];
+    tile.last = columns < LANES ? 0 : columns - LANES;
     for (Index done = 0, count = 0; done < rows; done += tile.rows, count++) {
         Index left = rows - done;
         tile.rows = left == 8 ? 4 : MIN(left, 6);
         tile.out = out + done * stride;
-        if (columns < width) tile.out = ragged, tile.out_stride = width, tile.adds = 0;
+        if (columns < LANES) tile.out = narrow, tile.out_stride = LANES, tile.adds = 0;
         tiles[width / LANES - 1][tile.rows > 4](&tile);
-        if (columns < width)
+        if (columns < LANES)
             for (Index i = 0; i < tile.rows; i++) {
                 T *row = out + (done + i) * stride;
                 _Pragma("omp simd") for (Index j = 0; j < columns; j++)
-                    row[j] = ragged[i * width + j] + (adds ? row[j] : 0);
+                    row[j] = narrow[i * LANES + j] + (adds ? row[j] : 0);
             }
         tile.left.data += tile.rows * tile.left.row;
         // The first few tiles fetch the next panel between them.
@@ -166,39 +172,50 @@ static void multiply_panel(Tile tile, Index rows, Index columns) {
     }
 }
 
+static void copy_block(T *to, Matrix from, Index depth, Index rows) {
+    for (Index k = 0; k < depth; k++)
+        for (Index next = 0; next < rows; next += LANES) {
+            Index i = MIN(next, rows - LANES);
+            *(Vector *)(to + k * ROW_BLOCK + i) = *(const Vector *)(from.data + k * from.column + i);
+        }
+}
+
 // A packed operand is its panels one after another, each holding every row.
 static void multiply(T *out, Index out_stride, Matrix left, Matrix right, Index rows,
                      Index columns, Index depth, Index is_packed, Index adds) {
-    _Alignas(64) T panels[DEPTH_BLOCK * COLUMN_BLOCK], block[DEPTH_BLOCK * ROW_BLOCK];
+    _Alignas(64) T panels[DEPTH_BLOCK * PANEL * PANEL_BLOCK], block[DEPTH_BLOCK * ROW_BLOCK];
     // Far-apart elements of a transposed left operand would fall into a few cache sets.
-    Index packs_left = left.row == 1 && left.column * T_BYTES >= 512 && rows >= LANES;
+    Index packs_left = left.row == 1 && left.column * T_BYTES >= 512;
     // Packing the right operand does not pay for a few rows, unless it too would share cache sets.
     Index is_spread = right.row <= PANEL || right.row * T_BYTES % 512;
-    Index reads_in_place = right.column == 1 && (rows <= 8 || right.row == PANEL || (rows <= 64 && is_spread));
+    Index reads_in_place =
+        right.column == 1 && (rows <= 8 || right.row == PANEL || (rows <= 64 && is_spread));
     Index blocks = (depth + DEPTH_BLOCK - 1) / DEPTH_BLOCK, step = (depth + blocks - 1) / blocks;
-    for (Index j0 = 0; j0 < columns; j0 += COLUMN_BLOCK)
+    Index count = panel_count(columns);
+    for (Index first = 0; first < count; first += PANEL_BLOCK)
         for (Index k = 0; k < depth; k += step)
             for (Index i = 0; i < rows; i += ROW_BLOCK) {
-                Index height = MIN(rows - i, ROW_BLOCK), end = MIN(columns, j0 + COLUMN_BLOCK);
+                Index height = MIN(rows - i, ROW_BLOCK), end = MIN(count, first + PANEL_BLOCK);
                 Tile tile = {.left = left, .out_stride = out_stride,
                              .depth = MIN(depth - k, step), .adds = adds || k};
                 tile.left.data += i * left.row + k * left.column;
-                if (packs_left) {
-                    pack(block, (Matrix){tile.left.data, left.column, 1}, tile.depth, height);
-                    tile.left = (Matrix){block, 1, padded(height)};
+                if (packs_left && height >= LANES) {
+                    copy_block(block, tile.left, tile.depth, height);
+                    tile.left = (Matrix){block, 1, ROW_BLOCK};
                 }
-                for (Index j = j0; j < end; j += PANEL) {
-                    Index width = MIN(columns - j, PANEL);
+                for (Index p = first, j = panel_start(p, columns), next; p < end; p++, j = next) {
+                    next = panel_start(p + 1, columns);
+                    Index width = next - j;
                     tile.panel_stride = padded(width);
                     if (is_packed) {
-                        tile.panel = right.data + j * depth + k * padded(width);
-                        tile.upcoming = j + PANEL < end ? tile.panel + PANEL * depth
-                                                        : right.data + j0 * depth + (k + step) * PANEL;
+                        tile.panel = right.data + j * depth + k * tile.panel_stride;
+                        tile.upcoming = p + 1 < end ? tile.panel + width * depth
+                            : right.data + panel_start(first, columns) * depth + (k + step) * PANEL;
                     } else if (reads_in_place && width % LANES == 0) {
                         tile.panel = tile.upcoming = right.data + k * right.row + j;
                         tile.panel_stride = right.row;
                     } else {
-                        T *panel = panels + (rows > ROW_BLOCK ? (j - j0) * DEPTH_BLOCK : 0);
+                        T *panel = panels + (rows > ROW_BLOCK) * (p - first) * PANEL * DEPTH_BLOCK;
                         Matrix part = right;
                         part.data += k * right.row + j * right.column;
                         if (i == 0) pack(panel, part, tile.depth, width);
@@ -215,9 +232,12 @@ static void multiply(T *out, Index out_stride, Matrix left, Matrix right, Index 
 typedef struct { Index depth, columns, row, column; } PackParams;
 
 void pg_pack(char **p, Index lo, Index hi, const PackParams *params) {
-    for (Index j = lo * PACK_COLUMNS; j < MIN(hi * PACK_COLUMNS, params->columns); j += PANEL) {
+    Index columns = params->columns, count = panel_count(columns);
+    Index extent = (columns + PACK_COLUMNS - 1) / PACK_COLUMNS;
+    for (Index panel = lo * count / extent; panel < hi * count / extent; panel++) {
+        Index j = panel_start(panel, columns), width = panel_start(panel + 1, columns) - j;
         Matrix from = {(const T *)p[1] + j * params->column, params->row, params->column};
-        pack((T *)p[0] + j * params->depth, from, params->depth, MIN(params->columns - j, PANEL));
+        pack((T *)p[0] + j * params->depth, from, params->depth, width);
     }
 }
 
