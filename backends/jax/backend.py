@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from plugrad.backends.jax.kernels import KERNELS
+from plugrad.backends.jax import recycling
+from plugrad.backends.jax.kernels import KERNELS, neural
 from plugrad.backends.jax.kernels.basic import SELF_COMPILING
 from plugrad.extend import Backend, Graph, Plan
 
@@ -40,6 +41,8 @@ class JaxBackend(Backend):
         return np.asarray(array)
 
     def kernel_for(self, plan: Plan) -> Callable[..., Any] | None:
+        if neural.is_better_decomposed(plan) and plan.op.name not in self.overridden:
+            return None
         kernel = super().kernel_for(plan)
         if kernel is None or not plan.subgraphs:
             return kernel
@@ -53,6 +56,13 @@ class JaxBackend(Backend):
             or (equation.plan.device is plan.device and self.kernel_for(equation.plan) is not None)
             for equation in body.equations
         )
+
+    def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
+        device = graph.equations[0].plan.device.name
+        if device != "cpu" or not recycling.large_outputs(graph):  # a GPU has its own pool
+            return super().compile(graph)
+        placement = jax.sharding.SingleDeviceSharding(self._devices[device])
+        return recycling.compile_recycling(graph, placement)
 
     def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
         placement = jax.sharding.SingleDeviceSharding(self._devices[device])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -62,7 +64,35 @@ def _update_slice(x: Array, update: Array, window: Any) -> Array:
 SELF_COMPILING = (_slice, _update_slice)
 
 
+def _padded(part: Array, shape: tuple[int, ...], window: Any) -> Array:
+    gaps = [
+        (start, length - start - (count - 1) * step - 1, step - 1)
+        for (start, count, step), length in zip(window, shape, strict=True)
+    ]
+    return jax.lax.pad(part, jnp.zeros((), part.dtype), gaps)
+
+
+def _interleaved(parts: tuple[Array, ...], windows: Any) -> Array | None:
+    """The parts woven together, if their strided windows tile a corner of the array in order."""
+    counts, steps = ([axis[field] for axis in windows[0]] for field in (1, 2))
+    if len(parts) == 1 or len(parts) != math.prod(steps):
+        return None
+    tiling = [tuple(zip(starts, counts, steps, strict=True)) for starts in np.ndindex(*steps)]
+    if list(windows) != tiling:
+        return None
+    woven = list(parts)
+    for axis in reversed(range(len(steps))):
+        groups = (woven[i : i + steps[axis]] for i in range(0, len(woven), steps[axis]))
+        woven = [jax.lax.collapse(jnp.stack(group, axis + 1), axis, axis + 2) for group in groups]
+    return woven[0]
+
+
 def _unslice(*parts: Array, shape: tuple[int, ...], windows: Any) -> Array:
+    # XLA fuses pads and stacks, but not scatters. Many parts would each cost the whole array.
+    if len(parts) <= 16 and all(count and step > 0 for w in windows for _, count, step in w):
+        if (woven := _interleaved(parts, windows)) is not None:
+            return _padded(woven, shape, [(0, count, 1) for count in woven.shape])
+        return functools.reduce(jnp.add, map(_padded, parts, [shape] * len(parts), windows))
     result = jnp.zeros(shape, parts[0].dtype).at[as_slices(windows[0])].set(parts[0])
     for part, window in zip(parts[1:], windows[1:], strict=True):
         result = result.at[as_slices(window)].add(part)

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from plugrad.extend import Plan
+
 Array = Any
 Ints = tuple[int, ...]
+
+_WEIGHT_POSITIONS = {"convolution": 1, "convolution_input_grad": 1, "convolution_weight_grad": 2}
+
+
+def is_better_decomposed(plan: Plan) -> bool:
+    """On a CPU, XLA convolves few channels more slowly than it multiplies their patches."""
+    position = _WEIGHT_POSITIONS.get(plan.op.name)
+    if position is None or plan.device != "cpu" or plan.params["groups"] > 1:
+        return False
+    weight = (*plan.inputs, *plan.outputs)[position].shape
+    return math.prod(weight[2:]) <= 9 and math.prod(weight[1:]) <= 288
 
 
 def _convolution(
