@@ -43,6 +43,7 @@ def _edges(
 def cluster(
     nodes: Sequence[Node],
     joins: Callable[[Node, Node, Buffer], bool],
+    prepares: Callable[[Node], bool],
     weight: Callable[[Node], int] = lambda node: 0,
     max_path: int = 0,
 ) -> list[list[Node]]:
@@ -51,12 +52,18 @@ def cluster(
     A node's level is the number of edges that cannot be joined on its longest path. Nodes that
     share a level and are connected by the other edges form a group. No path within a group
     weighs more than `max_path`, give or take the nodes that sink into it.
+
+    Nodes that only prepare, such as the scalars of a step, all go first. Otherwise the work that
+    does not need them would start a level early, and could not join the work that does.
     """
     edges = _edges(nodes, joins)
-    places: list[tuple[int, int]] = []  # level, and the weight of the path within it
+    is_early: list[bool] = []
     for node, before in zip(nodes, edges, strict=True):
+        is_early.append(prepares(node) and all(is_early[i] for i in before))
+    places: list[tuple[int, int]] = []  # level, and the weight of the path within it
+    for node, before, early in zip(nodes, edges, is_early, strict=True):
         options = [places[i] if ok else (places[i][0] + 1, 0) for i, ok in before.items()]
-        level, path = max(options, default=(0, 0))
+        level, path = max([(-len(nodes) if early else 0, 0), *options])
         path += weight(node)
         places.append((level, path) if path <= max_path else (level + 1, weight(node)))
     levels = [level for level, _ in places]

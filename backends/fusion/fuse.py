@@ -30,7 +30,9 @@ def fuse_loops(program: Program) -> Program:
         return store.combine is None and all(view.is_whole for view in (store.view, *loads))
 
     groups = [
-        part for group in cluster(program.tasks, joins, _weight, MAX_PATH) for part in _split(group)
+        part
+        for group in cluster(program.tasks, joins, _is_scalar, _weight, MAX_PATH)
+        for part in _split(group)
     ]
     readers: dict[Buffer, set[int]] = collections.defaultdict(set)
     for number, group in enumerate(groups):
@@ -48,6 +50,10 @@ def fuse_loops(program: Program) -> Program:
         }
         tasks += [_merge(loops, registers)] if loops else group
     return program._replace(tasks=tasks)
+
+
+def _is_scalar(task: Task) -> bool:
+    return isinstance(task, Loop) and math.prod(task.shape) == 1
 
 
 def _weight(task: Task) -> int:

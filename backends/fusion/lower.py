@@ -178,8 +178,9 @@ class _Lowering:
             return x
         dtype = x.buffer.dtype
         # NumPy adds pairwise along the axis that is contiguous; float64 is at least as accurate.
+        # Along another axis it adds in order, which is good enough for rather more terms.
         _, densest = min((abs(x.strides[axis]), axis) for axis, n in enumerate(x.shape) if n > 1)
-        is_long = x.size > _LONGEST_FLOAT32_SUM * math.prod(kept) and densest in axes
+        is_long = x.size // math.prod(kept) > _LONGEST_FLOAT32_SUM * (1 if densest in axes else 8)
         widens = combine == "add" and dtype == np.float32 and is_long
         out = _empty(kept, np.dtype("float64") if widens else dtype)
         self._store(out.broadcast(x.shape), x, combine)

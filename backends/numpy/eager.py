@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from plugrad.backends.numpy.compiler.executable import Executable
 
 MAX_LAYOUTS = 8
-_LARGE = 2**15  # elements
-_LARGE_ALONE = 2**18  # for one op, all there is to gain is more threads
-_EXACT_OPS = frozenset(["add", "subtract", "multiply", "divide", "negative"])
+_LARGE = 2**14  # elements
+_LARGE_PRODUCT = 2**18  # multiplications: where BLAS starts to use its threads
+# One op by itself gains threads, and for these the result rounds as NumPy's does.
+_EXACT_OPS = frozenset(["add", "subtract", "multiply", "divide", "negative", "where", "maximum"])
 
 
 def pays_for(plans: Sequence[Plan]) -> bool:
@@ -27,7 +28,7 @@ def pays_for(plans: Sequence[Plan]) -> bool:
     specs = [spec for plan in plans for spec in (*plan.inputs, *plan.outputs)]
     large = [spec for spec in specs if spec.size >= _LARGE]
     for plan in plans:
-        if plan.op.name == "matmul" and _multiplications(plan) >= _LARGE_ALONE:
+        if plan.op.name == "matmul" and _multiplications(plan) >= _LARGE_PRODUCT:
             large += plan.outputs
     return {spec.dtype.name for spec in large} - {"bool"} == {"float32"}
 
@@ -39,8 +40,9 @@ def _multiplications(product: Plan) -> int:
 def pays_alone(plan: Plan) -> bool:
     """Whether one op by itself is better compiled."""
     name = plan.op.name
-    is_heavy = name == "matmul" or (name in _EXACT_OPS and plan.outputs[0].size >= _LARGE_ALONE)
-    return is_heavy and pays_for([plan])
+    if name == "random_bits":
+        return plan.outputs[0].size >= _LARGE
+    return (name == "matmul" or name in _EXACT_OPS) and pays_for([plan])
 
 
 class ByLayout:

@@ -25,7 +25,7 @@ from plugrad.backends.numpy.compiler.loops import as_one_row, loop_kernel
 from plugrad.backends.numpy.compiler.products import ProductPlanner
 from plugrad.backends.numpy.compiler.rows import rows_kernel
 
-CYCLES_PER_THREAD = 40_000  # a program with less work than this for a thread does without it
+CYCLES_PER_THREAD = 15_000  # a program with less work than this for a thread does without it
 CYCLES_TO_SHARE = 8_000  # a stage with less runs on one thread
 SMALL_ARRAY = 64  # a program with none larger is not worth cutting up at all
 CHUNK_BYTES = 512 * 1024
@@ -73,7 +73,9 @@ def schedule(program: Program, max_threads: int) -> Schedule:
             producer.extent, consumer.extent, threads
         )
 
-    groups = [part for group in cluster(kernels, joins) for part in _split(group, threads)]
+    groups = [
+        part for group in cluster(kernels, joins, _prepares) for part in _split(group, threads)
+    ]
     phases: list[list[Stage]] = [[]]
     written: set[Buffer] = set()
     for group in groups:
@@ -116,6 +118,11 @@ def _privatize(kernel: Kernel, threads: int) -> Iterator[Kernel]:
         for copy in copies[1:]:
             body.append(total := Apply(argument.combine, (total, copy), result.dtype, {}))
         yield loop_kernel(Loop((size,), body, [Store(View.of(result, (size,)), total)]))
+
+
+def _prepares(kernel: Kernel) -> bool:
+    """Whether it is slight, or cannot be part of a larger stage, as packing a weight cannot."""
+    return kernel.cost < CYCLES_TO_SHARE / 8 or not any(a.aligned for a in kernel.arguments)
 
 
 def _divisible(first: int, second: int, threads: int) -> bool:

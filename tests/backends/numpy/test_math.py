@@ -49,3 +49,8 @@ def test_long_sums_are_as_accurate_as_numpys():
         exact = x.sum(axis, dtype=np.float64)
         allowed = max(np.abs(x.sum(axis) - exact).max(), np.spacing(np.float32(exact.max())))
         assert np.abs(actual.numpy() - exact).max() <= allowed
+
+
+def test_long_sums_down_columns():
+    total = pg.jit(lambda x: (x * 2).sum(axis=0))(pg.full((2**21, 2), 0.1, pg.float32))
+    np.testing.assert_allclose(total.numpy(), 0.2 * 2**21, rtol=1e-6)
