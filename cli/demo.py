@@ -95,7 +95,8 @@ def draw(losses: list[float], digits: Digits, guesses: np.ndarray, path: Path) -
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(11, 4.2), layout="constrained")
-    left, right = (figure.add_subfigure(place) for place in figure.add_gridspec(1, 2))
+    grid = figure.add_gridspec(1, 2)
+    left, right = (figure.add_subfigure(grid[column]) for column in range(2))
     left.suptitle("Training loss")
     left.add_subplot(xlabel="epoch").plot(range(1, len(losses) + 1), losses)
 

@@ -435,4 +435,6 @@ else:
         """Import the larger submodules on first use, to keep `import plugrad` quick."""
         if name in ("fft", "linalg", "special", "nn", "optim"):
             return importlib.import_module(f"plugrad.{name}")
-        raise AttributeError(f"module 'plugrad' has no attribute {name!r}")
+        from plugrad.engine.hints import no_attribute
+
+        raise no_attribute("plugrad", name)

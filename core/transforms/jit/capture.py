@@ -162,6 +162,7 @@ class Capture:
             for position, number in enumerate(self._writes, len(self._returned_at))
             if self._histories[position] == "same"
         ]
+        self._returns_a_tensor = self._structure.is_leaf() and bool(self._returned_at)
         self._slots = ["_value"] * len(self._writes)
         self._slots += ["_grad"] * (len(self._grad_writes) + len(self._grad_clears))
 
@@ -223,7 +224,7 @@ class Capture:
         for number in self._grad_reads:
             values.append(known[number]._grad._value)
         values += self._captured
-        targets = [known[number] for number in self._writes]
+        targets = list(map(known.__getitem__, self._writes))
         returned, written = len(self._returned_at), len(targets)
         graph = self.graph
 
@@ -252,9 +253,11 @@ class Capture:
         contents: list[Any] = outputs[returned:end]
         contents += map(wrap, outputs[end : end + len(self._grad_writes)])
         contents += [None] * len(self._grad_clears)
-        targets += [known[number] for number in self._grad_writes + self._grad_clears]
+        targets += map(known.__getitem__, self._grad_writes + self._grad_clears)
         cells.commit(targets, self._slots, contents)
 
+        if self._returns_a_tensor:
+            return tensors[0]
         leaves = self._leaves.copy()
         for position in self._arrays_at:
             leaves[position] = leaves[position].copy()
