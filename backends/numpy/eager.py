@@ -21,6 +21,7 @@ _LARGE = 2**14  # elements
 _LARGE_PRODUCT = 2**18  # multiplications: where BLAS starts to use its threads
 # One op by itself gains threads, and for these the result rounds as NumPy's does.
 _EXACT_OPS = frozenset(["add", "subtract", "multiply", "divide", "negative", "where", "maximum"])
+_SLOW_OPS = frozenset(["erf", "log1p", "tanh"])  # NumPy's kernels take several times as long
 
 
 def pays_for(plans: Sequence[Plan]) -> bool:
@@ -42,7 +43,7 @@ def pays_alone(plan: Plan) -> bool:
     name = plan.op.name
     if name == "random_bits":
         return plan.outputs[0].size >= _LARGE
-    return (name == "matmul" or name in _EXACT_OPS) and pays_for([plan])
+    return (name == "matmul" or name in _EXACT_OPS or name in _SLOW_OPS) and pays_for([plan])
 
 
 class ByLayout:

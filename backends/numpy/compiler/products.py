@@ -14,6 +14,8 @@ ALONG_ROWS, ALONG_DEPTH, ALONG_STACK = range(3)
 PACK_COLUMNS = 64
 
 _WORTH_PACKING = 2048  # elements
+_FEW_ROWS = 8
+_ROW_GRAIN = 64
 _FLOPS_PER_CYCLE = 48
 
 
@@ -22,6 +24,7 @@ class ProductPlanner:
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
+        self._used: set[View] = set()
         self._packed: dict[View, Buffer] = {}
 
     def kernels(self, task: Product) -> list[Kernel]:
@@ -39,7 +42,7 @@ class ProductPlanner:
             split, extent, grain = ALONG_DEPTH, depth, 128
             aligned = [False, is_aligned(left, 1), is_aligned(right)]
         else:
-            split, extent, grain = ALONG_ROWS, rows, 64
+            split, extent, grain = ALONG_ROWS, rows, _ROW_GRAIN
             aligned = [is_aligned(out), is_aligned(left), False]
         arguments = [
             Argument(view.buffer, view.offset, flag)
@@ -50,7 +53,7 @@ class ProductPlanner:
             arguments[0].combine = "add"
 
         kernels: list[Kernel] = []
-        is_packed = split == ALONG_ROWS and rows > grain and right.size >= _WORTH_PACKING
+        is_packed = split == ALONG_ROWS and self._packs(right, rows)
         if is_packed:
             arguments[2] = Argument(self._pack(right, kernels))
         stack = zip(out.shape[:-2], left.strides, right.strides, out.strides, strict=False)
@@ -67,6 +70,12 @@ class ProductPlanner:
         """A weight's gradient sums over the batch. If it is small, sum it slice by slice."""
         fits = out.size * self._threads <= left.size + right.size
         return fits and is_aligned(left, 1) and is_aligned(right)
+
+    def _packs(self, right: View, rows: int) -> bool:
+        """Left to itself, a product packs its right operand again for each range of rows."""
+        is_costly = right in self._used or right.strides[-1] != 1
+        self._used.add(right)
+        return right.size >= _WORTH_PACKING and rows > (_FEW_ROWS if is_costly else _ROW_GRAIN)
 
     def _pack(self, right: View, kernels: list[Kernel]) -> Buffer:
         if right not in self._packed:

@@ -20,7 +20,7 @@ typedef __INT64_TYPE__ Index;
 
 #define LANES (VECTOR_BYTES / T_BYTES)
 #define PANEL (PANEL_VECTORS * LANES)
-#define DEPTH_BLOCK 128
+#define DEPTH_BLOCK (PANEL_VECTORS * VECTOR_BYTES > 64 ? 128 : 256)
 #define ROW_BLOCK 96
 #define PANEL_BLOCK (16 * 64 / VECTOR_BYTES / PANEL_VECTORS)  // a kilobyte of each row
 #define PACK_COLUMNS 64
@@ -107,22 +107,52 @@ typedef struct {
     Index panel_stride, out_stride, rows, depth, adds, last;
 } Tile;
 
-__attribute__((always_inline)) static inline void multiply_tile(const Tile *tile, int height,
-                                                                int vectors) {
+// With only 16 vector registers, gcc shuffles the sums around unless each is pinned to its own.
+#if defined(__x86_64__) && !defined(__AVX512F__)
+#define PIN(vector) __asm__ volatile("" : "+x"(vector))
+#else
+#define PIN(vector)
+#endif
+#define INLINE __attribute__((always_inline)) static inline
+
+INLINE void add_outer_product(Vector sums[6][PANEL_VECTORS], const T *rows[6], Index at,
+                              const T *panel, int height, int vectors) {
+    Vector right[PANEL_VECTORS];
+    UNROLL for (int j = 0; j < vectors; j++) {
+        right[j] = ((const Vector *)panel)[j];
+        PIN(right[j]);
+    }
+    UNROLL for (int i = 0; i < height; i++)
+        UNROLL for (int j = 0; j < vectors; j++) {
+            sums[i][j] += rows[i][at] * right[j];
+            PIN(sums[i][j]);
+        }
+}
+
+INLINE void multiply_tile(const Tile *tile, int height, int vectors) {
     Vector sums[6][PANEL_VECTORS];
     const T *rows[6], *panel = tile->panel, *upcoming = tile->upcoming;
     UNROLL for (int i = 0; i < height; i++) {
         rows[i] = tile->left.data + MIN(i, tile->rows - 1) * tile->left.row;
-        UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = (Vector){0};
+        UNROLL for (int j = 0; j < vectors; j++) {
+            sums[i][j] = (Vector){0};
+            __builtin_prefetch(tile->out + i * tile->out_stride + j * LANES, 1);
+        }
     }
-    Index step = tile->left.column, panel_stride = tile->panel_stride;
-    for (Index at = 0, k = tile->depth; k; k--, at += step) {
-        Vector right[PANEL_VECTORS];
-        UNROLL for (int j = 0; j < vectors; j++) right[j] = ((const Vector *)panel)[j];
-        UNROLL for (int i = 0; i < height; i++)
-            UNROLL for (int j = 0; j < vectors; j++) sums[i][j] += rows[i][at] * right[j];
+    Index step = tile->left.column, panel_stride = tile->panel_stride, at = 0, k = tile->depth;
+    // A full panel of two vectors would spend a third of its instructions on the loop itself.
+    if (PANEL_VECTORS == 2 && vectors == 2)
+        for (; k >= 4; k -= 4, upcoming += 4 * LANES) {
+            UNROLL for (int repeat = 0; repeat < 4; repeat++) {
+                add_outer_product(sums, rows, at, panel, height, vectors);
+                at += step, panel += panel_stride;
+                __asm__("" : "+r"(at), "+r"(panel));  // or each repeat gets its own pointers
+            }
+            __builtin_prefetch(upcoming, 0, 2), __builtin_prefetch(upcoming + 2 * LANES, 0, 2);
+        }
+    for (; k; k--, at += step, panel += panel_stride) {
+        add_outer_product(sums, rows, at, panel, height, vectors);
         if (2 * vectors > PANEL_VECTORS) __builtin_prefetch(upcoming, 0, 2), upcoming += LANES;
-        panel += panel_stride;
     }
     // Lanes that overlap hold equal sums, so a row is read whole before any of it is written.
     T *out = tile->out;
