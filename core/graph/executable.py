@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import plugrad as pg
 from plugrad.graph import rewrite
+from plugrad.graph.codegen import Source
 from plugrad.graph.ir import Equation, Graph, Var
 
 if TYPE_CHECKING:
@@ -93,40 +94,32 @@ def straight_line(graph: Graph) -> Executable:
 
 
 def _link(inputs: Sequence[Var], steps: Sequence[Step], outputs: Sequence[Var]) -> Executable:
-    """Generate the function. Kernels and constants enter through its globals, never as text."""
+    """One function that calls each step, and drops each result after its last use."""
     if len(steps) == 1 and steps[0][1:] == (inputs, outputs, True):
         return steps[0].function
-    namespace: dict[str, Any] = {}
-    names: dict[Var, str] = {}
+    source = Source()
+    names = {var: f"v{number}" for number, var in enumerate(inputs)}
+    parameters = list(names.values())
 
     def spell(variables: Sequence[Var]) -> str:
-        for var in variables:
-            if var not in names:
-                names[var] = f"v{len(names)}"
-                if var.constant is not None:
-                    namespace[names[var]] = var.constant.data
-        return "".join(f"{names[var]}, " for var in variables)
+        return ", ".join(
+            source.name(var.constant.data)
+            if var.constant
+            else names.setdefault(var, f"v{len(names)}")
+            for var in variables
+        )
 
     last_use = {var: index for index, step in enumerate(steps) for var in step.inputs}
     kept = {*inputs, *outputs}
-    lines = [f"def run({spell(inputs)}):"]
     for index, step in enumerate(steps):
-        namespace[f"f{index}"] = step.function
-        targets = f"[{spell(step.outputs)}]" if step.returns_sequence else spell(step.outputs)[:-2]
-        lines.append(f" {targets} = f{index}({spell(step.inputs)})")
+        targets = f"[{spell(step.outputs)}]" if step.returns_sequence else spell(step.outputs)
+        source.lines.append(f"{targets} = {source.name(step.function)}({spell(step.inputs)})")
         dead = [
             var
             for var in dict.fromkeys(step.inputs)
             if last_use[var] == index and var not in kept and var.constant is None
         ]
         if dead:
-            lines.append(f" del {spell(dead)}")
-    lines.append(f" return ({spell(outputs)})")
-    exec(_compile_source("\n".join(lines)), namespace)
-    function: Executable = namespace.pop("run")
-    return function
-
-
-@functools.lru_cache(maxsize=256)
-def _compile_source(source: str) -> Any:
-    return compile(source, "<plugrad graph>", "exec")
+            source.lines.append(f"del {spell(dead)}")
+    source.lines.append(f"return [{spell(outputs)}]")
+    return source.function(parameters)

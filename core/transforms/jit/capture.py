@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from plugrad.autodiff.node import Node, history, leaf_of
+from plugrad.autodiff.node import history, leaf_of
 from plugrad.engine import cell as cells, context
 from plugrad.engine.cell import Cell, wrap
 from plugrad.engine.dispatch import bind
@@ -24,6 +25,7 @@ from plugrad.ops.random_bits import random_bits
 from plugrad.transforms import trees
 from plugrad.transforms.jit.call import call
 from plugrad.transforms.jit.guards import Guards, Walk
+from plugrad.transforms.jit.replay import Wiring, direct_call, unchanged
 
 
 class Result(NamedTuple):
@@ -54,10 +56,8 @@ def fingerprint(tensor: Cell) -> tuple[Any, ...]:
 class Capture:
     """One trace of a function.
 
-    Cells are numbered: first the call's tensor arguments, then those the function reached by
-    itself, then the `.grad` tensors that it changes in place. The graph's inputs are cell values,
-    then `.grad` values, then captured values. Its outputs are the returned tensors, then cell
-    writes, then `.grad` writes, then escapees.
+    The graph's inputs are cell values, then `.grad` values, then captured values. Its outputs are
+    the returned tensors, then cell writes, then `.grad` writes, then escapees.
     """
 
     def __init__(
@@ -102,20 +102,18 @@ class Capture:
         self.cells = [access.cell for access in accesses if id(access.cell) not in numbers]
         numbers.update({id(cell): n for n, cell in enumerate(self.cells, len(arguments))})
         self.cell_ids = {id(cell) for cell in self.cells}
-        self._remember_cells()
+        self._fingerprints = list(map(fingerprint, self.cells))
+        self._is_unchanged = unchanged(self.cells)
 
         reads = [(numbers[id(a.cell)], a.read.data) for a in accesses if a.read is not None]
         self._grads_seen: list[tuple[int, Spec | None]] = []
         grad_reads: list[tuple[int, Var]] = []
-        self._writes: list[int] = []
-        self._grad_writes: list[int] = []
-        self._grad_clears: list[int] = []
-        self._grads_changed: list[int] = []
+        wiring = self._wiring = Wiring()
         grad_results = []
         for access in accesses:
             number, first = numbers[id(access.cell)], None
             if access.written is not None:
-                self._writes.append(number)
+                wiring.writes.append(number)
                 results.append(_result(access.written, access.cell, access.read))
             if access.grad_read is not None:
                 (first,) = access.grad_read
@@ -123,20 +121,23 @@ class Capture:
                 if first is not None:
                     grad_reads.append((number, first.data))
             if (grad := grads.get(id(access.cell))) is None:
-                self._grad_clears += [number] if access.grad_written else []
+                wiring.grad_clears += [number] if access.grad_written else []
             elif first is not None and access.grad is access.first_grad:
                 if grad.var is not first.data:
-                    self._writes.append(len(arguments) + len(self.cells) + len(self._grads_changed))
-                    self._grads_changed.append(number)
+                    wiring.writes.append(
+                        len(arguments) + len(self.cells) + len(wiring.grads_changed)
+                    )
+                    wiring.grads_changed.append(number)
                     results.append(grad)
             else:
-                self._grad_writes.append(number)
+                wiring.grad_writes.append(number)
                 grad_results.append(grad)
             access.grad = access.first_grad = access.read = access.written = None
         results += grad_results
         # Whether it matters if an argument is also one of `cells`.
+        has_leaves = any(history(cell._value, cell) == "leaf" for cell in self.cells)
         self.minds_aliasing = any(
-            (self._writes, self._grad_writes, self._grad_clears, self._leaf_nodes)
+            (wiring.writes, wiring.grad_writes, wiring.grad_clears, has_leaves)
         )
 
         self._escapees = _survivors(trace)
@@ -144,7 +145,7 @@ class Capture:
         self.escaped = bool(self._escapees)
         self._histories = [result.history for result in results]
         self.is_taped = "computed" in self._histories
-        self.may_alias_grads = bool(grad_reads and self._writes)
+        self.may_alias_grads = bool(grad_reads and wiring.writes)
         self.has_hooks = trace.has_hooks
         self.probes = list(trace.probes.items())
 
@@ -152,41 +153,17 @@ class Capture:
         whole = rewrite.prune(Graph(inputs, trace.equations, [result.var for result in results]))
         used = {inputs[index] for index in rewrite.used_inputs(whole)}
         self.graph = Graph([var for var in inputs if var in used], whole.equations, whole.outputs)
-        self._reads = [number for number, var in reads if var in used]
-        self._grad_reads = [number for number, var in grad_reads if var in used]
+        wiring.reads = [number for number, var in reads if var in used]
+        wiring.grad_reads = [number for number, var in grad_reads if var in used]
         self._captured = [value for value, var in trace.captured if var in used]
         self.draws = any(equation.op is random_bits for equation in self.graph.walk())
-        self._is_simple = not self.escaped and set(self._histories) <= {None, "same"}
-        self._same_nodes = [
-            (position, number)
-            for position, number in enumerate(self._writes, len(self._returned_at))
-            if self._histories[position] == "same"
-        ]
+        self._is_off_tape = not self.escaped and set(self._histories) <= {None, "same"}
         self._returns_a_tensor = self._structure.is_leaf() and bool(self._returned_at)
-        self._slots = ["_value"] * len(self._writes)
-        self._slots += ["_grad"] * (len(self._grad_writes) + len(self._grad_clears))
-
-    def _remember_cells(self) -> None:
-        self._fingerprints = list(map(fingerprint, self.cells))
-        self._specs = [cell._value.spec for cell in self.cells]
-        kinds = [history(cell._value, cell) for cell in self.cells]
-        # Holding on to a computed node would keep its history alive: let that never match.
-        self._nodes = [
-            kind if kind == "computed" else kind and cell._value.node
-            for cell, kind in zip(self.cells, kinds, strict=True)
-        ]
-        self._leaf_nodes = [node for node in self._nodes if isinstance(node, Node)]
-        self._hooks = [node.hooks for node in self._leaf_nodes]
+        self._arity = len(arguments)
 
     def mismatch(self, arguments: Sequence[Tensor]) -> str | None:
         """Why this trace does not describe a call made now, or None if it does."""
-        values = [cell._value for cell in self.cells]
-        is_unchanged = (
-            [value.spec for value in values] == self._specs
-            and [value.node for value in values] == self._nodes
-            and [node.hooks for node in self._leaf_nodes] == self._hooks
-            and context.current().scope is context.ROOT
-        )
+        is_unchanged = self._is_unchanged() and context.current().scope is context.ROOT
         if not is_unchanged and list(map(fingerprint, self.cells)) != self._fingerprints:
             return "the shape, dtype, device or requires_grad of a tensor that it uses"
         if self._grads_seen:
@@ -210,52 +187,21 @@ class Capture:
         """Whether two traces compute the same thing on the same cells."""
 
         def summary(capture: Capture) -> tuple[Any, ...]:
-            numbers = capture._reads, capture._writes, capture._grad_writes, capture._grad_clears
-            return capture.graph, list(map(id, capture.cells)), numbers, repr(capture._leaves)
+            return (
+                capture.graph,
+                list(map(id, capture.cells)),
+                capture._wiring,
+                repr(capture._leaves),
+            )
 
         return summary(self) == summary(other)
 
     def run(self, arguments: Sequence[Tensor], compile: bool = True) -> Any:
         """Read the cells, run the graph, commit the writes and return the results."""
-        known: list[Any] = [*arguments, *self.cells]
-        if self._grads_changed:
-            known += [known[number]._grad for number in self._grads_changed]
-        values = [known[number]._value for number in self._reads]
-        for number in self._grad_reads:
-            values.append(known[number]._grad._value)
-        values += self._captured
-        targets = list(map(known.__getitem__, self._writes))
-        returned, written = len(self._returned_at), len(targets)
-        graph = self.graph
-
-        if compile and self._is_simple and context.current().scope is context.ROOT:
-            arrays = graph.compiled(*[value.data for value in values])
-            outputs = list(map(Value, arrays, graph.output_specs))
-            for position, number in self._same_nodes:
-                outputs[position].node = known[number]._value.node
-            tensors = list(map(wrap, outputs[:returned]))
+        if compile and self._is_off_tape and context.current().scope is context.ROOT:
+            tensors = self._run_directly(*arguments)
         else:
-            # The function may have turned the tape on; the graph knows where it was off.
-            with context.changed(grad_enabled=self.is_taped or context.current().grad_enabled):
-                params = (("graph", graph),)
-                outputs = bind(call, values, params) if compile else replay(graph, values)
-            tensors = list(map(wrap, outputs[:returned]))
-            owners = [*tensors, *targets, *[None] * len(self._grad_writes), *self._escapees]
-            outputs = list(map(_restore_history, outputs, self._histories, owners))
-            for tensor, value in zip(tensors, outputs, strict=False):
-                tensor._value = value
-            for escapee, value in zip(self._escapees[::-1], outputs[::-1], strict=False):
-                escapee._scope, escapee._value = context.current().scope, value
-            for target, value in zip(targets, outputs[returned:], strict=False):
-                cells.require_writable(target, value)
-
-        end = returned + written
-        contents: list[Any] = outputs[returned:end]
-        contents += map(wrap, outputs[end : end + len(self._grad_writes)])
-        contents += [None] * len(self._grad_clears)
-        targets += map(known.__getitem__, self._grad_writes + self._grad_clears)
-        cells.commit(targets, self._slots, contents)
-
+            tensors = self._run_as_op(arguments, compile)
         if self._returns_a_tensor:
             return tensors[0]
         leaves = self._leaves.copy()
@@ -264,6 +210,43 @@ class Capture:
         for position, tensor in zip(self._returned_at, tensors, strict=True):
             leaves[position] = tensor
         return self._structure.unflatten(leaves)
+
+    @cached_property
+    def _run_directly(self) -> Callable[..., list[Tensor]]:
+        same = [kind == "same" for kind in self._histories]
+        return direct_call(self.graph, self._wiring, self._arity, self.cells, self._captured, same)
+
+    def _run_as_op(self, arguments: Sequence[Tensor], compile: bool) -> list[Tensor]:
+        """Go through dispatch, so that the tape and any running transform see the call."""
+        graph, wiring = self.graph, self._wiring
+        known: list[Any] = [*arguments, *self.cells]
+        known += [known[number]._grad for number in wiring.grads_changed]
+        values = [known[number]._value for number in wiring.reads]
+        values += [known[number]._grad._value for number in wiring.grad_reads]
+        values += self._captured
+        # The function may have turned the tape on; the graph knows where it was off.
+        with context.changed(grad_enabled=self.is_taped or context.current().grad_enabled):
+            outputs = bind(call, values, (("graph", graph),)) if compile else replay(graph, values)
+
+        tensors = list(map(wrap, outputs[: len(self._returned_at)]))
+        targets = [known[number] for number in wiring.writes]
+        owners = [*tensors, *targets, *[None] * len(wiring.grad_writes), *self._escapees]
+        remaining = map(_restore_history, outputs, self._histories, owners)
+        for tensor in tensors:
+            tensor._value = next(remaining)
+        written = [next(remaining) for _ in targets]
+        grads = [wrap(next(remaining)) for _ in wiring.grad_writes]
+        for escapee in self._escapees:
+            escapee._scope, escapee._value = context.current().scope, next(remaining)
+        for target, value in zip(targets, written, strict=True):
+            cells.require_writable(target, value)
+        holders = [known[number] for number in wiring.grad_writes + wiring.grad_clears]
+        cells.commit(
+            targets + holders,
+            ["_value"] * len(targets) + ["_grad"] * len(holders),
+            [*written, *grads, *[None] * len(wiring.grad_clears)],
+        )
+        return tensors
 
 
 def _survivors(trace: Trace) -> list[Cell]:

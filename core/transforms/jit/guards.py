@@ -21,6 +21,7 @@ import numpy as np
 
 from plugrad.engine import context
 from plugrad.engine.cell import Cell
+from plugrad.graph.codegen import Source
 from plugrad.transforms.jit.tallies import is_only_updated
 
 MAX_ITEMS = 1024  # a longer list or dict is guarded by identity and length only
@@ -249,6 +250,15 @@ def _nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _nested_code(constant)
 
 
+def _identity_test(slot: Slot, source: Source) -> str:
+    holder, key, value = map(source.name, (slot.holder, slot.key, slot.value))
+    if slot.get is _length:
+        return f"len({holder}) == {value}"
+    if slot.get is not getattr and type(slot.holder) in (dict, list):
+        return f"{holder}[{key}] is {value}"
+    return f"{source.name(slot.get)}({holder}, {key}) is {value}"
+
+
 class Guards:
     """The slots of a finished trace, laid out to be checked quickly."""
 
@@ -258,13 +268,11 @@ class Guards:
         """Python state that the function itself changes, and that a replay would not."""
         self._slots = [slot for slot in walk.slots if _holds(slot)] if changed else walk.slots
         self._arrays = walk.arrays
-        sized = [slot for slot in self._slots if slot.get is _length]
-        others = [slot for slot in self._slots if slot.get not in (_length, _items)]
         self._copied = [slot for slot in self._slots if slot.get is _items and slot.value]
-        self._sized, self._lengths = [s.holder for s in sized], [s.value for s in sized]
-        *self._places, self._values, _ = (
-            (list(column) for column in zip(*others, strict=True)) if others else [[]] * 5
-        )
+        source = Source()
+        tests = [_identity_test(slot, source) for slot in self._slots if slot.get is not _items]
+        source.lines.append(f"return {' and '.join(['True', *tests])}")
+        self._are_identical = source.function()
 
     def failure(self) -> str | None:
         """The name of something that has changed, or None."""
@@ -275,9 +283,7 @@ class Guards:
             if not _holds(slot):
                 return slot.name
         try:
-            if list(map(len, self._sized)) == self._lengths and all(
-                map(operator.is_, map(operator.call, *self._places), self._values)
-            ):
+            if self._are_identical():
                 return None
         except (LookupError, AttributeError, ValueError):
             pass

@@ -1,6 +1,8 @@
 """Each construct agrees with its plain Python twin under every transform and nesting of them."""
 
+import contextlib
 import itertools
+import signal
 
 import numpy as np
 import pytest
@@ -210,3 +212,29 @@ def test_a_tensor_that_outlives_its_transform_raises(name):
     for use in (lambda x: x + 1, pg.Tensor.tolist, pg.jit(pg.sin)):
         with pytest.raises(pg.TraceError):
             use(leaked[0])
+
+
+def test_ctrl_c_at_any_moment_commits_a_whole_step_or_none():
+    counters = [pg.zeros(2, requires_grad=True) for _ in range(30)]
+
+    @pg.jit
+    def step():
+        for counter in counters:
+            counter.data += 1
+            counter.grad = counter.detach() * 2
+
+    step(), step()
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for microseconds in range(50, 350):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, microseconds * 1e-6)
+                for _ in range(10_000):
+                    step()
+            count = counters[0].tolist()[0]
+            assert {(*c.tolist(), *c.grad.tolist()) for c in counters} == {
+                (count, count, 2 * count, 2 * count)
+            }
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
