@@ -113,13 +113,13 @@ def memory(options):
 
 
 def imports(options):
-    """Milliseconds for a whole Python process: the best of ten."""
+    """Milliseconds for a whole Python process: the best of thirty."""
     programs = {
         "plugrad and one gradient": "import plugrad as pg; pg.grad(pg.sin)(1.0)",
         "numpy": "import numpy",
     }
     row = dict.fromkeys(programs, math.inf)
-    for _ in range(10):
+    for _ in range(30):
         for name, program in programs.items():
             start = time.perf_counter()
             subprocess.run([sys.executable, "-c", program], check=True)

@@ -6,9 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from plugrad import autograd, extend, random
 from plugrad.autodiff.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
-from plugrad.debug.anomaly import detect_anomaly
-from plugrad.debug.gradcheck import gradcheck
-from plugrad.debug.views import to_dot, to_text
 from plugrad.engine.dtypes import (
     bfloat16,
     bool_ as bool,
@@ -179,14 +176,12 @@ from plugrad.ops.transcendental import (
 from plugrad.plugins.registry import backend_info, list_backends, register_plugin
 from plugrad.plugins.selection import get_backend, set_backend, use_backend
 from plugrad.random import rand, randn
-from plugrad.storage.checkpoint import load, save
 from plugrad.transforms.checkpoint import checkpoint
 from plugrad.transforms.control.functions import cond, scan, while_loop
+from plugrad.transforms.custom import op as _  # noqa: F401 (every op is declared on import)
 from plugrad.transforms.custom.callback import pure_callback
-from plugrad.transforms.custom.function import custom_jvp, custom_vjp
 from plugrad.transforms.differentiate import grad, jvp, stop_gradient, value_and_grad, vjp
 from plugrad.transforms.jacobians import hessian, hvp, jacfwd, jacrev
-from plugrad.transforms.jit.function import jit
 from plugrad.transforms.trees import tree_flatten, tree_leaves, tree_map, tree_unflatten
 from plugrad.transforms.vmap import vmap
 
@@ -427,14 +422,38 @@ __all__ = [
     "zeros_like",
 ]
 
+# These are imported on first use, to keep `import plugrad` quick.
+_SUBMODULES = ("fft", "linalg", "nn", "optim", "special")
+_HOMES = {
+    "custom_jvp": "transforms.custom.function",
+    "custom_vjp": "transforms.custom.function",
+    "detect_anomaly": "debug.anomaly",
+    "gradcheck": "debug.gradcheck",
+    "jit": "transforms.jit.function",
+    "load": "storage.checkpoint",
+    "save": "storage.checkpoint",
+    "to_dot": "debug.views",
+    "to_text": "debug.views",
+}
+
 if TYPE_CHECKING:
     from plugrad import fft, functions, linalg, nn, optim, special  # noqa: F401
+    from plugrad.debug.anomaly import detect_anomaly
+    from plugrad.debug.gradcheck import gradcheck
+    from plugrad.debug.views import to_dot, to_text
+    from plugrad.storage.checkpoint import load, save
+    from plugrad.transforms.custom.function import custom_jvp, custom_vjp
+    from plugrad.transforms.jit.function import jit
 else:
 
     def __getattr__(name: str) -> Any:
-        """Import the larger submodules on first use, to keep `import plugrad` quick."""
-        if name in ("fft", "linalg", "special", "nn", "optim"):
+        if name in _SUBMODULES:
             return importlib.import_module(f"plugrad.{name}")
+        if name in _HOMES:
+            return getattr(importlib.import_module(f"plugrad.{_HOMES[name]}"), name)
         from plugrad.engine.hints import no_attribute
 
         raise no_attribute("plugrad", name)
+
+    def __dir__() -> list[str]:
+        return sorted({*__all__, *_SUBMODULES})

@@ -12,7 +12,6 @@ import dis
 import functools
 import operator
 import sys
-import sysconfig
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -28,10 +27,13 @@ MAX_ITEMS = 1024  # a longer list or dict is guarded by identity and length only
 MAX_DEPTH = 12  # steps through plain objects; each Guarded object starts afresh
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), range, np.generic, np.dtype)
-_LIBRARY_FOLDERS = (
-    *{sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib")},
-    "<frozen",
-)
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    import sysconfig  # slow to import
+
+    return *{sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib")}, "<frozen"
 
 
 class Guarded:
@@ -229,7 +231,7 @@ class Walk:
         return (
             package in sys.stdlib_module_names
             if file is None
-            else file.startswith(_LIBRARY_FOLDERS)
+            else file.startswith(_library_folders())
         )
 
     def is_tally(self, slot: Slot) -> bool:
