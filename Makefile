@@ -11,7 +11,7 @@ test: .venv-test/installed
 	PATH="$(CURDIR)/.venv-test/bin:$$PATH" .venv-test/bin/pytest -n 2 $(ARGS)
 
 fuzz: .venv-test/installed
-	.venv-test/bin/python tests/fuzz/run.py $(ARGS)
+	.venv-test/bin/python -m tests.fuzz.run $(ARGS)
 
 # mypy sees the folders as one package only through a strict install, which links file by file.
 lint: .venv-lint/installed

@@ -1,16 +1,37 @@
-import runpy
-from pathlib import Path
+import functools
 
 import pytest
 
-check = runpy.run_path(str(Path(__file__).with_name("run.py")))["check"]
+import plugrad as pg
+from plugrad.backends.conformance.table import rows_of, sample_families
+from tests.fuzz.programs import OPERATIONS, SHAPE, TRANSFORMS, drawn
+from tests.fuzz.run import check
+
+# These appear only as a graph is built for a backend, or move data between cells and devices.
+PLUMBING = {"call", "run_branch", "run_loop", "straight_through", "transfer", "unrecorded_write"}
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_backends_and_jit_agree(seed, backend):
-    check(seed, [backend], [backend])
+    check(seed, [backend])
 
 
-@pytest.mark.parametrize("seed", range(3, 30))
+@pytest.mark.parametrize("seed", range(2, 40))
 def test_derivatives_agree_with_finite_differences(seed):
-    check(seed, [])
+    check(seed)
+
+
+def ops_in(graph):
+    for equation in graph.walk():
+        yield equation.op.name
+        if equation.op.decomposition and not equation.plan.subgraphs:
+            yield from ops_in(equation.plan.decomposition)
+
+
+def test_the_programs_draw_on_every_op():
+    families = set(sample_families()) - {"plugins"}
+    unused = {row.op for family in families for row in rows_of(family)}
+    for step in [*OPERATIONS, drawn, *(functools.partial(t, pg.sin) for t in TRANSFORMS)]:
+        both = pg.value_and_grad(lambda x, step=step: step(x, 2 * x).sum())
+        unused -= set(ops_in(pg.jit(both).graph(pg.ones(SHAPE))))
+    assert unused == PLUMBING
