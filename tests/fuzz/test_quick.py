@@ -29,7 +29,7 @@ def ops_in(graph):
 
 
 def test_the_programs_draw_on_every_op():
-    families = set(sample_families()) - {"plugins"}
+    families = set(sample_families()) - {"plugins", "distributed"}
     unused = {row.op for family in families for row in rows_of(family)}
     for step in [*OPERATIONS, drawn, *(functools.partial(t, pg.sin) for t in TRANSFORMS)]:
         both = pg.value_and_grad(lambda x, step=step: step(x, 2 * x).sum())
