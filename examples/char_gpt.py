@@ -10,7 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 import plugrad as pg
-from gpt_model import GPT, generate, passages_of
+from gpt_model import GPT, generate, passages_of, read_text
 from plugrad import optim
 from plugrad.nn.data import DataLoader
 from plugrad.optim import distributed
@@ -29,8 +29,8 @@ def parse_arguments(argv):
 def main(argv=None):
     args = parse_arguments(argv)
     rank, ranks = distributed.rank(), distributed.world_size()
-    text = args.text.read_text(encoding="utf-8")
-    alphabet = sorted(set(text))
+    text = read_text(args.text)
+    alphabet = "".join(sorted(set(text)))
     codes = {character: code for code, character in enumerate(alphabet)}
     passages = passages_of([codes[character] for character in text], args.context)
 
@@ -43,6 +43,8 @@ def main(argv=None):
     done = 0
     if args.checkpoint and args.checkpoint.exists():
         saved = pg.load(args.checkpoint)
+        if saved["alphabet"] != alphabet:
+            raise SystemExit(f"{args.checkpoint} was trained on a text with other characters")
         for name, part in parts.items():
             part.load_state_dict(saved[name])
         done = saved["done"]
@@ -65,7 +67,7 @@ def main(argv=None):
                 progress.update()
                 if args.checkpoint and (done % 200 == 0 or done == args.steps):
                     state = {name: part.state_dict() for name, part in parts.items()}
-                    distributed.save({**state, "done": done}, args.checkpoint)
+                    distributed.save({**state, "done": done, "alphabet": alphabet}, args.checkpoint)
                 if done == args.steps:
                     break
 

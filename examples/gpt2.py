@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 from tqdm import tqdm
 
 import plugrad as pg
-from gpt_model import GPT, generate, passages_of
+from gpt_model import GPT, generate, passages_of, read_text
 from plugrad import optim
 from plugrad.nn.data import DataLoader
 
@@ -94,7 +94,7 @@ def main(argv=None):
         parser.error("the prompt is empty")
     model = load_model(args.model)
     if args.fine_tune:
-        text = args.fine_tune.read_text(encoding="utf-8")
+        text = read_text(args.fine_tune)
         fine_tune(model, tokenizer.encode(text).ids, args.steps)
     if args.save:
         save_model(model, args.model, args.save)

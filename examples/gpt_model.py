@@ -92,6 +92,13 @@ def generate(model, prompt, count, temperature=0.8):
         yield tokens[-1]
 
 
+def read_text(path):
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise SystemExit(f"{path} is not UTF-8 ({error}); save it in that encoding") from None
+
+
 def passages_of(tokens, length):
     """Every run of `length` tokens, with one more as its last target. The rows are not copies."""
     if len(tokens) <= length:

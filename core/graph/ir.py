@@ -47,14 +47,17 @@ class Equation(NamedTuple):
 
     @property
     def op(self) -> Op:
+        """The op of the plan."""
         return self.plan.op
 
     @property
     def params(self) -> dict[str, Any]:
+        """The parameters of the plan."""
         return self.plan.params
 
     @property
     def has_effect(self) -> bool:
+        """Whether it must run even if its results are unused."""
         return self.op.effect or any(graph.has_effect for graph in self.plan.subgraphs)
 
 

@@ -96,11 +96,13 @@ class Backend(abc.ABC):
         return False
 
     def apply_passes(self, graph: Graph) -> Graph:
+        """Run `passes`. The core calls this."""
         for graph_pass in self.passes:
             graph = graph_pass(graph)
         return graph
 
     def require_dtype(self, dtype: DType) -> None:
+        """Raise if `dtype` is one of `missing_dtypes`. The core calls this."""
         if dtype in self.missing_dtypes:
             hint = ", as with pg.set_default_dtype('float32')," if dtype == np.float64 else ""
             error = MissingDtypeError(

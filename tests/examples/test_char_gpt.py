@@ -27,6 +27,18 @@ def test_it_learns_a_verse(text, capsys):
     assert VERSE in capsys.readouterr().out
 
 
+def test_a_text_saved_on_windows_resumes_and_another_text_does_not(tmp_path):
+    text = tmp_path / "text.txt"
+    options = [str(text), *SMALL, "--steps=1", "--sample=0", "--checkpoint", str(tmp_path / "run")]
+    for contents in (b"one line\n" * 5, b"\xef\xbb\xbf" + b"one line\r\n" * 5):
+        text.write_bytes(contents)
+        char_gpt.main(options)
+    for contents, cause in [(b"ONE LINE\n" * 5, "other characters"), (b"caf\xe9 ", "not UTF-8")]:
+        text.write_bytes(contents)
+        with pytest.raises(SystemExit, match=cause):
+            char_gpt.main(options)
+
+
 def test_two_ranks_resume_what_one_began(text, tmp_path):
     pytest.importorskip("mpi4py")
     if not shutil.which("mpiexec"):
