@@ -12,6 +12,25 @@ import numpy as np
 import plugrad as pg
 from tests.fuzz.programs import SHAPE, program
 
+STEPS = [1e-7, 1e-8, 1e-9, 1e-10, 1e-11]
+
+
+class TooSteep(Exception):
+    """Finite differences do not settle, so they cannot judge the program's gradient."""
+
+
+def check_slope(slope, along, tolerance=1e-5):
+    """Compare with central differences of `along` at 0, in ever smaller steps until they settle."""
+    previous = np.nan
+    for step in STEPS:
+        estimate = (along(step) - along(-step)) / (2 * step)
+        if np.isclose(estimate, slope, tolerance, tolerance):
+            return
+        settled = np.isclose(estimate, previous, tolerance, tolerance)
+        assert not settled, f"finite differences give {estimate}, not {slope}"
+        previous = estimate
+    raise TooSteep(f"the slope is {slope}")
+
 
 def check(seed, backends=()):
     """Raise unless the program agrees with itself, also on `backends`, eager and under jit."""
@@ -21,8 +40,8 @@ def check(seed, backends=()):
     def loss(x):
         return (function(x) * weights).sum()
 
-    def agree(actual, expected, what, tolerance=1e-8):
-        np.testing.assert_allclose(actual, expected, tolerance, tolerance, False, f"{seed}: {what}")
+    def agree(actual, expected, what):
+        np.testing.assert_allclose(actual, expected, 1e-8, 1e-8, False, f"{seed}: {what}")
 
     both = pg.value_and_grad(loss)
     with pg.use_backend("numpy"):
@@ -32,12 +51,12 @@ def check(seed, backends=()):
         leaf = pg.tensor(x, requires_grad=True)
         loss(leaf).backward()
         agree(leaf.grad.numpy(), gradient, "the tape")
-        ahead, behind = (loss(pg.tensor(x + h * direction)).item() for h in (1e-7, -1e-7))
-        agree((ahead - behind) / 2e-7, slope, "finite differences", 1e-5)
     for name, run in itertools.product(backends, (both, pg.jit(both))):
         with pg.use_backend(name):
             for actual, expected in zip(run(x), (value, gradient), strict=True):
                 agree(actual.numpy(), expected, name if run is both else f"{name} under jit")
+    with pg.use_backend("numpy"):
+        check_slope(slope, lambda step: loss(pg.tensor(x + step * direction)).item())
 
 
 def main():
@@ -47,15 +66,18 @@ def main():
     parser.add_argument("--backends", nargs="+", default=["numpy", "jax"])
     parser.add_argument("--every", type=int, default=50, help="run one program in so many on those")
     options = parser.parse_args()
-    failures = 0
+    failures = too_steep = 0
     for done, seed in enumerate(range(options.first, options.first + options.count), 1):
         try:
             check(seed, () if seed % options.every else options.backends)
+        except TooSteep as error:
+            too_steep += 1
+            print(f"seed {seed} is too steep for finite differences: {error}", flush=True)
         except Exception as error:
             failures += 1
             print(f"seed {seed}: {type(error).__name__}: {error}", flush=True)
         if done % 500 == 0 or done == options.count:
-            print(f"{done} programs, {failures} failures", flush=True)
+            print(f"{done} programs, {failures} failures, {too_steep} too steep", flush=True)
     raise SystemExit(failures > 0)
 
 

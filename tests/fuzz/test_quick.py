@@ -1,11 +1,12 @@
 import functools
+import math
 
 import pytest
 
 import plugrad as pg
 from plugrad.backends.conformance.table import rows_of, sample_families
 from tests.fuzz.programs import OPERATIONS, SHAPE, TRANSFORMS, drawn
-from tests.fuzz.run import check
+from tests.fuzz.run import check, check_slope
 
 # These appear only as a graph is built for a backend, or move data between cells and devices.
 PLUMBING = {"call", "run_branch", "run_loop", "straight_through", "transfer", "unrecorded_write"}
@@ -19,6 +20,16 @@ def test_backends_and_jit_agree(seed, backend):
 @pytest.mark.parametrize("seed", range(2, 40))
 def test_derivatives_agree_with_finite_differences(seed):
     check(seed)
+
+
+@pytest.mark.parametrize("steepness", [1, 1e6])
+def test_finite_differences_catch_a_wrong_slope(steepness):
+    def along(step):
+        return math.sin(steepness * step)
+
+    check_slope(steepness, along)
+    with pytest.raises(AssertionError, match="finite differences give"):
+        check_slope(1.001 * steepness, along)
 
 
 def ops_in(graph):
