@@ -61,11 +61,11 @@ class JaxBackend(Backend):
         device = graph.equations[0].plan.device.name
         if device != "cpu" or not recycling.large_outputs(graph):  # a GPU has its own pool
             return super().compile(graph)
-        placement = jax.sharding.SingleDeviceSharding(self._devices[device])
+        placement = jax.sharding.make_single_device_sharding(self._devices[device])
         return recycling.compile_recycling(graph, placement)
 
     def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
-        placement = jax.sharding.SingleDeviceSharding(self._devices[device])
+        placement = jax.sharding.make_single_device_sharding(self._devices[device])
         compiled = function
         # A kernel with parameters arrives as a `functools.partial`.
         if getattr(function, "func", None) not in SELF_COMPILING:

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import warnings
 
 import numpy as np
 import pytest
@@ -124,7 +123,7 @@ FAMILIES = {
         np.dot(A, v); np.dot(s, m); np.dot(m, t); np.dot(t, A); np.dot(u, v); np.matmul(A, q)
         np.inner(m, A); np.inner(s, v); np.outer(m, v); np.vdot(v + 1j * u, u); np.vecdot(m, v)
         np.kron(m, v); np.kron(A, q); np.cross(m, v); np.cross(q, v, axisa=0, axisc=0)
-        np.cross(u[:2], v[:2]); np.cross(u[:2], v); np.trace(q); np.trace(t, 1, 1, 2)
+        np.trace(q); np.trace(t, 1, 1, 2)
         np.tensordot(m, t); np.tensordot(t, A, axes=([2, 1], [0, 1])); la.multi_dot([A, q, v])
         np.einsum("ij,kj", m, A, optimize=True); np.einsum(t, [..., 0, 1], A, [1, 0], [...])
         np.einsum(m, [30, 1]); la.outer(u, v); la.cross(u, v); la.trace(q); la.diagonal(q)
@@ -156,10 +155,8 @@ UNTRACEABLE = ("nonzero(m", "where(v > 0)", "argwhere", "allclose", "array_eq", 
 
 def evaluate(expression, variables):
     """The expression's results, as a flat list."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Arrays of 2-dimensional vectors")
-        with np.errstate(invalid="ignore"):
-            result = eval(expression, {**CONSTANTS, **variables})
+    with np.errstate(invalid="ignore"):
+        result = eval(expression, {**CONSTANTS, **variables})
     return list(result) if isinstance(result, tuple | list) else [result]
 
 
@@ -209,6 +206,19 @@ def test_calls_compile_and_stay_on_the_backend_of_their_tensors(backend, family)
         results = pg.jit(lambda tensors: [evaluate(e, tensors) for e in expressions])(tensors)
     for expression, result in zip(expressions, results, strict=True):
         assert_same(result, evaluate(expression, VARIABLES), backend, expression)
+
+
+def test_cross_takes_plane_vectors_as_numpy_did_before_2_5(backend, maybe_jit):
+    u, v = VARIABLES["u"], VARIABLES["v"]
+    flat = np.array([1, 1, 0])
+
+    def products(a):
+        return np.cross(a, v), np.cross(a, v[:2])
+
+    values = maybe_jit(products)(pg.tensor(u[:2]))
+    assert_same(values, [np.cross(u * flat, v), np.cross(u * flat, v * flat)[2]], backend, "values")
+    slopes = maybe_jit(pg.jacrev(products))(pg.tensor(u[:2]))
+    assert_same(slopes, [np.cross(np.eye(2, 3), v).T, np.array([v[1], -v[0]])], backend, "slopes")
 
 
 def test_all_that_autograd_differentiates_is_supported_and_tested():
