@@ -23,18 +23,15 @@ _SAME_NAME = """
 """
 
 
-def _zero_for_zero_divisor(function: Callable[..., Array]) -> Callable[..., Array]:
-    def kernel(x: Array, y: Array) -> Array:
-        result = function(x, y)
-        return jnp.where(y == 0, 0, result) if jnp.issubdtype(x.dtype, jnp.integer) else result
-
-    return kernel
+def _floor_divide(x: Array, y: Array) -> Array:
+    by_zero = 0 if jnp.issubdtype(x.dtype, jnp.integer) else x / y  # JAX 0.10.0 gives NaN
+    return jnp.where(y == 0, by_zero, jnp.floor_divide(x, y))
 
 
 def _remainder(x: Array, y: Array) -> Array:
     result = jnp.remainder(x, y)
     if jnp.issubdtype(x.dtype, jnp.integer):
-        return result
+        return jnp.where(y == 0, 0, result)
     return jnp.copysign(result, y)  # JAX gives a zero result the sign of x
 
 
@@ -107,8 +104,8 @@ def _scatter(x: Array, indices: Array, updates: Array) -> Array:
 
 KERNELS: dict[str, Callable[..., Array]] = {
     **{name: getattr(jnp, name) for name in _SAME_NAME.split()},
-    "floor_divide": _zero_for_zero_divisor(jnp.floor_divide),
-    "remainder": _zero_for_zero_divisor(_remainder),
+    "floor_divide": _floor_divide,
+    "remainder": _remainder,
     "complex": lambda x, y: jax.lax.complex(*jnp.broadcast_arrays(x, y)),
     "astype": lambda x, dtype, weak: x.astype(dtype),
     "iota": lambda size, device: jnp.arange(size, dtype=jnp.int64),
