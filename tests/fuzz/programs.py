@@ -126,7 +126,7 @@ OPERATIONS = [
     lambda x, y: special.erfc(x) * special.erfinv(fraction(y)) + special.digamma(positive(x) + 1),
     lambda x, y: special.ndtr(x) * special.ndtri(fraction(y)) + special.logit(fraction(x)),
     lambda x, y: special.xlogy(x, positive(y)) + special.xlog1py(y, positive(x)),
-    lambda x, y: special.polygamma(1, positive(x) + 1) * (pg.conj(x + 1j * y) ** 2 / (2 + y)).real,
+    lambda x, y: special.polygamma(1, positive(x) + 1) * (pg.conj(x + 1j * y) ** 2 / (2j + y)).real,
     lambda x, y: linalg.solve_triangular(pg.tril(definite(x)), y, lower=True),
     lambda x, y: linalg.det(x[:, :3]) * y + linalg.pinv(spread(y)).T,
     lambda x, y: rebuilt(linalg.qr(spread(x).T)[0], pg.arange(3.0))[:3] * y,
