@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from plugrad.backends.jax import recycling
+from plugrad.backends.jax import recycling, staging
 from plugrad.backends.jax.kernels import KERNELS, neural
 from plugrad.backends.jax.kernels.basic import SELF_COMPILING
 from plugrad.extend import Backend, Graph, Plan
@@ -61,15 +61,16 @@ class JaxBackend(Backend):
         device = graph.equations[0].plan.device.name
         if device != "cpu" or not recycling.large_outputs(graph):  # a GPU has its own pool
             return super().compile(graph)
-        placement = jax.sharding.make_single_device_sharding(self._devices[device])
-        return recycling.compile_recycling(graph, placement)
+        return recycling.compile_recycling(graph, self._devices[device])
+
+    def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:
+        return self.prepare(staging.traceable(graph), graph.equations[0].plan.device.name)
 
     def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
-        placement = jax.sharding.make_single_device_sharding(self._devices[device])
         compiled = function
         # A kernel with parameters arrives as a `functools.partial`.
         if getattr(function, "func", None) not in SELF_COMPILING:
-            compiled = jax.jit(lambda *arrays: function(*arrays), out_shardings=placement)
+            compiled = staging.jit(lambda *arrays: function(*arrays), self._devices[device])
 
         def run(*arrays: Any) -> Any:
             with jax.enable_x64(True):

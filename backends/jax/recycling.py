@@ -14,7 +14,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from plugrad.extend import Graph, straight_line
+from plugrad.backends.jax import staging
+from plugrad.extend import Graph
 
 MIN_BYTES = 64 * 1024
 
@@ -32,14 +33,11 @@ def large_outputs(graph: Graph) -> list[int]:
     return [index for index, spec in specs if spec.size * spec.dtype.itemsize >= MIN_BYTES]
 
 
-def compile_recycling(graph: Graph, placement: Any) -> Callable[..., Sequence[Any]]:
-    function, large = straight_line(graph), large_outputs(graph)
+def compile_recycling(graph: Graph, device: Any) -> Callable[..., Sequence[Any]]:
+    function, large = staging.traceable(graph), large_outputs(graph)
     specs = [graph.output_specs[index] for index in large]
-    compiled = jax.jit(
-        lambda spare, *arrays: function(*arrays),
-        out_shardings=placement,
-        donate_argnums=0,
-        keep_unused=True,
+    compiled = staging.jit(
+        lambda spare, *arrays: function(*arrays), device, donate_argnums=0, keep_unused=True
     )
     recent: collections.deque[list[Any]] = collections.deque(maxlen=2)
 
@@ -52,7 +50,7 @@ def compile_recycling(graph: Graph, placement: Any) -> Callable[..., Sequence[An
         return [
             old[index]
             if old and counts[index] == _UNSHARED
-            else jax.device_put(np.empty(spec.shape, spec.dtype), placement, may_alias=False)
+            else jax.device_put(np.empty(spec.shape, spec.dtype), device, may_alias=False)
             for index, spec in enumerate(specs)
         ]
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import jax
 
-from plugrad.extend import Graph, straight_line
+from plugrad.backends.jax.staging import traceable
+from plugrad.extend import Graph
 
 Array = Any
 
 
 def _run_loop(*operands: Array, body: Graph, carries: int, length: int | None) -> Sequence[Array]:
-    run, start, constants = straight_line(body), operands[:carries], operands[carries:]
+    run, start, constants = traceable(body), operands[:carries], operands[carries:]
 
     def step(carry: Sequence[Array], _: None = None) -> tuple[Sequence[Array], Sequence[Array]]:
         results = tuple(run(*carry, *constants))
@@ -26,7 +27,7 @@ def _run_loop(*operands: Array, body: Graph, carries: int, length: int | None) -
 
 
 def _run_branch(flag: Array, *operands: Array, branches: Sequence[Graph]) -> Sequence[Array]:
-    if_false, if_true = map(straight_line, branches)
+    if_false, if_true = map(traceable, branches)
     return list(jax.lax.cond(flag, lambda: [*if_true(*operands)], lambda: [*if_false(*operands)]))
 
 
