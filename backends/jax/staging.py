@@ -24,7 +24,7 @@ _KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 def traceable(graph: Graph) -> Callable[..., Sequence[Any]]:
     """The graph as a function of JAX arrays, to be called under `jit`."""
-    graph = rewrite.inline(graph, lambda plan: plan.device.backend.kernel_for(plan) is None)
+    graph = rewrite.to_kernels(graph)
     readers = collections.Counter(var for equation in graph.equations for var in equation.inputs)
     readers.update(graph.outputs)
     searched = {equation.inputs[0] for equation in graph.equations if equation.op.name in _EXTREMA}

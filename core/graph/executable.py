@@ -85,7 +85,7 @@ def straight_line(graph: Graph) -> Executable:
 
     Run it under `Backend.prepare`. Ops without a kernel are decomposed.
     """
-    graph = rewrite.inline(graph, lambda plan: plan.device.backend.kernel_for(plan) is None)
+    graph = rewrite.to_kernels(graph)
     steps = [
         Step(plan.device.backend.kernel_for(plan) or plan.kernel, inputs, outputs, plan.op.multiple)
         for plan, inputs, outputs, _ in graph.equations

@@ -106,6 +106,11 @@ def inline(graph: Graph, expands: Callable[[Plan], bool]) -> Graph:
     return Graph(graph.inputs, builder.equations, outputs)
 
 
+def to_kernels(graph: Graph) -> Graph:
+    """`inline` every op that its backend has no kernel for."""
+    return inline(graph, lambda plan: plan.device.backend.kernel_for(plan) is None)
+
+
 def plan_for_tape(plan: Plan) -> Plan:
     """`plan` as the tape must differentiate it: `no_grad` inside a subgraph stops gradients."""
     if plan.op is pg.autodiff.unrecorded.unrecorded_write:

@@ -38,7 +38,7 @@ class Lowered:
     """A body whose checks set flags instead of raising, as compiled code cannot raise."""
 
     def __init__(self, body: Graph) -> None:
-        graph = rewrite.inline(body, _lacks_kernel)
+        graph = rewrite.to_kernels(body)
         checks = [equation for equation in graph.equations if equation.op is check]
         self.failures = [Failure(**e.params, device=e.plan.device) for e in checks]
         others = [equation for equation in graph.equations if equation.op is not check]
@@ -51,10 +51,6 @@ class Lowered:
         for failure, failed in zip(self.failures, outputs[count:], strict=True):
             flags[failure] = flags[failure] | failed
         return outputs[:count]
-
-
-def _lacks_kernel(plan: Plan) -> bool:
-    return plan.device.backend.kernel_for(plan) is None
 
 
 def raise_failures(failures: Sequence[Failure], flags: Tensors) -> None:
