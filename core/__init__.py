@@ -450,7 +450,8 @@ else:
         if name in _SUBMODULES:
             return importlib.import_module(f"plugrad.{name}")
         if name in _HOMES:
-            return getattr(importlib.import_module(f"plugrad.{_HOMES[name]}"), name)
+            globals()[name] = getattr(importlib.import_module(f"plugrad.{_HOMES[name]}"), name)
+            return globals()[name]
         from plugrad.engine.hints import no_attribute
 
         raise no_attribute("plugrad", name)
