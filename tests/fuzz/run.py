@@ -13,6 +13,7 @@ import plugrad as pg
 from tests.fuzz.programs import SHAPE, program
 
 STEPS = [1e-7, 1e-8, 1e-9, 1e-10, 1e-11]
+STEEP = 1e6  # below this slope, differences that never settle are a failure
 
 
 class TooSteep(Exception):
@@ -29,6 +30,7 @@ def check_slope(slope, along, tolerance=1e-5):
         settled = np.isclose(estimate, previous, tolerance, tolerance)
         assert not settled, f"finite differences give {estimate}, not {slope}"
         previous = estimate
+    assert abs(slope) > STEEP, f"finite differences give {estimate} at last, not {slope}"
     raise TooSteep(f"the slope is {slope}")
 
 

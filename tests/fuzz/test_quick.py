@@ -12,12 +12,12 @@ from tests.fuzz.run import check, check_slope
 PLUMBING = {"call", "run_branch", "run_loop", "straight_through", "transfer", "unrecorded_write"}
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3))
 def test_backends_and_jit_agree(seed, backend):
     check(seed, [backend])
 
 
-@pytest.mark.parametrize("seed", range(2, 40))
+@pytest.mark.parametrize("seed", range(3, 40))
 def test_derivatives_agree_with_finite_differences(seed):
     check(seed)
 
@@ -30,6 +30,11 @@ def test_finite_differences_catch_a_wrong_slope(steepness):
     check_slope(steepness, along)
     with pytest.raises(AssertionError, match="finite differences give"):
         check_slope(1.001 * steepness, along)
+
+
+def test_a_jump_is_a_failure_and_not_too_steep():
+    with pytest.raises(AssertionError, match="finite differences give"):
+        check_slope(1.0, lambda step: step + (step > 0))
 
 
 def ops_in(graph):
