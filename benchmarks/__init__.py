@@ -1,1 +1,1 @@
-"""Whole training steps, timed beside PyTorch, JAX and autograd: `python -m benchmarks -h`."""
+"""Training steps, scientific programs and single ops, beside peers: `python -m benchmarks -h`."""

@@ -11,7 +11,9 @@ import time
 from pathlib import Path
 
 from benchmarks import report
+from benchmarks.elementwise import FUNCTIONS
 from benchmarks.libraries import CONTENDERS, GPU_CONTENDERS
+from benchmarks.scientific import PROGRAMS
 from benchmarks.sections import DISAGREES, SECTIONS
 from benchmarks.workloads import WORKLOADS
 
@@ -21,6 +23,8 @@ def parse_arguments():
     add = parser.add_argument
     everyone = [*CONTENDERS, *GPU_CONTENDERS]
     add("-w", "--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
+    add("-p", "--programs", nargs="+", choices=list(PROGRAMS), default=list(PROGRAMS))
+    add("-f", "--functions", nargs="+", choices=list(FUNCTIONS), default=list(FUNCTIONS))
     add("-c", "--contenders", nargs="+", choices=everyone, default=list(CONTENDERS))
     add("-s", "--sections", nargs="+", choices=list(SECTIONS), default=list(SECTIONS))
     add("--without", nargs="+", choices=list(CONTENDERS), default=[], help="leave these out")
@@ -76,7 +80,7 @@ def main():
         print(report.markdown(results))
         if "steps" in results:
             report.chart(results["steps"], stem.with_suffix(".png"))
-    sys.exit(0 if agreed else "the losses disagree")
+    sys.exit(0 if agreed else "the results disagree")
 
 
 if __name__ == "__main__":

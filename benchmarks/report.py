@@ -1,5 +1,6 @@
 """Results as Markdown tables and a chart."""
 
+import inspect
 import statistics
 
 from benchmarks.sections import SECTIONS
@@ -28,6 +29,16 @@ RATIOS = {
     "imports": {"plugrad / numpy": ("plugrad and one gradient", ["numpy"])},
     "scaling": {"10x / 1x": ("10x", ["1x"])},
     "ranks": {"2 ranks / 1 rank": ("2 ranks", ["1 rank"])},
+    "scientific": {
+        "numpy-jit / jax.jit": ("numpy-jit", ["jax.jit"]),
+        "first call / jax.jit's": ("numpy-jit first", ["jax.jit first"]),
+        "numpy-jit / C": ("numpy-jit", ["C"]),
+    },
+    "growth": {"10x / 1x": ("10x", ["1x"])},
+    "ops": {
+        f"{dtype} jit / eager": (f"{dtype} jit", [f"{dtype} eager"])
+        for dtype in ("float32", "float64")
+    },
 }
 
 
@@ -65,7 +76,7 @@ def markdown(results):
     parts = [results["machine"]]
     for section, experiment in SECTIONS.items():
         if rows := results.get(section):
-            parts += [f"## {section}", experiment.__doc__, _table(rows)]
+            parts += [f"## {section}", inspect.getdoc(experiment), _table(rows)]
             table = ratios(section, rows)
             if len(rows) > 1:
                 table["geometric mean"] = {

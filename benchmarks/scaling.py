@@ -35,4 +35,11 @@ def fill_by_element(size):
     return time.perf_counter() - start
 
 
+def build_shared_code():
+    """Not a job: it pays for the imports and the C that every compiled program needs."""
+    import plugrad as pg
+
+    pg.jit(pg.grad(lambda x: (x @ x).sum()))(pg.ones((100, 100)))
+
+
 JOBS = {trace_and_compile: 400, backward_through_slices: 400, fill_by_element: 10_000}

@@ -1,6 +1,7 @@
 """The experiments. Each yields (row, {column: a number, or why there is none}) as it goes."""
 
 import contextlib
+import itertools
 import math
 import os
 import shutil
@@ -11,19 +12,21 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import scaling as jobs
+import numpy as np
+
+from benchmarks import elementwise, scaling as jobs, scientific as science
 from benchmarks.libraries import supports
-from benchmarks.worker import NoResult, Worker
+from benchmarks.worker import NoResult, Science, Training, Worker
 from benchmarks.workloads import loss_tolerance
 
-DISAGREES = "loss disagrees"
+DISAGREES = "result disagrees"
 
 
 @contextlib.contextmanager
-def _worker(contender, options, cache=None):
+def _worker(contender, options, cache=None, kind=Training):
     """A new process, with an empty compilation cache unless it is given one."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:
-        worker = Worker(contender, cache or empty, options.time_limit)
+        worker = Worker(contender, cache or empty, options.time_limit, kind)
         with contextlib.closing(worker):
             yield worker
 
@@ -39,6 +42,13 @@ def _ask_each(workers, row, method, *arguments):
             row[name] = str(reason)
             del workers[name]
     return answers
+
+
+def _take_turns(workers, row, options):
+    """Enter each one's best median in `row`, in milliseconds."""
+    for _ in range(options.rounds):
+        for name, time_ in _ask_each(workers, row, "median_step", options.seconds).items():
+            row[name] = min(row.get(name, math.inf), 1e3 * time_)
 
 
 def disagreeing(losses, tolerance):
@@ -69,9 +79,7 @@ def steps(options):
                 print(f"{workload}: {name} disagrees: {losses}", file=sys.stderr)
                 row[name] = DISAGREES
                 del workers[name]
-            for _ in range(options.rounds):
-                for name, time_ in _ask_each(workers, row, "median_step", options.seconds).items():
-                    row[name] = min(row.get(name, math.inf), 1e3 * time_)
+            _take_turns(workers, row, options)
             yield workload, row
 
 
@@ -157,6 +165,97 @@ def ranks(options):
     yield "gpt", row
 
 
+def same_results(ours, theirs):
+    """Whether each array agrees with its counterpart to nine digits of the largest element."""
+    return len(ours) == len(theirs) and all(
+        x.shape == y.shape and np.abs(x - y).max() <= 1e-9 * np.abs(y).max()
+        for x, y in zip(ours, theirs, strict=True)
+    )
+
+
+def _race(program, options):
+    """For each contender and form, seconds for the first call and milliseconds for a later one."""
+    workers, later = {}, {}
+    with contextlib.ExitStack() as stack:
+        for contender, form in science.entries(program):
+            if contender == "C" or contender in options.contenders:
+                worker = stack.enter_context(_worker(contender, options, kind=Science))
+                try:
+                    worker.ask("build", program, form, options.odd, {})
+                    workers[contender, form] = worker
+                except NoResult as reason:
+                    later[contender, form] = str(reason)
+        first = _ask_each(workers, later, "one_step")
+        results = _ask_each(workers, later, "results")
+        for one, other in itertools.combinations(results, 2):
+            if not same_results(results[one], results[other]):
+                print(f"{program}: {one} and {other} disagree", file=sys.stderr)
+                later[one] = later[other] = DISAGREES
+        _take_turns({e: w for e, w in workers.items() if e not in later}, later, options)
+    return first, later
+
+
+def scientific(options):
+    """Milliseconds for a float64 program's value and gradient, and seconds for its first call with
+    an empty cache. jax.jit's figures are those of its fastest form."""
+    for program in options.programs:
+        first, later = _race(program, options)
+        row, firsts = {}, {}
+        for contender in dict.fromkeys(contender for contender, _ in later):
+            times = {form: x for (owner, form), x in later.items() if owner == contender}
+            failures = [x for x in times.values() if isinstance(x, str)]
+            if failures:
+                row[contender] = DISAGREES if DISAGREES in failures else failures[0]
+                continue
+            best = min(times, key=times.get)
+            row[contender] = times[best]
+            if contender != "C":
+                firsts[f"{contender} first"] = first[contender, best]
+            if contender == "jax.jit":
+                firsts["jax.jit forms"] = ", ".join(f"{f} {x:.3g}" for f, x in times.items())
+        yield program, row | firsts
+
+
+def growth(options):
+    """Milliseconds for a first call and a later one, at one size and at ten times that. Each has an
+    empty cache but for the runtime and the matrix product, whose fixed cost would hide growth."""
+    for program, dimension, size in (
+        ("rk4", "steps", 500),
+        ("kalman", "steps", 500),
+        ("deep_network", "depth", 10),
+    ):
+        first, later, workers = {}, {}, {}
+        with contextlib.ExitStack() as stack:
+            for column, factor in (("1x", 1), ("10x", 10)):
+                worker = stack.enter_context(_worker("numpy-jit", options, kind=Science))
+                try:
+                    worker.ask("call", jobs.build_shared_code)
+                    worker.ask("build", program, "plain", options.odd, {dimension: size * factor})
+                    first[column] = 1e3 * worker.ask("one_step")
+                    workers[column] = worker
+                except NoResult as reason:
+                    first[column] = later[column] = str(reason)
+            _take_turns(workers, later, options)
+        yield f"{program}, {dimension} {size}: first call", first
+        yield f"{program}, {dimension} {size}: later calls", later
+
+
+def ops(options):
+    """Milliseconds for one function of a million values on numpy: the best of alternating calls."""
+    with _worker("numpy-jit", options) as worker:
+        for name in options.functions:
+            row, size = {}, 999_983 if options.odd else 1_000_000
+            for dtype in ("float32", "float64"):
+                columns = f"{dtype} jit", f"{dtype} eager"
+                try:
+                    times = worker.ask("call", elementwise.jit_and_eager, name, dtype, size)
+                    row |= {column: 1e3 * x for column, x in zip(columns, times, strict=True)}
+                except NoResult as reason:
+                    row |= dict.fromkeys(columns, str(reason))
+            yield name, row
+
+
 SECTIONS = {
-    section.__name__: section for section in (steps, first_call, memory, imports, scaling, ranks)
+    section.__name__: section
+    for section in (steps, first_call, memory, imports, scaling, ranks, scientific, growth, ops)
 }

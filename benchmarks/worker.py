@@ -10,7 +10,9 @@ import sys
 import time
 import traceback
 
-from benchmarks import libraries
+import numpy as np
+
+from benchmarks import libraries, scientific
 from benchmarks.workloads import WORKLOADS
 
 
@@ -19,17 +21,7 @@ class NoResult(Exception):
 
 
 class Measurements:
-    """What a worker can be asked. Times are in seconds."""
-
-    def __init__(self, contender):
-        self.library = libraries.load(contender)
-        self.bytes_after_imports = _peak_bytes()
-
-    def build(self, workload, odd, sizes):
-        self.step = self.library.make_step(WORKLOADS[workload](odd, **sizes))
-
-    def losses(self, count):
-        return [self.step() for _ in range(count)]
+    """What a worker can be asked about its `step`. Times are in seconds."""
 
     def one_step(self):
         start = time.perf_counter()
@@ -42,11 +34,40 @@ class Measurements:
             times.append(self.one_step())
         return statistics.median(times)
 
+    def call(self, function, *arguments):
+        return function(*arguments)
+
+
+class Training(Measurements):
+    """The step trains one of the workloads."""
+
+    def __init__(self, contender):
+        self.library = libraries.load(contender)
+        self.bytes_after_imports = _peak_bytes()
+
+    def build(self, workload, odd, sizes):
+        self.step = self.library.make_step(WORKLOADS[workload](odd, **sizes))
+
+    def losses(self, count):
+        return [self.step() for _ in range(count)]
+
     def peak_bytes(self):
         return _peak_bytes() - self.bytes_after_imports
 
-    def call(self, function, *arguments):
-        return function(*arguments)
+
+class Science(Measurements):
+    """The step runs one of the scientific programs."""
+
+    def __init__(self, contender):
+        self.contender = contender
+
+    def build(self, name, form, odd, sizes):
+        function, arguments = scientific.build(name, self.contender, form, odd, **sizes)
+        finish = scientific.load(self.contender).finish
+        self.step = lambda: finish(function(*arguments))
+
+    def results(self):
+        return [np.array(x) for x in self.step()]
 
 
 def _peak_bytes():
@@ -54,7 +75,7 @@ def _peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def _serve(connection, contender, cache):
+def _serve(connection, kind, contender, cache):
     os.setsid()  # a group of its own, so that its compilers end with it
     os.environ.update(PLUGRAD_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=cache)
     measurements = None
@@ -64,7 +85,7 @@ def _serve(connection, contender, cache):
         except (EOFError, ConnectionError):
             return
         try:
-            measurements = measurements or Measurements(contender)
+            measurements = measurements or kind(contender)
             connection.send(getattr(measurements, method)(*arguments))
         except Exception as error:
             traceback.print_exc()
@@ -72,17 +93,19 @@ def _serve(connection, contender, cache):
 
 
 class Worker:
-    """Runs `Measurements` elsewhere. It starts on first use, and again after a time-out."""
+    """Runs a `kind` of `Measurements` elsewhere. Starts on first use, and after a time-out."""
 
-    def __init__(self, contender, cache, time_limit):
+    def __init__(self, contender, cache, time_limit, kind=Training):
         self.contender, self.cache, self.time_limit = contender, cache, time_limit
+        self.kind = kind
         self.process = None
 
     def ask(self, method, *arguments):
         if self.process is None:
             context = multiprocessing.get_context("spawn")
             self.connection, theirs = context.Pipe()
-            self.process = context.Process(target=_serve, args=(theirs, self.contender, self.cache))
+            setting = (theirs, self.kind, self.contender, self.cache)
+            self.process = context.Process(target=_serve, args=setting)
             self.process.start()
             theirs.close()
         self.connection.send((method, arguments))

@@ -1,0 +1,41 @@
+"""Scientific programs in float64, for plugrad, for JAX and in plain C.
+
+To profile one of plugrad's:
+
+    function, arguments = benchmarks.scientific.build("kalman", steps=500)
+    value, gradient = function(*arguments)
+"""
+
+import importlib
+
+from benchmarks.scientific.programs import PROGRAMS, deep_network
+
+_MODULES = {"numpy-jit": "with_plugrad", "jax.jit": "with_jax", "C": "with_c"}
+
+# Forms that came close to winning stay, since which one is fastest depends on the machine.
+JAX_FORMS = {
+    "rk4": ["scalars"],
+    "kalman": ["checkpointed", "by entries"],
+    "hmc": ["plain"],
+    "stencil": ["plain", "assignment"],
+    "lj": ["plain", "by coordinate"],
+    "gmm": ["plain", "one product"],
+}
+WRITTEN_IN_C = ("rk4", "kalman")
+
+
+def entries(name):
+    """Each contender that has the program, with each of its forms."""
+    floor = [("C", "plain")] if name in WRITTEN_IN_C else []
+    return [("numpy-jit", "plain"), *(("jax.jit", form) for form in JAX_FORMS[name]), *floor]
+
+
+def load(contender):
+    """Import a contender's library, and only that one."""
+    return importlib.import_module(f"{__name__}.{_MODULES[contender]}")
+
+
+def build(name, contender="numpy-jit", form="plain", odd=False, **sizes):
+    """A compiled function, not yet called, and its arguments."""
+    program = (PROGRAMS | {"deep_network": deep_network})[name](odd, **sizes)
+    return load(contender).build(program, form)
