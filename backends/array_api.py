@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
-from plugrad.engine.dtypes import KINDS
-from plugrad.extend import Backend, as_slices
+from plugrad.extend import DTYPES, Backend, as_slices
 
 __all__ = ["ArrayAPIBackend"]
 
@@ -78,7 +77,7 @@ class ArrayAPIBackend(Backend):
 
     @property
     def missing_dtypes(self) -> set[np.dtype[Any]]:  # type: ignore[override]
-        return KINDS.keys() - self.dtypes.keys()
+        return set(DTYPES) - self.dtypes.keys()
 
     def devices(self) -> Sequence[str]:
         return list(self.placements)

@@ -6,7 +6,7 @@ import argparse
 import json
 
 import plugrad as pg
-from plugrad.plugins.registry import BackendInfo, plugins
+from plugrad.engine.plugins.registry import BackendInfo, plugins
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,11 +1,17 @@
 """Automatic differentiation on any array library."""
 
+import functools
 import importlib
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from plugrad import autograd, extend, random
-from plugrad.autodiff.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from plugrad.engine.autodiff.grad_mode import (
+    enable_grad,
+    is_grad_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from plugrad.engine.dtypes import (
     bfloat16,
     bool_ as bool,
@@ -24,8 +30,9 @@ from plugrad.engine.dtypes import (
     uint64,
 )
 from plugrad.engine.errors import BackendError, DeviceMismatchError, TraceError
+from plugrad.engine.plugins.registry import backend_info, list_backends, register_plugin
+from plugrad.engine.plugins.selection import get_backend, set_backend, use_backend
 from plugrad.engine.spec import Device
-from plugrad.engine.tensor import Tensor, tensor
 from plugrad.functions.creation import (
     arange,
     asarray,
@@ -123,7 +130,10 @@ from plugrad.functions.reduction import (
 )
 from plugrad.functions.sets import nonzero, unique_all, unique_counts, unique_inverse, unique_values
 from plugrad.functions.sorting import argsort, searchsorted, sort, top_k
+from plugrad.functions.tensor.protocols import Protocols
+from plugrad.functions.tensor.tensor import Tensor, tensor
 from plugrad.functions.tiling import array_split, meshgrid, repeat, roll, split, tile
+from plugrad.old_pickles import keep_module_names
 from plugrad.ops.arithmetic import (
     absolute as abs,
     add,
@@ -173,8 +183,6 @@ from plugrad.ops.transcendental import (
     tan,
     tanh,
 )
-from plugrad.plugins.registry import backend_info, list_backends, register_plugin
-from plugrad.plugins.selection import get_backend, set_backend, use_backend
 from plugrad.random import rand, randn
 from plugrad.transforms.checkpoint import checkpoint
 from plugrad.transforms.control.functions import cond, scan, while_loop
@@ -184,6 +192,9 @@ from plugrad.transforms.differentiate import grad, jvp, stop_gradient, value_and
 from plugrad.transforms.jacobians import hessian, hvp, jacfwd, jacrev
 from plugrad.transforms.trees import tree_flatten, tree_leaves, tree_map, tree_unflatten
 from plugrad.transforms.vmap import vmap
+
+keep_module_names()
+Protocols._numpy_calls = functools.cache(lambda: importlib.import_module("plugrad.interop"))
 
 __version__ = "0.1.0"
 __array_api_version__ = "2024.12"
@@ -437,7 +448,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from plugrad import fft, functions, linalg, nn, optim, special  # noqa: F401
+    from plugrad import fft, linalg, nn, optim, special  # noqa: F401
     from plugrad.debug.anomaly import detect_anomaly
     from plugrad.debug.gradcheck import gradcheck
     from plugrad.debug.views import to_dot, to_text
@@ -452,7 +463,7 @@ else:
         if name in _HOMES:
             globals()[name] = getattr(importlib.import_module(f"plugrad.{_HOMES[name]}"), name)
             return globals()[name]
-        from plugrad.engine.hints import no_attribute
+        from plugrad.functions.tensor.hints import no_attribute
 
         raise no_attribute("plugrad", name)
 

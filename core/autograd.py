@@ -1,5 +1,5 @@
 """The tape as functions, under PyTorch's names."""
 
-from plugrad.autodiff.tape import backward, grad
+from plugrad.engine.autodiff.tape import backward, grad
 
 __all__ = ["backward", "grad"]

@@ -1,22 +1,28 @@
 """What backends, plugins, layers and optimizers build on."""
 
+from plugrad.engine.catalog import get_op, list_ops
 from plugrad.engine.context import eagerly
+from plugrad.engine.dtypes import DTYPES
+from plugrad.engine.graph.builder import GraphBuilder
+from plugrad.engine.graph.executable import straight_line
+from plugrad.engine.graph.ir import Equation, Graph, Var
+from plugrad.engine.graph.rewrite import to_kernels
 from plugrad.engine.kinds import Bilinear, Elementwise, Fused, Linear
-from plugrad.engine.lost_writes import in_place
 from plugrad.engine.mutation import assign
-from plugrad.engine.op import Op, get_op, list_ops
+from plugrad.engine.op import Op
 from plugrad.engine.plan import Plan
+from plugrad.engine.plugins.backend import Backend, MissingDtypeError
+from plugrad.engine.plugins.hooks import CONTRACT, BackendOffer, KernelOffer, PassOffer, hookimpl
+from plugrad.engine.plugins.registry import plugin_samples
 from plugrad.engine.spec import Spec
-from plugrad.graph.executable import straight_line
-from plugrad.graph.ir import Equation, Graph, Var
+from plugrad.functions.tensor.lost_writes import in_place
 from plugrad.ops.checks import raise_if
 from plugrad.ops.slicing import as_slices
-from plugrad.plugins.backend import Backend
-from plugrad.plugins.hooks import CONTRACT, BackendOffer, KernelOffer, PassOffer, hookimpl
 from plugrad.transforms.jit.guards import Guarded, guard
 
 __all__ = [
     "CONTRACT",
+    "DTYPES",
     "Backend",
     "BackendOffer",
     "Bilinear",
@@ -24,9 +30,11 @@ __all__ = [
     "Equation",
     "Fused",
     "Graph",
+    "GraphBuilder",
     "Guarded",
     "KernelOffer",
     "Linear",
+    "MissingDtypeError",
     "Op",
     "PassOffer",
     "Plan",
@@ -40,6 +48,8 @@ __all__ = [
     "hookimpl",
     "in_place",
     "list_ops",
+    "plugin_samples",
     "raise_if",
     "straight_line",
+    "to_kernels",
 ]

@@ -14,7 +14,6 @@ from typing import Any, TypeAlias
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DTypeLike
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import (
     ArrayLike,
     AxisLike,
@@ -23,6 +22,7 @@ from plugrad.functions.arguments import (
     normalize_axes,
     normalize_axis,
 )
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import fft as ops
 
 __all__ = [

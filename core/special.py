@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import operator
 
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import special as ops
 from plugrad.ops.special import (
     digamma,

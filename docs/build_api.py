@@ -4,8 +4,6 @@ import importlib
 import inspect
 from pathlib import Path
 
-from plugrad.extend import Elementwise
-
 MODULES = [
     "plugrad",
     *(f"plugrad.{name}" for name in ("autograd", "random", "linalg", "fft", "special")),
@@ -27,9 +25,6 @@ def is_ours(obj):
 
 
 def signature(obj):
-    if isinstance(obj, Elementwise):
-        arity = max(obj.arity, 1)
-        return f"({', '.join(['x'] if arity == 1 else [f'x{n + 1}' for n in range(arity)])}, /)"
     if not callable(obj) or (inspect.isclass(obj) and issubclass(obj, Exception)):
         return ""
     parameters = []

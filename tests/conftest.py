@@ -3,7 +3,7 @@ import types
 import pytest
 
 import plugrad as pg
-from plugrad.plugins import registry, selection
+from plugrad.engine.plugins import registry, selection
 
 
 @pytest.fixture(params=["numpy", "jax", "cupy"])

@@ -14,9 +14,7 @@ import numpy as np
 import plugrad as pg
 from plugrad.backends.conformance.comparison import expect
 from plugrad.backends.conformance.table import rows_of, sample_families
-from plugrad.engine.dtypes import KINDS
-from plugrad.extend import list_ops
-from plugrad.plugins.backend import MissingDtypeError
+from plugrad.extend import DTYPES, MissingDtypeError, list_ops
 
 Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 CHECKS: dict[str, Callable[[], None]] = {}
@@ -57,7 +55,7 @@ def gradient(wrap: Wrap, function: Callable[[pg.Tensor], pg.Tensor], x: Any) -> 
 def dtypes_round_trip(wrap: Wrap) -> None:
     """Every dtype keeps its extreme values, or is declared missing and refused."""
     backend, arrays = pg.tensor(0).device.backend, []
-    for dtype in KINDS:
+    for dtype in DTYPES:
         if dtype in backend.missing_dtypes:
             with raises(MissingDtypeError, backend.name, dtype.name):
                 pg.zeros(1, dtype=dtype)

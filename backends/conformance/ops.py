@@ -15,8 +15,7 @@ from plugrad.backends.conformance.derivatives import derivatives
 from plugrad.backends.conformance.probes import Probe, is_inexact, mapped, strided, values
 from plugrad.backends.conformance.report import Result
 from plugrad.backends.conformance.table import Case, Row
-from plugrad.extend import Backend, Elementwise, get_op
-from plugrad.plugins.backend import MissingDtypeError
+from plugrad.extend import Backend, Elementwise, MissingDtypeError, get_op
 
 PROBES_PER_GRAPH = 48  # starting a compiler costs more than compiling one probe
 

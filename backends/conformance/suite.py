@@ -11,7 +11,7 @@ import plugrad as pg
 from plugrad.backends.conformance.ops import check_rows
 from plugrad.backends.conformance.report import Report, Result
 from plugrad.backends.conformance.table import Row, rows_of, sample_families
-from plugrad.plugins.backend import MissingDtypeError
+from plugrad.extend import MissingDtypeError
 
 # Modules whose `CHECKS` are plain functions, by name, that raise if the backend misbehaves.
 SCENARIOS = ("behaviour", "programs", "training")

@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from plugrad.extend import get_op
-from plugrad.plugins.registry import plugins
+from plugrad.extend import get_op, plugin_samples
 
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 2.5])
 EMPTY = np.zeros((0, 3))
@@ -104,5 +103,5 @@ def sample_families() -> list[str]:
 
 def rows_of(family: str) -> list[Row]:
     if family == "plugins":
-        return [row for _, row in plugins().collect("plugrad_samples", Row)]
+        return plugin_samples(Row)
     return list(importlib.import_module(f"{__package__}.samples.{family}").ROWS)

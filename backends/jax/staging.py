@@ -13,9 +13,7 @@ from typing import Any
 
 import jax
 
-from plugrad.extend import Graph, straight_line
-from plugrad.graph import rewrite
-from plugrad.transforms.checkpoint import barrier
+from plugrad.extend import Graph, GraphBuilder, get_op, straight_line, to_kernels
 
 _EXTREMA = {"max", "min", "max_pool"}
 # On a CPU, JAX 0.10 otherwise drops the barriers before it fuses.
@@ -24,16 +22,16 @@ _KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 def traceable(graph: Graph) -> Callable[..., Sequence[Any]]:
     """The graph as a function of JAX arrays, to be called under `jit`."""
-    graph = rewrite.to_kernels(graph)
+    graph = to_kernels(graph)
     readers = collections.Counter(var for equation in graph.equations for var in equation.inputs)
     readers.update(graph.outputs)
     searched = {equation.inputs[0] for equation in graph.equations if equation.op.name in _EXTREMA}
-    builder = rewrite.Builder(graph)
+    builder = GraphBuilder(graph)
     for equation in graph.equations:
         builder.keep(equation)
         for var in equation.outputs:
             if var in searched and readers[var] > 1 and var.spec.kind == "f":
-                builder.rename([var], [builder.apply(barrier, var)])
+                builder.rename([var], [builder.apply(get_op("barrier"), var)])
     return straight_line(builder.finish())
 
 

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plugrad.autodiff.forward import Tangent
-from plugrad.autodiff.node import Node, Output
 from plugrad.engine import context
+from plugrad.engine.autodiff.forward import Tangent
+from plugrad.engine.autodiff.node import Node, Output
 from plugrad.engine.dispatch import bind
+from plugrad.engine.graph.evaluate import run
 from plugrad.engine.spec import NOWHERE
-from plugrad.graph.evaluate import run
 
 if TYPE_CHECKING:
+    from plugrad.engine.graph.ir import Graph
     from plugrad.engine.op import Op
     from plugrad.engine.plan import Params
     from plugrad.engine.value import Value
-    from plugrad.graph.ir import Graph
 
 _NOT_THE_USER = ("plugrad", "numpy", "scipy", "optree", "contextlib")
 

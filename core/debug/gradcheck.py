@@ -11,7 +11,7 @@ import numpy as np
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.op import Tensors
-from plugrad.engine.tensor import Tensor
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
 from plugrad.transforms.differentiate import jvp, vjp
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from plugrad.autodiff.node import Node, Output
-from plugrad.autodiff.tape import innermost_node
+from plugrad.engine.autodiff.node import Node, Output
+from plugrad.engine.autodiff.tape import innermost_node
+from plugrad.engine.graph import render
+from plugrad.engine.graph.ir import Equation, Graph, Var
 from plugrad.engine.spec import Spec
-from plugrad.engine.tensor import Tensor
-from plugrad.graph import render
-from plugrad.graph.ir import Equation, Graph, Var
+from plugrad.functions.tensor.tensor import Tensor
 
 
 def to_text(x: Tensor | Graph) -> str:

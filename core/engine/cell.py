@@ -11,9 +11,9 @@ from plugrad.engine.context import Scope, current
 from plugrad.engine.errors import TraceError
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
+    from plugrad.engine.graph.trace import Trace
     from plugrad.engine.value import Value
-    from plugrad.graph.trace import Trace
 
 
 _new = object.__new__

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import contextvars
 import itertools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
-    from plugrad.debug.anomaly import Watcher
+    from plugrad.engine.autodiff.node import Node
+    from plugrad.engine.batching import BatchLevel
+    from plugrad.engine.graph.ir import Graph
+    from plugrad.engine.graph.trace import Trace
+    from plugrad.engine.op import Op
+    from plugrad.engine.plan import Params
     from plugrad.engine.spec import Device
-    from plugrad.graph.trace import Trace
-    from plugrad.transforms.vmap import BatchLevel
+    from plugrad.engine.value import Value
 
 _orders = itertools.count()
 
@@ -26,6 +31,16 @@ class Scope:
 
 
 ROOT = Scope(None)
+
+
+class Watcher(Protocol):
+    """Stands in for `bind` and for each backward step, to look at what they return."""
+
+    def bind(self, op: Op, values: Sequence[Value], params: Params) -> list[Value]: ...
+
+    def pull(
+        self, node: Node, graph: Graph, cotangents: list[Value], saved: Sequence[Value]
+    ) -> list[Value]: ...
 
 
 class Context(NamedTuple):

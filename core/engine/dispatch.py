@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
-from plugrad.autodiff import node as nodes
-from plugrad.engine import plan as plans
+from plugrad.engine.autodiff.recording import record_on_tape
+from plugrad.engine.catalog import OPS
 from plugrad.engine.cell import Cell, read
 from plugrad.engine.context import current
 from plugrad.engine.host import literal
-from plugrad.engine.spec import NOWHERE, SCALAR_SPECS, Spec
+from plugrad.engine.spec import NOWHERE, SCALAR_SPECS, Device, Spec
 from plugrad.engine.value import Value
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
                 tracked = True
         elif level is None or value.level.order > level.order:
             level = value.level
-    plan = op.plans.get(tuple(key)) or plans.plan_for(op, key[1:], params)
+    plan = op.plans.get(tuple(key)) or op.plan(key[1:], params)
 
     if plan.targets is not None:
         if trace is not None or plan.with_literal is None:
@@ -67,7 +67,7 @@ def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
     else:
         results = [Value(plan.kernel(*arrays), plan.outputs[0])]
     if tracked and context.grad_enabled and plan.differentiable:
-        nodes.record_on_tape(plan, values, results)
+        record_on_tape(plan, values, results)
     return results
 
 
@@ -78,9 +78,15 @@ def convert(value: Value, target: Spec) -> Value:
     if value.spec.device is NOWHERE:
         return literal(value.data, target)
     if value.spec.device is not target.device:
-        (value,) = bind(pg.ops.conversion.transfer, [value], (("device", target.device),))
+        (value,) = bind(OPS["transfer"], [value], (("device", target.device),))
     params = (("dtype", target.dtype), ("weak", target.weak))
-    return bind(pg.ops.conversion.astype, [value], params)[0]
+    return bind(OPS["astype"], [value], params)[0]
+
+
+def device_among(operands: Iterable[Any]) -> Device | None:
+    """The device of the first tensor among `operands` that is not a mere Python float."""
+    specs = [read(x).spec for x in operands if isinstance(x, Cell)]
+    return min(specs, key=lambda spec: spec.weak).device if specs else None
 
 
 def values_of(operands: Sequence[Any]) -> list[Value]:
@@ -95,7 +101,7 @@ def values_of(operands: Sequence[Any]) -> list[Value]:
         elif (spec := SCALAR_SPECS.get(type(operand))) is not None:
             values.append(Value(operand, spec))
         else:
-            device = pg.functions.creation.device_among(operands)
+            device = device_among(operands)
             values.append(read(pg.asarray(operand, device=device)))
             placed = True
     if values and not placed:

@@ -36,6 +36,8 @@ KINDS: dict[DType, str] = {
     **dict.fromkeys([float16, bfloat16, float32, float64], "f"),
     **dict.fromkeys([complex64, complex128], "c"),
 }
+DTYPES = tuple(KINDS)
+"""Every dtype that a tensor can have."""
 RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _BY_NAME = {dtype.name: dtype for dtype in KINDS}
 

@@ -10,9 +10,9 @@ from plugrad.engine import dtypes
 from plugrad.engine.context import current
 from plugrad.engine.dtypes import DType
 from plugrad.engine.errors import TraceError
+from plugrad.engine.graph.ir import Var
 from plugrad.engine.spec import Device, Spec
 from plugrad.engine.value import Value
-from plugrad.graph.ir import Var
 
 _MAX_LITERALS = 4096
 _literals: dict[tuple[Any, Spec], Value] = {}

@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine import dtypes
+from plugrad.engine.cell import wrap
+from plugrad.engine.dispatch import bind, values_of
 from plugrad.engine.dtypes import DType
 from plugrad.engine.op import MaybeTensors, Op, Rule, Tensors
+from plugrad.engine.operands import ArrayLike
 from plugrad.engine.spec import Spec, broadcast_shapes, common_dtype
 
 if TYPE_CHECKING:
+    from plugrad import Tensor
     from plugrad.engine.plan import Plan
-    from plugrad.engine.tensor import Tensor
 
 
 class Elementwise(Op):
@@ -93,7 +96,7 @@ class Elementwise(Op):
         if self.vjp is not None or (is_complex and not self.holomorphic):
             return super().pull(cotangents, outputs, inputs, wanted, params)
         # The Jacobian is diagonal, so its adjoint is its conjugate.
-        conj = pg.conj if is_complex else lambda x: x
+        conj: Rule = pg.conj if is_complex else lambda x: x
         g = conj(cotangents[0])
         return [
             conj(partial(g, outputs[0], *inputs, **params)) if want and partial else None
@@ -102,6 +105,20 @@ class Elementwise(Op):
 
     def _batch(self, batched: Sequence[bool], *inputs: Tensor, **params: Any) -> Tensor:
         return self(*align_batch(batched, inputs), **params)
+
+
+class Unary(Elementwise):
+    """An elementwise function of one array."""
+
+    def __call__(self, x: ArrayLike, /) -> Tensor:
+        return wrap(bind(self, values_of((x,)))[0])
+
+
+class Binary(Elementwise):
+    """An elementwise function of two arrays, which are broadcast and promoted."""
+
+    def __call__(self, x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+        return wrap(bind(self, values_of((x1, x2)))[0])
 
 
 class Linear(Op):
@@ -151,6 +168,14 @@ class Fused(Op):
 
     def __init__(self, name: str, decomposition: Rule, **options: Any) -> None:
         super().__init__(name, decomposition=decomposition, **options)
+
+
+class OverGraphs(Fused):
+    """A fused op with graphs among its parameters. It takes its operands as they come."""
+
+    def __init__(self, name: str, decomposition: Rule, **options: Any) -> None:
+        options.setdefault("max_plans", 64)  # each keeps a graph and its machine code alive
+        super().__init__(name, decomposition, multiple=True, converts_operands=False, **options)
 
 
 def promote_all(*specs: Spec) -> list[DType]:

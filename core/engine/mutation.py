@@ -6,17 +6,16 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import plugrad as pg
-from plugrad.autodiff.node import history
-from plugrad.autodiff.unrecorded import unrecorded_write
 from plugrad.engine import context
+from plugrad.engine.autodiff.node import history
+from plugrad.engine.catalog import OPS
 from plugrad.engine.cell import Cell, commit, read, require_writable, write
 from plugrad.engine.dispatch import bind
 from plugrad.engine.value import Value
 
 if TYPE_CHECKING:
+    from plugrad import Tensor
     from plugrad.engine.op import Op
-    from plugrad.engine.tensor import Tensor
 
 
 def after_update(tensor: Tensor, new: Value) -> Value:
@@ -25,7 +24,7 @@ def after_update(tensor: Tensor, new: Value) -> Value:
     if old.level is None and old.node is None:
         return new
     if not context.current().grad_enabled:
-        return _in_place_of(old, new, unrecorded_write)
+        return _in_place_of(old, new, OPS["unrecorded_write"])
     if new.level is None and history(old, tensor) == "leaf":
         raise RuntimeError(
             "cannot write to a leaf that requires a gradient while the tape records. "
@@ -36,14 +35,14 @@ def after_update(tensor: Tensor, new: Value) -> Value:
 
 def keep_history(old: Value, new: Value) -> Value:
     """The elements of `new` in the place of `old`: derivatives take no notice of the change."""
-    return _in_place_of(old, new, pg.ops.conversion.straight_through)
+    return _in_place_of(old, new, OPS["straight_through"])
 
 
 def same_history(old: Value, new: Value) -> Value:
     """A graph's result `new`, where the tape inside the trace saw no change to `old`."""
     if old.level is not None or new.level is not None or old.node is None:
         return new  # the graph itself tells transforms what the write means
-    return _in_place_of(old, new, unrecorded_write)
+    return _in_place_of(old, new, OPS["unrecorded_write"])
 
 
 def _in_place_of(old: Value, new: Value, op: Op) -> Value:

@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import plugrad as pg
+from plugrad.engine import batching
+from plugrad.engine.autodiff import forward, reverse
+from plugrad.engine.catalog import OPS, get_op
 from plugrad.engine.cell import wrap
 from plugrad.engine.dispatch import bind, values_of
+from plugrad.engine.plan import Params, Plan
 
 if TYPE_CHECKING:
+    from plugrad import Tensor
     from plugrad.engine.dtypes import DType
-    from plugrad.engine.plan import Plan
-    from plugrad.engine.tensor import Tensor
+    from plugrad.engine.spec import Spec
 
 Rule: TypeAlias = Callable[..., Any]
 Tensors: TypeAlias = "Sequence[Tensor]"
 MaybeTensors: TypeAlias = "Sequence[Tensor | None]"
 """Tangents or cotangents. None is a symbolic zero."""
-
-REGISTRY: dict[str, Op] = {}
 
 
 class Op:
@@ -48,18 +49,15 @@ class Op:
         differentiable: False for an op that derivatives stop at.
         selects: Whether the op puts exact zeros in the places that it leaves out.
         effect: Whether the op must run, in order, even if its results are unused.
+        converts_operands: Whether operands are first brought to one device and promoted.
+        forwards: For an op that only matters to transforms: the operand that it returns unchanged.
+        merge_gradients: `(spec, [(plan, g, saved values)]) -> value`, the gradient of many reads
+            of one array, for an op whose own gradient would cost the whole array each time.
+        compiles_rules: Whether the op is so large that its derivatives are worth compiling.
+        max_plans: How many combinations of shapes and parameters to remember.
     """
 
-    max_plans = 2048
-    converts_operands = True
-    """Whether operands are first brought to one device and promoted."""
     keeps_weak = False
-    forwards: int | None = None
-    """For an op that only matters to transforms: the operand that it returns unchanged."""
-    compiles_rules = False
-    """Whether the op is so large that its derivatives are worth the backend's compiler."""
-    merge_gradients: Rule | None = None
-    """`(spec, [(plan, g, saved values)]) -> value`: the gradient of many reads of one array."""
 
     def __init__(
         self,
@@ -78,8 +76,13 @@ class Op:
         differentiable: bool = True,
         selects: bool = False,
         effect: bool = False,
+        converts_operands: bool = True,
+        forwards: int | None = None,
+        merge_gradients: Rule | None = None,
+        compiles_rules: bool = False,
+        max_plans: int = 2048,
     ) -> None:
-        if name in REGISTRY:
+        if name in OPS:
             raise ValueError(f"an op named {name!r} already exists; choose another name")
         if infer is None and decomposition is None:
             raise TypeError(f"op {name!r} needs a shape rule (infer) or a decomposition")
@@ -90,8 +93,11 @@ class Op:
         self.host, self.host_fallback = host, host_fallback
         self.multiple, self.differentiable = multiple, differentiable
         self.selects, self.effect = selects, effect
+        self.converts_operands, self.forwards = converts_operands, forwards
+        self.merge_gradients, self.compiles_rules = merge_gradients, compiles_rules
+        self.max_plans = max_plans
         self.plans: dict[tuple[Any, ...], Plan] = {}
-        REGISTRY[name] = self
+        OPS[name] = self
 
     def __call__(self, *operands: Any, **params: Any) -> Tensor:
         """Apply the op and return its first result."""
@@ -100,6 +106,17 @@ class Op:
     def apply(self, *operands: Any, **params: Any) -> list[Tensor]:
         """Apply the op and return all its results."""
         return list(map(wrap, bind(self, values_of(operands), tuple(params.items()))))
+
+    def plan(self, inputs: Sequence[Spec], params: Params = ()) -> Plan:
+        """The op checked against these operands and `(name, value)` parameters. It is cached."""
+        key = (params, *inputs)
+        plan = self.plans.get(key)
+        if plan is None:
+            plan = Plan(self, tuple(inputs), params)
+            if len(self.plans) >= self.max_plans:
+                self.plans.clear()
+            self.plans[key] = plan
+        return plan
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -129,16 +146,14 @@ class Op:
     ) -> tuple[Tensors, MaybeTensors]:
         """Forward mode: the results and their tangents."""
         if self.jvp is None and self.decomposition is not None:
-            return pg.autodiff.forward.push(
-                lambda *xs: self.decompose(xs, params), inputs, tangents
-            )
+            return forward.push(lambda *xs: self.decompose(xs, params), inputs, tangents)
         outputs = self.apply(*inputs, **params)
         if self.jvp is not None:
             result = self.jvp(tuple(tangents), self._as_result(outputs), *inputs, **params)
             return outputs, self._as_sequence(result)
         self._require(self.vjp)
         wanted = [tangent is not None for tangent in tangents]
-        return outputs, pg.autodiff.reverse.transpose(
+        return outputs, reverse.transpose(
             lambda gs: self.pull(gs, outputs, inputs, wanted, params),
             outputs,
             [out._spec.inexact for out in outputs],
@@ -154,7 +169,6 @@ class Op:
         params: dict[str, Any],
     ) -> MaybeTensors:
         """Reverse mode: the gradients of at least the `wanted` operands."""
-        reverse = pg.autodiff.reverse
         out = self._as_result(outputs)
         if self.vjp is not None:
             gradients = self.vjp(self._as_result(cotangents), out, *inputs, **params)
@@ -178,11 +192,9 @@ class Op:
         if self.batch is not None:
             outputs = self._as_sequence(self.batch(tuple(batched), *inputs, **params))
         elif self.decomposition is not None:
-            return pg.transforms.vmap.map_flat(
-                lambda *xs: self.decompose(xs, params), inputs, batched
-            )
+            return batching.map_flat(lambda *xs: self.decompose(xs, params), inputs, batched)
         else:
-            outputs = pg.transforms.vmap.map_by_looping(
+            outputs = batching.map_by_looping(
                 lambda *xs: self.apply(*xs, **params), inputs, batched
             )
         return outputs, [True] * len(outputs)
@@ -199,15 +211,3 @@ class Op:
                 f"{self.name} has no derivative rule. Give the op a jvp or a vjp, or pass its "
                 "operands through pg.stop_gradient"
             )
-
-
-def list_ops() -> list[Op]:
-    """Every op that has been declared so far."""
-    return list(REGISTRY.values())
-
-
-def get_op(name: str) -> Op:
-    """The op with this name."""
-    if name not in REGISTRY:
-        raise KeyError(f"there is no op named {name!r}")
-    return REGISTRY[name]

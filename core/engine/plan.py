@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from plugrad.engine.errors import DeviceMismatchError
+from plugrad.engine.graph import kernels, trace
+from plugrad.engine.graph.ir import Graph
 from plugrad.engine.spec import NOWHERE, Device, Spec
-from plugrad.graph import kernels, trace
-from plugrad.graph.ir import Graph
 
 if TYPE_CHECKING:
+    from plugrad.engine.autodiff.rules import Derivative, Incoming, Pullback
     from plugrad.engine.op import Op
 
 Params: TypeAlias = tuple[tuple[str, Any], ...]
@@ -29,7 +30,8 @@ class Plan:
         self.inputs = inputs
         self.frozen_params = params
         self.params = dict(params)
-        self.derivatives: dict[Any, Any] = {}
+        self.pullbacks: dict[tuple[bool, ...], Pullback] = {}
+        self.pushforwards: dict[Incoming, Derivative] = {}
         try:
             targets = _targets(op, inputs)
             self.targets = targets if targets != inputs else None
@@ -64,7 +66,7 @@ class Plan:
         differing = [i for i, spec in enumerate(self.inputs) if spec is not self.targets[i]]
         if len(differing) > 1 or self.inputs[differing[0]].device is not NOWHERE:
             return None
-        converted = plan_for(self.op, self.targets, self.frozen_params)
+        converted = self.op.plan(self.targets, self.frozen_params)
         return None if converted.targets else (differing[0], converted)
 
     @cached_property
@@ -80,18 +82,6 @@ class Plan:
     def __repr__(self) -> str:
         params = ", ".join(f"{name}={value!r}" for name, value in self.frozen_params)
         return f"{self.op.name}[{params}]" if params else self.op.name
-
-
-def plan_for(op: Op, inputs: Sequence[Spec], params: Params = ()) -> Plan:
-    """The cached plan, made if need be."""
-    key = (params, *inputs)
-    plan = op.plans.get(key)
-    if plan is None:
-        plan = Plan(op, tuple(inputs), params)
-        if len(op.plans) >= op.max_plans:
-            op.plans.clear()
-        op.plans[key] = plan
-    return plan
 
 
 def _targets(op: Op, inputs: tuple[Spec, ...]) -> tuple[Spec, ...]:

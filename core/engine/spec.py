@@ -11,7 +11,7 @@ from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DType
 
 if TYPE_CHECKING:
-    from plugrad.plugins.backend import Backend
+    from plugrad.engine.plugins.backend import Backend
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -38,7 +38,7 @@ class Device:
         return f"{self.backend.name}:{self.name}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from plugrad.plugins.selection import resolve_device
+        from plugrad.engine.plugins.selection import resolve_device
 
         return resolve_device, (self.backend.name, self.name)
 

@@ -10,13 +10,13 @@ from numpy.exceptions import AxisError
 
 import plugrad as pg
 from plugrad.engine.cell import Cell
+from plugrad.engine.dispatch import device_among
+from plugrad.engine.operands import ArrayLike
 
 if TYPE_CHECKING:
+    from plugrad import Tensor
     from plugrad.engine.spec import Shape
-    from plugrad.engine.tensor import Tensor
 
-ArrayLike: TypeAlias = Any
-"""A tensor, a NumPy array, a number or nested lists of these."""
 AxisLike: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
 
@@ -28,7 +28,7 @@ def as_tensor(x: ArrayLike) -> Tensor:
 def as_tensors(operands: Iterable[ArrayLike]) -> list[Tensor]:
     """The operands as tensors; plain ones go to the device of the first that has one."""
     operands = list(operands)
-    device = pg.functions.creation.device_among(operands)
+    device = device_among(operands)
     return [x if isinstance(x, pg.Tensor) else pg.asarray(x, device=device) for x in operands]
 
 

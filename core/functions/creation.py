@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,23 +10,18 @@ import numpy as np
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.cell import wrap
+from plugrad.engine.dispatch import device_among
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.host import literal, upload
-from plugrad.engine.protocols import DLPACK_CPU
+from plugrad.engine.plugins.selection import foreign_to_host, resolve_device
 from plugrad.engine.spec import SCALAR_SPECS, Device, Spec
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor
+from plugrad.functions.tensor.protocols import DLPACK_CPU
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import conversion
 from plugrad.ops.shape import iota
-from plugrad.plugins.selection import resolve_device
 
 DeviceLike: TypeAlias = Device | str | None
-
-
-def device_among(operands: Iterable[Any]) -> Device | None:
-    """The device of the first tensor among `operands` that is not a mere Python float."""
-    specs = [x._spec for x in operands if isinstance(x, Tensor)]
-    return min(specs, key=lambda spec: spec.weak).device if specs else None
 
 
 def _holds_tensors(data: Any) -> bool:
@@ -59,7 +53,7 @@ def asarray(
         if (scalar := SCALAR_SPECS.get(type(obj))) is not None:
             dtype = dtypes.promote([dtypes.bool_], [scalar.dtype]) if dtype is None else dtype
             return wrap(literal(obj, Spec((), dtype, target)))
-        return wrap(upload(pg.plugins.selection.foreign_to_host(obj), target, dtype))
+        return wrap(upload(foreign_to_host(obj), target, dtype))
 
     result, spec = obj, obj._spec
     target = resolve_device(backend, device, spec.device)

@@ -8,9 +8,9 @@ import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.op import Op
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, as_tensor, normalize_axis, with_length
 from plugrad.functions.reduction import accumulable
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import cumulative as ops
 from plugrad.ops.slicing import slice_axis
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import ml_dtypes
 
 from plugrad.engine import dtypes
+from plugrad.engine.catalog import list_ops
 from plugrad.engine.dtypes import Defaults, DType, DTypeLike
-from plugrad.engine.op import REGISTRY
 from plugrad.engine.spec import SCALAR_SPECS
-from plugrad.engine.tensor import Tensor
+from plugrad.functions.tensor.tensor import Tensor
 
 _KIND_NAMES = {
     "bool": "b",
@@ -130,5 +130,5 @@ def set_index_checks(enabled: bool) -> None:
 
 
 def _forget_plans() -> None:
-    for op in list(REGISTRY.values()):
+    for op in list_ops():
         op.plans.clear()

@@ -6,8 +6,8 @@ import operator
 
 import plugrad as pg
 from plugrad.engine.dtypes import DTypeLike
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, as_tensor, normalize_axes
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.slicing import slice_axis, unslice
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.op import Op
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import arithmetic, logic
 from plugrad.ops.checks import raise_if
 

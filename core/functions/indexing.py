@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +13,13 @@ from plugrad.engine import dtypes
 from plugrad.engine.cell import read
 from plugrad.engine.host import download
 from plugrad.engine.mutation import owns_its_array
-from plugrad.engine.plan import plan_for
-from plugrad.engine.spec import Shape, broadcast_shapes
-from plugrad.engine.tensor import Tensor
+from plugrad.engine.spec import Shape
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
 from plugrad.ops import indexing as ops
 from plugrad.ops.slicing import Window, take_slice, update_slice, whole
+
+if TYPE_CHECKING:
+    from plugrad import Tensor
 
 
 class _Index(NamedTuple):
@@ -36,7 +36,7 @@ def _classify(item: Any) -> Any:
     """One item of an index as None, ..., a slice, an int, a NumPy mask or an integer array."""
     if item is None or item is ... or type(item) in (int, slice):
         return item
-    if isinstance(item, Tensor):
+    if isinstance(item, pg.Tensor):
         kind = item._spec.kind
         if kind == "b":
             return download(read(item), "indexing with a boolean mask")
@@ -45,7 +45,7 @@ def _classify(item: Any) -> Any:
             hasattr(item, "__index__") and not hasattr(item, "dtype") and not isinstance(item, bool)
         ):
             return operator.index(item)
-        if isinstance(item, list | tuple) and any(isinstance(part, Tensor) for part in item):
+        if isinstance(item, list | tuple) and any(isinstance(part, pg.Tensor) for part in item):
             return _classify(pg.stack(item))
         is_empty_list = isinstance(item, list | tuple) and np.size(item) == 0
         item = np.asarray(item, dtype=np.int64 if is_empty_list else None)
@@ -123,7 +123,7 @@ def _parse(x: Tensor, key: Any) -> _Index:
 
 def checked_indices(indices: ArrayLike, x: Tensor, axis: int) -> Tensor:
     """Indices into an axis of `x` as non-negative int64, with IndexError for any out of range."""
-    if not isinstance(indices, Tensor):
+    if not isinstance(indices, pg.Tensor):
         indices = pg.asarray(indices, device=x.device)
     if indices._spec.kind not in "iu" and indices.size:
         raise IndexError(f"indices must be integers, not {indices.dtype.name}")
@@ -138,20 +138,6 @@ def checked_indices(indices: ArrayLike, x: Tensor, axis: int) -> Tensor:
     return ops.wrap_indices(wide, size=size, message=message if checked else None)
 
 
-def _as_rows(x: Tensor, axes: Sequence[int], arrays: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """`x` with `axes` merged into its first axis, and the arrays merged into indices of that."""
-    try:
-        broadcast_shapes(*(array.shape for array in arrays))
-    except ValueError as error:
-        raise IndexError(f"index arrays: {error}") from None
-    flat = arrays[0]
-    for axis, array in zip(axes[1:], arrays[1:], strict=True):
-        flat = flat * x.shape[axis] + array
-    if tuple(axes) != (0,):
-        x = pg.moveaxis(x, axes, range(len(axes))).flatten(0, len(axes) - 1)
-    return x, flat
-
-
 def _windowed(x: Tensor, index: _Index) -> Tensor:
     if index.window != whole(x.shape):
         x = take_slice(x, window=index.window)
@@ -164,7 +150,7 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     part = _windowed(x, index)
     if not index.arrays:
         return x.clone() if part is x else part
-    rows, flat = _as_rows(part, index.axes, index.arrays)
+    rows, flat = ops.as_rows(part, index.axes, index.arrays)
     picked = ops.gather(rows, flat)
     if index.position == 0:
         return picked
@@ -183,8 +169,8 @@ def _fit(value: Tensor, shape: Shape) -> Tensor:
 
 def set_item(x: Tensor, key: Any, value: ArrayLike) -> None:
     """x[key] = value."""
-    value = pg.asarray(value, x.dtype, device=None if isinstance(value, Tensor) else x.device)
-    is_mask = isinstance(key, Tensor) and key.dtype == dtypes.bool_
+    value = pg.asarray(value, x.dtype, device=None if isinstance(value, pg.Tensor) else x.device)
+    is_mask = isinstance(key, pg.Tensor) and key.dtype == dtypes.bool_
     if is_mask and key.shape == x.shape[: key.ndim] and value.ndim <= x.ndim - key.ndim:
         # No shape depends on the mask here, so this form works under jit and vmap.
         mask = key.reshape(key.shape + (1,) * (x.ndim - key.ndim))
@@ -196,7 +182,7 @@ def set_item(x: Tensor, key: Any, value: ArrayLike) -> None:
         value = _fit(value, index.shape)
     else:
         part = _windowed(x, index)
-        rows, flat = _as_rows(part, index.axes, index.arrays)
+        rows, flat = ops.as_rows(part, index.axes, index.arrays)
         picked, rest = range(index.position, index.position + flat.ndim), rows.shape[1:]
         value = _fit(value, (*rest[: index.position], *flat.shape, *rest[index.position :]))
         updates = pg.moveaxis(value, picked, range(flat.ndim)).reshape((flat.size, *rest))
@@ -215,7 +201,7 @@ def _write(x: Tensor, op: Any, *operands: Tensor, **params: Any) -> None:
     """Replace `x` by `op(x, *operands)`: in place, if nobody could tell the difference."""
     untracked = not any(tensor.requires_grad for tensor in (x, *operands))
     if untracked and owns_its_array(x):
-        plan = plan_for(op, [x._spec, *(t._spec for t in operands)], tuple(params.items()))
+        plan = op.plan([x._spec, *(t._spec for t in operands)], tuple(params.items()))
         arrays = [tensor._value.data for tensor in (x, *operands)]
         if plan.targets is None and x.device.backend.overwrite(plan, *arrays):
             return
@@ -241,15 +227,4 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) 
     axis = normalize_axis(axis, x.ndim, "take_along_axis")
     if indices.ndim != x.ndim:
         raise ValueError(f"take_along_axis: shapes {x.shape} and {indices.shape} differ in rank")
-    return pick_along_axis(x, checked_indices(indices, x, axis), axis)
-
-
-def pick_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """`take_along_axis` for int64 indices that are known to be in range."""
-    arrays = [
-        indices
-        if other == axis
-        else pg.arange(size, device=x.device).reshape((size, *[1] * (x.ndim - other - 1)))
-        for other, size in enumerate(x.shape)
-    ]
-    return ops.gather(*_as_rows(x, range(x.ndim), arrays))
+    return ops.pick_along_axis(x, checked_indices(indices, x, axis), axis)

@@ -6,10 +6,10 @@ from typing import Any
 
 from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DType
+from plugrad.engine.plugins import selection
 from plugrad.engine.spec import Device
 from plugrad.functions.creation import DeviceLike
 from plugrad.functions.data_types import isdtype
-from plugrad.plugins import selection
 
 _NOT_IN_THE_STANDARD = (dtypes.float16, dtypes.bfloat16)
 

@@ -10,7 +10,6 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.engine.spec import broadcast_shapes
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import (
     ArrayLike,
     AxisLike,
@@ -22,6 +21,7 @@ from plugrad.functions.arguments import (
     normalize_axis,
     with_length,
 )
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import shape as shape_ops, slicing
 
 
@@ -31,14 +31,6 @@ def reshape(x: ArrayLike, /, shape: ShapeLike, *, copy: bool | None = None) -> T
     if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and x.size % known == 0:
         shape = tuple([x.size // known if size == -1 else size for size in shape])
     return x.clone() if shape == x.shape else shape_ops.reshape(x, shape=shape)
-
-
-def flatten(x: Tensor, start: int, end: int) -> Tensor:
-    shape = x.shape or (1,)
-    start, end = (normalize_axis(axis, len(shape), "flatten") for axis in (start, end))
-    if start > end:
-        raise ValueError(f"flatten: the first axis, {start}, comes after the last, {end}")
-    return reshape(x, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
 
 
 def ravel(x: ArrayLike, /) -> Tensor:

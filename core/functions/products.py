@@ -10,7 +10,6 @@ from typing import Any
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.spec import broadcast_shapes
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import (
     ArrayLike,
     AxisLike,
@@ -18,6 +17,7 @@ from plugrad.functions.arguments import (
     normalize_axes,
     normalize_axis,
 )
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.einsum import einsum as einsum_op
 from plugrad.ops.matmul import matmul as matmul_op
 from plugrad.ops.reduction import Axes

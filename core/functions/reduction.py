@@ -10,8 +10,8 @@ import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.op import Op
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import reduction, softmax as softmax_ops
 
 

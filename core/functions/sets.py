@@ -13,8 +13,8 @@ import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.cell import read
 from plugrad.engine.host import download
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, as_tensor
+from plugrad.functions.tensor.tensor import Tensor
 
 
 class UniqueAll(NamedTuple):

@@ -6,10 +6,10 @@ import operator
 from typing import NamedTuple
 
 import plugrad as pg
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
-from plugrad.functions.indexing import pick_along_axis
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import sorting as ops
+from plugrad.ops.indexing import pick_along_axis
 from plugrad.ops.slicing import slice_axis
 
 

@@ -10,7 +10,6 @@ import numpy as np
 import plugrad as pg
 from plugrad.engine.cell import read
 from plugrad.engine.host import download
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import (
     ArrayLike,
     AxisLike,
@@ -23,6 +22,7 @@ from plugrad.functions.arguments import (
     normalize_axis,
     with_length,
 )
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.slicing import slice_axis
 
 

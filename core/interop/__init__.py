@@ -1,4 +1,4 @@
-"""Plain NumPy calls on tensors. `Tensor` imports this package when NumPy first hands it a call."""
+"""Plain NumPy calls on tensors. This package is imported when NumPy first hands one over."""
 
 from plugrad.interop import calculus, elementwise, linear_algebra, shapes, statistics
 from plugrad.interop.functions import array_function

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, as_tensors, normalize_axes
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.elementwise import inexact
 from plugrad.interop.functions import implements
 from plugrad.interop.shapes import along, atleast_1d

@@ -10,8 +10,8 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.engine import dtypes
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.functions import Function, forward, implements
 from plugrad.interop.refusals import write_out
 from plugrad.ops.special import xlogy

@@ -12,8 +12,8 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.engine import context
-from plugrad.engine.tensor import Tensor
-from plugrad.functions.creation import device_among
+from plugrad.engine.dispatch import device_among
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.refusals import unsupported, write_out
 
 Function: TypeAlias = Callable[..., Any]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.functions import forward, implements
 from plugrad.interop.shapes import array
 

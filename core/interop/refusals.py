@@ -8,7 +8,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.engine.errors import TraceError
-from plugrad.engine.tensor import Tensor
+from plugrad.functions.tensor.tensor import Tensor
 
 
 def unsupported(what: str) -> TypeError:

@@ -10,7 +10,6 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.engine.dtypes import DTypeLike
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import (
     ArrayLike,
     as_ints,
@@ -19,6 +18,7 @@ from plugrad.functions.arguments import (
     normalize_axes,
     normalize_axis,
 )
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.functions import Function, forward, implements
 from plugrad.interop.refusals import unsupported
 

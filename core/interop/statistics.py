@@ -9,8 +9,8 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.engine.dtypes import DTypeLike
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.elementwise import inexact
 from plugrad.interop.functions import Function, forward, implements
 from plugrad.interop.shapes import atleast_2d, size

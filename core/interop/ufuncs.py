@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
-from plugrad.engine.tensor import Tensor
+from plugrad.engine.dispatch import device_among
 from plugrad.functions.arguments import ArrayLike, as_tensors
-from plugrad.functions.creation import device_among
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop import elementwise, statistics
 from plugrad.interop.functions import Function, is_plain_array, resolve
 from plugrad.interop.refusals import unsupported, write_out

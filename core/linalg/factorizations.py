@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from numpy.linalg import LinAlgError
 
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.operands import all_finite, as_finite_matrices, as_hermitian, as_matrices
 from plugrad.ops.checks import raise_if
 from plugrad.ops.linalg import factorizations as ops, functions

@@ -6,9 +6,9 @@ import math
 
 import plugrad as pg
 from plugrad.engine import dtypes
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
 from plugrad.functions.reduction import sqrt_flat_at_zero
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.factorizations import svdvals
 from plugrad.linalg.operands import as_matrices
 from plugrad.ops.linalg import solvers

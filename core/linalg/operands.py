@@ -6,8 +6,8 @@ from numpy.linalg import LinAlgError
 
 import plugrad as pg
 from plugrad.engine import dtypes
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, as_tensor
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.checks import raise_if
 from plugrad.ops.linalg.matrices import adjoint, hermitian_part
 

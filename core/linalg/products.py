@@ -6,8 +6,8 @@ import operator
 
 import plugrad as pg
 from plugrad.engine.dtypes import DTypeLike
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.operands import as_matrices
 from plugrad.linalg.solvers import inv
 from plugrad.ops.linalg import functions

@@ -9,8 +9,8 @@ import numpy as np
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.spec import broadcast_shapes
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import ArrayLike, as_tensors
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.operands import as_finite_matrices, as_matrices, require_regular
 from plugrad.ops.checks import raise_if
 from plugrad.ops.linalg import factorizations, functions, solvers as ops

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 
 import plugrad as pg
 from plugrad.engine import dtypes
-from plugrad.engine.kinds import Elementwise
+from plugrad.engine.kinds import Binary, Elementwise, Unary
 from plugrad.engine.op import Op
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
-add: Op = Elementwise(
+add: Binary = Binary(
     "add", lambda t, out, x, y: t, lambda t, out, x, y: t, arithmetic=True, doc="x + y."
 )
-subtract: Op = Elementwise(
+subtract: Binary = Binary(
     "subtract",
     lambda t, out, x, y: t,
     lambda t, out, x, y: -t,
@@ -23,14 +23,14 @@ subtract: Op = Elementwise(
     arithmetic=True,
     doc="x - y.",
 )
-multiply: Op = Elementwise(
+multiply: Binary = Binary(
     "multiply",
     lambda t, out, x, y: t * y,
     lambda t, out, x, y: t * x,
     arithmetic=True,
     doc="x * y.",
 )
-divide: Op = Elementwise(
+divide: Binary = Binary(
     "divide",
     lambda t, out, x, y: t / y,
     lambda t, out, x, y: t * -(out / y),
@@ -38,9 +38,7 @@ divide: Op = Elementwise(
     arithmetic=True,
     doc="x / y. Integers give the default float.",
 )
-negative: Op = Elementwise(
-    "negative", lambda t, out, x: -t, takes="iufc", arithmetic=True, doc="-x."
-)
+negative: Unary = Unary("negative", lambda t, out, x: -t, takes="iufc", arithmetic=True, doc="-x.")
 
 
 def _masked_product(x: Tensor, y: Tensor, both: bool) -> Tensor:
@@ -81,14 +79,12 @@ integer_power: Op = Elementwise(
     arithmetic=True,
     decomposition=_repeated_squaring,
 )
-sqrt: Op = Elementwise(
-    "sqrt", lambda t, out, x: t / (2 * out), floating=True, doc="The square root."
-)
+sqrt: Unary = Unary("sqrt", lambda t, out, x: t / (2 * out), floating=True, doc="The square root.")
 
 floor_divide: Op = Elementwise(
     "floor_divide", arity=2, takes="iuf", arithmetic=True, doc="x // y. Integer x // 0 is 0."
 )
-remainder: Op = Elementwise(
+remainder: Binary = Binary(
     "remainder",
     lambda t, out, x, y: t,
     lambda t, out, x, y: t * -floor_divide(x, y),
@@ -102,28 +98,28 @@ def _share(t: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
     return pg.where(loses, 0, pg.where(ties, t * 0.5, t))
 
 
-maximum: Op = Elementwise(
+maximum: Binary = Binary(
     "maximum",
     lambda t, out, x, y: _share(t, x < y, x == y),
     lambda t, out, x, y: _share(t, y < x, x == y),
     takes="biuf",
     doc="The larger of x and y, or NaN if either is. A tie shares the gradient equally.",
 )
-minimum: Op = Elementwise(
+minimum: Binary = Binary(
     "minimum",
     lambda t, out, x, y: _share(t, x > y, x == y),
     lambda t, out, x, y: _share(t, y > x, x == y),
     takes="biuf",
     doc="The smaller of x and y, or NaN if either is. A tie shares the gradient equally.",
 )
-relu: Op = Elementwise(
+relu: Unary = Unary(
     "relu",
     lambda t, out, x: pg.where(out <= 0, 0, t),
     takes="iuf",
     decomposition=lambda x: maximum(x, 0),
     doc="max(x, 0), with gradient 0 at 0.",
 )
-absolute: Op = Elementwise(
+absolute: Unary = Unary(
     "abs",
     lambda t, out, x: pg.real(masked_multiply(pg.conj(pg.sign(x)), t, both=False)),
     result=dtypes.real_of,

@@ -10,7 +10,7 @@ from plugrad.engine.op import Op
 from plugrad.engine.plan import Plan
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 
 def _check_kernel(plan: Plan) -> Callable[[Any], tuple[()]]:

@@ -17,6 +17,7 @@ astype: Op = Linear(
     lambda x, dtype, weak: Spec(x.shape, dtype, x.device, weak),
     lambda g, x, dtype, weak: g,  # every gradient is cast to its input's dtype anyway
     batch=lambda batched, x, **params: astype(x, **params),
+    converts_operands=False,
 )
 
 
@@ -33,15 +34,26 @@ transfer: Op = Linear(
     lambda g, x, device: transfer(g, device=x.device),
     batch=lambda batched, x, device: transfer(x, device=device),
     kernel=_transfer_kernel,
+    converts_operands=False,
 )
 
-identity: Op = Linear("identity", lambda x: x, lambda g, x: g, batch=lambda batched, x: x)
-identity.forwards = 0
+identity: Op = Linear(
+    "identity",
+    lambda x: x,
+    lambda g, x: g,
+    batch=lambda batched, x: x,
+    converts_operands=False,
+    forwards=0,
+)
 
 stop_gradient: Op = Op(
-    "stop_gradient", lambda x: x, batch=lambda batched, x: stop_gradient(x), differentiable=False
+    "stop_gradient",
+    lambda x: x,
+    batch=lambda batched, x: stop_gradient(x),
+    differentiable=False,
+    converts_operands=False,
+    forwards=0,
 )
-stop_gradient.forwards = 0
 
 # The elements of `new` with the derivative of `old`: an unrecorded write.
 straight_through: Op = Op(
@@ -50,8 +62,19 @@ straight_through: Op = Op(
     jvp=lambda tangents, out, old, new: tangents[0],
     vjp=lambda g, out, old, new: (g, None),
     batch=lambda batched, *inputs: straight_through(*broadcast_batch(batched, inputs)),
+    forwards=1,
 )
-straight_through.forwards = 1
+
+# A write under `no_grad`. Transforms ignore that mode, so to them it has the derivative of `new`.
+# The tape differentiates it as `straight_through`: see `plan_for_tape`.
+unrecorded_write: Op = Op(
+    "unrecorded_write",
+    lambda old, new: new,
+    jvp=lambda tangents, out, old, new: tangents[1],
+    vjp=lambda g, out, old, new: (None, g),
+    batch=lambda batched, *inputs: unrecorded_write(*broadcast_batch(batched, inputs)),
+    forwards=1,
+)
 
 # Kernels may return views, such as a broadcast scalar. This asks for an array of its own.
 materialize: Op = Linear(
@@ -61,6 +84,3 @@ materialize: Op = Linear(
     batch=lambda batched, x: materialize(x),
     decomposition=lambda x: x,
 )
-
-for _op in (astype, transfer, identity, stop_gradient):
-    _op.converts_operands = False

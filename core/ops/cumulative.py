@@ -12,7 +12,7 @@ from plugrad.engine.op import Op
 from plugrad.ops.slicing import slice_axis
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 
 def _prefix_scan(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int) -> Tensor:

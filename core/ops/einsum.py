@@ -13,7 +13,7 @@ from plugrad.engine.op import Op
 from plugrad.engine.spec import Shape
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 _SUBSCRIPT = re.compile(r"([^\W\d_]*)(\.\.\.)?([^\W\d_]*)")
 _PRIVATE_USE = 0xE000  # code points that are not letters, to name the axes of an ellipsis

@@ -12,7 +12,7 @@ from plugrad.ops.reduction import Axes, batch_over_axes
 from plugrad.ops.slicing import slice_axis
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 ADJOINT_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 """The adjoint of a transform goes the other way, with the same scale factor."""

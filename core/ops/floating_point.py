@@ -8,28 +8,29 @@ from typing import TYPE_CHECKING
 
 import plugrad as pg
 from plugrad.engine import dtypes
-from plugrad.engine.kinds import Elementwise
-from plugrad.engine.op import Op
+from plugrad.engine.kinds import Binary, Unary
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
-_Real = functools.partial(Elementwise, floating=True, takes="f")
+_Real = functools.partial(Binary, floating=True, takes="f")
 
-signbit: Op = _Real(
+signbit: Unary = Unary(
     "signbit",
+    floating=True,
+    takes="f",
     result=lambda dtype: dtypes.bool_,
     host_fallback=True,
     doc="Where the sign bit is set. Unlike x < 0, this tells -0.0 from 0.0.",
 )
-copysign: Op = _Real(
+copysign: Binary = _Real(
     "copysign",
     lambda t, out, x, y: t * (pg.sign(x) * pg.sign(out)),
     None,
     decomposition=lambda x, y: pg.where(signbit(x) == signbit(y), x, -x),
     doc="The magnitude of x with the sign of y.",
 )
-nextafter: Op = _Real(
+nextafter: Binary = _Real(
     "nextafter",
     lambda t, out, x, y: t,
     None,
@@ -44,7 +45,7 @@ def _scaled_hypot(x: Tensor, y: Tensor) -> Tensor:
     return pg.where(pg.isinf(x) | pg.isinf(y), math.inf, length)
 
 
-hypot: Op = _Real(
+hypot: Binary = _Real(
     "hypot",
     lambda t, out, x, y: t * pg.where(out == 0, 0, x / out),
     lambda t, out, x, y: t * pg.where(out == 0, 0, y / out),
@@ -58,7 +59,7 @@ def _gap(x: Tensor, y: Tensor) -> Tensor:
     return pg.where(pg.isinf(x) & (x == y), 0, x - y)
 
 
-logaddexp: Op = _Real(
+logaddexp: Binary = _Real(
     "logaddexp",
     lambda t, out, x, y: t * pg.sigmoid(_gap(x, y)),
     lambda t, out, x, y: t * pg.sigmoid(_gap(y, x)),

@@ -12,12 +12,12 @@ import plugrad as pg
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.kinds import Fused, Linear, broadcast_batch
 from plugrad.engine.op import Op
-from plugrad.engine.spec import Spec
+from plugrad.engine.spec import Spec, broadcast_shapes
 from plugrad.ops.checks import raise_if
 
 if TYPE_CHECKING:
+    from plugrad import Tensor
     from plugrad.engine.plan import Plan
-    from plugrad.engine.tensor import Tensor
     from plugrad.engine.value import Value
 
 
@@ -51,26 +51,24 @@ def _batch_gather(batched: Sequence[bool], x: Tensor, indices: Tensor) -> Tensor
     return gather(x.flatten(0, 1), _offset_by_example(indices, x.shape[1]))
 
 
-def _as_rows(indices: Tensor, updates: Tensor) -> tuple[Tensor, Tensor]:
+def _flat_updates(indices: Tensor, updates: Tensor) -> tuple[Tensor, Tensor]:
     return indices.flatten(), updates.reshape((indices.size, *updates.shape[indices.ndim :]))
+
+
+def _merge_gathers(spec: Spec, reads: Sequence[tuple[Plan, Value, Sequence[Value]]]) -> Value:
+    pairs = [_flat_updates(wrap(saved[0]), wrap(g)) for _, g, saved in reads]
+    indices, updates = (pg.concat(column) for column in zip(*pairs, strict=True))
+    return read(scatter_add(indices, updates, size=spec.shape[0]))
 
 
 gather: Op = Linear(
     "gather",
     lambda x, indices: x.like((*indices.shape, *x.shape[1:])),
-    lambda g, x, indices: (scatter_add(*_as_rows(indices, g), size=x.shape[0]), None),
+    lambda g, x, indices: (scatter_add(*_flat_updates(indices, g), size=x.shape[0]), None),
     batch=_batch_gather,
+    merge_gradients=_merge_gathers,
     selects=True,
 )
-
-
-def _merge_gathers(spec: Spec, reads: Sequence[tuple[Plan, Value, Sequence[Value]]]) -> Value:
-    pairs = [_as_rows(wrap(saved[0]), wrap(g)) for _, g, saved in reads]
-    indices, updates = (pg.concat(column) for column in zip(*pairs, strict=True))
-    return read(scatter_add(indices, updates, size=spec.shape[0]))
-
-
-gather.merge_gradients = _merge_gathers
 
 
 def _batch_scatter_add(
@@ -80,7 +78,9 @@ def _batch_scatter_add(
         return pg.swapaxes(scatter_add(indices, pg.swapaxes(updates, 0, 1), size=size), 0, 1)
     indices, updates = broadcast_batch(batched, [indices, updates])
     count = indices.shape[0]
-    rows = scatter_add(*_as_rows(_offset_by_example(indices, size), updates), size=count * size)
+    rows = scatter_add(
+        *_flat_updates(_offset_by_example(indices, size), updates), size=count * size
+    )
     return rows.reshape((count, size, *updates.shape[2:]))
 
 
@@ -105,7 +105,7 @@ def _transpose_scatter(
 
 def _batch_scatter(batched: Sequence[bool], *inputs: Tensor) -> Tensor:
     x, indices, updates = broadcast_batch(batched, inputs)
-    rows = _as_rows(_offset_by_example(indices, x.shape[1]), updates)
+    rows = _flat_updates(_offset_by_example(indices, x.shape[1]), updates)
     return scatter(x.flatten(0, 1), *rows).reshape(x.shape)
 
 
@@ -117,3 +117,28 @@ scatter: Op = Linear(
     batch=_batch_scatter,
     selects=True,
 )
+
+
+def as_rows(x: Tensor, axes: Sequence[int], arrays: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """`x` with `axes` merged into its first axis, and the arrays merged into indices of that."""
+    try:
+        broadcast_shapes(*(array.shape for array in arrays))
+    except ValueError as error:
+        raise IndexError(f"index arrays: {error}") from None
+    flat = arrays[0]
+    for axis, array in zip(axes[1:], arrays[1:], strict=True):
+        flat = flat * x.shape[axis] + array
+    if tuple(axes) != (0,):
+        x = pg.moveaxis(x, axes, range(len(axes))).flatten(0, len(axes) - 1)
+    return x, flat
+
+
+def pick_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """`take_along_axis` for int64 indices that are known to be in range."""
+    arrays = [
+        indices
+        if other == axis
+        else pg.arange(size, device=x.device).reshape((size, *[1] * (x.ndim - other - 1)))
+        for other, size in enumerate(x.shape)
+    ]
+    return gather(*as_rows(x, range(x.ndim), arrays))

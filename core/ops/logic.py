@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import functools
-import inspect
+from typing import TYPE_CHECKING
 
 from plugrad.engine import dtypes
+from plugrad.engine.cell import wrap
+from plugrad.engine.dispatch import bind, values_of
 from plugrad.engine.dtypes import DType
-from plugrad.engine.kinds import Elementwise
-from plugrad.engine.op import Op
+from plugrad.engine.kinds import Binary, Elementwise, Unary
+from plugrad.engine.operands import ArrayLike
 from plugrad.engine.spec import Spec, common_dtype
 
-_Comparison = functools.partial(Elementwise, arity=2, result=lambda dtype: dtypes.bool_)
+if TYPE_CHECKING:
+    from plugrad import Tensor
 
-equal: Op = _Comparison("equal", doc="x == y.")
-not_equal: Op = _Comparison("not_equal", decomposition=lambda x, y: ~equal(x, y), doc="x != y.")
-less: Op = _Comparison("less", takes="biuf", doc="x < y.")
-less_equal: Op = _Comparison("less_equal", takes="biuf", doc="x <= y.")
+_Comparison = functools.partial(Binary, arity=2, result=lambda dtype: dtypes.bool_)
 
-bitwise_and: Op = Elementwise("bitwise_and", arity=2, takes="biu", doc="x & y.")
-bitwise_or: Op = Elementwise("bitwise_or", arity=2, takes="biu", doc="x | y.")
-bitwise_xor: Op = Elementwise("bitwise_xor", arity=2, takes="biu", doc="x ^ y.")
-bitwise_invert: Op = Elementwise("bitwise_invert", takes="biu", doc="~x.")
-bitwise_left_shift: Op = Elementwise(
+equal: Binary = _Comparison("equal", doc="x == y.")
+not_equal: Binary = _Comparison("not_equal", decomposition=lambda x, y: ~equal(x, y), doc="x != y.")
+less: Binary = _Comparison("less", takes="biuf", doc="x < y.")
+less_equal: Binary = _Comparison("less_equal", takes="biuf", doc="x <= y.")
+
+bitwise_and: Binary = Binary("bitwise_and", arity=2, takes="biu", doc="x & y.")
+bitwise_or: Binary = Binary("bitwise_or", arity=2, takes="biu", doc="x | y.")
+bitwise_xor: Binary = Binary("bitwise_xor", arity=2, takes="biu", doc="x ^ y.")
+bitwise_invert: Unary = Unary("bitwise_invert", takes="biu", doc="~x.")
+bitwise_left_shift: Binary = Binary(
     "bitwise_left_shift", arity=2, takes="iu", doc="x << y. Shifting out every bit gives 0."
 )
-bitwise_right_shift: Op = Elementwise(
+bitwise_right_shift: Binary = Binary(
     "bitwise_right_shift", arity=2, takes="iu", doc="x >> y, keeping the sign."
 )
 
@@ -37,13 +42,17 @@ def _promote_branches(condition: Spec, x: Spec, y: Spec) -> list[DType]:
     return [dtypes.bool_, dtype, dtype]
 
 
-where: Op = Elementwise(
+class _Where(Elementwise):
+    def __call__(self, condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+        return wrap(bind(self, values_of((condition, x1, x2)))[0])
+
+
+where: _Where = _Where(
     "where",
     None,
     lambda t, out, condition, x, y: where(condition, t, 0),
     lambda t, out, condition, x, y: where(condition, 0, t),
     promote=_promote_branches,
     selects=True,
-    doc="where(condition, x, y). The branch not taken adds exactly zero to every derivative.",
+    doc="x1 where `condition` holds, else x2. The other adds exactly zero to every derivative.",
 )
-vars(where)["__signature__"] = inspect.signature(lambda condition, x, y, /: None)  # for help()

@@ -11,7 +11,7 @@ from plugrad.engine.kinds import Elementwise
 from plugrad.engine.op import Op
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 KEY_PARITY = 0x1BD11BDA

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine import dtypes
+from plugrad.engine.catalog import get_op
 from plugrad.engine.kinds import Linear
-from plugrad.engine.op import Op, get_op
+from plugrad.engine.op import Op
 from plugrad.engine.spec import Shape, Spec
 from plugrad.ops.slicing import slice_axis
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 Axes = tuple[int, ...]
 

@@ -6,14 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.kinds import Linear, broadcast_batch, promote_all
 from plugrad.engine.op import Op
 from plugrad.engine.spec import Shape, Spec
+from plugrad.ops.slicing import slice_axis
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 iota: Op = Op("iota", lambda size, device: Spec((size,), dtypes.int64, device))
 
@@ -79,7 +79,7 @@ def _infer_concat(*parts: Spec, axis: int) -> Spec:
 def _transpose_concat(g: Tensor, *parts: Tensor, axis: int) -> list[Tensor]:
     pieces, start = [], 0
     for part in parts:
-        pieces.append(pg.ops.slicing.slice_axis(g, axis, start, part.shape[axis]))
+        pieces.append(slice_axis(g, axis, start, part.shape[axis]))
         start += part.shape[axis]
     return pieces
 

@@ -13,10 +13,11 @@ from plugrad.engine.dispatch import bind
 from plugrad.engine.kinds import Linear, broadcast_batch
 from plugrad.engine.op import Op
 from plugrad.engine.spec import Shape, Spec
+from plugrad.ops.indexing import scatter_add
 
 if TYPE_CHECKING:
+    from plugrad import Tensor
     from plugrad.engine.plan import Plan
-    from plugrad.engine.tensor import Tensor
     from plugrad.engine.value import Value
 
 Window: TypeAlias = tuple[tuple[int, int, int], ...]
@@ -51,21 +52,19 @@ def _with_batch(x: Tensor, window: Window) -> Window:
     return ((0, x.shape[0], 1), *window)
 
 
-take_slice: Op = Linear(
-    "slice",
-    lambda x, window: x.like(tuple(count for _, count, _ in window)),
-    lambda g, x, window: unslice(g, shape=x.shape, windows=(window,)),
-    batch=lambda batched, x, window: take_slice(x, window=_with_batch(x, window)),
-    selects=True,
-)
-
-
 def _merge_slices(spec: Spec, reads: Sequence[tuple[Plan, Value, object]]) -> Value:
     windows = tuple(plan.params["window"] for plan, _, _ in reads)
     return bind(unslice, [g for _, g, _ in reads], (("shape", spec.shape), ("windows", windows)))[0]
 
 
-take_slice.merge_gradients = _merge_slices
+take_slice: Op = Linear(
+    "slice",
+    lambda x, window: x.like(tuple(count for _, count, _ in window)),
+    lambda g, x, window: unslice(g, shape=x.shape, windows=(window,)),
+    batch=lambda batched, x, window: take_slice(x, window=_with_batch(x, window)),
+    merge_gradients=_merge_slices,
+    selects=True,
+)
 
 
 def _embed(part: Tensor, shape: Shape, window: Window) -> Tensor:
@@ -99,7 +98,7 @@ def _decompose_unslice(*parts: Tensor, shape: Shape, windows: tuple[Window, ...]
     size = Spec(shape, parts[0].dtype, parts[0].device).size
     positions = pg.arange(size, device=parts[0].device).reshape(shape)
     indices = pg.concat([take_slice(positions, window=window) for window in windows], axis=None)
-    flat = pg.ops.indexing.scatter_add(indices, pg.concat(parts, axis=None), size=size)
+    flat = scatter_add(indices, pg.concat(parts, axis=None), size=size)
     return flat.reshape(shape)
 
 

@@ -11,7 +11,7 @@ from plugrad.engine.op import Op
 from plugrad.ops.reduction import Axes, batch_over_axes, reduced_shape
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 
 def _total(x: Tensor, axes: Axes) -> Tensor:

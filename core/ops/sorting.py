@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.kinds import Fused, broadcast_batch, promote_all
 from plugrad.engine.op import Op
 from plugrad.engine.spec import Spec
+from plugrad.ops.indexing import pick_along_axis
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 
 def _ordered(x: Spec) -> Spec:
@@ -31,7 +31,7 @@ argsort: Op = Op(
 
 sort: Op = Fused(
     "sort",
-    lambda x: pg.functions.indexing.pick_along_axis(x, argsort(x), x.ndim - 1),
+    lambda x: pick_along_axis(x, argsort(x), x.ndim - 1),
     infer=_ordered,
     batch=lambda batched, x: sort(x),
 )

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 
 import plugrad as pg
 from plugrad.engine import dtypes
-from plugrad.engine.kinds import Elementwise
+from plugrad.engine.kinds import Binary, Elementwise, Unary
 from plugrad.ops.arithmetic import masked_multiply
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
-_Composed = functools.partial(Elementwise, floating=True, takes="f")
+_Composed = functools.partial(Unary, floating=True, takes="f")
 _Primitive = functools.partial(_Composed, host_fallback=True)
+_Guarded = functools.partial(Binary, floating=True, takes="f")
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _LOG_SQRT_TAU = math.log(math.tau) / 2
@@ -33,11 +34,15 @@ erfinv = _Primitive(
 )
 
 gammaln = _Primitive("gammaln", lambda t, out, x: t * digamma(x), doc="log |Γ(x)|.")
-digamma: Elementwise = _Primitive(
+digamma: Unary = _Primitive(
     "digamma", lambda t, out, x: t * polygamma(x, order=1), doc="The derivative of gammaln."
 )
-polygamma: Elementwise = _Primitive(
-    "polygamma", lambda t, out, x, order: t * polygamma(x, order=order + 1)
+polygamma: Elementwise = Elementwise(
+    "polygamma",
+    lambda t, out, x, order: t * polygamma(x, order=order + 1),
+    floating=True,
+    takes="f",
+    host_fallback=True,
 )
 
 _TAIL = -10.0  # below this, twelve terms of the continued fraction are exact to rounding
@@ -93,14 +98,14 @@ logit = _Composed(
     doc="log(p / (1 - p)), the inverse of expit.",
 )
 
-xlogy = _Composed(
+xlogy = _Guarded(
     "xlogy",
     lambda t, out, x, y: t * pg.where((x == 0) & (y <= 0), 0, pg.log(y)),
     lambda t, out, x, y: t * masked_multiply(x, 1 / y, both=False),
     decomposition=lambda x, y: pg.where((x == 0) & ~pg.isnan(y), 0, x * pg.log(y)),
     doc="x * log(y), but 0 where x is 0. At (0, 0) both derivatives are 0.",
 )
-xlog1py = _Composed(
+xlog1py = _Guarded(
     "xlog1py",
     lambda t, out, x, y: t * pg.where((x == 0) & (y <= -1), 0, pg.log1p(y)),
     lambda t, out, x, y: t * masked_multiply(x, 1 / (1 + y), both=False),

@@ -17,7 +17,7 @@ from plugrad.engine.spec import Shape, Spec
 from plugrad.ops.slicing import Window, take_slice, unslice, whole
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 
 def _positions(shape: Shape, size: Shape, stride: Shape, dilation: Shape) -> Shape:

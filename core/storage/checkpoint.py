@@ -7,8 +7,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from plugrad.engine.tensor import tensor
 from plugrad.functions.creation import DeviceLike
+from plugrad.functions.tensor.tensor import tensor
 from plugrad.storage import structure
 from plugrad.storage.atomic import replacing
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from plugrad.engine import dtypes
-from plugrad.engine.tensor import Tensor
+from plugrad.functions.tensor.tensor import Tensor
 
 MAX_DEPTH = 64
 _PLAIN = (type(None), bool, int, float, str)

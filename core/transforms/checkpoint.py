@@ -8,20 +8,18 @@ from typing import Any
 
 from plugrad.engine.cell import wrap
 from plugrad.engine.dispatch import bind
+from plugrad.engine.graph.evaluate import evaluate, replay
 from plugrad.engine.op import MaybeTensors, Op, Tensors
 from plugrad.engine.plan import Plan
-from plugrad.engine.tensor import Tensor
-from plugrad.graph.body import Body, commit_writes
-from plugrad.graph.evaluate import evaluate, replay
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
+from plugrad.transforms.body import Body, commit_writes
 from plugrad.transforms.control.derive import chosen, present, split, spread
 from plugrad.transforms.jit.call import Call
 
 
 class _Barrier(Op):
     """Returns its operands, but no compiler may see through it."""
-
-    converts_operands = False
 
     def active_outputs(self, plan: Plan, active: Sequence[bool]) -> Sequence[bool]:
         return active
@@ -42,12 +40,11 @@ barrier = _Barrier(
     vjp=lambda g, out, *inputs: g,
     kernel=lambda plan: lambda *arrays: arrays,
     multiple=True,
+    converts_operands=False,
 )
 
 
 class _Checkpoint(Call):
-    compiles_rules = False
-
     def pull(
         self,
         cotangents: MaybeTensors,
@@ -66,7 +63,6 @@ recomputed = _Checkpoint(
     "checkpoint",
     lambda *inputs, graph: evaluate(graph, inputs),
     infer=lambda *specs, graph: graph.output_specs,
-    multiple=True,
 )
 
 

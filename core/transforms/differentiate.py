@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import plugrad as pg
-from plugrad.autodiff import forward, reverse
-from plugrad.engine.tensor import Tensor
+from plugrad.engine.autodiff import forward, reverse
 from plugrad.functions.arguments import as_ints
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
 
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import plugrad as pg
-from plugrad.autodiff import forward, reverse
+from plugrad.engine.autodiff import forward, reverse
+from plugrad.engine.batching import map_flat
 from plugrad.engine.op import Tensors
-from plugrad.engine.tensor import Tensor
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
 from plugrad.transforms.differentiate import differentiable, grad, jvp, or_zeros, select_arguments
-from plugrad.transforms.vmap import map_flat
 
 Blocks = list[list[Tensor]]
 """For each output, for each input: the Jacobian, shaped as the output and then the input."""

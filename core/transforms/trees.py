@@ -11,11 +11,11 @@ import optree
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.cell import wrap
+from plugrad.engine.dispatch import device_among
 from plugrad.engine.host import literal
+from plugrad.engine.plugins.selection import default_device
 from plugrad.engine.spec import Device, Spec
-from plugrad.engine.tensor import Tensor
-from plugrad.functions.creation import device_among
-from plugrad.plugins.selection import default_device
+from plugrad.functions.tensor.tensor import Tensor
 
 NAMESPACE = "plugrad"
 TreeDef = optree.PyTreeSpec

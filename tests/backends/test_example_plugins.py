@@ -7,7 +7,7 @@ import pytest
 
 import plugrad as pg
 from plugrad.backends.conformance import pytest_suite
-from plugrad.plugins.registry import get_backend
+from plugrad.engine.plugins.registry import get_backend
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "plugins"
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-import plugrad.ops.fft  # noqa: F401
+import plugrad.fft  # noqa: F401 (declares the ops)
 from plugrad.backends.conformance.table import Case, Draw, Row
 
 draw = Draw()

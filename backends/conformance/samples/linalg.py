@@ -7,8 +7,9 @@ import numpy as np
 import scipy.linalg
 
 import plugrad as pg
+import plugrad.linalg
 from plugrad.backends.conformance.table import Case, Draw, Row
-from plugrad.ops.linalg import factorizations, functions
+from plugrad.extend import get_op
 
 draw = Draw()
 SQUARE = draw.normal(3, 3) + 3 * np.eye(3)
@@ -76,7 +77,7 @@ ROWS = [
         np.linalg.pinv,
         Case(SQUARE[:2]),
         Case(SINGULAR),
-        call=lambda a: functions.pinv(a, pg.asarray(1e-5, a.dtype, device=a.device)),
+        call=lambda a: get_op("pinv")(a, pg.asarray(1e-5, a.dtype, device=a.device)),
     ),
     _row(
         "cholesky",
@@ -84,7 +85,7 @@ ROWS = [
         Case(SQUARE),
         Case(STACK),
         *EMPTY,
-        call=_hermitian(factorizations.cholesky),
+        call=_hermitian(get_op("cholesky")),
     ),
     _row(
         "qr",
@@ -92,7 +93,7 @@ ROWS = [
         Case(SQUARE[:, :2], complete=False),
         Case(draw.complex(2, 3, 2), complete=True),
         Case(SQUARE[:2], complete=False),
-        call=lambda a, complete: _sizes(factorizations.qr.apply(a, complete=complete)),
+        call=lambda a, complete: _sizes(get_op("qr").apply(a, complete=complete)),
     ),
     _row(
         "eigh",
@@ -100,28 +101,28 @@ ROWS = [
         Case(SQUARE),
         Case(STACK),
         *EMPTY,
-        call=_hermitian(lambda a: _sizes(factorizations.eigh.apply(a))),
+        call=_hermitian(lambda a: _sizes(get_op("eigh").apply(a))),
     ),
     _row(
         "eigvalsh",
         _hermitian(np.linalg.eigvalsh),
         Case(SQUARE),
         Case(STACK),
-        call=_hermitian(factorizations.eigvalsh),
+        call=_hermitian(get_op("eigvalsh")),
     ),
     _row(
         "eig",
         lambda a: _eig_invariants(a, *_complex_eig(a)),
         Case([[1.0, -2.0], [1.5, 0.5]]),
         Case(STACK),
-        call=lambda a: _eig_invariants(a, *factorizations.eig.apply(a)),
+        call=lambda a: _eig_invariants(a, *get_op("eig").apply(a)),
     ),
     _row(
         "svd",
         lambda a, full_matrices: _sizes(np.linalg.svd(a, full_matrices)),
         Case(SQUARE[:, :2], full_matrices=False),
         Case(draw.complex(2, 2, 3), full_matrices=True),
-        call=lambda a, **params: _sizes(factorizations.svd.apply(a, **params)),
+        call=lambda a, **params: _sizes(get_op("svd").apply(a, **params)),
     ),
     _row("svdvals", np.linalg.svdvals, Case(SQUARE[:2]), Case(STACK), *EMPTY),
 ]

@@ -3,8 +3,8 @@
 import numpy as np
 import scipy.special
 
+import plugrad.special  # noqa: F401 (declares the ops)
 from plugrad.backends.conformance.table import Case, Draw, Row
-from plugrad.ops import special
 
 draw = Draw()
 LINE = np.array([-np.inf, -30.0, 0.0, 30.0, np.inf, np.nan])
@@ -14,21 +14,21 @@ POLES = np.array([-2.5, -1.0, 0.0, 100.0, np.inf, np.nan])
 ROWS = [
     *(
         Row(
-            op.name,
-            getattr(scipy.special, op.name),
+            name,
+            getattr(scipy.special, name),
             cases=[Case(draw.uniform(low, high, 2, 3))],
             edges=[Case(edges), Case(np.zeros((0, 2)))],
         )
-        for op, low, high, edges in [
-            (special.erf, -2, 2, LINE),
-            (special.erfc, -2, 2, LINE),
-            (special.ndtr, -2, 2, LINE),
-            (special.log_ndtr, -3, 2, LINE),
-            (special.erfinv, -0.8, 0.8, UNIT),
-            (special.ndtri, 0.1, 0.9, UNIT),
-            (special.logit, 0.1, 0.9, UNIT),
-            (special.gammaln, 2.5, 6, POLES),
-            (special.digamma, 2, 6, POLES),
+        for name, low, high, edges in [
+            ("erf", -2, 2, LINE),
+            ("erfc", -2, 2, LINE),
+            ("ndtr", -2, 2, LINE),
+            ("log_ndtr", -3, 2, LINE),
+            ("erfinv", -0.8, 0.8, UNIT),
+            ("ndtri", 0.1, 0.9, UNIT),
+            ("logit", 0.1, 0.9, UNIT),
+            ("gammaln", 2.5, 6, POLES),
+            ("digamma", 2, 6, POLES),
         ]
     ),
     Row(

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from plugrad.extend import as_slices
-from plugrad.ops.random_bits import KEY_PARITY, ROTATIONS
 
 Array = Any
 
@@ -84,6 +83,11 @@ def _unfold(x: Array, size: Any, stride: Any, dilation: Any) -> Array:
     bits = x.view(f"V{x.itemsize}")  # as_strided does not know bfloat16
     shape, strides = (*x.shape[:lead], *size, *counts), (*x.strides[:lead], *within, *between)
     return np.lib.stride_tricks.as_strided(bits, shape, strides, writeable=False).view(x.dtype)
+
+
+# Threefry-2x32's published constants.
+ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+KEY_PARITY = 0x1BD11BDA
 
 
 def _random_bits(key: Array, counter: Array) -> Array:

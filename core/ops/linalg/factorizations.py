@@ -23,7 +23,7 @@ from plugrad.ops.linalg.matrices import (
 from plugrad.ops.linalg.solvers import solve, solve_triangular
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 
 def _forward_substitute(lower: Tensor, b: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from plugrad.ops.linalg.matrices import MatrixOp, adjoint, as_row, on_diagonal
 from plugrad.ops.linalg.solvers import inv
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 
 def _infer_slogdet(a: Spec) -> tuple[Spec, Spec]:

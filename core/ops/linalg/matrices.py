@@ -10,7 +10,7 @@ from plugrad.engine.kinds import broadcast_batch
 from plugrad.engine.op import Op, Rule
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 
 class MatrixOp(Op):

@@ -13,7 +13,7 @@ from plugrad.engine.spec import broadcast_shapes
 from plugrad.ops.linalg.matrices import MatrixOp, adjoint, identity_like
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 
 class Solver(MatrixOp):

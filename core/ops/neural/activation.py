@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine.kinds import Fused
+from plugrad.ops.special import erf
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 # Φ(x) ≈ (1 + tanh(_LINEAR x + _CUBIC x³)) / 2
 _LINEAR = math.sqrt(2 / math.pi)
@@ -18,10 +19,7 @@ _CUBIC = 0.044715 * _LINEAR
 
 
 def _decompose(x: Tensor, approximate: bool) -> tuple[Tensor, Tensor]:
-    if approximate:
-        curve = pg.tanh(x * (_LINEAR + _CUBIC * (x * x)))
-    else:
-        curve = pg.special.erf(x * math.sqrt(0.5))
+    curve = pg.tanh(x * (_LINEAR + _CUBIC * (x * x))) if approximate else erf(x * math.sqrt(0.5))
     gate = 0.5 * curve + 0.5
     return x * gate, gate
 

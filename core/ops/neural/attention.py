@@ -12,7 +12,7 @@ from plugrad.engine.kinds import Fused, total
 from plugrad.engine.spec import Spec, broadcast_shapes, common_dtype
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 
 def _promote(*specs: Spec) -> list[DType]:

@@ -17,7 +17,7 @@ from plugrad.ops.slicing import Window, take_slice, unslice, whole
 from plugrad.ops.windows import fold, unfold
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 
 class _Layout(NamedTuple):

@@ -10,7 +10,7 @@ from plugrad.engine.kinds import Fused, promote_all
 from plugrad.engine.spec import Spec
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 
 def _rows(x: Tensor) -> Tensor:

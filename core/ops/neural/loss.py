@@ -10,7 +10,7 @@ from plugrad.engine.kinds import Elementwise, Fused
 from plugrad.ops.checks import raise_if
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 
 def _decompose(

@@ -10,7 +10,7 @@ from plugrad.engine.kinds import Fused
 from plugrad.ops.reduction import Axes
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 
 def _decompose(x: Tensor, axes: Axes, eps: float) -> tuple[Tensor, Tensor, Tensor]:

@@ -14,7 +14,7 @@ from plugrad.ops.slicing import Window, take_slice, unslice
 from plugrad.ops.windows import fold, offset_windows, unfold
 
 if TYPE_CHECKING:
-    from plugrad.engine.tensor import Tensor
+    from plugrad import Tensor
 
 # Up to this many elements, a pass over a strided slice for each beats copying the windows out.
 _SMALL_WINDOW = 9

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import plugrad as pg
-from plugrad.engine.kinds import Fused
+from plugrad.engine.graph import rewrite
+from plugrad.engine.graph.ir import Graph
+from plugrad.engine.graph.trace import trace_pure
+from plugrad.engine.kinds import OverGraphs
 from plugrad.engine.op import MaybeTensors, Op, Tensors
 from plugrad.engine.plan import Plan
-from plugrad.engine.tensor import Tensor
-from plugrad.graph import rewrite
-from plugrad.graph.ir import Graph
-from plugrad.graph.trace import trace_pure
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms.control import derive
 from plugrad.transforms.control.derive import Flags, chosen, present, specs_of, split, spread
 from plugrad.transforms.control.lowering import Lowered, raise_failures, run_branch
@@ -47,11 +47,8 @@ def _active(branches: Sequence[Graph], flags: Flags) -> Flags:
     return list(map(operator.or_, *(graph.active_outputs(flags) for graph in branches)))
 
 
-class _BranchOp(Fused):
+class _BranchOp(OverGraphs):
     """Each rule is another branch, so the side that is not taken is never computed."""
-
-    max_plans = 64
-    converts_operands = False
 
     def active_outputs(self, plan: Plan, active: Flags) -> Flags:
         return _active(plan.params["branches"], active[1:])
@@ -120,6 +117,5 @@ branch = _BranchOp(
     "branch",
     _lower,
     infer=lambda *specs, branches: branches[0].output_specs,
-    multiple=True,
     selects=True,
 )

@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import plugrad as pg
-from plugrad.autodiff import forward, reverse
+from plugrad.engine.autodiff import forward, reverse
+from plugrad.engine.batching import map_flat
+from plugrad.engine.graph.evaluate import evaluate
+from plugrad.engine.graph.ir import Graph
 from plugrad.engine.op import MaybeTensors, Tensors
 from plugrad.engine.spec import Spec
-from plugrad.engine.tensor import Tensor
-from plugrad.graph.evaluate import evaluate
-from plugrad.graph.ir import Graph
+from plugrad.functions.tensor.tensor import Tensor
+from plugrad.ops.indexing import gather
 from plugrad.transforms.differentiate import or_zeros
-from plugrad.transforms.vmap import map_flat
 
 Item = TypeVar("Item")
 Flags = Sequence[bool]
@@ -97,7 +98,7 @@ def stand_in_for_idle(mask: Tensor, inputs: Tensors, batched: Flags) -> list[Ten
         return list(inputs)
     busy = pg.argmax(mask.astype(pg.int32))
     return [
-        per_example(mask, x, pg.ops.indexing.gather(x.detach(), busy.to(x.device))) if flag else x
+        per_example(mask, x, gather(x.detach(), busy.to(x.device))) if flag else x
         for x, flag in zip(inputs, batched, strict=True)
     ]
 

@@ -10,16 +10,16 @@ import plugrad as pg
 from plugrad.engine import context, dtypes
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.dispatch import bind, convert
+from plugrad.engine.graph.evaluate import replay
+from plugrad.engine.graph.ir import Graph
+from plugrad.engine.graph.trace import trace_pure
 from plugrad.engine.host import literal
 from plugrad.engine.mutation import keep_history, write_all
 from plugrad.engine.op import Tensors
 from plugrad.engine.spec import Spec
-from plugrad.engine.tensor import Tensor
-from plugrad.graph.body import Body, commit_writes
-from plugrad.graph.evaluate import replay
-from plugrad.graph.ir import Graph
-from plugrad.graph.trace import trace_pure
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
+from plugrad.transforms.body import Body, commit_writes
 from plugrad.transforms.control.branch_op import branch
 from plugrad.transforms.control.derive import split
 from plugrad.transforms.control.loop_op import Loop, loop

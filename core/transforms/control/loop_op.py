@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import plugrad as pg
-from plugrad.engine.kinds import Fused
+from plugrad.engine.graph import rewrite
+from plugrad.engine.graph.evaluate import evaluate
+from plugrad.engine.graph.ir import Graph
+from plugrad.engine.graph.trace import trace_pure
+from plugrad.engine.kinds import OverGraphs
 from plugrad.engine.op import MaybeTensors, Tensors
 from plugrad.engine.plan import Plan
 from plugrad.engine.spec import Spec
-from plugrad.engine.tensor import Tensor
-from plugrad.graph import rewrite
-from plugrad.graph.evaluate import evaluate
-from plugrad.graph.ir import Graph
-from plugrad.graph.trace import trace_pure
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.indexing import gather
 from plugrad.transforms.control import derive
 from plugrad.transforms.control.derive import Flags, chosen, present, specs_of, split, spread
@@ -118,11 +118,8 @@ def _lower(*operands: Tensor, **params: Any) -> Tensors:
     return [*carry, *(pg.flip(y, axis=0) if it.reverse else y for y in ys)]
 
 
-class _LoopOp(Fused):
+class _LoopOp(OverGraphs):
     """Each rule is another loop, so the size of a derivative does not grow with the length."""
-
-    max_plans = 64
-    converts_operands = False
 
     def active_outputs(self, plan: Plan, active: Flags) -> Flags:
         it = Loop(**plan.params)
@@ -252,4 +249,4 @@ def _map_until_all_end(it: Loop, inputs: Tensors, batched: Flags, size: int) -> 
     return it.run(step, [pg.any(carry[0]), *carry], [], constants)[1:]
 
 
-loop = _LoopOp("loop", _lower, infer=_infer, multiple=True, selects=True)
+loop = _LoopOp("loop", _lower, infer=_infer, selects=True)

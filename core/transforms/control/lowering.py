@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import plugrad as pg
+from plugrad.engine.graph import rewrite
+from plugrad.engine.graph.evaluate import evaluate
+from plugrad.engine.graph.ir import Graph
 from plugrad.engine.op import Op, Tensors
-from plugrad.engine.plan import Plan, plan_for
+from plugrad.engine.plan import Plan
 from plugrad.engine.spec import Device, Spec
-from plugrad.engine.tensor import Tensor
-from plugrad.graph import rewrite
-from plugrad.graph.evaluate import evaluate
-from plugrad.graph.ir import Graph
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.checks import check
 from plugrad.ops.shape import concat
 
@@ -91,7 +91,7 @@ def _join(arrays: Sequence[Any], spec: Spec) -> Any:
         groups = [parts[i : i + _MAX_OPERANDS] for i in range(0, len(parts), _MAX_OPERANDS)]
         parts = []
         for group in groups:
-            plan = plan_for(concat, [spec for _, spec in group], (("axis", 0),))
+            plan = concat.plan([spec for _, spec in group], (("axis", 0),))
             parts.append((plan.kernel(*(array for array, _ in group)), plan.outputs[0]))
     return parts[0][0]
 
@@ -99,7 +99,14 @@ def _join(arrays: Sequence[Any], spec: Spec) -> Any:
 # `body` maps (*carries, *constants) to (*carries, *rows). It runs `length` times, at least once,
 # and each row, whose first axis has length 1, is concatenated over the steps. With no `length`
 # there are no rows, and it runs for as long as the first carry is true.
-run_loop = Op("run_loop", _infer_loop, kernel=_loop_kernel, multiple=True)
+run_loop = Op(
+    "run_loop",
+    _infer_loop,
+    kernel=_loop_kernel,
+    multiple=True,
+    converts_operands=False,
+    max_plans=64,
+)
 
 
 def _branch_kernel(plan: Plan) -> Callable[..., Sequence[Any]]:
@@ -113,7 +120,6 @@ run_branch = Op(
     lambda *specs, branches: branches[0].output_specs,
     kernel=_branch_kernel,
     multiple=True,
+    converts_operands=False,
+    max_plans=64,
 )
-
-run_loop.converts_operands = run_branch.converts_operands = False
-run_loop.max_plans = run_branch.max_plans = 64  # each keeps machine code alive

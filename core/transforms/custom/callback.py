@@ -9,8 +9,8 @@ import numpy as np
 
 from plugrad.engine import dtypes
 from plugrad.engine.op import Op
+from plugrad.engine.plugins.selection import default_device
 from plugrad.engine.spec import Spec
-from plugrad.plugins.selection import default_device
 from plugrad.transforms import trees
 
 
@@ -42,8 +42,8 @@ _callback = Op(
     jvp=_no_derivative,
     host=_call_host,
     multiple=True,
+    max_plans=64,  # each keeps a user's function alive
 )
-_callback.max_plans = 64  # each keeps a user's function alive
 
 
 def pure_callback(callback: Callable[..., Any], result_like: Any, *args: Any) -> Any:

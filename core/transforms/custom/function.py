@@ -15,16 +15,16 @@ from plugrad.engine import context
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.dispatch import bind
 from plugrad.engine.errors import TraceError
+from plugrad.engine.graph.evaluate import evaluate
+from plugrad.engine.graph.ir import Graph
 from plugrad.engine.kinds import total
 from plugrad.engine.op import Tensors
 from plugrad.engine.spec import Spec
-from plugrad.engine.tensor import Tensor
 from plugrad.engine.value import Value
 from plugrad.functions.arguments import as_ints
-from plugrad.graph.body import Body, commit_writes
-from plugrad.graph.evaluate import evaluate
-from plugrad.graph.ir import Graph
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
+from plugrad.transforms.body import Body, commit_writes
 from plugrad.transforms.control.derive import split
 from plugrad.transforms.custom.op import Custom, FlatRule, custom
 from plugrad.transforms.differentiate import as_derivatives, or_zeros

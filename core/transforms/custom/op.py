@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import plugrad as pg
-from plugrad.autodiff import forward, reverse
-from plugrad.engine.kinds import Fused, total
+from plugrad.engine.autodiff import forward, reverse
+from plugrad.engine.batching import map_flat
+from plugrad.engine.graph.evaluate import evaluate
+from plugrad.engine.graph.ir import Graph
+from plugrad.engine.graph.trace import trace_pure
+from plugrad.engine.kinds import OverGraphs, total
 from plugrad.engine.op import MaybeTensors, Tensors
 from plugrad.engine.plan import Plan
-from plugrad.engine.tensor import Tensor
-from plugrad.graph.evaluate import evaluate
-from plugrad.graph.ir import Graph
-from plugrad.graph.trace import trace_pure
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms.control import derive
 from plugrad.transforms.control.derive import Flags, chosen, present, specs_of, split
 from plugrad.transforms.differentiate import or_zeros
-from plugrad.transforms.vmap import map_flat
 
 FlatRule: TypeAlias = Callable[[Tensors, Tensors, Tensors], Tensors]
 """`(operands, results, tangents of arguments) -> tangents of results`, or the reverse."""
@@ -83,11 +83,8 @@ class _Mapped:
         ]
 
 
-class _CustomOp(Fused):
+class _CustomOp(OverGraphs):
     """Derivatives by closed-over tensors, of which the rules know nothing, come from the graph."""
-
-    max_plans = 256
-    converts_operands = False
 
     def active_outputs(self, plan: Plan, active: Flags) -> Flags:
         it = Custom(**plan.params)
@@ -152,5 +149,5 @@ custom = _CustomOp(
     "custom",
     lambda *operands, **params: Custom(**params).primal(*operands),
     infer=lambda *specs, graph, **params: graph.output_specs,
-    multiple=True,
+    max_plans=256,
 )

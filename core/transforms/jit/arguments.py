@@ -15,10 +15,10 @@ import plugrad as pg
 from plugrad.engine import context, dtypes
 from plugrad.engine.cell import owner, wrap
 from plugrad.engine.host import literal
+from plugrad.engine.plugins.selection import default_device
 from plugrad.engine.spec import Device, Spec
-from plugrad.engine.tensor import Tensor
 from plugrad.functions.arguments import as_ints
-from plugrad.plugins.selection import default_device
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
 from plugrad.transforms.jit.capture import fingerprint
 

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-import plugrad as pg
-from plugrad.engine.kinds import Fused
+from plugrad.engine.graph.evaluate import evaluate
+from plugrad.engine.graph.ir import Graph
+from plugrad.engine.graph.trace import trace_pure
+from plugrad.engine.kinds import OverGraphs
 from plugrad.engine.op import Tensors
 from plugrad.engine.plan import Plan
-from plugrad.engine.tensor import Tensor
-from plugrad.graph.evaluate import evaluate
-from plugrad.graph.ir import Graph
-from plugrad.graph.trace import trace_pure
+from plugrad.engine.spec import Spec
+from plugrad.functions.tensor.tensor import Tensor
 
 
-class Call(Fused):
+class Call(OverGraphs):
     """Its derivatives are compiled too. The reverse one recomputes what it needs."""
-
-    max_plans = 64  # each keeps a graph and its machine code alive
-    converts_operands = False
-    compiles_rules = True
 
     def active_outputs(self, plan: Plan, active: Sequence[bool]) -> Sequence[bool]:
         graph: Graph = plan.params["graph"]
@@ -32,21 +29,22 @@ class Call(Fused):
     def map(
         self, inputs: Tensors, batched: Sequence[bool], params: dict[str, Any]
     ) -> tuple[Tensors, Sequence[bool]]:
-        specs = [x._spec for x in inputs]
-        plan = pg.engine.plan.plan_for(
-            self, [v.spec for v in params["graph"].inputs], tuple(params.items())
+        graph, flags = self._batched(
+            params["graph"], tuple(x._spec for x in inputs), tuple(batched)
         )
-        key = ("batch", *specs, *batched)
-        if key not in plan.derivatives:
-            flags: list[bool] = []
-
-            def mapped(*arguments: Tensor) -> Tensors:
-                outputs, flags[:] = Fused.map(self, arguments, batched, params)
-                return outputs
-
-            plan.derivatives[key] = trace_pure(mapped, specs), flags
-        graph, flags = plan.derivatives[key]
         return self.apply(*inputs, graph=graph), flags
+
+    @functools.lru_cache(maxsize=64)  # noqa: B019 (ops live for ever anyway)
+    def _batched(
+        self, graph: Graph, specs: tuple[Spec, ...], batched: tuple[bool, ...]
+    ) -> tuple[Graph, Sequence[bool]]:
+        flags: list[bool] = []
+
+        def mapped(*inputs: Tensor) -> Tensors:
+            outputs, flags[:] = OverGraphs.map(self, inputs, batched, {"graph": graph})
+            return outputs
+
+        return trace_pure(mapped, specs), flags
 
 
 call = Call(
@@ -54,5 +52,5 @@ call = Call(
     lambda *inputs, graph: evaluate(graph, inputs),
     infer=lambda *specs, graph: graph.output_specs,
     kernel=lambda plan: plan.params["graph"].compiled,
-    multiple=True,
+    compiles_rules=True,
 )

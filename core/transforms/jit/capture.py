@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plugrad.autodiff.node import history, leaf_of
 from plugrad.engine import cell as cells, context
+from plugrad.engine.autodiff.node import history, leaf_of
 from plugrad.engine.cell import Cell, wrap
 from plugrad.engine.dispatch import bind
+from plugrad.engine.graph import rewrite
+from plugrad.engine.graph.evaluate import replay
+from plugrad.engine.graph.ir import Graph, Var
+from plugrad.engine.graph.trace import Trace
 from plugrad.engine.mutation import same_history
 from plugrad.engine.spec import Spec
-from plugrad.engine.tensor import Tensor
 from plugrad.engine.value import Value
-from plugrad.graph import rewrite
-from plugrad.graph.evaluate import replay
-from plugrad.graph.ir import Graph, Var
-from plugrad.graph.trace import Trace
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.random_bits import random_bits
 from plugrad.transforms import trees
 from plugrad.transforms.jit.call import call

@@ -10,15 +10,15 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from plugrad.autodiff.backprop import CrossesTrace
-from plugrad.autodiff.node import history, leaf_of
 from plugrad.engine import context
+from plugrad.engine.autodiff.backprop import CrossesTrace
+from plugrad.engine.autodiff.node import history, leaf_of
 from plugrad.engine.cell import wrap
 from plugrad.engine.errors import TraceError
+from plugrad.engine.graph.ir import Graph
+from plugrad.engine.plugins.selection import default_device
 from plugrad.engine.spec import Device
-from plugrad.engine.tensor import Tensor
-from plugrad.graph.ir import Graph
-from plugrad.plugins.selection import default_device
+from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms.jit.arguments import Arguments, Static, static_arguments
 from plugrad.transforms.jit.capture import Capture
 from plugrad.transforms.jit.guards import Walk, guard

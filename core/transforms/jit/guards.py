@@ -20,7 +20,7 @@ import numpy as np
 
 from plugrad.engine import context
 from plugrad.engine.cell import Cell
-from plugrad.graph.codegen import Source
+from plugrad.engine.graph.codegen import Source
 from plugrad.transforms.jit.tallies import is_only_updated
 
 MAX_ITEMS = 1024  # a longer list or dict is guarded by identity and length only

@@ -10,13 +10,13 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plugrad.autodiff.node import history
+from plugrad.engine.autodiff.node import history
 from plugrad.engine.cell import Cell
 from plugrad.engine.context import ROOT
-from plugrad.engine.tensor import Tensor
+from plugrad.engine.graph.codegen import Source
+from plugrad.engine.graph.ir import Graph
 from plugrad.engine.value import Value
-from plugrad.graph.codegen import Source
-from plugrad.graph.ir import Graph
+from plugrad.functions.tensor.tensor import Tensor
 
 
 @dataclasses.dataclass

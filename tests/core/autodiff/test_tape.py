@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import plugrad as pg
-from plugrad.autodiff.node import Node
+from plugrad.engine.autodiff.node import Node
 
 
 def leaf(data, **options):

@@ -13,9 +13,9 @@ import pytest
 import plugrad as pg
 from plugrad.backends.array_api import ArrayAPIBackend
 from plugrad.backends.conformance import Case, Row, check
+from plugrad.engine.plugins import registry
+from plugrad.engine.plugins.entry_points import entry_points
 from plugrad.extend import BackendOffer, Elementwise, KernelOffer, PassOffer
-from plugrad.plugins import registry
-from plugrad.plugins.entry_points import entry_points
 
 HEADER = "from plugrad.extend import *\nPLUGRAD_CONTRACT = 1\n"
 HOOK = HEADER + "@hookimpl\ndef "
@@ -43,7 +43,8 @@ def test_broken_plugins_are_reported_and_break_nothing(tmp_path):
             (tmp_path / f"{name}.py").write_text(source)
     script = (
         "import json, sys, plugrad as pg; slope = pg.grad(pg.sin)(0.0).item();"
-        "print(json.dumps([slope, pg.plugins.registry.plugins().problems, list(sys.modules)]))"
+        "problems = pg.engine.plugins.registry.plugins().problems\n"
+        "print(json.dumps([slope, problems, list(sys.modules)]))"
     )
     run = subprocess.run(
         [sys.executable, "-W", "error", "-c", script],

@@ -1,0 +1,147 @@
+"""The tape's entry points: `backward`, gradients of chosen tensors, and hooks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import plugrad as pg
+from plugrad.engine import context
+from plugrad.engine.autodiff.backprop import CrossesTrace, backpropagate
+from plugrad.engine.autodiff.node import Boundary, Node
+from plugrad.engine.cell import Cell, read, read_grad, wrap, write_grads
+from plugrad.engine.dispatch import bind
+from plugrad.engine.errors import TraceError
+from plugrad.engine.host import literal
+
+if TYPE_CHECKING:
+    from plugrad import Tensor
+    from plugrad.engine.value import Value
+
+
+def backward(
+    tensors: Tensor | Sequence[Tensor],
+    grad_tensors: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+) -> None:
+    """Add the gradient of `tensors` to the `.grad` of every leaf that they depend on."""
+    seeds = _seeds(tensors, grad_tensors, "backward")
+    with context.changed(grad_enabled=create_graph):
+        free = not (create_graph if retain_graph is None else retain_graph)
+        cells, totals = [], []
+        for node, gradient in backpropagate(seeds, free=free).items():
+            cell = node.keeper() if node.keeper else None
+            if cell is None:
+                continue
+            if (earlier := read_grad(cell)) is not None:
+                (gradient,) = bind(pg.add, (read(earlier), gradient))
+            elif gradient.node is not None and not create_graph:
+                gradient = read(wrap(gradient).detach())
+            cells.append(cell)
+            totals.append(wrap(gradient))
+    write_grads(cells, totals)
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    allow_unused: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs` by `inputs`, from the tape. No `.grad` changes."""
+    seeds = _seeds(outputs, grad_outputs, "autograd.grad")
+    targets = [_tape_node(x, "autograd.grad") for x in _as_list(inputs)]
+    with context.changed(grad_enabled=create_graph):
+        free = not (create_graph if retain_graph is None else retain_graph)
+        gradients = backpropagate(seeds, free=free, targets=set(targets))
+    if not allow_unused and not all(node in gradients for node in targets):
+        raise RuntimeError(
+            "autograd.grad: the outputs do not depend on one of the inputs. "
+            "Pass allow_unused=True to get None for it"
+        )
+    return tuple(wrap(gradients[node]) if node in gradients else None for node in targets)
+
+
+def _as_list(tensors: Any) -> list[Any]:
+    return [tensors] if isinstance(tensors, Cell) else list(tensors)
+
+
+def _tape_node(tensor: Tensor, caller: str) -> Node:
+    value = read(tensor)
+    if value.level is not None:
+        raise TraceError(
+            f"{caller} uses the tape, which cannot be run inside {value.level.name}; "
+            "nest pg.grad or pg.vjp there instead"
+        )
+    if value.node is None:
+        raise RuntimeError(
+            f"{caller}: this tensor is not on the tape. Make its inputs with requires_grad=True, "
+            "and compute it outside no_grad()"
+        )
+    node: Node = value.node
+    return node
+
+
+def _seeds(tensors: Any, gradients: Any, caller: str) -> list[tuple[Node, Value]]:
+    if isinstance(tensors, Cell):
+        is_listed = isinstance(gradients, list | tuple) and len(gradients) == 1
+        if not (is_listed and isinstance(gradients[0], Cell)):
+            gradients = [gradients]
+    tensors = _as_list(tensors)
+    gradients = [None] * len(tensors) if gradients is None else _as_list(gradients)
+    return [
+        (_tape_node(tensor, caller), _seed(tensor, gradient, caller))
+        for tensor, gradient in zip(tensors, gradients, strict=True)
+    ]
+
+
+def _seed(tensor: Tensor, gradient: Any, caller: str) -> Value:
+    spec = tensor._spec
+    if gradient is None:
+        if spec.size != 1 or spec.kind == "c":
+            raise RuntimeError(
+                f"{caller} needs a real scalar, got {spec}. Reduce it first, as in .sum(), "
+                "or pass a gradient of the same shape"
+            )
+        return read(pg.ones_like(tensor)) if spec.ndim else literal(1, spec.like())
+    seed = pg.asarray(gradient, dtype=spec.dtype, device=spec.device)
+    if seed.shape != spec.shape:
+        raise ValueError(f"{caller}: the gradient has shape {seed.shape}, the tensor {spec.shape}")
+    return read(seed)
+
+
+def innermost_node(tensor: Tensor, caller: str) -> Node:
+    """The tensor's node in the innermost `grad`, or else on the tape."""
+    node = next((v.node for v in read(tensor).layers() if isinstance(v.node, Node)), None)
+    if node is None:
+        raise RuntimeError(f"{caller}: this tensor does not require a gradient")
+    return node
+
+
+def observed_node(tensor: Tensor, caller: str) -> Node:
+    """The node on which to hang a hook or `retain_grad`."""
+    node = innermost_node(tensor, caller)
+    trace = context.current().trace
+    if trace is not None:
+        trace.has_hooks = True
+        if type(node) is Boundary or (tensor._scope.trace is not trace and not node.parents):
+            raise CrossesTrace(
+                f"{caller} inside a traced function was given a tensor from outside it"
+            )
+    return node
+
+
+class HookHandle:
+    """Returned by `Tensor.register_hook`."""
+
+    def __init__(self, node: Node, hook: Callable[[Tensor], Tensor | None]) -> None:
+        self._node = node
+        self._hook = lambda gradient: hook(gradient)
+        node.hooks = (*node.hooks, self._hook)
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        self._node.hooks = tuple(hook for hook in self._node.hooks if hook is not self._hook)

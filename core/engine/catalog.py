@@ -1,0 +1,26 @@
+"""Every op by its name. The engine finds here the few ops that it applies by itself."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from plugrad.engine.op import Op
+
+OPS: dict[str, Op] = {}
+
+
+def list_ops() -> list[Op]:
+    """Every op that has been declared so far."""
+    return list(OPS.values())
+
+
+def get_op(name: str) -> Op:
+    """The op with this name. Calling it skips the argument handling of the array functions.
+
+    >>> pg.extend.get_op("reshape")(pg.arange(4), shape=(2, 2)).tolist()
+    [[0, 1], [2, 3]]
+    """
+    if name not in OPS:
+        raise KeyError(f"there is no op named {name!r}")
+    return OPS[name]

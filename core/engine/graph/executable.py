@@ -1,0 +1,124 @@
+"""Turning a graph into a function of backend arrays."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from plugrad.engine.graph import rewrite
+from plugrad.engine.graph.codegen import Source
+from plugrad.engine.graph.ir import Equation, Graph, Var
+
+if TYPE_CHECKING:
+    from plugrad.engine.plan import Plan
+    from plugrad.engine.spec import Device
+
+Executable = Callable[..., Sequence[Any]]
+
+
+class Step(NamedTuple):
+    """One call in a straight-line program."""
+
+    function: Callable[..., Any]
+    inputs: Sequence[Var]
+    outputs: Sequence[Var]
+    returns_sequence: bool
+
+
+def build(graph: Graph, native: bool) -> Executable:
+    """Give each backend the longest runs of ops that it can take, and call the rest singly."""
+
+    @functools.cache
+    def taker(plan: Plan) -> Device | None:
+        backend = plan.device.backend
+        takes = backend.compiles(plan) if native else backend.kernel_for(plan) is not None
+        return plan.device if takes else None
+
+    def dissolves(plan: Plan) -> bool:
+        if taker(plan) or plan.op.forwards is not None or plan.op.name == "check":
+            return True
+        parts = plan.decomposition.equations if plan.op.decomposition else None
+        return parts is not None and all(dissolves(part.plan) for part in parts)
+
+    @functools.cache
+    def expands(plan: Plan) -> bool:
+        if taker(plan):
+            return False
+        return plan.device.backend.kernel_for(plan) is None or dissolves(plan)
+
+    graph = rewrite.prune(rewrite.deduplicate(rewrite.inline(graph, expands)))
+    # A check only raises, so it can wait until the end instead of cutting the graph in two.
+    equations = sorted(graph.equations, key=lambda equation: equation.op.name == "check")
+    last_use = {var: index for index, equation in enumerate(equations) for var in equation.inputs}
+    last_use.update(dict.fromkeys(graph.outputs, len(equations)))
+
+    steps: list[Step] = []
+    end = 0
+    for device, group in itertools.groupby(equations, lambda equation: taker(equation.plan)):
+        run = list(group)
+        end += len(run)
+        if device is None:
+            steps += [Step(e.plan.kernel, e.inputs, e.outputs, e.op.multiple) for e in run]
+            continue
+        results = [var for e in run for var in e.outputs if last_use.get(var, -1) >= end]
+        part = _subgraph(run, results)
+        backend = device.backend
+        if native:
+            function = backend.compile(backend.apply_passes(part))
+        else:
+            function = backend.interpret(part)
+        steps.append(Step(function, part.inputs, part.outputs, True))
+    return _link(graph.inputs, steps, graph.outputs)
+
+
+def _subgraph(equations: Sequence[Equation], outputs: Sequence[Var]) -> Graph:
+    made = {var for equation in equations for var in equation.outputs}
+    read = dict.fromkeys(var for equation in equations for var in equation.inputs)
+    return Graph([v for v in read if v not in made and v.constant is None], equations, outputs)
+
+
+def straight_line(graph: Graph) -> Executable:
+    """Python code that calls the backend's bare kernels one after another.
+
+    Run it under `Backend.prepare`. Ops without a kernel are decomposed.
+    """
+    graph = rewrite.to_kernels(graph)
+    steps = [
+        Step(plan.device.backend.kernel_for(plan) or plan.kernel, inputs, outputs, plan.op.multiple)
+        for plan, inputs, outputs, _ in graph.equations
+    ]
+    return _link(graph.inputs, steps, graph.outputs)
+
+
+def _link(inputs: Sequence[Var], steps: Sequence[Step], outputs: Sequence[Var]) -> Executable:
+    """One function that calls each step, and drops each result after its last use."""
+    if len(steps) == 1 and steps[0][1:] == (inputs, outputs, True):
+        return steps[0].function
+    source = Source()
+    names = {var: f"v{number}" for number, var in enumerate(inputs)}
+    parameters = list(names.values())
+
+    def spell(variables: Sequence[Var]) -> str:
+        return ", ".join(
+            source.name(var.constant.data)
+            if var.constant
+            else names.setdefault(var, f"v{len(names)}")
+            for var in variables
+        )
+
+    last_use = {var: index for index, step in enumerate(steps) for var in step.inputs}
+    kept = {*inputs, *outputs}
+    for index, step in enumerate(steps):
+        targets = f"[{spell(step.outputs)}]" if step.returns_sequence else spell(step.outputs)
+        source.lines.append(f"{targets} = {source.name(step.function)}({spell(step.inputs)})")
+        dead = [
+            var
+            for var in dict.fromkeys(step.inputs)
+            if last_use[var] == index and var not in kept and var.constant is None
+        ]
+        if dead:
+            source.lines.append(f"del {spell(dead)}")
+    source.lines.append(f"return [{spell(outputs)}]")
+    return source.function(parameters)

@@ -1,0 +1,79 @@
+"""Graph-to-graph passes that need no backend. Each takes time linear in the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING
+
+from plugrad.engine.graph.builder import GraphBuilder
+from plugrad.engine.graph.ir import Graph, Var
+
+if TYPE_CHECKING:
+    from plugrad.engine.plan import Plan
+
+
+def prune(graph: Graph, keep_effects: bool = True) -> Graph:
+    """Drop the equations that no output depends on."""
+    live = set(graph.outputs)
+    kept = []
+    for equation in reversed(graph.equations):
+        if not live.isdisjoint(equation.outputs) or (keep_effects and equation.has_effect):
+            live.update(equation.inputs)
+            kept.append(equation)
+    return Graph(graph.inputs, kept[::-1], graph.outputs)
+
+
+def used_inputs(graph: Graph) -> list[int]:
+    """The positions of the inputs that something reads."""
+    used = {var for equation in graph.equations for var in equation.inputs}.union(graph.outputs)
+    return [index for index, var in enumerate(graph.inputs) if var in used]
+
+
+def deduplicate(graph: Graph) -> Graph:
+    """Compute each repeated expression once."""
+    builder = GraphBuilder(graph)
+    seen: dict[Hashable, tuple[Var, ...]] = {}
+    for equation in graph.equations:
+        operands = [var.constant or var for var in builder.resolve(equation.inputs)]
+        key = (equation.op, equation.plan.frozen_params, *operands)
+        if key in seen and not equation.has_effect:
+            builder.rename(equation.outputs, seen[key])
+        else:
+            seen[key] = equation.outputs
+            builder.keep(equation)
+    return builder.finish()
+
+
+def inline(graph: Graph, expands: Callable[[Plan], bool]) -> Graph:
+    """Replace the chosen ops by their decompositions, and drop those that compute nothing.
+
+    The result is for running: it no longer says where derivatives stop.
+    """
+    builder = GraphBuilder(graph)
+
+    def expand(body: Graph, operands: Sequence[Var]) -> list[Var]:
+        scope = dict(zip(body.inputs, operands, strict=True))
+        for plan, inputs, outputs, _ in body.equations:
+            arguments = [scope.get(var, var) for var in inputs]
+            results: Sequence[Var]
+            if plan.op.forwards is not None:
+                results = [arguments[plan.op.forwards]]
+            elif plan.op.decomposition is not None and expands(plan):
+                results = expand(plan.decomposition, arguments)
+            else:
+                results = builder.emit(plan, arguments)
+            scope.update(zip(outputs, results, strict=True))
+        return [scope.get(var, var) for var in body.outputs]
+
+    outputs = expand(graph, graph.inputs)
+    return Graph(graph.inputs, builder.equations, outputs)
+
+
+def to_kernels(graph: Graph) -> Graph:
+    """`graph` with each op that its backend has no kernel for replaced by its decomposition.
+
+    >>> graph = pg.jit(lambda x: x.clone() + 1).graph(pg.ones(2))
+    >>> [equation.op.name for equation in pg.extend.to_kernels(graph).equations]
+    ['add']
+    """
+    return inline(graph, lambda plan: plan.device.backend.kernel_for(plan) is None)

@@ -1,0 +1,185 @@
+"""The symbolic backend underneath the tape: ops become equations, and cells inputs and outputs."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from plugrad.engine import cell as cells, context
+from plugrad.engine.autodiff import node as nodes
+from plugrad.engine.errors import TraceError
+from plugrad.engine.graph import rewrite
+from plugrad.engine.graph.ir import Equation, Graph, Var
+from plugrad.engine.spec import NOWHERE, Spec
+from plugrad.engine.value import Value
+
+if TYPE_CHECKING:
+    from plugrad import Tensor
+    from plugrad.engine.cell import Cell
+    from plugrad.engine.plan import Plan
+
+
+class Access:
+    """What one trace did with a cell that existed before it."""
+
+    __slots__ = (
+        "cell",
+        "first_grad",
+        "grad",
+        "grad_read",
+        "grad_written",
+        "outer",
+        "read",
+        "written",
+    )
+
+    def __init__(self, cell: Cell) -> None:
+        self.cell = cell
+        self.outer: Value | None = None  # what it held outside, if the trace looked
+        self.read: Value | None = None  # the graph input that stands for that
+        self.written: Value | None = None
+        self.grad: Tensor | None = None  # `.grad` as the traced code sees it now
+        self.grad_read: tuple[Value | None] | None = None  # as it first saw it, if it looked
+        self.first_grad: Tensor | None = None  # the tensor that it was then given
+        self.grad_written = False
+
+
+class Trace:
+    """Records one run of a function without touching any existing cell.
+
+    The first read of a cell makes it a graph input. Writes go to the journal, `accesses`.
+    """
+
+    def __init__(self, body_of: str | None = None) -> None:
+        self.body_of = body_of  # the transform that will run the graph, unless that is jit
+        self.parent = context.current().trace
+        self.scope = context.Scope(self)
+        self.equations: list[Equation] = []
+        self.accesses: dict[int, Access] = {}
+        self.captured: list[tuple[Value, Var]] = []  # boxes and the like, met outside any cell
+        self.born: list[weakref.ref[Cell]] = []
+        self.walk: Any = None  # gathers jit's guards
+        self.probes: dict[Callable[[], Any], Any] = {}  # what these must still return on a replay
+        self.has_hooks = False
+        self._lifted: dict[int, tuple[Value, Value]] = {}
+
+    def running(self, **fields: Any) -> context.changed:
+        """A `with` block whose ops this trace records."""
+        return context.changed(scope=self.scope, trace=self, **fields)
+
+    def new_input(self, spec: Spec) -> Value:
+        return Value(Var(spec, None, self.scope.order), spec)
+
+    def emit(self, plan: Plan, inputs: Sequence[Var], taped: bool) -> list[Value]:
+        results = list(map(self.new_input, plan.outputs))
+        outputs = tuple(result.data for result in results)
+        self.equations.append(Equation(plan, tuple(inputs), outputs, taped))
+        return results
+
+    def lift(self, value: Value) -> Value:
+        """`value` as this trace sees it: one from outside becomes a constant or an input."""
+        data = value.data
+        if value.level is not None:
+            if value.level.trace is self:
+                return value
+        elif value.spec.device is NOWHERE or (
+            type(data) is Var and data.trace_order == self.scope.order
+        ):
+            return value
+        if id(value) not in self._lifted:
+            if value.level is None and value.node is None and type(data) is not Var:
+                inner = Value(Var(value.spec, value, self.scope.order), value.spec)
+            else:
+                inner = self._import(value, None)
+                self.captured.append((value, inner.data))
+            self._lifted[id(value)] = value, inner  # holding `value` keeps its id unique
+        return self._lifted[id(value)][1]
+
+    def enroll(self, cell: Cell, value: Value) -> Value:
+        """Note a cell made during the trace, and return the value that it starts with."""
+        self.born.append(weakref.ref(cell))
+        return self.lift(value)
+
+    def _import(self, outer: Value, cell: Cell | None) -> Value:
+        inner = self.new_input(outer.spec)
+        history = nodes.history(outer, cell)
+        if history is not None:
+            inner.node = outer.node if history == "leaf" else nodes.Boundary()
+        return inner
+
+    def _access(self, cell: Cell) -> Access:
+        access = self.accesses.get(id(cell))
+        if access is None:
+            access = self.accesses[id(cell)] = Access(cell)
+        return access
+
+    def read(self, cell: Cell) -> Value:
+        access = self._access(cell)
+        if access.written is not None:
+            return access.written
+        if access.read is None:
+            journal = cells.owner(cell, self.parent)
+            access.outer = cell._value if journal is None else journal.read(cell)
+            access.read = self._import(access.outer, cell)
+        return access.read
+
+    def write(self, cell: Cell, value: Value) -> None:
+        self.read(cell)  # whether it is a leaf decides how the write is committed
+        self._access(cell).written = self.lift(value)
+
+    def read_grad(self, cell: Cell) -> Tensor | None:
+        access = self._access(cell)
+        if access.grad_read is None and not access.grad_written:
+            self._require_outermost()
+            first = None if cell._grad is None else self._import(cell._grad._value, None)
+            access.grad_read = (first,)
+            if first is not None:
+                with self.running():
+                    access.grad = access.first_grad = cells.wrap(first)
+        return access.grad
+
+    def write_grad(self, cell: Cell, grad: Tensor | None) -> None:
+        self._require_outermost()
+        access = self._access(cell)
+        access.grad, access.grad_written = grad, True
+
+    def _require_outermost(self) -> None:
+        if self.body_of is not None:
+            raise TraceError(
+                f"{self.body_of}: .grad cannot be used inside its function; use pg.grad there"
+            )
+
+    def graph(self, inputs: Sequence[Var], outputs: Sequence[Value]) -> Graph:
+        """Close the trace, and return what leads to `outputs` or has an effect."""
+        variables = []
+        for value in map(self.lift, outputs):
+            if value.level is not None:
+                raise value.level.leak_error()
+            variables.append(value.data)
+        return rewrite.prune(Graph(inputs, self.equations, variables))
+
+    def release(self) -> None:
+        """Drop the recording, which a leaked tensor would otherwise keep alive."""
+        self.__dict__.update(equations=[], accesses={}, captured=[], born=[], walk=None, probes={})
+        self._lifted = {}
+        self.scope = context.Scope(None)  # breaks the cycle between a trace and its scope
+
+
+def trace_pure(function: Callable[..., Sequence[Tensor]], specs: Sequence[Spec]) -> Graph:
+    """The graph of a rule: a function of tensors that uses no tensor but its arguments."""
+    with context.eagerly():
+        trace = Trace()
+    try:
+        with trace.running(grad_enabled=True, vmaps=(), device=specs[0].device if specs else None):
+            inputs = [trace.new_input(spec) for spec in specs]
+            results = function(*map(cells.wrap, inputs))
+            graph = trace.graph([value.data for value in inputs], list(map(cells.read, results)))
+        if trace.accesses or trace.captured:
+            raise TraceError(
+                "a rule or decomposition used a tensor that is not among its operands; "
+                "pass that tensor to the op as an operand"
+            )
+        return graph
+    finally:
+        trace.release()

@@ -1,0 +1,113 @@
+"""The contract between the core and an array library."""
+
+from __future__ import annotations
+
+import abc
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from plugrad.engine.dtypes import DType
+from plugrad.engine.errors import BackendError
+from plugrad.engine.graph.executable import straight_line
+
+if TYPE_CHECKING:
+    from plugrad.engine.graph.ir import Graph
+    from plugrad.engine.plan import Plan
+    from plugrad.engine.plugins.hooks import KernelOffer
+
+Kernel: TypeAlias = Callable[..., Any]
+
+
+class MissingDtypeError(BackendError):
+    """A dtype was asked of a backend that lists it in `missing_dtypes`. `dtype` is its name."""
+
+    dtype = ""
+
+
+class Backend(abc.ABC):
+    """Supplies arrays and kernels. The core decides shapes, dtypes and errors.
+
+    A kernel is called as `kernel(*arrays, **params)`. Its operands are on one device, already
+    promoted and already checked. It must return exactly the shape and dtype that the op declares,
+    and leave its operands as they are; it may return a view of one.
+    """
+
+    name: str
+    kernels: Mapping[str, Kernel]
+    """By op name."""
+    missing_dtypes: Collection[DType] = ()
+    """Dtypes that the library lacks. Asking for one raises a clear error."""
+    version: str = ""
+    """Of the array library."""
+    compiler: str = "none"
+    """What `compile` hands a graph to."""
+    unroll_limit: int = 0
+    """Under `jit`, a `scan` of at most this many ops in all is written out step by step."""
+    overridden: Mapping[str, Sequence[KernelOffer]] = MappingProxyType({})
+    """Kernels from other plugins, by op name, the highest priority first."""
+    passes: Sequence[Callable[[Graph], Graph]] = ()
+    """Graph passes from plugins, run before `compile`."""
+
+    def devices(self) -> Sequence[str]:
+        """The names of the devices, the default first: "cpu", "gpu:0", ..."""
+        return ["cpu"]
+
+    @abc.abstractmethod
+    def from_numpy(self, array: np.ndarray, device: str) -> Any:
+        """`array` on `device`. It is contiguous and nobody else holds it, so it may be aliased."""
+
+    @abc.abstractmethod
+    def to_numpy(self, array: Any) -> np.ndarray:
+        """`array` on the host. The core never writes to the result, so it may be an alias."""
+
+    def kernel_for(self, plan: Plan) -> Kernel | None:
+        """A function of arrays alone for `plan`, or None if the core should find another way."""
+        offers = self.overridden.get(plan.op.name, ())
+        willing = (offer.kernel for offer in offers if not offer.accepts or offer.accepts(plan))
+        kernel = next(willing, self.kernels.get(plan.op.name))
+        return functools.partial(kernel, **plan.params) if kernel and plan.params else kernel
+
+    def prepare(self, function: Kernel, device: str) -> Kernel:
+        """Wrap a kernel, or a function that calls several, in whatever scope the library needs."""
+        return function
+
+    def compiles(self, plan: Plan) -> bool:
+        """Whether `compile` takes this op. Others are decomposed, or run between compiled parts."""
+        return self.kernel_for(plan) is not None
+
+    def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
+        """A function from arrays for the graph's inputs to arrays for its outputs."""
+        return self.interpret(graph)
+
+    def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:
+        """Like `compile`, for the small graphs of eager mode: a fused op, or a derivative rule."""
+        device = graph.equations[0].plan.device
+        return self.prepare(straight_line(graph), device.name)
+
+    def overwrite(self, plan: Plan, array: Any, *operands: Any) -> bool:
+        """Apply `update_slice` or `scatter` to `array` in place, and say whether that was done.
+
+        No other tensor holds `array`, but it may be a view of one that does.
+        """
+        return False
+
+    def apply_passes(self, graph: Graph) -> Graph:
+        """Run `passes`. The core calls this."""
+        for graph_pass in self.passes:
+            graph = graph_pass(graph)
+        return graph
+
+    def require_dtype(self, dtype: DType) -> None:
+        """Raise if `dtype` is one of `missing_dtypes`. The core calls this."""
+        if dtype in self.missing_dtypes:
+            hint = ", as with pg.set_default_dtype('float32')," if dtype == np.float64 else ""
+            error = MissingDtypeError(
+                f"the {self.name} backend has no {dtype.name}. "
+                f"Use another dtype{hint} or another backend"
+            )
+            error.dtype = dtype.name
+            raise error

@@ -1,0 +1,72 @@
+"""The hooks that a plugin implements. They run at registration, never per op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pluggy
+
+if TYPE_CHECKING:
+    from plugrad.engine.graph.ir import Graph
+    from plugrad.engine.plan import Plan
+    from plugrad.engine.plugins.backend import Backend, Kernel
+
+CONTRACT = 1
+"""The version of the plugin contract. A plugin names the one it follows in `PLUGRAD_CONTRACT`."""
+
+hookspec = pluggy.HookspecMarker("plugrad")
+hookimpl = pluggy.HookimplMarker("plugrad")
+
+
+class BackendOffer(NamedTuple):
+    """A backend that has not been loaded yet."""
+
+    name: str
+    load: Callable[[], Backend]
+    """Imports the array library. Whatever it raises is the reason the backend is unavailable."""
+    install_hint: str = ""
+    priority: int = 0
+    """Of several offers with one name, the highest wins."""
+
+
+class KernelOffer(NamedTuple):
+    """A kernel for someone else's backend."""
+
+    op: str
+    kernel: Kernel
+    priority: int = 0
+    """The backend's own kernels have priority 0, so replacing one takes more than that."""
+    accepts: Callable[[Plan], bool] | None = None
+    """Whether the kernel takes these shapes, dtypes and parameters. If not, the next one does."""
+
+
+class PassOffer(NamedTuple):
+    """A rewrite of each graph that `jit` is about to compile. The highest priority runs first."""
+
+    run: Callable[[Graph], Graph]
+    priority: int = 0
+
+
+@hookspec
+def plugrad_backends() -> list[BackendOffer]:
+    """Offer backends. Do not import an array library here."""
+    raise NotImplementedError
+
+
+@hookspec
+def plugrad_kernels(backend: str) -> list[KernelOffer]:
+    """Offer kernels for the backend of this name, which has just been loaded."""
+    raise NotImplementedError
+
+
+@hookspec
+def plugrad_passes(backend: str) -> list[PassOffer]:
+    """Offer graph passes for the backend of this name, which has just been loaded."""
+    raise NotImplementedError
+
+
+@hookspec
+def plugrad_samples() -> list[Any]:
+    """List a `conformance.Row` for each of the ops that the plugin declares."""
+    raise NotImplementedError

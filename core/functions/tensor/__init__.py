@@ -1,0 +1,1 @@
+"""The Tensor class: its state, its methods, and the names that other libraries call."""

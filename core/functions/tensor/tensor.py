@@ -1,0 +1,330 @@
+"""The Tensor: a mutable cell that points at an immutable value."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+import plugrad as pg
+from plugrad.engine import cell, context, mutation
+from plugrad.engine.autodiff import node as nodes, tape
+from plugrad.engine.cell import read, write
+from plugrad.engine.dtypes import DType, DTypeLike
+from plugrad.engine.errors import TraceError
+from plugrad.engine.host import download
+from plugrad.engine.spec import Device, Shape, Spec
+from plugrad.engine.value import Value
+from plugrad.functions.tensor.methods import ArrayMethods
+from plugrad.ops import conversion
+
+
+class Tensor(ArrayMethods):
+    """An array on some backend that can take part in differentiation.
+
+    The data is copied in. There are no views: writing to one tensor never changes another.
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        data: Any,
+        dtype: DTypeLike = None,
+        *,
+        requires_grad: bool = False,
+        backend: str | None = None,
+        device: Device | str | None = None,
+    ) -> None:
+        source = pg.asarray(data, dtype=dtype, copy=True, backend=backend, device=device)
+        cell.initialize(self, read(source.detach() if requires_grad else source))
+        if requires_grad:
+            self.requires_grad = True
+
+    # What it is
+
+    @property
+    def _spec(self) -> Spec:
+        return read(self).spec
+
+    @property
+    def shape(self) -> Shape:
+        """The length of each axis."""
+        return read(self).spec.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return read(self).spec.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return read(self).spec.size
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements, as a NumPy dtype."""
+        return read(self).spec.dtype
+
+    @property
+    def device(self) -> Device:
+        """Where the elements are. Passed as `device=`, it selects the backend too."""
+        return read(self).spec.device
+
+    @property
+    def backend(self) -> str:
+        """The name of the backend that holds the elements."""
+        return read(self).spec.device.backend.name
+
+    # The tape
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether reverse mode tracks this tensor. Only a leaf's can be set."""
+        return nodes.history(read(self), self) is not None
+
+    @requires_grad.setter
+    def requires_grad(self, flag: bool) -> None:
+        value = read(self)
+        history = nodes.history(value, self)
+        if bool(flag) == (history is not None):
+            return
+        if history == "computed":
+            raise RuntimeError("only a leaf can stop requiring a gradient; use x.detach()")
+        if value.level is not None:
+            raise TraceError(
+                f"requires_grad cannot be set inside {value.level.name}; nest pg.grad instead"
+            )
+        if not value.spec.inexact:
+            raise TypeError(
+                f"only floating and complex tensors can require a gradient, not "
+                f"{value.spec.dtype.name}. Write 1.0 for 1, or pass dtype=pg.float32"
+            )
+        write(self, value.with_node(nodes.leaf_of(self) if flag else None))
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Set `requires_grad` and return this tensor."""
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether this tensor has no recorded history."""
+        return nodes.history(read(self), self) != "computed"
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The gradient that `backward` has added up so far, or None."""
+        return cell.read_grad(self)
+
+    @grad.setter
+    def grad(self, gradient: Any) -> None:
+        if gradient is not None:
+            spec = self._spec
+            gradient = pg.asarray(gradient, dtype=spec.dtype, device=spec.device)
+            if gradient.shape != spec.shape:
+                raise ValueError(f"grad: expected shape {spec.shape}, got {gradient.shape}")
+            if gradient._scope.trace is not context.current().trace:
+                gradient = gradient.clone()
+        cell.write_grad(self, gradient)
+
+    def backward(
+        self, gradient: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+    ) -> None:
+        """Add this tensor's gradient to the `.grad` of every leaf that it depends on.
+
+        Args:
+            gradient: The weight of each element; needed unless this is a scalar.
+            retain_graph: Keep the history for another call. Defaults to `create_graph`.
+            create_graph: Record the backward pass too, for higher derivatives.
+        """
+        tape.backward(self, gradient, retain_graph, create_graph)
+
+    def retain_grad(self) -> None:
+        """Have `backward` fill `.grad` although this tensor is not a leaf."""
+        if nodes.history(read(self), self) != "leaf":
+            tape.observed_node(self, "retain_grad").keeper = weakref.ref(self)
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> tape.HookHandle:
+        """Call `hook` with this tensor's gradient. What it returns, unless None, replaces it."""
+        return tape.HookHandle(tape.observed_node(self, "register_hook"), hook)
+
+    def detach(self) -> Tensor:
+        """The same elements with no history. It stops `grad` and `jvp` as well as the tape."""
+        return conversion.stop_gradient(self)
+
+    # Writing
+
+    def _update(self, result: Tensor) -> Self:
+        write(self, mutation.after_update(self, read(result)))
+        return self
+
+    @property
+    def data(self) -> Tensor:
+        """The detached elements. Writes to them reach this tensor, unrecorded."""
+        return _Data(self)
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        source = data if isinstance(data, Tensor) else pg.asarray(data, device=self.device)
+        mutation.assign([(self, source.detach())])
+
+    # Leaving plugrad
+
+    def numpy(self) -> np.ndarray:
+        """A NumPy copy of the elements."""
+        return np.array(download(read(self), "numpy()"))
+
+    def tolist(self) -> Any:
+        """The elements as nested Python lists."""
+        return download(read(self), "tolist()").tolist()
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return self._only_element("item()")
+
+    def _only_element(self, purpose: str) -> Any:
+        value = read(self)
+        if value.spec.size != 1:
+            raise ValueError(
+                f"{purpose} needs one element, but the shape is {value.spec.shape}. "
+                "Reduce it first, as in .sum(), .any() or .all()"
+            )
+        return download(value, purpose).item()
+
+    def _untransformed_element(self, purpose: str) -> Any:
+        element, level = self._only_element(purpose), read(self).level
+        if level is not None:
+            raise TraceError(
+                f"{purpose} inside {level.name} would lose the derivative. Use plugrad's or "
+                "NumPy's functions rather than `math`'s, or .item() if you mean to drop it"
+            )
+        if read(self).node is not None and pg.is_grad_enabled():
+            warnings.warn(
+                f"{purpose} drops this tensor's gradient, as do `math` functions and storing it "
+                "in a NumPy array. Use .item() if you mean to drop it",
+                stacklevel=3,
+            )
+        return element
+
+    def __bool__(self) -> bool:
+        return bool(self._only_element("`if` or bool()"))
+
+    def __int__(self) -> int:
+        return int(self._only_element("int()"))
+
+    def __float__(self) -> float:
+        return float(self._untransformed_element("float()"))
+
+    def __complex__(self) -> complex:
+        return complex(self._untransformed_element("complex()"))
+
+    def __index__(self) -> int:
+        if self._spec.kind not in "iu" or self.ndim:
+            raise TypeError(f"only an integer scalar can serve as a Python int, not {self._spec}")
+        return int(self._only_element("use as a Python int"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        value = read(self)
+        if value.level is not None or (value.node is not None and pg.is_grad_enabled()):
+            download(value, "conversion to a NumPy array")
+            raise TypeError(
+                "converting this tensor to a NumPy array would lose its gradient. Use pg.asarray "
+                "or pg.stack to keep it, or x.detach().numpy() to drop it"
+            )
+        if copy is False:
+            raise ValueError("a tensor cannot become a NumPy array without a copy")
+        return np.array(download(value, "conversion to a NumPy array"), dtype=dtype)
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self.item(), format_spec) if format_spec else str(self)
+
+    def __repr__(self) -> str:
+        try:
+            value = read(self)
+            text = np.array2string(download(value, "repr"), separator=", ", prefix="tensor(")
+        except TraceError:
+            return f"tensor(<traced {self._value.spec}>)"
+        spec = value.spec
+        notes = [text, f"dtype={spec.dtype.name}"]
+        if spec.size == 0:
+            notes.append(f"shape={spec.shape}")
+        if self.backend != "numpy":
+            notes.append(f"backend={self.backend!r}")
+        if spec.device != "cpu":
+            notes.append(f"device={spec.device.name!r}")
+        if self.requires_grad:
+            notes.append("requires_grad=True")
+        return f"tensor({', '.join(notes)})"
+
+    # A copy of a leaf is a new leaf with the same `requires_grad` and `.grad`, and so is a pickle.
+    # A copy of anything else that is being differentiated keeps its history.
+
+    def __copy__(self) -> Tensor:
+        return self._copied(None)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self._copied(memo)
+
+    def _copied(self, memo: dict[int, Any] | None) -> Tensor:
+        if read(self).level is not None or not self.is_leaf:
+            return self.clone()
+        twin = _rebuild(type(self), self, self.device, self.requires_grad, None)
+        grad, attributes = self.grad, getattr(self, "__dict__", {})
+        if memo is not None:
+            memo[id(self)] = twin
+            grad, attributes = copy.deepcopy((grad, attributes), memo)
+        twin.grad = grad
+        getattr(twin, "__dict__", {}).update(attributes)
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = (self.numpy(), self.device, self.requires_grad, self.grad)
+        return _rebuild, (type(self), *state), getattr(self, "__dict__", None) or None
+
+
+def _rebuild(
+    cls: type[Tensor], array: Any, device: Device, requires_grad: bool, grad: Tensor | None
+) -> Tensor:
+    tensor = object.__new__(Tensor if cls is _Data else cls)
+    Tensor.__init__(tensor, array, requires_grad=requires_grad, device=device)
+    tensor.grad = grad
+    return tensor
+
+
+class _Data(Tensor):
+    """What `Tensor.data` returns."""
+
+    __slots__ = ("_owner",)
+    _writes_through = True
+
+    def __init__(self, owner: Tensor) -> None:
+        value: Value = read(owner.detach())
+        cell.initialize(self, value)
+        self._owner = owner
+
+    def _catch_up(self) -> None:
+        """Before a partial write: stale elements would undo what the owner has done since."""
+        write(self, read(self._owner.detach()))
+
+    def _update(self, result: Tensor) -> Self:
+        self._owner.data = result
+        write(self, read(result.detach()))
+        return self
+
+
+def tensor(
+    data: Any,
+    dtype: DTypeLike = None,
+    *,
+    requires_grad: bool = False,
+    backend: str | None = None,
+    device: Device | str | None = None,
+) -> Tensor:
+    """A new tensor holding a copy of `data`: a number, nested lists, an array or tensors."""
+    return Tensor(data, dtype, requires_grad=requires_grad, backend=backend, device=device)

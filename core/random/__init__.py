@@ -1,0 +1,111 @@
+"""Seeded random numbers. A seed gives the same bits on every backend, eager or jitted."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+
+from plugrad.engine import context
+from plugrad.functions.arguments import gather_ints
+from plugrad.functions.tensor.hints import no_attribute
+from plugrad.functions.tensor.tensor import Tensor
+from plugrad.random.generator import Generator
+
+__all__ = [
+    "Generator",
+    "bernoulli",
+    "categorical",
+    "choice",
+    "default_generator",
+    "integers",
+    "multinomial",
+    "normal",
+    "permutation",
+    "random",
+    "seed",
+    "standard_normal",
+    "uniform",
+]
+
+_Arguments = ParamSpec("_Arguments")
+
+_lock = threading.RLock()
+_this_thread = threading.local()
+_shared: list[Generator] = []
+
+
+def default_generator() -> Generator:
+    """The generator behind this module's functions, on this thread."""
+    generator: Generator | None = getattr(_this_thread, "generator", None)
+    if generator is None:
+        with _lock:
+            if not _shared:
+                _shared.append(Generator())
+        generator = _shared[0]
+    if (trace := context.current().trace) is not None:
+        while trace.parent is not None:
+            trace = trace.parent
+        trace.probes[default_generator] = generator
+    return generator
+
+
+def seed(seed: int | None = None) -> None:
+    """Seed the default generator.
+
+    A thread other than the main one gets a stream of its own by calling this; until it does,
+    it shares the main thread's.
+    """
+    if threading.current_thread() is not threading.main_thread() and not vars(_this_thread):
+        _this_thread.generator = Generator(0)
+    default_generator().seed(seed)
+
+
+def _on_default(
+    method: Callable[Concatenate[Generator, _Arguments], Tensor],
+) -> Callable[_Arguments, Tensor]:
+    """A method of Generator as a function that draws from the default one."""
+
+    def draw(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Tensor:
+        return method(default_generator(), *args, **kwargs)
+
+    draw.__name__ = draw.__qualname__ = method.__name__
+    draw.__doc__ = method.__doc__
+    vars(draw)["__signature__"] = inspect.signature(types.MethodType(method, Generator))
+    return draw
+
+
+bernoulli = _on_default(Generator.bernoulli)
+categorical = _on_default(Generator.categorical)
+choice = _on_default(Generator.choice)
+integers = _on_default(Generator.integers)
+multinomial = _on_default(Generator.multinomial)
+normal = _on_default(Generator.normal)
+permutation = _on_default(Generator.permutation)
+random = _on_default(Generator.random)
+standard_normal = _on_default(Generator.standard_normal)
+uniform = _on_default(Generator.uniform)
+
+
+def rand(
+    *size: Any, requires_grad: bool = False, generator: Generator | None = None, **options: Any
+) -> Tensor:
+    """PyTorch's spelling of `random.random`. Takes `dtype`, `device` and `backend`."""
+    source = generator or default_generator()
+    return source.random(gather_ints(size), **options).requires_grad_(requires_grad)
+
+
+def randn(
+    *size: Any, requires_grad: bool = False, generator: Generator | None = None, **options: Any
+) -> Tensor:
+    """PyTorch's spelling of `random.standard_normal`. Takes `dtype`, `device` and `backend`."""
+    source = generator or default_generator()
+    return source.standard_normal(gather_ints(size), **options).requires_grad_(requires_grad)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        raise no_attribute(__name__, name)
