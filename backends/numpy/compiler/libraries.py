@@ -6,6 +6,7 @@ import _ctypes
 import ctypes
 import functools
 import os
+import re
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,8 +19,11 @@ from plugrad.backends.numpy.compiler.kernel import SIGNATURE, Kernel
 _CHARACTERS_PER_UNIT = 3000  # less source than this is not worth another compiler process
 
 
+@functools.cache
 def read_c(name: str) -> str:
-    return Path(__file__).with_name("c").joinpath(name).read_text(encoding="utf-8")
+    """A file of `c/`, with the text of each one that it includes."""
+    text = Path(__file__).with_name("c").joinpath(name).read_text(encoding="utf-8")
+    return re.sub(r'#include "(.+)"\n', lambda include: read_c(include[1]), text)
 
 
 def core_count() -> int:
