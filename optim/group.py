@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+import warnings
+from collections.abc import Callable, Container, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, TypeAlias
+
+import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor, extend
 from plugrad.optim import checks
 from plugrad.optim.modules.base import Module, State
 from plugrad.optim.objective import Objective
+from plugrad.optim.precision import precise
 from plugrad.optim.state import Store, Writes
 from plugrad.optim.step import Step, narrow, widen
-from plugrad.optim.vector import Vector, is_known
+from plugrad.optim.vector import Vector, is_known, snapshot
 
 Build: TypeAlias = Callable[[Mapping[str, Any]], Module]
 
@@ -22,12 +26,21 @@ def _plain(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return tuple(map(_plain, value))
     if isinstance(value, Tensor):
-        return value.item() if is_known(value) else value.detach()
+        return value.item() if is_known(value) else snapshot(value)
     return value
 
 
 def _items(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
+
+
+def _unrounded(held: Any, given: Any) -> Any:
+    """`given`, if `held` is that number in float32. Schedules would compound the rounding."""
+    if isinstance(held, tuple) and isinstance(given, tuple):
+        return tuple(map(_unrounded, held, given))
+    both_floats = isinstance(held, float) and isinstance(given, float)
+    with np.errstate(over="ignore"):
+        return given if both_floats and held == float(np.float32(given)) else held
 
 
 class ParamGroup(MutableMapping[str, Any]):
@@ -36,6 +49,10 @@ class ParamGroup(MutableMapping[str, Any]):
     The learning rate lives in a tensor, so changing it recompiles nothing. Any other float moves
     into a tensor the first time that it changes: constants make for a faster step.
     """
+
+    _positions: dict[int, int] | None = None
+    rate_is_settled = False
+    """Whether the rate has been assigned or loaded, and no new schedule has changed it since."""
 
     def __init__(
         self,
@@ -48,23 +65,33 @@ class ParamGroup(MutableMapping[str, Any]):
         self.store = Store()
         self._build, self._stated_lr = build, _plain(defaults["lr"])
         self._options = {key: _plain(options.get(key, value)) for key, value in defaults.items()}
-        self._notes = {key: value for key, value in options.items() if key not in defaults}
+        self._given, self._notes = dict(self._options), dict[str, Any]()
         lr = checks.non_negative("lr", self._options["lr"])
-        self._options["lr"] = pg.tensor(lr, pg.float64, device=self.params[0].device)
-        self._revision = [object()]  # what `jit` guards: its item changes with the chain
+        self._options["lr"] = precise(lr, self.params[0].device)
+        self._revision = [object()]  # what `jit` guards
         self._rebuild()
+        self.update({key: value for key, value in options.items() if key not in defaults})
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update({"_given": {}} | attributes | {"_prepared": {}, "_positions": None})
 
     def __getitem__(self, key: str) -> Any:
         if key == "params":
             return self.params
-        return _plain(self._options[key]) if key in self._options else self._notes[key]
+        if key not in self._options:
+            return self._notes[key]
+        return _unrounded(_plain(self._options[key]), self._given.get(key))
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key == "params":
             raise TypeError("a group's parameters are fixed; use optimizer.add_param_group")
         if key == "lr":
-            extend.assign([(self._options[key], self._new_cell(checks.non_negative(key, value)))])
+            rate = checks.non_negative(key, value)
+            extend.assign([(self._options[key], self._new_cell(rate))])
+            self._given[key] = rate if isinstance(rate, float) else None
+            self.rate_is_settled = True
         elif key not in self._options:
+            self._warn_if_meant_for_a_module(key)
             self._notes[key] = value
         else:
             self.change({key: value})
@@ -83,8 +110,18 @@ class ParamGroup(MutableMapping[str, Any]):
     def __repr__(self) -> str:
         return repr({**self, "params": f"<{len(self.params)} tensors>"})
 
+    def _warn_if_meant_for_a_module(self, key: str) -> None:
+        if len(self._options) > 1:
+            return  # a preset lists all the options that it has
+        if owner := next((m for m in self.chain.modules() if key in vars(m)), None):
+            warnings.warn(
+                f"{key!r} in a parameter group does not reach {type(owner).__name__}: the only "
+                "option of a Modular group is 'lr'. Set it on the module, or use modules.Split",
+                stacklevel=3,
+            )
+
     def _new_cell(self, value: Any) -> Tensor:
-        return pg.tensor(value, pg.float64, device=self._options["lr"].device).detach()
+        return snapshot(precise(value, self._options["lr"].device))
 
     def chain_for(self, options: Mapping[str, Any]) -> Module:
         """The chain that a change of options would give. It refuses bad values."""
@@ -97,7 +134,9 @@ class ParamGroup(MutableMapping[str, Any]):
         before = dict(self._options)
         for key, value in options.items():
             if key in self._options and key != "lr":
-                self._options[key] = self._updated(self._options[key], _plain(value))
+                plain = _plain(value)
+                self._options[key] = self._updated(self._options[key], plain)
+                self._given[key] = None if isinstance(_items(plain)[0], Tensor) else plain
             else:
                 self[key] = value
         if any(self._options[key] is not old for key, old in before.items()):
@@ -123,12 +162,39 @@ class ParamGroup(MutableMapping[str, Any]):
         self._revision[0] = object()
         self._prepared: dict[int, Any] = {}
 
+    def revise(self) -> None:
+        """Have compiled steps trace again: the state is in other tensors now."""
+        self.guard()  # a trace that does this must not be replayed
+        self._revision[0], self._prepared = object(), {}
+
+    def guard(self) -> None:
+        """Make the running trace, if any, depend on the present revision."""
+        extend.guard(self._revision)
+
+    @property
+    def revision(self) -> object:
+        """Something that `revise` replaces."""
+        return self._revision[0]
+
     def export(self) -> tuple[list[dict[str, Tensor]], dict[str, Tensor]]:
         """A copy of the state of each parameter, and of the rest."""
         owners = self.store.owners()
-        with pg.no_grad():  # an option may have been turned on since the last step
-            self._prepare(Vector(p if i in owners else None for i, p in enumerate(self.params)))
+        self.prepare(owners)  # an option may have been turned on since the last step
         return self.store.export(len(self.params))
+
+    def position(self, param: object) -> int | None:
+        """Where `param` is among the parameters, if it is."""
+        if self._positions is None:
+            self._positions = {id(tensor): i for i, tensor in enumerate(self.params)}
+        return self._positions.get(id(param))
+
+    def _chosen(self, positions: Container[int]) -> Vector:
+        return Vector(p if i in positions else None for i, p in enumerate(self.params))
+
+    def prepare(self, positions: Container[int]) -> None:
+        """Make whatever state these parameters lack."""
+        with pg.no_grad():
+            self._prepare(self._chosen(positions))
 
     def state_of(self, index: int) -> list[tuple[Tensor, Tensor | bool]]:
         """What the next step will write for one parameter: each tensor, and which elements."""
@@ -141,11 +207,11 @@ class ParamGroup(MutableMapping[str, Any]):
         lr = self._options["lr"], self._stated_lr
         return Step(params, grads, self.params[0].device, objective, self.params, lr)
 
-    def initial_state(self, chain: Module) -> State:
-        """What `chain` begins with, for all parameters."""
-        everything = Vector(self.params)
+    def initial_state(self, chain: Module, positions: Container[int] | None = None) -> State:
+        """What `chain` begins with: for all parameters, or those at `positions`."""
+        members = Vector(self.params) if positions is None else self._chosen(positions)
         with pg.no_grad():
-            return chain.start(self._step(everything, everything))
+            return chain.start(self._step(members, members))
 
     def _prepare(self, members: Vector) -> None:
         """Make state for the parameters that are new, and follow those that have moved."""
@@ -153,21 +219,22 @@ class ParamGroup(MutableMapping[str, Any]):
         kinds = {i: (p.dtype, p.device) for i, (p, member) in pairs if member is not None}
         if kinds.items() <= self._prepared.items():
             return
-        with extend.eagerly() if self._outlives_traces() else contextlib.nullcontext():
+        with self.lasting():
             device = self.params[0].device
             cells = [x for v in self._options.values() for x in _items(v) if isinstance(x, Tensor)]
-            extend.assign([(x, x.to(device=device)) for x in cells if x.device != device])
+            extend.assign([(x, precise(x, device)) for x in cells if x.device != device])
             self.store.adopt(self.chain.start(self._step(members, members)))
         self._prepared |= kinds
 
-    def _outlives_traces(self) -> bool:
-        """False for an optimizer made inside a jitted function, whose state is made there too."""
+    def lasting(self) -> contextlib.AbstractContextManager[Any]:
+        """A block whose tensors outlive the running trace, unless the group was made in it."""
         with extend.eagerly():
-            return is_known(self._options["lr"])
+            outlives_traces = is_known(self._options["lr"])
+        return extend.eagerly() if outlives_traces else contextlib.nullcontext()
 
     def propose(self, grads: Vector, objective: Objective | None = None) -> Writes:
         """The assignments that make up a step. The caller commits them."""
-        extend.guard(self._revision)
+        self.guard()
         if not grads.tensors:
             return []
         self._prepare(grads)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import plugrad as pg
 from plugrad import Tensor, extend
 from plugrad.optim.step import narrow, widen
-from plugrad.optim.vector import Vector
+from plugrad.optim.vector import Vector, snapshot
 
 Product: TypeAlias = Callable[[Vector], Vector]
 
@@ -109,7 +109,7 @@ class TapeObjective(Objective):
     @contextlib.contextmanager
     def _visiting(self, point: Vector) -> Iterator[None]:
         cells = self._params.only(point).tensors
-        home = [cell.detach() for cell in cells]
+        home = list(map(snapshot, cells))
         self.evaluations += 1
         try:
             extend.assign(zip(cells, point.map(narrow, self._params).tensors, strict=True))

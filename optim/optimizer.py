@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, TypeAlias
 
 import plugrad as pg
 from plugrad import Tensor, extend
 from plugrad.optim import checks
 from plugrad.optim.group import Build, ParamGroup
+from plugrad.optim.live_state import replace_state, state_of
 from plugrad.optim.modules.base import Chain, Link, Module
 from plugrad.optim.modules.shaping import LR
 from plugrad.optim.objective import ClosureObjective, Evaluation, Objective, TapeObjective
 from plugrad.optim.step import widen
-from plugrad.optim.vector import Vector, is_known
+from plugrad.optim.vector import Vector, is_known, snapshot
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Mapping[str, Any]]
 
@@ -54,14 +55,12 @@ class Optimizer:
         self._groups.append(ParamGroup(params, options, self.defaults, self._build))
 
     def _parameters(self) -> list[Tensor]:
-        return [param for group in self._groups for param in group.params]
+        return [param for group in _guarded(self._groups) for param in group.params]
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients, or with `set_to_none=False` make them zeros."""
-        extend.guard(self._groups)
-        for group in self._groups:
-            for param in group.params:
-                param.grad = None if set_to_none or param.grad is None else pg.zeros_like(param)
+        for param in self._parameters():
+            param.grad = None if set_to_none or param.grad is None else pg.zeros_like(param)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a `.grad`.
@@ -88,7 +87,7 @@ class Optimizer:
     def _minimize(
         self, kind: type[TapeObjective], loss_fn: Callable[[], Tensor], steps: int
     ) -> Tensor:
-        modules = [module for group in self._groups for module in group.chain.modules()]
+        modules = [module for group in _guarded(self._groups) for module in group.chain.modules()]
         residuals = any(module.needs_residuals for module in modules)
         objective = kind(loss_fn, self._parameters(), residuals)
         with pg.no_grad():
@@ -101,7 +100,7 @@ class Optimizer:
 
     def _evaluate(self, objective: Objective) -> Evaluation:
         """The loss and gradient here, from the last line search if that is where it ended."""
-        point = Vector(self._parameters()).map(lambda p: p.detach() if p.requires_grad else None)
+        point = Vector(self._parameters()).map(lambda p: snapshot(p) if p.requires_grad else None)
         point = point.map(widen)
         if not point.tensors:
             raise RuntimeError("none of the optimizer's parameters requires a gradient")
@@ -124,15 +123,29 @@ class Optimizer:
         return start.loss
 
     @property
-    def state(self) -> dict[Tensor, dict[str, Tensor]]:
-        """A copy of the state of each parameter that has some."""
-        params = self._parameters()
-        return {params[index]: slots for index, slots in self.state_dict()["state"].items()}
+    def state(self) -> MutableMapping[Tensor, Any]:
+        """The state of each parameter, by name. Writes to it reach the next step, compiled or not.
+
+        State that belongs to no one parameter is listed under its group's first.
+
+        >>> import plugrad as pg
+        >>> w = pg.zeros(1, requires_grad=True)
+        >>> opt = pg.optim.SGD([w], lr=1.0, momentum=0.5)
+        >>> opt.state[w]["momentum_buffer"] = [4.0]
+        >>> _ = opt.minimize(lambda: w.sum())
+        >>> w.tolist()
+        [-3.0]
+        """
+        return state_of(_guarded(self._groups))
+
+    @state.setter
+    def state(self, state: Mapping[Tensor, Mapping[str, Any]]) -> None:
+        replace_state(_guarded(self._groups), state)
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the options and the state, laid out as in PyTorch."""
         state, groups, offset = {}, [], 0
-        for group in self._groups:
+        for group in _guarded(self._groups):
             own, shared = group.export()
             state.update({index: slots for index, slots in enumerate(own, offset) if slots})
             options = {key: copy.deepcopy(group[key]) for key in group if key != "params"}
@@ -169,12 +182,23 @@ class Optimizer:
         return f"{type(self).__name__}({', '.join(map(repr, self._groups))})"
 
 
-def follow_gradients(groups: Sequence[ParamGroup]) -> None:
-    """One step on the `.grad` of each parameter: all of it, or on an exception none."""
+def _guarded(groups: list[ParamGroup]) -> list[ParamGroup]:
+    """`groups`, which the user may have rearranged, and on which a running trace now depends."""
     extend.guard(groups)
+    for group in groups:
+        if type(group) is not ParamGroup:
+            raise TypeError(
+                f"a {type(group).__name__} was put into param_groups. Take it out, and add it with "
+                "opt.add_param_group(group), or change a group with param_groups[i].update(...)"
+            )
+    return groups
+
+
+def follow_gradients(groups: list[ParamGroup]) -> None:
+    """One step on the `.grad` of each parameter: all of it, or on an exception none."""
     with pg.no_grad():
         writes = []
-        for group in groups:
+        for group in _guarded(groups):
             writes += group.propose(Vector(param.grad for param in group.params).map(widen))
         extend.assign(writes)
 

@@ -25,7 +25,7 @@ class Preset(Optimizer):
             # These choose among PyTorch's implementations, which all compute the same.
             if name not in ("foreach", "fused", "capturable", "differentiable"):
                 raise TypeError(f"{type(self).__name__} got an unexpected argument {name!r}")
-        self._compiled: tuple[list[bool], Callable[[], None]] | None = None
+        self._compiled: tuple[object, Callable[[], None]] | None = None
         super().__init__(params, defaults, build)
 
     def _follow_gradients(self) -> None:
@@ -34,8 +34,9 @@ class Preset(Optimizer):
         if any(absent) and any(p.grad is None and p.requires_grad for p in params):
             # Which parameters a loss reaches may change at every step: too often to compile.
             return follow_gradients(self._groups)
-        if self._compiled is None or self._compiled[0] != absent:
-            self._compiled = absent, pg.jit(functools.partial(follow_gradients, self._groups))
+        layout = absent, [group.revision for group in self._groups]
+        if self._compiled is None or self._compiled[0] != layout:
+            self._compiled = layout, pg.jit(functools.partial(follow_gradients, self._groups))
         return self._compiled[1]()
 
 

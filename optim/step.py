@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import plugrad as pg
 from plugrad import Tensor
+from plugrad.optim.precision import precise
 from plugrad.optim.vector import Scalar, Vector, like
 
 if TYPE_CHECKING:
@@ -59,21 +60,21 @@ class Step:
         return now if stated == base else now * (stated / base)
 
     def scalar(self, value: float = 0.0) -> Tensor:
-        """A float64 scalar for the state."""
-        return pg.asarray(value, dtype=pg.float64, device=self.device)
+        """A scalar for the state: float64, or float32 on a device that lacks it."""
+        return precise(value, self.device)
 
     # Parameters without a gradient fall behind, so each has its own count of steps. The counts
     # share one tensor: a compiled step pays for every input and output, whatever its size.
 
     def new_counts(self) -> Tensor:
         """A count of 0 for each parameter. Keep it in the state as "step"."""
-        return pg.zeros(len(self.params.parts), pg.float64, device=self.device)
+        return precise([0.0] * len(self.params.parts), self.device)
 
     def advance(self, counts: Tensor) -> Tensor:
         """`counts`, with 1 added for each parameter that takes part."""
         present = [float(part is not None) for part in self.params.parts]
         return counts + (
-            1 if all(present) else pg.asarray(present, pg.float64, device=counts.device)
+            1 if all(present) else pg.asarray(present, counts.dtype, device=counts.device)
         )
 
     def each(self, values: Tensor) -> Vector:

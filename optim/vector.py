@@ -20,6 +20,11 @@ def like(value: Any, tensor: Tensor) -> Any:
     return value
 
 
+def snapshot(x: Tensor) -> Tensor:
+    """The present elements of `x`, without history. Even with views on, they do not follow `x`."""
+    return x.detach().clone()
+
+
 def root(square: Tensor) -> Tensor:
     """A square root that is flat at 0, so that a zero gradient can be differentiated through."""
     return pg.where(square == 0, 0, pg.sqrt(square))

@@ -16,7 +16,7 @@ from plugrad.optim.distributed.state import split_generator
 from plugrad.optim.distributed.world import communicator, meet, world_size
 from plugrad.optim.objective import TapeObjective
 from plugrad.optim.optimizer import Optimizer
-from plugrad.optim.vector import Vector
+from plugrad.optim.vector import Vector, snapshot
 
 _mean = functools.partial(all_reduce, op="mean")
 
@@ -48,6 +48,12 @@ class DataParallel:
         if name == "optimizer":  # not set yet, as in the middle of a copy
             raise AttributeError(name)
         return getattr(self.optimizer, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("state", "param_groups", "defaults"):
+            setattr(self.optimizer, name, value)
+        else:
+            super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"DataParallel({self.optimizer!r})"
@@ -89,7 +95,7 @@ class DataParallel:
             return
         undecided = self._average()
         before = [
-            (cell, cell.detach(), ~undecided[param] & own)
+            (cell, snapshot(cell), ~undecided[param] & own)
             for group in self.optimizer.param_groups
             for index, param in enumerate(group["params"])
             if param in undecided
