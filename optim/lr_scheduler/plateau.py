@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import SupportsFloat
 
 from plugrad.optim import checks
 from plugrad.optim.lr_scheduler.base import Schedule, per_group
@@ -44,10 +44,10 @@ class ReduceLROnPlateau(Schedule):
         is_relative = self.threshold_mode == "rel" and math.isfinite(self.best)
         return gain > self.threshold * (abs(self.best) if is_relative else 1)
 
-    def step(self, metrics: Any) -> None:
+    def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:
         """Take note of the latest value of the metric."""
         rates, metric = self._rates(), float(metrics)
-        self.last_epoch += 1
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self.num_bad_epochs += 1
         if self._improves(metric):
             self.best, self.num_bad_epochs = metric, 0
