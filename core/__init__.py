@@ -132,6 +132,7 @@ from plugrad.functions.sets import nonzero, unique_all, unique_counts, unique_in
 from plugrad.functions.sorting import argsort, searchsorted, sort, top_k
 from plugrad.functions.tensor.protocols import Protocols
 from plugrad.functions.tensor.tensor import Tensor, tensor
+from plugrad.functions.tensor.views import set_views, use_views
 from plugrad.functions.tiling import array_split, meshgrid, repeat, roll, split, tile
 from plugrad.old_pickles import keep_module_names
 from plugrad.ops.arithmetic import (
@@ -376,6 +377,7 @@ __all__ = [
     "set_default_dtype",
     "set_grad_enabled",
     "set_index_checks",
+    "set_views",
     "sigmoid",
     "sign",
     "signbit",
@@ -422,6 +424,7 @@ __all__ = [
     "unique_values",
     "unstack",
     "use_backend",
+    "use_views",
     "value_and_grad",
     "var",
     "vecdot",

@@ -14,6 +14,7 @@ from plugrad.engine.plan import Plan
 from plugrad.engine.plugins.backend import Backend, MissingDtypeError
 from plugrad.engine.plugins.hooks import CONTRACT, BackendOffer, KernelOffer, PassOffer, hookimpl
 from plugrad.engine.plugins.registry import plugin_samples
+from plugrad.engine.pool import ArrayPool
 from plugrad.engine.spec import Spec
 from plugrad.functions.tensor.lost_writes import in_place
 from plugrad.ops.checks import raise_if
@@ -23,6 +24,7 @@ from plugrad.transforms.jit.guards import Guarded, guard
 __all__ = [
     "CONTRACT",
     "DTYPES",
+    "ArrayPool",
     "Backend",
     "BackendOffer",
     "Bilinear",

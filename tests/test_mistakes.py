@@ -80,11 +80,11 @@ def test_the_error_says_what_to_do(mistake, advice):
         "nn.init.orthogonal_(w.data[:2], gain=2)",
     ],
 )
-def test_a_write_through_a_view_is_refused(statement, maybe_jit):
+def test_a_write_to_a_temporary_copy_warns(statement, maybe_jit):
     def write(w):
         exec(statement, globals(), {"w": w})
 
-    with pytest.raises(TypeError, match=re.escape("x.data[i] = v")):
+    with pytest.warns(UserWarning, match=re.escape("pg.use_views()")):
         maybe_jit(write)(pg.tensor(X))
 
 

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import linecache
-import sys
 from collections.abc import Iterable, Iterator, Sequence
-from types import FrameType
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +11,7 @@ import numpy as np
 from plugrad.engine import context
 from plugrad.engine.autodiff.forward import Tangent
 from plugrad.engine.autodiff.node import Node, Output
+from plugrad.engine.caller import users_line
 from plugrad.engine.dispatch import bind
 from plugrad.engine.graph.evaluate import run
 from plugrad.engine.spec import NOWHERE
@@ -23,8 +21,6 @@ if TYPE_CHECKING:
     from plugrad.engine.op import Op
     from plugrad.engine.plan import Params
     from plugrad.engine.value import Value
-
-_NOT_THE_USER = ("plugrad", "numpy", "scipy", "optree", "contextlib")
 
 
 class Watcher:
@@ -39,7 +35,8 @@ class Watcher:
     def bind(self, op: Op, values: Sequence[Value], params: Params) -> list[Value]:
         with context.changed(watcher=None):
             results = bind(op, values, params)
-        line = _users_line()
+        origin = users_line()
+        line = f"{origin}\n    {origin.text}"
         for layer in (layer for value in results for layer in value.layers()):
             if isinstance(node := layer.node, Node):
                 self._origins.setdefault((node.source if type(node) is Output else node).rank, line)
@@ -78,16 +75,6 @@ def _has_nan(values: Iterable[Value]) -> bool:
             if np.isnan(data).any():
                 return True
     return False
-
-
-def _users_line() -> str:
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USER:
-        frame = frame.f_back
-    if frame is None:
-        return "an unknown line"
-    file, number = frame.f_code.co_filename, frame.f_lineno
-    return f"{file}:{number}\n    {linecache.getline(file, number).strip()}"
 
 
 @contextlib.contextmanager

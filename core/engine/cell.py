@@ -22,16 +22,36 @@ _new = object.__new__
 class Cell:
     """Points at a value, and remembers the scope in which it was made."""
 
-    __slots__ = ("__weakref__", "_grad", "_scope", "_value")
+    __slots__ = ("__weakref__", "_grad", "_place", "_scope", "_value")
     _value: Value
     _grad: Tensor | None
     _scope: Scope
+    _place: Any  # how it was cut from another tensor, or others from it; None if neither
+
+
+class Detour(Scope):
+    """Stands in for the scope of a cell that has more to it than its value, such as a view.
+
+    A read takes its slow path for any scope but the current one, so other cells pay nothing.
+    """
+
+    __slots__ = ("made_in",)
+
+    def __init__(self, made_in: Scope) -> None:
+        self.made_in, self.order, self.trace = made_in, made_in.order, made_in.trace
+
+    def read(self, cell: Cell) -> Value:
+        raise NotImplementedError
+
+    def assign(self, cell: Cell, value: Value) -> bool:
+        """Carry out an unrecorded write, or return False if it is the cell's own business."""
+        return False
 
 
 def initialize(cell: Cell, value: Value) -> None:
     context = current()
     cell._scope = context.scope
-    cell._grad = None
+    cell._grad = cell._place = None
     cell._value = value if context.trace is None else context.trace.enroll(cell, value)
 
 
@@ -39,7 +59,8 @@ def wrap(value: Value) -> Tensor:
     """A new tensor that points at `value`."""
     tensor, context = _new(pg.Tensor), current()
     # This is `initialize`, written out because it runs once for every op.
-    tensor._scope, tensor._grad = context.scope, None
+    tensor._scope = context.scope
+    tensor._grad = tensor._place = None
     tensor._value = value if context.trace is None else context.trace.enroll(tensor, value)
     return tensor
 
@@ -57,10 +78,15 @@ def owner(cell: Cell, trace: Trace | None) -> Trace | None:
 
 
 def read(cell: Cell) -> Value:
-    context = current()
-    if cell._scope is context.scope:
+    scope = cell._scope
+    if scope is current().scope:
         return cell._value
-    journal = owner(cell, context.trace)
+    return scope.read(cell) if isinstance(scope, Detour) else read_own(cell)
+
+
+def read_own(cell: Cell) -> Value:
+    """`read`, past any detour."""
+    journal = owner(cell, current().trace)
     return cell._value if journal is None else journal.read(cell)
 
 

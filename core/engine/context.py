@@ -52,6 +52,7 @@ class Context(NamedTuple):
     device: Device | None = None
     vmaps: tuple[BatchLevel, ...] = ()
     watcher: Watcher | None = None  # set by detect_anomaly
+    views: bool | None = None  # set by use_views
 
 
 _context = contextvars.ContextVar("plugrad", default=Context())  # noqa: B039 (immutable)

@@ -11,7 +11,7 @@ from plugrad.engine.context import current
 from plugrad.engine.dtypes import DType
 from plugrad.engine.errors import TraceError
 from plugrad.engine.graph.ir import Var
-from plugrad.engine.spec import Device, Spec
+from plugrad.engine.spec import SCALAR_SPECS, Device, Spec
 from plugrad.engine.value import Value
 
 _MAX_LITERALS = 4096
@@ -20,6 +20,7 @@ _literals: dict[tuple[Any, Spec], Value] = {}
 
 def to_host_array(data: Any, dtype: DType | None = None) -> np.ndarray:
     """A private, contiguous NumPy copy of `data`, with our default dtypes."""
+    _refuse_subclasses(data)
     # Some libraries' `__array__` cannot be asked for a copy.
     array = np.array(np.asarray(data) if hasattr(data, "__array__") else data, dtype, order="C")
     if dtype is not None:
@@ -29,6 +30,24 @@ def to_host_array(data: Any, dtype: DType | None = None) -> np.ndarray:
     if array.dtype.kind in "fc" and _is_plain_python(data):
         dtype = dtypes.as_dtype(float if array.dtype.kind == "f" else complex)
     return array.astype(dtypes.as_dtype(array.dtype if dtype is None else dtype), copy=False)
+
+
+def _refuse_subclasses(data: Any) -> None:
+    """Refuse the arrays that mean more than their elements, alone or in nested lists."""
+    if isinstance(data, list | tuple):
+        if not set(map(type, data)) <= SCALAR_SPECS.keys():
+            for item in data:
+                _refuse_subclasses(item)
+    elif isinstance(data, np.matrix):
+        raise TypeError(
+            "an np.matrix means a matrix product by * and **, which a tensor does not. "
+            "Pass np.asarray(matrix), and write @ for the product"
+        )
+    elif isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
+        raise TypeError(
+            "a tensor has no mask, so the hidden elements of this masked array would count. "
+            "Pass array.filled(0), and leave those out with pg.where(array.mask, 0, ...)"
+        )
 
 
 def _is_plain_python(data: Any) -> bool:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from plugrad.engine import context
 from plugrad.engine.autodiff.node import history
 from plugrad.engine.catalog import OPS
-from plugrad.engine.cell import Cell, commit, read, require_writable, write
+from plugrad.engine.cell import Cell, Detour, commit, read, require_writable, write
 from plugrad.engine.dispatch import bind
 from plugrad.engine.value import Value
 
@@ -62,12 +61,25 @@ def assign(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
     """Overwrite each first tensor with the second, unrecorded: all of them or none.
 
     A target takes the shape, dtype and device of its source, and stays the leaf that it was.
+
+    Args:
+        pairs: `(target, source)` tensors.
+
+    >>> w = pg.ones(2, requires_grad=True)
+    >>> pg.extend.assign([(w, w * 3)])
+    >>> w.tolist(), w.is_leaf
+    ([3.0, 3.0], True)
     """
     pairs = list(pairs)
     tracing = context.current().trace is not None  # the graph may be differentiated later
-    sources = [x.detach() if tracing or x.requires_grad else x for _, x in pairs]
-    targets = [target for target, _ in pairs]
-    write_all(targets, list(map(keep_history, map(read, targets), map(read, sources))))
+    detach = OPS["stop_gradient"]
+    values = [read(detach(x) if tracing or x.requires_grad else x) for _, x in pairs]
+    targets, written = [], []
+    for (target, _), value in zip(pairs, values, strict=True):
+        if not (isinstance(target._scope, Detour) and target._scope.assign(target, value)):
+            targets.append(target)
+            written.append(keep_history(read(target), value))
+    write_all(targets, written)
 
 
 def write_all(cells: Sequence[Cell], values: Sequence[Value]) -> None:
@@ -79,24 +91,3 @@ def write_all(cells: Sequence[Cell], values: Sequence[Value]) -> None:
         require_writable(cell, value)
     for cell, value in zip(cells, values, strict=True):
         write(cell, value)
-
-
-def _holders(tensor: Any) -> tuple[int, int]:
-    return sys.getrefcount(tensor._value), sys.getrefcount(tensor._value.data)
-
-
-class _Probe:
-    _value = Value([], None)  # type: ignore[arg-type]
-
-
-_SOLE_HOLDER = _holders(_Probe)
-
-
-def owns_its_array(tensor: Tensor) -> bool:
-    """Whether nothing but `tensor` can reach its array, so that it may be changed in place."""
-    return (
-        context.current().scope is context.ROOT
-        and tensor._scope.trace is None
-        and tensor._value.level is None
-        and _holders(tensor) == _SOLE_HOLDER
-    )

@@ -52,7 +52,17 @@ class Spec:
     A `weak` spec stands for a Python scalar: it takes its width and device from other operands.
     """
 
-    __slots__ = ("__weakref__", "device", "dtype", "kind", "ndim", "shape", "size", "weak")
+    __slots__ = (
+        "__weakref__",
+        "device",
+        "dtype",
+        "kind",
+        "nbytes",
+        "ndim",
+        "shape",
+        "size",
+        "weak",
+    )
     shape: Shape
     dtype: DType
     device: Device
@@ -60,6 +70,7 @@ class Spec:
     kind: str
     ndim: int
     size: int
+    nbytes: int
 
     _interned: ClassVar[weakref.WeakValueDictionary[Any, Spec]] = weakref.WeakValueDictionary()
     _lock = threading.RLock()
@@ -75,6 +86,7 @@ class Spec:
         spec.shape, spec.dtype = tuple(map(int, shape)), dtypes.as_dtype(dtype.name)
         spec.device, spec.weak, spec.kind = device, weak, dtypes.KINDS[dtype]
         spec.ndim, spec.size = len(shape), math.prod(spec.shape)
+        spec.nbytes = spec.size * spec.dtype.itemsize
         with cls._lock:
             return cls._interned.setdefault(key, spec)
 

@@ -56,7 +56,7 @@ def is_sequence(values: Any) -> bool:
 
 
 def as_ints(values: Any) -> tuple[int, ...]:
-    if is_sequence(values):
+    if type(values) is tuple or is_sequence(values):
         return tuple(map(operator.index, values))
     return (operator.index(values),)
 

@@ -8,7 +8,7 @@ import plugrad as pg
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.functions.arguments import ArrayLike, as_tensor, normalize_axes
 from plugrad.functions.tensor.tensor import Tensor
-from plugrad.ops.slicing import slice_axis, unslice
+from plugrad.ops.slicing import unslice
 
 
 def _diagonal_window(rows: int, columns: int, offset: int) -> tuple[int, int, int]:
@@ -24,7 +24,8 @@ def diagonal(x: ArrayLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -
     x = as_tensor(x)
     matrices = pg.moveaxis(x, normalize_axes((axis1, axis2), x.ndim, "diagonal"), (-2, -1))
     window = _diagonal_window(matrices.shape[-2], matrices.shape[-1], offset)
-    return slice_axis(matrices.flatten(-2), x.ndim - 2, *window)
+    start, count, step = window
+    return matrices.flatten(-2)[..., start : start + count * step : step]
 
 
 def trace(

@@ -10,9 +10,11 @@ import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.op import Op
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
+from plugrad.functions.tensor import views
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import arithmetic, logic
 from plugrad.ops.checks import raise_if
+from plugrad.ops.conversion import identity
 
 _MAX_UNROLLED_POWER = 16  # rounding errors of repeated squaring grow with the exponent
 _NEGATIVE_POWER = "pow: integers cannot be raised to negative integer powers; use floats"
@@ -120,13 +122,13 @@ def clip(x: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Tenso
 def real(x: ArrayLike, /) -> Tensor:
     """The real part."""
     x = as_tensor(x)
-    return arithmetic.real(x) if x._spec.kind == "c" else positive(x)
+    return views.cut(x, ((arithmetic.real if x._spec.kind == "c" else identity, ()),))
 
 
 def imag(x: ArrayLike, /) -> Tensor:
     """The imaginary part."""
     x = as_tensor(x)
-    return arithmetic.imag(x) if x._spec.kind == "c" else pg.zeros_like(x)
+    return views.cut(x, ((arithmetic.imag, ()),)) if x._spec.kind == "c" else pg.zeros_like(x)
 
 
 def conj(x: ArrayLike, /) -> Tensor:

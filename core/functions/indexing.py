@@ -12,10 +12,13 @@ import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.cell import read
 from plugrad.engine.host import download
-from plugrad.engine.mutation import owns_its_array
 from plugrad.engine.spec import Shape
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
+from plugrad.functions.tensor import views, writes
+from plugrad.functions.tensor.places import Steps
 from plugrad.ops import indexing as ops
+from plugrad.ops.conversion import identity
+from plugrad.ops.shape import reshape
 from plugrad.ops.slicing import Window, take_slice, update_slice, whole
 
 if TYPE_CHECKING:
@@ -138,18 +141,34 @@ def checked_indices(indices: ArrayLike, x: Tensor, axis: int) -> Tensor:
     return ops.wrap_indices(wide, size=size, message=message if checked else None)
 
 
+def _steps(shape: Shape, window: Window, kept: Shape) -> Steps:
+    """The ops that take `window` of `shape` and give it the shape `kept`."""
+    steps: Steps = () if window == whole(shape) else ((take_slice, (("window", window),)),)
+    if kept != tuple([count for _, count, _ in window]):
+        steps += ((reshape, (("shape", kept),)),)
+    return steps
+
+
 def _windowed(x: Tensor, index: _Index) -> Tensor:
-    if index.window != whole(x.shape):
-        x = take_slice(x, window=index.window)
-    return x if x.shape == index.shape else x.reshape(index.shape)
+    for op, params in _steps(x.shape, index.window, index.shape):
+        x = op(x, **dict(params))
+    return x
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
     """x[key]."""
+    shape = x.shape
+    if type(key) is int and shape and -shape[0] <= key < shape[0]:  # as iteration does
+        window = ((key % shape[0], 1, 1), *whole(shape[1:]))
+        return views.cut(x, _steps(shape, window, shape[1:]), only_in_torch=len(shape) == 1)
     index = _parse(x, key)
-    part = _windowed(x, index)
     if not index.arrays:
-        return x.clone() if part is x else part
+        items = key if isinstance(key, tuple) else (key,)
+        is_element = not index.shape and not any(item is ... for item in items)
+        return views.cut(
+            x, _steps(shape, index.window, index.shape) or ((identity, ()),), is_element
+        )
+    part = _windowed(x, index)
     rows, flat = ops.as_rows(part, index.axes, index.arrays)
     picked = ops.gather(rows, flat)
     if index.position == 0:
@@ -188,24 +207,13 @@ def set_item(x: Tensor, key: Any, value: ArrayLike) -> None:
         updates = pg.moveaxis(value, picked, range(flat.ndim)).reshape((flat.size, *rest))
         if rows is x:
             del part, rows
-            _write(x, ops.scatter, flat.flatten(), updates)
+            writes.apply(x, ops.scatter, flat.flatten(), updates)
             return
         value = ops.scatter(rows, flat.flatten(), updates)
         value = value.reshape((*(part.shape[axis] for axis in index.axes), *rest))
         value = pg.moveaxis(value, range(len(index.axes)), index.axes)
     update = value.reshape([count for _, count, _ in index.window])
-    _write(x, update_slice, update, window=index.window)
-
-
-def _write(x: Tensor, op: Any, *operands: Tensor, **params: Any) -> None:
-    """Replace `x` by `op(x, *operands)`: in place, if nobody could tell the difference."""
-    untracked = not any(tensor.requires_grad for tensor in (x, *operands))
-    if untracked and owns_its_array(x):
-        plan = op.plan([x._spec, *(t._spec for t in operands)], tuple(params.items()))
-        arrays = [tensor._value.data for tensor in (x, *operands)]
-        if plan.targets is None and x.device.backend.overwrite(plan, *arrays):
-            return
-    x._update(op(x, *operands, **params))
+    writes.apply(x, update_slice, update, window=index.window)
 
 
 def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor:

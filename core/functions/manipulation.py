@@ -21,8 +21,10 @@ from plugrad.functions.arguments import (
     normalize_axis,
     with_length,
 )
+from plugrad.functions.tensor import views
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import shape as shape_ops, slicing
+from plugrad.ops.conversion import identity
 
 
 def reshape(x: ArrayLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
@@ -30,12 +32,13 @@ def reshape(x: ArrayLike, /, shape: ShapeLike, *, copy: bool | None = None) -> T
     x, shape = as_tensor(x), as_ints(shape)
     if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and x.size % known == 0:
         shape = tuple([x.size // known if size == -1 else size for size in shape])
-    return x.clone() if shape == x.shape else shape_ops.reshape(x, shape=shape)
+    step = (identity, ()) if shape == x.shape else (shape_ops.reshape, (("shape", shape),))
+    return views.cut(x.clone() if copy else x, (step,))
 
 
 def ravel(x: ArrayLike, /) -> Tensor:
     """The elements in one axis, in row-major order."""
-    return reshape(x, -1)
+    return reshape(as_tensor(x).contiguous(), -1)
 
 
 def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Tensor:
@@ -59,7 +62,8 @@ def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Tensor:
     """Reorder the axes."""
     x = as_tensor(x)
     axes = normalize_axes(axes, x.ndim, "transpose")
-    return x.clone() if axes == tuple(range(x.ndim)) else shape_ops.transpose(x, axes=axes)
+    is_same = axes == tuple(range(x.ndim))
+    return views.cut(x, ((identity, ()) if is_same else (shape_ops.transpose, (("axes", axes),)),))
 
 
 def transpose(x: ArrayLike, /, axes: Sequence[int] | None = None) -> Tensor:

@@ -23,7 +23,6 @@ from plugrad.functions.arguments import (
     with_length,
 )
 from plugrad.functions.tensor.tensor import Tensor
-from plugrad.ops.slicing import slice_axis
 
 
 def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Tensor:
@@ -98,7 +97,8 @@ def array_split(x: ArrayLike, sections: int | Sequence[int], /, axis: int = 0) -
         size, longer = divmod(len(positions), cuts[0])
         cuts = tuple(part * size + min(part, longer) for part in range(1, cuts[0]))
     parts = [positions[start:stop] for start, stop in itertools.pairwise([0, *cuts, None])]
-    return [slice_axis(x, axis, part.start, len(part)) for part in parts]
+    before = [slice(None)] * axis
+    return [x[(*before, slice(part.start, part.stop))] for part in parts]
 
 
 def split(x: ArrayLike, sections: int | Sequence[int], /, axis: int = 0) -> list[Tensor]:

@@ -122,6 +122,7 @@ def test_a_training_step_is_traced_once():
     assert net.norm.num_batches_tracked.item() == 3
 
 
+@pytest.mark.filterwarnings("ignore:this write")
 def test_a_state_dict_is_a_snapshot_that_loads_in_place():
     net = Net()
     weight, state, before = net.first.weight, net.state_dict(), snapshot(net)

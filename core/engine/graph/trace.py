@@ -171,7 +171,8 @@ def trace_pure(function: Callable[..., Sequence[Tensor]], specs: Sequence[Spec])
     with context.eagerly():
         trace = Trace()
     try:
-        with trace.running(grad_enabled=True, vmaps=(), device=specs[0].device if specs else None):
+        device = specs[0].device if specs else None
+        with trace.running(grad_enabled=True, vmaps=(), views=False, device=device):
             inputs = [trace.new_input(spec) for spec in specs]
             results = function(*map(cells.wrap, inputs))
             graph = trace.graph([value.data for value in inputs], list(map(cells.read, results)))

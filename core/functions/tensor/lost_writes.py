@@ -1,63 +1,126 @@
-"""Refusing writes that nobody could see. In PyTorch they would reach a tensor through a view."""
+"""With views off: warning of a write that in NumPy or PyTorch would have reached another tensor."""
 
 from __future__ import annotations
 
 import functools
-import opcode
-import sys
+import warnings
 from collections.abc import Callable
-from types import FrameType
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+import numpy as np
 
+from plugrad.engine.caller import Line, users_line
+from plugrad.engine.cell import Cell, Detour, read
+from plugrad.functions.tensor.places import CUTS, Place
+from plugrad.functions.tensor.views import base_of
+from plugrad.ops.slicing import Window
 
-class _Probe:
-    """Counts the references that an object with no name has inside a call."""
+if TYPE_CHECKING:
+    from plugrad import Tensor
+    from plugrad.engine.context import Scope
+    from plugrad.engine.value import Value
 
-    in_setitem: int
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        _Probe.in_setitem = sys.getrefcount(self)
-
-    def in_call(self, *args: Any, **kwargs: Any) -> int:
-        return sys.getrefcount(self)
-
-
-_Probe()[0] = 0
-UNNAMED_IN_SETITEM = _Probe.in_setitem
-_UNNAMED_IN_CALL = _Probe().in_call()
-
-
-def is_temporary(tensor: Any, caller: FrameType) -> bool:
-    """Whether a write to `tensor`, which has no counted reference, stays out of sight."""
-    if getattr(tensor, "_writes_through", True):
-        return False
-    # Newer Pythons lend a local variable to a call without counting it.
-    return id(tensor) not in map(id, caller.f_locals.values())
-
-
-def _discards_result(caller: FrameType) -> bool:
-    following = caller.f_code.co_code[caller.f_lasti + 2 :: 2]
-    return next(filter(None, following), None) == opcode.opmap["POP_TOP"]  # 0 is padding
+WAYS_OUT = (
+    "Take the part with .copy() if a copy is what you mean, or switch views on before you take "
+    "it, with pg.set_views(True) or `with pg.use_views():`"
+)
+_MISSES_BASE = (
+    "this write is lost to the tensor that its target was taken from, since slices, transposes, "
+    f"reshapes, detach() and state_dict() give copies. {WAYS_OUT}"
+)
+_MISSES_PART = (
+    "this write did not reach a part taken from the same tensor earlier and used again at {}, "
+    f"since slices, transposes, reshapes and detach() give copies. {WAYS_OUT}"
+)
 
 
-def in_place(function: _Function) -> _Function:
-    """Mark a function that overwrites its first argument, `tensor`.
+class _Warned:
+    """The lines that have warned. As with Python's own record, new filters start a new one."""
 
-    A statement like `function(x[0])` then raises, as it would change only a temporary copy.
+    filters: Any = None
+    lines: set[Line]
+
+
+def _warn(message: str, line: Line) -> None:
+    if _Warned.filters is not warnings.filters:
+        _Warned.filters, _Warned.lines = warnings.filters, set()
+    if line not in _Warned.lines:
+        warnings.warn_explicit(message, UserWarning, *line)
+        _Warned.lines.add(line)
+
+
+class _Missed(Detour):
+    """The scope of a part that a write has missed. That matters only if the part is used again."""
+
+    __slots__ = ("line",)
+
+    def __init__(self, made_in: Scope, line: Line) -> None:
+        super().__init__(made_in)
+        self.line = line
+
+    def read(self, cell: Cell) -> Value:
+        cell._scope = self.made_in
+        _warn(_MISSES_PART.format(users_line()), self.line)
+        return read(cell)
+
+
+def warn_if_base_is_missed(tensor: Cell, as_torch: bool) -> None:
+    """Call it before a write to `tensor`. `as_torch` says that the write is PyTorch's kind."""
+    place: Place | None = tensor._place
+    if place is None or place.parent is None or not place.spec.size:
+        return
+    reached = base_of(tensor)
+    for child in place.lineage():
+        if child.parent is None or not (as_torch if child.only_in_torch else child.is_in_parent):
+            return
+        holder = child.parent.holder()
+        if holder is not None and holder._place is child.parent and base_of(holder) is not reached:
+            _warn(_MISSES_BASE, users_line())
+            return
+
+
+def note_missed_parts(tensor: Cell, window: Window | None = None) -> None:
+    """Call it after a write to `tensor`, or to a window of it."""
+    place: Place | None = tensor._place
+    if place is None:
+        return
+    ancestors = None
+    for reference in place.relatives:
+        other = reference()
+        if other is None or other is tensor or isinstance(other._scope, Detour):
+            continue
+        if ancestors is None:
+            ancestors = set(place.lineage())
+            written = CUTS["slice"].locate(place.layout, window or ())
+        is_part = other._place is not None and other._place not in ancestors
+        if is_part and np.shares_memory(written, other._place.layout):
+            other._scope = _Missed(other._scope, users_line())
+
+
+def in_place(
+    function: Callable[Concatenate[Tensor, Arguments], Result],
+) -> Callable[Concatenate[Tensor, Arguments], Result]:
+    """Mark a function that overwrites its first argument, `tensor`, in whatever way.
+
+    Args:
+        function: With views off, it then warns if it is given a slice of a live tensor.
+
+    >>> @pg.extend.in_place
+    ... def halve_(tensor):
+    ...     tensor.data = tensor / 2
+    >>> x = pg.ones(2)
+    >>> halve_(x)
+    >>> x.tolist()
+    [0.5, 0.5]
     """
 
     @functools.wraps(function)
-    def checked(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        if sys.getrefcount(tensor) <= _UNNAMED_IN_CALL:
-            caller = sys._getframe(1)
-            if _discards_result(caller) and is_temporary(tensor, caller):
-                raise TypeError(
-                    "this write would be lost: tensors have no views, so x[i], x.view(...) and "
-                    "x.detach() are temporary copies. Write x[i] = v, or for a parameter "
-                    "x.data[i] = v"
-                )
+    def checked(tensor: Tensor, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if isinstance(tensor, Cell):
+            warn_if_base_is_missed(tensor, as_torch=True)
         return function(tensor, *args, **kwargs)
 
-    return cast(_Function, checked)
+    return checked

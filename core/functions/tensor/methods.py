@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +10,14 @@ import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.cell import read
 from plugrad.engine.plugins.selection import sort_targets
+from plugrad.engine.references import is_unnamed
 from plugrad.functions import indexing
 from plugrad.functions.arguments import gather_ints, normalize_axis
-from plugrad.functions.tensor.lost_writes import UNNAMED_IN_SETITEM, in_place, is_temporary
+from plugrad.functions.tensor import views
+from plugrad.functions.tensor.lost_writes import WAYS_OUT
 from plugrad.functions.tensor.protocols import Protocols
 from plugrad.functions.tensor.torch_names import TorchNames
-from plugrad.ops import conversion
+from plugrad.ops import conversion, shape as shape_ops
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -86,26 +87,43 @@ def _reflected(name: str) -> Callable[[Any, Any], Tensor]:
     return operator
 
 
-def _in_place(name: str) -> Callable[..., Tensor]:
-    def operator(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._writes_through:
-            self._catch_up()
-        result, spec = _NAMESPACE[name](self, *args, **kwargs), self._spec
-        if spec.weak:  # it stands for a Python float, which `+=` replaces
-            return result
-        if result.shape != spec.shape:
-            raise ValueError(f"{name}: cannot write shape {result.shape} into shape {spec.shape}")
-        if result.dtype != spec.dtype:
-            if dtypes.RANK[result._spec.kind] > dtypes.RANK[spec.kind]:
-                raise TypeError(
-                    f"{name}: cannot write {result.dtype.name} into {spec.dtype.name} in place; "
-                    "write x = x + y rather than x += y"
-                )
-            result = result.astype(spec.dtype)
-        return self._update(result)
+def _combined(name: str, x: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """`plugrad.name(x, ...)` in the shape and dtype of `x`, ready to be written back."""
+    if x._writes_through:
+        x._catch_up()
+    result: Tensor = _NAMESPACE[name](x, *args, **kwargs)
+    spec = x._spec
+    if spec.weak:
+        return result
+    if result.shape != spec.shape:
+        raise ValueError(f"{name}: cannot write shape {result.shape} into shape {spec.shape}")
+    if dtypes.RANK[result._spec.kind] > dtypes.RANK[spec.kind]:
+        raise TypeError(
+            f"{name}: cannot write {result.dtype.name} into {spec.dtype.name} in place; "
+            "write x = x + y rather than x += y"
+        )
+    return result if result.dtype == spec.dtype else result.astype(spec.dtype)
 
-    operator.__doc__ = f"`plugrad.{name}`, written back into this tensor."
+
+def _in_place(name: str) -> Callable[[Any, Any], Tensor]:
+    def operator(self: Any, other: Any) -> Any:
+        # The temporary of `x[i] += v` is about to be assigned, so it needs no write of its own.
+        is_copy = self._place is not None and not (self._writes_through or views.is_view(self))
+        is_temporary = is_copy and is_unnamed(self)
+        result = _combined(name, self, other)
+        # A weak tensor stands for a Python float, which `+=` replaces.
+        return result if is_temporary or self._spec.weak else self._update(result)
+
     return operator
+
+
+def _in_place_method(name: str) -> Callable[..., Tensor]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = _combined(name, self, *args, **kwargs)
+        return result if self._spec.weak else self._update(result, as_torch=True)
+
+    method.__doc__ = f"`plugrad.{name}`, written back into this tensor."
+    return method
 
 
 class ArrayMethods(Protocols, TorchNames):
@@ -161,25 +179,22 @@ class ArrayMethods(Protocols, TorchNames):
     isnan, isinf, isfinite = _method("isnan"), _method("isinf"), _method("isfinite")
     searchsorted = _method("searchsorted")
 
-    add_, sub_ = in_place(__iadd__), in_place(__isub__)
-    mul_, div_ = in_place(__imul__), in_place(__itruediv__)
-    clamp_ = clip_ = in_place(_in_place("clip"))
+    add_, sub_ = _in_place_method("add"), _in_place_method("subtract")
+    mul_, div_ = _in_place_method("multiply"), _in_place_method("divide")
+    clamp_ = clip_ = _in_place_method("clip")
 
-    @in_place
     def copy_(self: Any, source: Any) -> Tensor:
         """Overwrite the elements with `source`, broadcast and cast to fit."""
         spec = self._spec
         fitted = pg.asarray(source, dtype=spec.dtype, device=spec.device)
-        result: Tensor = self._update(pg.broadcast_to(fitted, spec.shape))
+        result: Tensor = self._update(pg.broadcast_to(fitted, spec.shape), as_torch=True)
         return result
 
-    @in_place
     def fill_(self: Any, value: Any) -> Tensor:
         """Set every element to `value`."""
-        result: Tensor = self._update(pg.full_like(self, value))
+        result: Tensor = self._update(pg.full_like(self, value), as_torch=True)
         return result
 
-    @in_place
     def zero_(self) -> Tensor:
         """Set every element to zero."""
         return self.fill_(0)
@@ -188,14 +203,18 @@ class ArrayMethods(Protocols, TorchNames):
         return indexing.get_item(self, key)
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
-        if sys.getrefcount(self) <= UNNAMED_IN_SETITEM and is_temporary(self, sys._getframe(1)):
+        if not self._writes_through and is_unnamed(self) and not views.is_view(self):
             raise TypeError(
-                "this assignment would be lost: tensors have no views, so x[i][j] = v writes to "
-                "a temporary copy. Write x[i, j] = v"
+                "this assignment would be lost: x[i][j] = v writes to a temporary copy, so write "
+                f"x[i, j] = v. {WAYS_OUT}"
             )
         if self._writes_through:
             self._catch_up()
-        indexing.set_item(self, key, value)
+            changed = self.clone()
+            indexing.set_item(changed, key, value)
+            self._update(changed)
+        else:
+            indexing.set_item(self, key, value)
 
     def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
         return pg.floor_divide(self, other), pg.remainder(self, other)
@@ -225,13 +244,14 @@ class ArrayMethods(Protocols, TorchNames):
         return pg.reshape(self, gather_ints(shape))
 
     def flatten(self: Any, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-        """Merge the axes from `start_dim` to `end_dim`: by default, all of them."""
+        """Merge the axes from `start_dim` to `end_dim`: by default all, into a copy."""
         shape = self.shape or (1,)
         start, end = (normalize_axis(axis, len(shape), "flatten") for axis in (start_dim, end_dim))
         if start > end:
             raise ValueError(f"flatten: the first axis, {start}, comes after the last, {end}")
         merged = math.prod(shape[start : end + 1])
-        return pg.reshape(self, (*shape[:start], merged, *shape[end + 1 :]))
+        params = (("shape", (*shape[:start], merged, *shape[end + 1 :])),)
+        return views.cut(self, ((shape_ops.reshape, params),), (start_dim, end_dim) == (0, -1))
 
     def transpose(self, *axes: Any) -> Tensor:
         """Swap two axes given as bare integers. Any other form permutes, as in NumPy."""
@@ -240,7 +260,6 @@ class ArrayMethods(Protocols, TorchNames):
         is_packed = len(axes) == 1 and not hasattr(axes[0], "__index__")
         return pg.transpose(self, axes[0] if is_packed else axes or None)
 
-    @in_place
     def sort(self: Any, axis: int = -1) -> None:
         """Sort in place, as NumPy's method does. `plugrad.sort` returns a sorted copy."""
         self._update(pg.sort(self, axis.__index__()))

@@ -18,15 +18,16 @@ from plugrad.engine.dtypes import DType, DTypeLike
 from plugrad.engine.errors import TraceError
 from plugrad.engine.host import download
 from plugrad.engine.spec import Device, Shape, Spec
-from plugrad.engine.value import Value
+from plugrad.functions.tensor import views, writes
 from plugrad.functions.tensor.methods import ArrayMethods
+from plugrad.functions.tensor.places import place_of
 from plugrad.ops import conversion
 
 
 class Tensor(ArrayMethods):
     """An array on some backend that can take part in differentiation.
 
-    The data is copied in. There are no views: writing to one tensor never changes another.
+    The data is copied in. Slices are copies too, unless you call `set_views`.
     """
 
     __slots__ = ()
@@ -41,7 +42,7 @@ class Tensor(ArrayMethods):
         device: Device | str | None = None,
     ) -> None:
         source = pg.asarray(data, dtype=dtype, copy=True, backend=backend, device=device)
-        cell.initialize(self, read(source.detach() if requires_grad else source))
+        cell.initialize(self, read(conversion.stop_gradient(source) if requires_grad else source))
         if requires_grad:
             self.requires_grad = True
 
@@ -105,6 +106,7 @@ class Tensor(ArrayMethods):
                 f"only floating and complex tensors can require a gradient, not "
                 f"{value.spec.dtype.name}. Write 1.0 for 1, or pass dtype=pg.float32"
             )
+        views.separate_if_alone(self)  # a leaf is a variable of its own
         write(self, value.with_node(nodes.leaf_of(self) if flag else None))
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
@@ -156,23 +158,23 @@ class Tensor(ArrayMethods):
 
     def detach(self) -> Tensor:
         """The same elements with no history. It stops `grad` and `jvp` as well as the tape."""
-        return conversion.stop_gradient(self)
+        return views.cut(self, views.DETACH)
 
     # Writing
 
-    def _update(self, result: Tensor) -> Self:
-        write(self, mutation.after_update(self, read(result)))
+    def _update(self, result: Tensor, as_torch: bool = False) -> Self:
+        writes.replace(self, result, as_torch)
         return self
 
     @property
     def data(self) -> Tensor:
         """The detached elements. Writes to them reach this tensor, unrecorded."""
-        return _Data(self)
+        return self.detach() if views.views_are_on() else _Data(self)
 
     @data.setter
     def data(self, data: Any) -> None:
         source = data if isinstance(data, Tensor) else pg.asarray(data, device=self.device)
-        mutation.assign([(self, source.detach())])
+        mutation.assign([(self, conversion.stop_gradient(source))])
 
     # Leaving plugrad
 
@@ -298,23 +300,24 @@ def _rebuild(
 
 
 class _Data(Tensor):
-    """What `Tensor.data` returns."""
+    """What `Tensor.data` returns with views off: a snapshot whose writes reach its owner."""
 
     __slots__ = ("_owner",)
     _writes_through = True
 
     def __init__(self, owner: Tensor) -> None:
-        value: Value = read(owner.detach())
-        cell.initialize(self, value)
-        self._owner = owner
+        cell.initialize(self, read(conversion.stop_gradient(owner)))
+        self._owner: Tensor = owner._owner if isinstance(owner, _Data) else owner
+        self._place = place_of(self._owner)  # so that a slice of it is one of the owner
 
     def _catch_up(self) -> None:
         """Before a partial write: stale elements would undo what the owner has done since."""
-        write(self, read(self._owner.detach()))
+        write(self, read(conversion.stop_gradient(self._owner)))
 
-    def _update(self, result: Tensor) -> Self:
-        self._owner.data = result
-        write(self, read(result.detach()))
+    def _update(self, result: Tensor, as_torch: bool = False) -> Self:
+        detached = conversion.stop_gradient(result)
+        writes.replace(self._owner, detached, as_torch=True, recorded=False)
+        write(self, read(detached))
         return self
 
 

@@ -37,11 +37,12 @@ class TorchNames(Cell):
         return read(self).spec.kind == "f"
 
     def contiguous(self) -> Tensor:
-        """This tensor: its layout in memory is the backend's business."""
-        return pg.asarray(self)
+        """This tensor, or a copy where PyTorch would make one."""
+        is_dense = self._place is None or self._place.layout.flags.c_contiguous
+        return pg.asarray(self, copy=None if is_dense else True)
 
     def view(self, *shape: Any) -> Tensor:
-        """The same as `reshape`. The result is not a view."""
+        """The same as `reshape`."""
         return pg.reshape(self, gather_ints(shape))
 
     def permute(self, *dims: Any) -> Tensor:

@@ -84,7 +84,12 @@ def direct_call(
 
     def tensor(position: int) -> str:
         return construct(
-            f"t{position}", Tensor, _value=value(position), _grad=None, _scope=name(ROOT)
+            f"t{position}",
+            Tensor,
+            _value=value(position),
+            _grad=None,
+            _place=None,
+            _scope=name(ROOT),
         )
 
     inputs = [f"{known[number]}._value.data" for number in wiring.reads]

@@ -127,6 +127,7 @@ def test_assigned_values_broadcast_and_cast(backend):
         x[0] = [1, 2]
 
 
+@pytest.mark.filterwarnings("ignore:this write")
 def test_writes_never_reach_another_tensor(backend):
     source = np.arange(4.0)
     x = pg.asarray(source)

@@ -1,0 +1,75 @@
+"""Reusing large arrays that nothing holds any more."""
+
+from __future__ import annotations
+
+import math
+import threading
+from typing import Any
+
+from plugrad.engine import references
+from plugrad.engine.spec import Spec
+
+_SLACK = 64 * 2**20
+
+
+class ArrayPool:
+    """Remembers a backend's arrays, and hands each out again once nothing else holds it.
+
+    Fresh memory costs a page fault for every 4 KiB, which is as much as an elementwise op on it.
+    Like a garbage collector, the pool lets its idle arrays go whenever it has grown by half.
+
+    Args:
+        max_bytes: The most that it remembers, in use or idle.
+
+    >>> pool, spec = pg.extend.ArrayPool(), pg.extend.Spec((2**15,), pg.float32, pg.ones(1).device)
+    >>> array = pool.keep(spec, np.empty(spec.shape, spec.dtype))
+    >>> pool.take(spec) is None
+    True
+    >>> del array
+    >>> pool.take(spec).shape
+    (32768,)
+    """
+
+    def __init__(self, max_bytes: float = math.inf) -> None:
+        self._max_bytes = max_bytes
+        self._shelves: dict[Spec, list[Any]] = {}  # the newest first: it may still be in cache
+        self._bytes = 0
+        self._sweep_at = min(_SLACK, max_bytes)
+        # Never waited for: a caller that finds it taken, as after a fork, does without the pool.
+        self._lock = threading.Lock()
+
+    def suits(self, spec: Spec) -> bool:
+        """Whether an array of this size is worth pooling."""
+        return 2**16 <= spec.nbytes <= self._max_bytes / 8
+
+    def take(self, spec: Spec) -> Any:
+        """An idle array, which the pool forgets, or None."""
+        if self._lock.locked():
+            return None
+        with self._lock:
+            shelf = self._shelves.get(spec, [])
+            position = references.first_unshared(shelf)
+            if position is None:
+                return None
+            self._bytes -= spec.nbytes
+            return shelf.pop(position)
+
+    def keep(self, spec: Spec, array: Any) -> Any:
+        """Remember `array`, and return it."""
+        if self._bytes + spec.nbytes > self._sweep_at:
+            self.sweep()
+        if self._bytes + spec.nbytes <= self._max_bytes and not self._lock.locked():
+            with self._lock:
+                self._shelves.setdefault(spec, []).insert(0, array)
+                self._bytes += spec.nbytes
+        return array
+
+    def sweep(self, forget: bool = False) -> None:
+        """Let the idle arrays go; with `forget`, the others too."""
+        if self._lock.locked():
+            return
+        with self._lock:
+            kept = {} if forget else {s: references.shared(a) for s, a in self._shelves.items()}
+            self._shelves = {spec: arrays for spec, arrays in kept.items() if arrays}
+            self._bytes = sum(spec.nbytes * len(arrays) for spec, arrays in kept.items())
+            self._sweep_at = 1.5 * self._bytes + _SLACK
