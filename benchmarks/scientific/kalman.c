@@ -67,7 +67,8 @@ static void backward(const double A[N][N], const double H[M][N], double dA[restr
                        + SUM(k, N, KdP[i][k] * K[j][k]);
         }
         EACH(i, M) dR[i] += dS[i][i];
-        EACH(i, M) EACH(j, N) dG[i][j] = a[i] * dm[j] - 2 * KdP[i][j] + SUM(k, M, dS[i][k] * H[k][j]);
+        EACH(i, M) EACH(j, N)
+            dG[i][j] = a[i] * dm[j] - 2 * KdP[i][j] + SUM(k, M, dS[i][k] * H[k][j]);
         EACH(i, N) EACH(j, N) HdG[i][j] = SUM(k, M, H[k][i] * dG[k][j]);
         EACH(i, N) EACH(j, N) dP[i][j] += 0.5 * (HdG[i][j] + HdG[j][i]);
         EACH(i, N) dAm[i] = dm[i] - SUM(k, M, H[k][i] * (a[k] + u[k]));

@@ -25,7 +25,8 @@ static inline Pair pull_back(const double *rates, Pair y, Pair d, double *d_rate
                   d_meetings * y.prey - rates[3] * d.predators};
 }
 
-double rk4(const double *restrict rates, const Pair *start, const Pair *observed, double *gradient) {
+double rk4(const double *restrict rates, const Pair *start, const Pair *observed,
+           double *gradient) {
     double misfit = 0, d_rates[4] = {0};
     Pair y = *start, d = {0, 0};
     for (int t = 0; t < STEPS; t++) {

@@ -6,7 +6,6 @@ later ones are fitted again to make up for that.
 """
 
 import itertools
-import textwrap
 from pathlib import Path
 
 from mpmath import mp, mpf
@@ -115,16 +114,18 @@ def literal(x, digits=53):
     return f"{mantissa.rstrip('0').rstrip('.')}p{int(exponent)}{'f' * (digits == 24)}"
 
 
-def wrapped(text):
-    return textwrap.wrap(text, 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
-
-
 def polynomial_lines(digits):
+    """Horner's rule on two terms at a time, which halves the chain of dependent steps."""
     kind, suffix = ("float", "f") if digits == 24 else ("double", "")
     for name, meaning, function, weight, start, stop, tolerance in polynomials(digits):
         terms = [literal(c, digits) for c in fit(function, weight, start, stop, digits, tolerance)]
-        yield f"PG_INLINE {kind} pg_{name}_fit{suffix}({kind} x) {{  // {meaning}"
-        yield from wrapped(f"return POLYNOMIAL{len(terms)}(x, {', '.join(terms)});")
+        pairs = [f"MAD({b}, x, {a})" for a, b in zip(terms[::2], terms[1::2], strict=False)]
+        highest = terms[-1] if len(terms) % 2 else pairs.pop()
+        yield f"// {meaning}"
+        yield f"PG_INLINE {kind} pg_{name}_fit{suffix}({kind} x) {{"
+        yield f"    {kind} square = x * x, p = {highest};"
+        yield from (f"    p = MAD(p, square, {pair});" for pair in reversed(pairs))
+        yield "    return p;"
         yield "}"
 
 

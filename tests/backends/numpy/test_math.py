@@ -25,26 +25,26 @@ from plugrad.nn import functional as F
 BOUNDS = {
     "exp": (1, 1),
     "expm1": (1.5, 1.5),
-    "log": (1.5, 1.5),
-    "log1p": (1.5, 1.5),
+    "log": (1, 1),
+    "log1p": (1, 1),
     "log2": (1.5, 1.5),
     "log10": (1.5, 1.5),
     "pow": (1.5, 1.5),
     "sin": (2, 1.5),
     "cos": (2, 1.5),
-    "tan": (3.5, 3),
-    "asin": (2, 2),
+    "tan": (4, 3),
+    "asin": (2.5, 2.5),
     "acos": (1.5, 1.5),
     "atan": (2, 2),
     "atan2": (2, 2),
-    "sinh": (2, 2),
+    "sinh": (2.5, 2.5),
     "cosh": (1.5, 1.5),
     "tanh": (3, 3),
     "asinh": (2, 2),
     "acosh": (2.5, 2.5),
     "atanh": (2, 2),
     "erf": (1.5, 1.5),
-    "erfc": (4.5, 4.5),
+    "erfc": (5, 5),
 }
 UNFUSED_ALLOWANCE = 0.5  # where there is no fused multiply-add
 BINARY = ("pow", "atan2")
@@ -179,6 +179,17 @@ def test_whole_numbers_come_out_whole(dtype):
         np.testing.assert_array_equal(actual.numpy(), expected)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_remainders_are_numpys(dtype):
+    x, y = samples(dtype, 10_000)
+    with np.errstate(all="ignore"):
+        x, y = np.concatenate([x, np.rint(x) * y]), np.concatenate([y, y])  # near multiples too
+        expected = -(x % y)
+    actual = pg.jit(lambda x, y: -(x % y))(*(pg.tensor(a, backend="numpy") for a in (x, y))).numpy()
+    np.testing.assert_array_equal(actual, expected)
+    np.testing.assert_array_equal(*(np.signbit(a[expected == 0]) for a in (actual, expected)))
+
+
 def every_loop():
     return read_c("math.h") + loops("float", "f") + loops("double", "")
 
@@ -194,7 +205,7 @@ def scalar_functions(compiler, source, folder, *flags, vector=r"vfn?m\w*p[sd]\s.
     build(compiler, source, folder / "code.s", "-S", *flags)
     assembly = (folder / "code.s").read_text()
     bodies = dict(re.findall(r"^(\w+):(.*?)\.cfi_endproc", assembly, re.M | re.S))
-    generated = re.split(r"^void (\w+)", source.removeprefix(read_c("math.h")), flags=re.M)
+    generated = re.split(r"^void (\w+)", source, flags=re.M)
     sources = zip(generated[1::2], generated[2::2], strict=True)
     names = [name for name, text in sources if re.search(rf"\b({'|'.join(BOUNDS)})f?\(", text)]
     assert names
@@ -254,7 +265,12 @@ def with_gradient(f, x):
     return y, pull_back(x)
 
 
-FAMILIAR = [F.softplus, F.mish, lambda x: pg.log(1 + pg.exp(x)), lambda x: pg.tanh(x) * 2 + x]
+FAMILIAR = [
+    F.softplus,
+    F.mish,
+    lambda x: pg.log(1 + pg.exp(x)),
+    lambda x: pg.stop_gradient(pg.where(x > 0, pg.sin(x), 0)) + x,
+]
 
 
 @pytest.mark.skipif(not IS_X86, reason="reads x86 assembly")

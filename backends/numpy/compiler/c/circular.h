@@ -76,7 +76,8 @@ PG_INLINE PAIR FN(small_arc)(REAL size) {
 
 // quarters pi / 2 + sign arc.
 PG_INLINE REAL FN(from_axis)(REAL quarters, REAL sign, PAIR arc) {
-    return MAD(sign, arc.high, quarters * HALF_PI_HIGH) + MAD(sign, arc.low, quarters * HALF_PI_LOW);
+    REAL high = MAD(sign, arc.high, quarters * HALF_PI_HIGH);
+    return high + MAD(sign, arc.low, quarters * HALF_PI_LOW);
 }
 
 PG_INLINE REAL FN(asin)(REAL x) {

@@ -13,41 +13,78 @@
 #define TWO_THIRDS_LOW BY_WIDTH(-0x1.555556p-26f, 0x1.5555555555555p-55)
 
 #if WIDTH == 32
-PG_INLINE float pg_exp_fitf(float x) {  // exp(x) = 1 + x + x^2 p(x), for |x| <= ln 2 / 2
-    return POLYNOMIAL5(x, 0x1p-1f, 0x1.5554aap-3f, 0x1.5554fp-5f, 0x1.122b9cp-7f, 0x1.6d43cep-10f);
+// exp(x) = 1 + x + x^2 p(x), for |x| <= ln 2 / 2
+PG_INLINE float pg_exp_fitf(float x) {
+    float square = x * x, p = 0x1.6d43cep-10f;
+    p = MAD(p, square, MAD(0x1.122b9cp-7f, x, 0x1.5554fp-5f));
+    p = MAD(p, square, MAD(0x1.5554aap-3f, x, 0x1p-1f));
+    return p;
 }
-PG_INLINE float pg_log_fitf(float x) {  // 2 atanh(s) = 2 s + s^3 p(s^2), for |s| <= 3 - 2 sqrt 2
-    return POLYNOMIAL3(x, 0x1.55557ap-1f, 0x1.995ed8p-2f, 0x1.31e036p-2f);
+// 2 atanh(s) = 2 s + s^3 p(s^2), for |s| <= 3 - 2 sqrt 2
+PG_INLINE float pg_log_fitf(float x) {
+    float square = x * x, p = 0x1.31e036p-2f;
+    p = MAD(p, square, MAD(0x1.995ed8p-2f, x, 0x1.55557ap-1f));
+    return p;
 }
-PG_INLINE float pg_long_log_fitf(float x) {  // 2 atanh(s) = 2 s + 2 s^3 / 3 + s^5 p(s^2), on the same range
-    return POLYNOMIAL3(x, 0x1.999a02p-2f, 0x1.2451d4p-2f, 0x1.dfbd04p-3f);
+// 2 atanh(s) = 2 s + 2 s^3 / 3 + s^5 p(s^2), on the same range
+PG_INLINE float pg_long_log_fitf(float x) {
+    float square = x * x, p = 0x1.dfbd04p-3f;
+    p = MAD(p, square, MAD(0x1.2451d4p-2f, x, 0x1.999a02p-2f));
+    return p;
 }
-PG_INLINE float pg_sin_fitf(float x) {  // sin(x) = x + x^3 p(x^2), for |x| <= 0.96
-    return POLYNOMIAL4(x, -0x1.555556p-3f, 0x1.11114p-7f, -0x1.a022c6p-13f, 0x1.6e9836p-19f);
+// sin(x) = x + x^3 p(x^2), for |x| <= 0.96
+PG_INLINE float pg_sin_fitf(float x) {
+    float square = x * x, p = MAD(0x1.6e9836p-19f, x, -0x1.a022c6p-13f);
+    p = MAD(p, square, MAD(0x1.11114p-7f, x, -0x1.555556p-3f));
+    return p;
 }
-PG_INLINE float pg_cos_fitf(float x) {  // cos(x) = 1 - x^2 / 2 + x^4 p(x^2), for |x| <= 0.96
-    return POLYNOMIAL3(x, 0x1.55553p-5f, -0x1.6bff5cp-10f, 0x1.96e982p-16f);
+// cos(x) = 1 - x^2 / 2 + x^4 p(x^2), for |x| <= 0.96
+PG_INLINE float pg_cos_fitf(float x) {
+    float square = x * x, p = 0x1.96e982p-16f;
+    p = MAD(p, square, MAD(-0x1.6bff5cp-10f, x, 0x1.55553p-5f));
+    return p;
 }
-PG_INLINE float pg_asin_fitf(float x) {  // asin(x) = x + x^3 p(x^2), for |x| <= 1 / 2
-    return POLYNOMIAL5(x, 0x1.5555cap-3f, 0x1.3301acp-4f, 0x1.74808cp-5f, 0x1.8c2538p-6f,
-        0x1.59652cp-5f);
+// asin(x) = x + x^3 p(x^2), for |x| <= 1 / 2
+PG_INLINE float pg_asin_fitf(float x) {
+    float square = x * x, p = 0x1.59652cp-5f;
+    p = MAD(p, square, MAD(0x1.8c2538p-6f, x, 0x1.74808cp-5f));
+    p = MAD(p, square, MAD(0x1.3301acp-4f, x, 0x1.5555cap-3f));
+    return p;
 }
-PG_INLINE float pg_atan_fitf(float x) {  // atan(x) = x + x^3 p(x^2), for |x| <= 1
-    return POLYNOMIAL9(x, -0x1.55553cp-2f, 0x1.99917ep-3f, -0x1.241cdp-3f, 0x1.c069bp-4f,
-        -0x1.57adeep-4f, 0x1.d90e88p-5f, -0x1.fb7a72p-6f, 0x1.6229f6p-7f, -0x1.d01aa8p-10f);
+// atan(x) = x + x^3 p(x^2), for |x| <= 1
+PG_INLINE float pg_atan_fitf(float x) {
+    float square = x * x, p = -0x1.d01aa8p-10f;
+    p = MAD(p, square, MAD(0x1.6229f6p-7f, x, -0x1.fb7a72p-6f));
+    p = MAD(p, square, MAD(0x1.d90e88p-5f, x, -0x1.57adeep-4f));
+    p = MAD(p, square, MAD(0x1.c069bp-4f, x, -0x1.241cdp-3f));
+    p = MAD(p, square, MAD(0x1.99917ep-3f, x, -0x1.55553cp-2f));
+    return p;
 }
-PG_INLINE float pg_erf_fitf(float x) {  // erf(x) = x + x p(x^2), for |x| <= 1
-    return POLYNOMIAL7(x, 0x1.06eba8p-3f, -0x1.81274p-2f, 0x1.ce2d5p-4f, -0x1.b7fe8ep-6f,
-        0x1.542deep-8f, -0x1.a5099ep-11f, 0x1.4c2f4cp-14f);
+// erf(x) = x + x p(x^2), for |x| <= 1
+PG_INLINE float pg_erf_fitf(float x) {
+    float square = x * x, p = 0x1.4c2f4cp-14f;
+    p = MAD(p, square, MAD(-0x1.a5099ep-11f, x, 0x1.542deep-8f));
+    p = MAD(p, square, MAD(-0x1.b7fe8ep-6f, x, 0x1.ce2d5p-4f));
+    p = MAD(p, square, MAD(-0x1.81274p-2f, x, 0x1.06eba8p-3f));
+    return p;
 }
-PG_INLINE float pg_log_erfc_fitf(float x) {  // erf(x) = 1 - exp(p(x - 1)), for 1 <= x <= 4
-    return POLYNOMIAL7(x, -0x1.d97fcp0f, -0x1.51c99cp1f, -0x1.afaf5ep-1f, -0x1.53765cp-5f,
-        0x1.40a766p-7f, -0x1.c9fdfep-10f, 0x1.586988p-13f);
+// erf(x) = 1 - exp(p(x - 1)), for 1 <= x <= 4
+PG_INLINE float pg_log_erfc_fitf(float x) {
+    float square = x * x, p = 0x1.586988p-13f;
+    p = MAD(p, square, MAD(-0x1.c9fdfep-10f, x, 0x1.40a766p-7f));
+    p = MAD(p, square, MAD(-0x1.53765cp-5f, x, -0x1.afaf5ep-1f));
+    p = MAD(p, square, MAD(-0x1.51c99cp1f, x, -0x1.d97fcp0f));
+    return p;
 }
-PG_INLINE float pg_erfc_fitf(float x) {  // (1 + 2 x) exp(x^2) erfc(x) = 1 + p((x - 3) / (x + 3)), for 0 <= x <= 10.1
-    return POLYNOMIAL11(x, 0x1.03148cp-2f, -0x1.15c08ap-3f, -0x1.85a22cp-5f, 0x1.09841p-3f,
-        -0x1.e885e2p-4f, 0x1.17bed4p-4f, -0x1.860e3ap-6f, 0x1.4f30dap-9f, 0x1.07a7acp-9f,
-        -0x1.8e414p-11f, -0x1.12020cp-12f);
+// (1 + 2 x) exp(x^2) erfc(x) = 1 + p((x - 3) / (x + 3)), for 0 <= x <= 10.1
+PG_INLINE float pg_erfc_fitf(float x) {
+    float square = x * x, p = -0x1.12020cp-12f;
+    p = MAD(p, square, MAD(-0x1.8e414p-11f, x, 0x1.07a7acp-9f));
+    p = MAD(p, square, MAD(0x1.4f30dap-9f, x, -0x1.860e3ap-6f));
+    p = MAD(p, square, MAD(0x1.17bed4p-4f, x, -0x1.e885e2p-4f));
+    p = MAD(p, square, MAD(0x1.09841p-3f, x, -0x1.85a22cp-5f));
+    p = MAD(p, square, MAD(-0x1.15c08ap-3f, x, 0x1.03148cp-2f));
+    return p;
 }
 
 // A row sums to 2 / pi, less a multiple of 2^2, 2^-25, 2^-51 or 2^-77.
@@ -58,64 +95,107 @@ static const double pg_quarter_turnsf[4 * 2] = {
     -0x1.505c1596447e5p-81, 0x1.b14acc9e21c82p-135,
 };
 #else
-PG_INLINE double pg_exp_fit(double x) {  // exp(x) = 1 + x + x^2 p(x), for |x| <= ln 2 / 2
-    return POLYNOMIAL10(x, 0x1.0000000000005p-1, 0x1.5555555555559p-3, 0x1.555555555207cp-5,
-        0x1.111111110f623p-7, 0x1.6c16c17f663cp-10, 0x1.a01a01b025233p-13, 0x1.a019a5d8c56f7p-16,
-        0x1.71ddf79f55011p-19, 0x1.28a36fccaa093p-22, 0x1.af60173ce8a52p-26);
+// exp(x) = 1 + x + x^2 p(x), for |x| <= ln 2 / 2
+PG_INLINE double pg_exp_fit(double x) {
+    double square = x * x, p = MAD(0x1.af60173ce8a52p-26, x, 0x1.28a36fccaa093p-22);
+    p = MAD(p, square, MAD(0x1.71ddf79f55011p-19, x, 0x1.a019a5d8c56f7p-16));
+    p = MAD(p, square, MAD(0x1.a01a01b025233p-13, x, 0x1.6c16c17f663cp-10));
+    p = MAD(p, square, MAD(0x1.111111110f623p-7, x, 0x1.555555555207cp-5));
+    p = MAD(p, square, MAD(0x1.5555555555559p-3, x, 0x1.0000000000005p-1));
+    return p;
 }
-PG_INLINE double pg_log_fit(double x) {  // 2 atanh(s) = 2 s + s^3 p(s^2), for |s| <= 3 - 2 sqrt 2
-    return POLYNOMIAL7(x, 0x1.5555555555594p-1, 0x1.999999997f739p-2, 0x1.249249423b56ap-2,
-        0x1.c71c51d63ee98p-3, 0x1.74664816f9868p-3, 0x1.39a0e69063097p-3, 0x1.2f0cfdf34ed73p-3);
+// 2 atanh(s) = 2 s + s^3 p(s^2), for |s| <= 3 - 2 sqrt 2
+PG_INLINE double pg_log_fit(double x) {
+    double square = x * x, p = 0x1.2f0cfdf34ed73p-3;
+    p = MAD(p, square, MAD(0x1.39a0e69063097p-3, x, 0x1.74664816f9868p-3));
+    p = MAD(p, square, MAD(0x1.c71c51d63ee98p-3, x, 0x1.249249423b56ap-2));
+    p = MAD(p, square, MAD(0x1.999999997f739p-2, x, 0x1.5555555555594p-1));
+    return p;
 }
-PG_INLINE double pg_long_log_fit(double x) {  // 2 atanh(s) = 2 s + 2 s^3 / 3 + s^5 p(s^2), on the same range
-    return POLYNOMIAL8(x, 0x1.9999999999995p-2, 0x1.249249249314fp-2, 0x1.c71c71c56472dp-3,
-        0x1.745d183dd262bp-3, 0x1.3b1360070d02cp-3, 0x1.1121117972747p-3, 0x1.de26524319e45p-4,
-        0x1.eb74886dc17c3p-4);
+// 2 atanh(s) = 2 s + 2 s^3 / 3 + s^5 p(s^2), on the same range
+PG_INLINE double pg_long_log_fit(double x) {
+    double square = x * x, p = MAD(0x1.eb74886dc17c3p-4, x, 0x1.de26524319e45p-4);
+    p = MAD(p, square, MAD(0x1.1121117972747p-3, x, 0x1.3b1360070d02cp-3));
+    p = MAD(p, square, MAD(0x1.745d183dd262bp-3, x, 0x1.c71c71c56472dp-3));
+    p = MAD(p, square, MAD(0x1.249249249314fp-2, x, 0x1.9999999999995p-2));
+    return p;
 }
-PG_INLINE double pg_sin_fit(double x) {  // sin(x) = x + x^3 p(x^2), for |x| <= 0.786
-    return POLYNOMIAL6(x, -0x1.5555555555548p-3, 0x1.111111110f77p-7, -0x1.a01a019bf54e1p-13,
-        0x1.71de3561eb0c2p-19, -0x1.ae5e56a41aec8p-26, 0x1.5d8ecbf0a5005p-33);
+// sin(x) = x + x^3 p(x^2), for |x| <= 0.786
+PG_INLINE double pg_sin_fit(double x) {
+    double square = x * x, p = MAD(0x1.5d8ecbf0a5005p-33, x, -0x1.ae5e56a41aec8p-26);
+    p = MAD(p, square, MAD(0x1.71de3561eb0c2p-19, x, -0x1.a01a019bf54e1p-13));
+    p = MAD(p, square, MAD(0x1.111111110f77p-7, x, -0x1.5555555555548p-3));
+    return p;
 }
-PG_INLINE double pg_cos_fit(double x) {  // cos(x) = 1 - x^2 / 2 + x^4 p(x^2), for |x| <= 0.786
-    return POLYNOMIAL6(x, 0x1.555555555554bp-5, -0x1.6c16c16c15042p-10, 0x1.a01a019c95ec1p-16,
-        -0x1.27e4f7f76a253p-22, 0x1.1ee9e0212f397p-29, -0x1.8fa8d72c9f014p-37);
+// cos(x) = 1 - x^2 / 2 + x^4 p(x^2), for |x| <= 0.786
+PG_INLINE double pg_cos_fit(double x) {
+    double square = x * x, p = MAD(-0x1.8fa8d72c9f014p-37, x, 0x1.1ee9e0212f397p-29);
+    p = MAD(p, square, MAD(-0x1.27e4f7f76a253p-22, x, 0x1.a01a019c95ec1p-16));
+    p = MAD(p, square, MAD(-0x1.6c16c16c15042p-10, x, 0x1.555555555554bp-5));
+    return p;
 }
-PG_INLINE double pg_asin_fit(double x) {  // asin(x) = x + x^3 p(x^2), for |x| <= 1 / 2
-    return POLYNOMIAL12(x, 0x1.555555555538fp-3, 0x1.333333336e26dp-4, 0x1.6db6db42dc67cp-5,
-        0x1.f1c72c11eeafep-6, 0x1.6e89f85557e58p-6, 0x1.1c6ba0146a008p-6, 0x1.c70301f298704p-7,
-        0x1.8e9fc26940bb2p-7, 0x1.ad039c008b9f5p-8, 0x1.3f20bef217577p-6, -0x1.08868a923d7cdp-6,
-        0x1.04fbc67cdbda1p-5);
+// asin(x) = x + x^3 p(x^2), for |x| <= 1 / 2
+PG_INLINE double pg_asin_fit(double x) {
+    double square = x * x, p = MAD(0x1.04fbc67cdbda1p-5, x, -0x1.08868a923d7cdp-6);
+    p = MAD(p, square, MAD(0x1.3f20bef217577p-6, x, 0x1.ad039c008b9f5p-8));
+    p = MAD(p, square, MAD(0x1.8e9fc26940bb2p-7, x, 0x1.c70301f298704p-7));
+    p = MAD(p, square, MAD(0x1.1c6ba0146a008p-6, x, 0x1.6e89f85557e58p-6));
+    p = MAD(p, square, MAD(0x1.f1c72c11eeafep-6, x, 0x1.6db6db42dc67cp-5));
+    p = MAD(p, square, MAD(0x1.333333336e26dp-4, x, 0x1.555555555538fp-3));
+    return p;
 }
-PG_INLINE double pg_atan_fit(double x) {  // atan(x) = x + x^3 p(x^2), for |x| <= 1
-    return POLYNOMIAL20(x, -0x1.5555555555522p-2, 0x1.9999999995164p-3, -0x1.2492492371733p-3,
-        0x1.c71c717cddaf8p-4, -0x1.745d117d84af6p-4, 0x1.3b13647ab07fcp-4, -0x1.110e4080760efp-4,
-        0x1.e1bae6ec3e99ep-5, -0x1.ae5b36241ef7bp-5, 0x1.82d01d9146ac1p-5, -0x1.5988753a420fdp-5,
-        0x1.2bf74338df2d6p-5, -0x1.e94e0fe7be15fp-6, 0x1.676c587f5ad2fp-6, -0x1.c60bc9d0a1defp-7,
-        0x1.d59962d2ad472p-8, -0x1.780ee16770454p-9, 0x1.b0f185fa67115p-11, -0x1.3c99bdf631f79p-13,
-        0x1.b7c55a6d9bcd4p-17);
+// atan(x) = x + x^3 p(x^2), for |x| <= 1
+PG_INLINE double pg_atan_fit(double x) {
+    double square = x * x, p = MAD(0x1.b7c55a6d9bcd4p-17, x, -0x1.3c99bdf631f79p-13);
+    p = MAD(p, square, MAD(0x1.b0f185fa67115p-11, x, -0x1.780ee16770454p-9));
+    p = MAD(p, square, MAD(0x1.d59962d2ad472p-8, x, -0x1.c60bc9d0a1defp-7));
+    p = MAD(p, square, MAD(0x1.676c587f5ad2fp-6, x, -0x1.e94e0fe7be15fp-6));
+    p = MAD(p, square, MAD(0x1.2bf74338df2d6p-5, x, -0x1.5988753a420fdp-5));
+    p = MAD(p, square, MAD(0x1.82d01d9146ac1p-5, x, -0x1.ae5b36241ef7bp-5));
+    p = MAD(p, square, MAD(0x1.e1bae6ec3e99ep-5, x, -0x1.110e4080760efp-4));
+    p = MAD(p, square, MAD(0x1.3b13647ab07fcp-4, x, -0x1.745d117d84af6p-4));
+    p = MAD(p, square, MAD(0x1.c71c717cddaf8p-4, x, -0x1.2492492371733p-3));
+    p = MAD(p, square, MAD(0x1.9999999995164p-3, x, -0x1.5555555555522p-2));
+    return p;
 }
-PG_INLINE double pg_erf_fit(double x) {  // erf(x) = x + x p(x^2), for |x| <= 1
-    return POLYNOMIAL12(x, 0x1.06eba8214db68p-3, -0x1.812746b0379b4p-2, 0x1.ce2f21a040a5ep-4,
-        -0x1.b82ce311f49a9p-6, 0x1.565bccf8bd912p-8, -0x1.c02db035571f1p-11, 0x1.f9a2ba5a675fap-14,
-        -0x1.f4ca4de40ff53p-17, 0x1.b97ffcd589cc3p-20, -0x1.5c08c58c8dedp-23, 0x1.d7298f0290a9p-27,
-        -0x1.abe1004c263f1p-31);
+// erf(x) = x + x p(x^2), for |x| <= 1
+PG_INLINE double pg_erf_fit(double x) {
+    double square = x * x, p = MAD(-0x1.abe1004c263f1p-31, x, 0x1.d7298f0290a9p-27);
+    p = MAD(p, square, MAD(-0x1.5c08c58c8dedp-23, x, 0x1.b97ffcd589cc3p-20));
+    p = MAD(p, square, MAD(-0x1.f4ca4de40ff53p-17, x, 0x1.f9a2ba5a675fap-14));
+    p = MAD(p, square, MAD(-0x1.c02db035571f1p-11, x, 0x1.565bccf8bd912p-8));
+    p = MAD(p, square, MAD(-0x1.b82ce311f49a9p-6, x, 0x1.ce2f21a040a5ep-4));
+    p = MAD(p, square, MAD(-0x1.812746b0379b4p-2, x, 0x1.06eba8214db68p-3));
+    return p;
 }
-PG_INLINE double pg_log_erfc_fit(double x) {  // erf(x) = 1 - exp(p(x - 1)), for 1 <= x <= 6
-    return POLYNOMIAL18(x, -0x1.d97fbf27aa2a1p0, -0x1.51c9b0006c223p1, -0x1.afabc11a2ad95p-1,
-        -0x1.5477f099b7538p-5, 0x1.48c9d37b8340bp-7, -0x1.033f59620b0b1p-9, 0x1.f1b0116afa14cp-13,
-        0x1.b9338a29a9e88p-16, -0x1.c85ed1a176f4ep-16, 0x1.44a8b85f9ab8ap-17,
-        -0x1.1ebff02e996ecp-19, 0x1.bf54df5d12ac2p-23, 0x1.e185339f3ae2fp-25,
-        -0x1.181ca88edd8e9p-25, 0x1.1d3c24dd962f2p-27, -0x1.5fa69ef6312a9p-30,
-        0x1.f9d81778b9e74p-34, -0x1.47a93b40f4d08p-38);
+// erf(x) = 1 - exp(p(x - 1)), for 1 <= x <= 6
+PG_INLINE double pg_log_erfc_fit(double x) {
+    double square = x * x, p = MAD(-0x1.47a93b40f4d08p-38, x, 0x1.f9d81778b9e74p-34);
+    p = MAD(p, square, MAD(-0x1.5fa69ef6312a9p-30, x, 0x1.1d3c24dd962f2p-27));
+    p = MAD(p, square, MAD(-0x1.181ca88edd8e9p-25, x, 0x1.e185339f3ae2fp-25));
+    p = MAD(p, square, MAD(0x1.bf54df5d12ac2p-23, x, -0x1.1ebff02e996ecp-19));
+    p = MAD(p, square, MAD(0x1.44a8b85f9ab8ap-17, x, -0x1.c85ed1a176f4ep-16));
+    p = MAD(p, square, MAD(0x1.b9338a29a9e88p-16, x, 0x1.f1b0116afa14cp-13));
+    p = MAD(p, square, MAD(-0x1.033f59620b0b1p-9, x, 0x1.48c9d37b8340bp-7));
+    p = MAD(p, square, MAD(-0x1.5477f099b7538p-5, x, -0x1.afabc11a2ad95p-1));
+    p = MAD(p, square, MAD(-0x1.51c9b0006c223p1, x, -0x1.d97fbf27aa2a1p0));
+    return p;
 }
-PG_INLINE double pg_erfc_fit(double x) {  // (1 + 2 x) exp(x^2) erfc(x) = 1 + p((x - 3) / (x + 3)), for 0 <= x <= 27.3
-    return POLYNOMIAL23(x, 0x1.03148b5f9261dp-2, -0x1.15c084bb9e8ddp-3, -0x1.85a15c58aa5a5p-5,
-        0x1.098366a5b3d3ap-3, -0x1.e88b803a4a2f1p-4, 0x1.17ca28781852p-4, -0x1.8574c40b5ca8ep-6,
-        0x1.4b884df98ace4p-9, 0x1.ef1bdce8a6cf3p-10, -0x1.98db474930e6p-11, -0x1.b91246e26af47p-14,
-        0x1.06596fa90b03ep-13, 0x1.4c170fb75fd2p-18, -0x1.512728def6ee1p-16, -0x1.86fb86a549206p-21,
-        0x1.d0b8cf06faf6ep-19, 0x1.775e945c11e7ep-22, -0x1.43c0b37a28191p-21,
-        -0x1.19ae60b57e733p-23, 0x1.848a245e65e4ep-24, 0x1.17f5e80b5a08bp-25,
-        -0x1.1572bfeceee5bp-27, -0x1.14fc4db07d639p-28);
+// (1 + 2 x) exp(x^2) erfc(x) = 1 + p((x - 3) / (x + 3)), for 0 <= x <= 27.3
+PG_INLINE double pg_erfc_fit(double x) {
+    double square = x * x, p = -0x1.14fc4db07d639p-28;
+    p = MAD(p, square, MAD(-0x1.1572bfeceee5bp-27, x, 0x1.17f5e80b5a08bp-25));
+    p = MAD(p, square, MAD(0x1.848a245e65e4ep-24, x, -0x1.19ae60b57e733p-23));
+    p = MAD(p, square, MAD(-0x1.43c0b37a28191p-21, x, 0x1.775e945c11e7ep-22));
+    p = MAD(p, square, MAD(0x1.d0b8cf06faf6ep-19, x, -0x1.86fb86a549206p-21));
+    p = MAD(p, square, MAD(-0x1.512728def6ee1p-16, x, 0x1.4c170fb75fd2p-18));
+    p = MAD(p, square, MAD(0x1.06596fa90b03ep-13, x, -0x1.b91246e26af47p-14));
+    p = MAD(p, square, MAD(-0x1.98db474930e6p-11, x, 0x1.ef1bdce8a6cf3p-10));
+    p = MAD(p, square, MAD(0x1.4b884df98ace4p-9, x, -0x1.8574c40b5ca8ep-6));
+    p = MAD(p, square, MAD(0x1.17ca28781852p-4, x, -0x1.e88b803a4a2f1p-4));
+    p = MAD(p, square, MAD(0x1.098366a5b3d3ap-3, x, -0x1.85a15c58aa5a5p-5));
+    p = MAD(p, square, MAD(-0x1.15c084bb9e8ddp-3, x, 0x1.03148b5f9261dp-2));
+    return p;
 }
 
 // Row j sums to 2^(32 j) 2 / pi, less a multiple of 2^53.

@@ -19,9 +19,8 @@ typedef __INT64_TYPE__ int64_t; typedef __UINT64_TYPE__ uint64_t;
 #define PG_INLINE static inline __attribute__((always_inline))
 
 #define UNARY(name) double name(double); float name##f(float);
-#define BINARY(name) double name(double, double); float name##f(float, float);
 UNARY(ceil) UNARY(fabs) UNARY(floor) UNARY(rint) UNARY(sqrt) UNARY(trunc)
-BINARY(copysign) BINARY(fmod)
+double copysign(double, double); float copysignf(float, float);
 
 PG_INLINE double as_double(int64_t x) { return (union { int64_t i; double f; }){.i = x}.f; }
 
@@ -68,6 +67,8 @@ PG_INLINE double as_double(int64_t x) { return (union { int64_t i; double f; }){
 #define expf pg_expf
 #define expm1 pg_expm1
 #define expm1f pg_expm1f
+#define fmod pg_fmod
+#define fmodf pg_fmodf
 #define log pg_log
 #define logf pg_logf
 #define log10 pg_log10

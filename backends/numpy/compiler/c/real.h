@@ -21,8 +21,9 @@
 PG_INLINE WORD TO_BITS(REAL x) { return (union { REAL real; WORD word; }){.real = x}.word; }
 PG_INLINE REAL FROM_BITS(WORD x) { return (union { WORD word; REAL real; }){.word = x}.real; }
 
-// Both are a * b + c. The exact one never rounds the product, and is for a c that nearly cancels it.
+// Both are a * b + c. The exact one never rounds the product: use it where c nearly cancels that.
 #if defined(__FMA__) || defined(__aarch64__)
+#define PG_HAS_FMA
 #define MAD BY_WIDTH(__builtin_fmaf, __builtin_fma)
 PG_INLINE REAL EXACT_MAD(REAL a, REAL b, REAL c) { return MAD(a, b, c); }
 #else
@@ -34,6 +35,18 @@ PG_INLINE REAL EXACT_MAD(REAL a, REAL b, REAL c) {  // by halves, as in Dekker (
     return (product + c) + ((a1 * b1 - product) + a1 * b2 + a2 * b1 + a2 * b2);
 }
 #endif
+
+// The one function that does not vectorise, since a huge quotient needs libm's long division.
+PG_INLINE REAL FN(fmod)(REAL x, REAL y) {
+#ifdef PG_HAS_FMA
+    REAL size = FABS(x), step = FABS(y), steps = RINT(size / step);
+    if (steps < ROUNDER / 2 && step < INFINITY) {
+        REAL rest = MAD(-steps, step, size);  // exact, and less than a step from zero
+        return COPYSIGN(rest + (rest < 0 ? step : 0), x);
+    }
+#endif
+    return BY_WIDTH(__builtin_fmodf, __builtin_fmod)(x, y);
+}
 
 // A number of twice the precision, as an unevaluated sum.
 #define PAIR FN(pair)
@@ -53,29 +66,3 @@ PG_INLINE PAIR FN(ordered_sum)(REAL large, REAL small) {
     REAL sum = large + small;
     return (PAIR){sum, small - (sum - large)};
 }
-
-// Coefficients go from the constant up. Taking two at a time halves the chain of dependent steps.
-#define POLYNOMIAL1(x, a) a
-#define POLYNOMIAL2(x, a, b) MAD(b, x, a)
-#define POLYNOMIAL3(x, a, b, ...) MAD(POLYNOMIAL1(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL4(x, a, b, ...) MAD(POLYNOMIAL2(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL5(x, a, b, ...) MAD(POLYNOMIAL3(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL6(x, a, b, ...) MAD(POLYNOMIAL4(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL7(x, a, b, ...) MAD(POLYNOMIAL5(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL8(x, a, b, ...) MAD(POLYNOMIAL6(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL9(x, a, b, ...) MAD(POLYNOMIAL7(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL10(x, a, b, ...) MAD(POLYNOMIAL8(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL11(x, a, b, ...) MAD(POLYNOMIAL9(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL12(x, a, b, ...) MAD(POLYNOMIAL10(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL13(x, a, b, ...) MAD(POLYNOMIAL11(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL14(x, a, b, ...) MAD(POLYNOMIAL12(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL15(x, a, b, ...) MAD(POLYNOMIAL13(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL16(x, a, b, ...) MAD(POLYNOMIAL14(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL17(x, a, b, ...) MAD(POLYNOMIAL15(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL18(x, a, b, ...) MAD(POLYNOMIAL16(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL19(x, a, b, ...) MAD(POLYNOMIAL17(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL20(x, a, b, ...) MAD(POLYNOMIAL18(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL21(x, a, b, ...) MAD(POLYNOMIAL19(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL22(x, a, b, ...) MAD(POLYNOMIAL20(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL23(x, a, b, ...) MAD(POLYNOMIAL21(x, __VA_ARGS__), x * x, MAD(b, x, a))
-#define POLYNOMIAL24(x, a, b, ...) MAD(POLYNOMIAL22(x, __VA_ARGS__), x * x, MAD(b, x, a))
