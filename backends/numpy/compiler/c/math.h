@@ -2,10 +2,10 @@
 // block. The system's headers are left out, as parsing them takes longer than most kernels do.
 
 // GCC vectorises `c ? a : b` only while it remains one fork that joins again at once. These passes
-// copy later code into its arms, or move loads there, and then the whole loop stays scalar. Before
-// version 12 the pragma may drop the command line's options, so they are repeated.
+// copy later code into its arms, and then the whole loop stays scalar. Before version 12 the pragma
+// may drop the command line's options, so they are repeated.
 #if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("no-thread-jumps", "no-tree-pre", "no-tree-sink")
+#pragma GCC optimize("no-thread-jumps", "no-tree-pre")
 #pragma GCC optimize("fp-contract=off", "no-math-errno", "no-trapping-math")
 #endif
 
