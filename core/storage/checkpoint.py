@@ -7,28 +7,38 @@ import os
 from pathlib import Path
 from typing import Any
 
-from plugrad.functions.creation import DeviceLike
-from plugrad.functions.tensor.tensor import tensor
-from plugrad.storage import structure
+import numpy as np
+
+from plugrad.engine.cell import wrap
+from plugrad.engine.errors import BackendError
+from plugrad.engine.plugins.selection import resolve_device
+from plugrad.engine.spec import Device, Spec
+from plugrad.engine.value import Value
+from plugrad.functions.tensor.tensor import Tensor
+from plugrad.storage import reader, shards, structure, writer
 from plugrad.storage.atomic import replacing
+from plugrad.storage.writer import MAX_HEADER_BYTES as MAX_HEADER_BYTES
 
 FORMAT = 1
-MAX_HEADER_BYTES = 8 * 2**20
 _VERSION_KEY, _STRUCTURE_KEY = "plugrad.format", "plugrad.structure"
-_DTYPES = {"BOOL", "BF16", "F16", "F32", "F64", "C64"} | {
-    f"{kind}{bits}" for kind in "IU" for bits in (8, 16, 32, 64)
-}
 
 
-def save(obj: Any, path: str | os.PathLike[str]) -> None:
+def save(obj: object, path: str | os.PathLike[str]) -> None:
     """Write `obj` to a safetensors file. If this fails or is killed, an earlier file stays whole.
+
+    Tensors go straight to the file, with no second copy in memory.
 
     Args:
         obj: Tensors, NumPy arrays, numbers, strings and None, in nested dicts, lists and tuples.
         path: The file to create or replace.
-    """
-    import safetensors.numpy
 
+    >>> import tempfile
+    >>> import plugrad as pg
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     pg.save({"w": pg.arange(2), "epoch": 3}, f"{folder}/run.safetensors")
+    ...     pg.load(f"{folder}/run.safetensors")
+    {'w': tensor([0, 1], dtype=int64), 'epoch': 3}
+    """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"save(obj, path): path is a {type(path).__name__}, not a file name")
     text, arrays = structure.encode(obj)
@@ -36,73 +46,56 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     metadata = {"format": "pt", _VERSION_KEY: str(FORMAT), _STRUCTURE_KEY: text}
     with replacing(Path(path)) as draft:
         try:
-            safetensors.numpy.save_file(arrays, draft, metadata)
-        except safetensors.SafetensorError as error:
-            raise OSError(f"save: cannot write {path}: {error}") from None
-        with draft.open("rb") as file:
-            if int.from_bytes(file.read(8), "little") > MAX_HEADER_BYTES:
-                raise ValueError(
-                    f"save: names and plain values take over {MAX_HEADER_BYTES >> 20} MiB. "
-                    "Store long lists of numbers as tensors"
-                )
+            with draft.open("wb") as file:
+                writer.write(file, arrays, metadata)
+        except OSError as error:
+            raise OSError(f"save: cannot write {path}: {error}") from error
 
 
 def load(
-    path: str | os.PathLike[str], *, backend: str | None = None, device: DeviceLike = None
+    path: str | os.PathLike[str], *, backend: str | None = None, device: Device | str | None = None
 ) -> Any:
-    """Read what `save` wrote, or any other safetensors file as a flat dict of tensors.
+    """Read what `save` wrote, or other safetensors weights as a flat dict of tensors.
 
-    Tensors keep their dtypes, and go to the default backend unless another is named.
+    Args:
+        path: A file, the `.index.json` of a sharded checkpoint, or a folder with one of those.
+        backend: Where the tensors go, if not to the default backend. They keep their dtypes, so
+            one whose dtype is missing there stays on numpy, for `load_state_dict` to convert.
+        device: Likewise, the device.
 
     Raises:
         ValueError: The file is damaged, of another kind or of a newer format. It says which.
+
+    >>> import tempfile
+    >>> import plugrad as pg
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     pg.save({"w": pg.arange(2)}, f"{folder}/model.safetensors")
+    ...     pg.load(folder, backend="numpy")
+    {'w': tensor([0, 1], dtype=int64)}
     """
-    to_tensor = functools.partial(tensor, backend=backend, device=device)
-    to_tensor(0)  # a bad backend or device is the caller's fault, not the file's
+    to_tensor = functools.partial(_adopt, resolve_device(backend, device))
+    file = Path(path)
     try:
-        _check_start(Path(path))
-        metadata, arrays = _read(Path(path))
-        if _VERSION_KEY not in metadata:
-            return {name: to_tensor(arrays.pop(name)) for name in list(arrays)}
-        return structure.decode(metadata.get(_STRUCTURE_KEY, ""), arrays, to_tensor)
+        if file.is_dir():
+            file = shards.checkpoint_in(file)
+        if shards.is_index(file):
+            return shards.load(file, to_tensor)
+        with reader.opened(file) as arrays:
+            if _VERSION_KEY not in arrays.metadata:
+                return {name: to_tensor(array) for name, array in arrays.items()}
+            _check_version(arrays.metadata[_VERSION_KEY])
+            return structure.decode(arrays.metadata.get(_STRUCTURE_KEY, ""), arrays, to_tensor)
     except ValueError as error:
-        raise ValueError(f"cannot load {path}: {error}") from None
+        raise ValueError(f"cannot load {file}: {error}") from None
 
 
-def _check_start(path: Path) -> None:
-    """Recognise the usual wrong files by their first bytes, before anything is parsed."""
-    with path.open("rb") as file:
-        start, size = file.read(64), os.fstat(file.fileno()).st_size
-    header_bytes = int.from_bytes(start[:8], "little")
-    if start.startswith(b"version https://git-lfs"):
-        raise ValueError("it is a Git LFS pointer, not the weights. Run `git lfs pull`")
-    # A header's length can begin like a pickle, but then its high bytes are zero.
-    if len(start) > 8 and (start[8:9] != b"{" or any(start[4:8])):
-        if start.startswith((b"PK\x03\x04", b"\x80")):
-            raise ValueError(
-                "it is a pickle or zip archive, such as torch.save writes. Pickles can run code, "
-                "so convert it: safetensors.torch.save_file(torch.load(old), new)"
-            )
-        raise ValueError("it is not a safetensors file")
-    if header_bytes > MAX_HEADER_BYTES and len(start) > 8:
-        raise ValueError(f"its header is over the limit of {MAX_HEADER_BYTES >> 20} MiB")
-    if size <= 8 or size < 8 + header_bytes:
-        raise ValueError(f"it is truncated: it ends after {size} bytes, within its header")
-
-
-def _read(path: Path) -> tuple[dict[str, str], structure.Arrays]:
-    import safetensors
-
+def _adopt(device: Device, array: np.ndarray) -> Tensor:
+    """A tensor that takes over `array`, which nothing else holds."""
     try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            metadata, names = file.metadata() or {}, file.keys()
-            _check_version(metadata.get(_VERSION_KEY, str(FORMAT)))
-            for name in names:
-                if (dtype := file.get_slice(name).get_dtype()) not in _DTYPES:
-                    raise ValueError(f"{name!r} has the dtype {dtype}, which plugrad lacks")
-            return metadata, {name: file.get_tensor(name) for name in names}
-    except (safetensors.SafetensorError, OverflowError) as error:
-        raise ValueError(f"it is truncated or damaged ({error})") from None
+        spec = Spec(array.shape, array.dtype, device)
+    except BackendError:  # it lacks the dtype
+        spec = Spec(array.shape, array.dtype, resolve_device("numpy", None))
+    return wrap(Value(spec.device.backend.from_numpy(array, spec.device.name), spec))
 
 
 def _check_version(version: str) -> None:

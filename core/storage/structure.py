@@ -8,31 +8,31 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
 
 from plugrad.engine import dtypes
+from plugrad.engine.cell import read, wrap
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.storage.writer import Stored, on_host
 
 MAX_DEPTH = 64
 _PLAIN = (type(None), bool, int, float, str)
 
-Arrays = dict[str, np.ndarray]
 
+def encode(root: Any) -> tuple[str, dict[str, Stored]]:
+    """The JSON text for `root`, and the arrays that it refers to. None is copied."""
+    arrays: dict[str, Stored] = {}
 
-def encode(root: Any) -> tuple[str, Arrays]:
-    """The JSON text for `root`, and the arrays that it refers to."""
-    arrays: Arrays = {}
-
-    def store(array: np.ndarray, path: tuple[Any, ...]) -> Any:
+    def store(array: Stored, path: tuple[Any, ...]) -> Any:
         name = ".".join(map(str, path))
         while name in arrays or name == "__metadata__":
             name += "_"
-        array = np.asarray(array, dtypes.as_dtype(array.dtype), order="C")
-        if array.dtype == dtypes.complex128:  # which safetensors lacks
-            arrays[name] = np.stack([array.real, array.imag], -1)
+        if dtypes.as_dtype(array.dtype) == dtypes.complex128:  # which safetensors lacks
+            whole = on_host(array)
+            arrays[name] = whole[..., None].view(whole.real.dtype)
             return {"pairs": name}
         arrays[name] = array
         return name
@@ -45,7 +45,7 @@ def encode(root: Any) -> tuple[str, Arrays]:
         if type(x) in _PLAIN:
             return x
         if isinstance(x, Tensor):
-            return {"tensor": store(x.numpy(), path)}
+            return {"tensor": store(wrap(read(x)), path)}  # its present value, come what may
         if type(x) in (np.ndarray, np.memmap):
             return {"array": store(x, path)}
         if isinstance(x, np.generic):
@@ -69,7 +69,9 @@ def encode(root: Any) -> tuple[str, Arrays]:
     return json.dumps(visit(root, ()), separators=(",", ":")), arrays
 
 
-def decode(text: str, arrays: Arrays, to_tensor: Callable[[np.ndarray], Tensor]) -> Any:
+def decode(
+    text: str, arrays: MutableMapping[str, np.ndarray], to_tensor: Callable[[np.ndarray], Tensor]
+) -> Any:
     """Undo `encode`, emptying `arrays`. Raises ValueError for any text that it cannot write."""
 
     def take(reference: Any) -> np.ndarray:
