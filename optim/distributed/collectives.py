@@ -21,21 +21,52 @@ Array = Any
 """NumPy's, or for a CUDA-aware MPI CuPy's, which answers the same NumPy calls."""
 
 
+PIECE_BYTES = 2**28
+"""The most that one call sends or receives. MPI's counts are 32-bit, and it may buffer a copy."""
+
+
+def _pieces(flat: Array, copies: int = 1) -> list[slice]:
+    """Parts of `flat`, each small enough that `copies` of it fit in one call."""
+    length = max(PIECE_BYTES // (flat.itemsize * copies), 1)
+    return [slice(start, start + length) for start in range(0, flat.size, length)]
+
+
 def _sum_kernel(comm: Any, flat: Array) -> Array:
     total = np.empty_like(flat)
-    comm.Allreduce(flat, total)
+    for piece in _pieces(flat):
+        comm.Allreduce(flat[piece], total[piece])
     return total
 
 
 def _gather_kernel(comm: Any, flat: Array) -> Array:
-    gathered = np.empty_like(flat, shape=comm.size * flat.size)
-    comm.Allgather(flat.view(np.uint8), gathered.view(np.uint8))  # MPI lacks some of our dtypes
-    return gathered
+    own = flat.view(np.uint8)  # MPI lacks some of our dtypes
+    gathered = np.empty_like(own, shape=(comm.size, own.size))
+    pieces = _pieces(own, comm.size)
+    if len(pieces) == 1:
+        comm.Allgather(own, gathered)
+    else:  # a piece of every row is not contiguous, but a piece of one row is
+        gathered[comm.rank] = own
+        _wait_for(gathered)
+        for src, row in enumerate(gathered):
+            _broadcast_in_place(comm, row, src)
+    return gathered.reshape(-1).view(flat.dtype)
+
+
+def _broadcast_in_place(comm: Any, raw: Array, src: int) -> None:
+    for piece in _pieces(raw):
+        comm.Bcast(raw[piece], root=src)
+
+
+def _wait_for(array: Array) -> None:
+    """MPI knows nothing of CUDA's streams."""
+    if not isinstance(array, np.ndarray):
+        array.device.synchronize()
 
 
 def _broadcast_kernel(comm: Any, flat: Array, src: int) -> Array:
     copy = flat.copy()
-    comm.Bcast(copy.view(np.uint8), root=src)
+    _wait_for(copy)
+    _broadcast_in_place(comm, copy.view(np.uint8), src)
     return copy
 
 
@@ -53,7 +84,7 @@ def _collective(exchange: Callable[..., Array]) -> Callable[[Plan], Callable[[Ar
         def on_device(array: Array) -> Array:
             with array.device:
                 flat = array.ravel()
-                array.device.synchronize()  # MPI knows nothing of CUDA's streams
+                _wait_for(flat)
                 meet(place)
                 return exchange(comm, flat, **plan.params).reshape(result.shape)
 
@@ -95,7 +126,16 @@ _broadcast: Op = Linear(
 
 
 def all_reduce(x: Any, op: str = "sum") -> Tensor:
-    """The elementwise "sum", "mean", "max" or "min" of every rank's `x`, on every rank."""
+    """Every rank's `x`, combined elementwise, on every rank. Unlike PyTorch's, it returns that.
+
+    Args:
+        x: Of the same shape and dtype on every rank.
+        op: "sum", "mean", "max" or "min".
+
+    >>> from plugrad.optim import distributed
+    >>> distributed.all_reduce([1.0, 2.0], "mean").tolist()  # as the only rank
+    [1.0, 2.0]
+    """
     x = pg.asarray(x)
     if op in ("max", "min"):
         return (pg.max if op == "max" else pg.min)(all_gather(x), axis=0)
@@ -108,12 +148,29 @@ def all_reduce(x: Any, op: str = "sum") -> Tensor:
 
 
 def all_gather(x: Any) -> Tensor:
-    """Every rank's `x`, stacked along a new first axis, on every rank."""
+    """Every rank's `x`, stacked along a new first axis, on every rank.
+
+    Args:
+        x: Of the same shape and dtype on every rank.
+
+    >>> from plugrad.optim import distributed
+    >>> distributed.all_gather([1, 2]).tolist()  # as the only rank
+    [[1, 2]]
+    """
     return _gather(pg.asarray(x))
 
 
 def broadcast(x: Any, src: int = 0) -> Tensor:
-    """Rank `src`'s `x`, on every rank. The others pass a tensor of the same shape and dtype."""
+    """Rank `src`'s `x`, on every rank.
+
+    Args:
+        x: Of the same shape and dtype on every rank.
+        src: The rank whose elements count.
+
+    >>> from plugrad.optim import distributed
+    >>> distributed.broadcast([1, 2], src=0).tolist()  # as the only rank
+    [1, 2]
+    """
     if not 0 <= (src := operator.index(src)) < world_size():
         raise ValueError(f"broadcast: there is no rank {src} in a job of {world_size()}")
     return _broadcast(pg.asarray(x), src=src)

@@ -244,6 +244,32 @@ def cores_are_shared():
         assert len(set(dist.all_gather(usable_cores()).flatten().tolist())) == threads * SIZE
 
 
+def large_tensors_go_in_pieces():
+    from plugrad.optim.distributed import collectives
+
+    class Narrow:
+        """The communicator, refusing what MPI would if its counts ended at 40."""
+
+        def __getattr__(self, name):
+            def call(*arrays, **options):
+                assert max(array.nbytes for array in arrays) <= 40, name
+                return method(*arrays, **options)
+
+            method = getattr(world, name)
+            return call if callable(method) else method
+
+    world = collectives.communicator()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(collectives, "PIECE_BYTES", 40)
+        patch.setattr(collectives, "communicator", Narrow)
+        for dtype, size in itertools.product(["int8", "float32", "complex128"], [0, 1, 5, 43]):
+            rows = (np.arange(SIZE * size).reshape(SIZE, 1, size) % 37).astype(dtype)
+            own = pg.tensor(rows[RANK])
+            assert dist.all_reduce(own).tolist() == rows.sum(0).tolist()
+            assert dist.all_gather(own).tolist() == rows.tolist()
+            assert dist.broadcast(own, 1).tolist() == rows[1].tolist()
+
+
 def a_child_process_is_not_a_rank():
     code = "from plugrad.optim import distributed; assert distributed.world_size() == 1"
     if RANK == 0:

@@ -29,6 +29,7 @@ OTHERS = [
     "uneven_batches_and_resuming",
     "disagreements_raise_on_every_rank",
     "cores_are_shared",
+    "large_tensors_go_in_pieces",
     "a_child_process_is_not_a_rank",
 ]
 
