@@ -1,37 +1,65 @@
 """Optimizers: PyTorch's presets, and `Modular` for chains of your own."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from plugrad.optim import lr_scheduler, modules
+from plugrad.optim import lr_scheduler, modules, swa_utils
 from plugrad.optim.gradients import clip_grad_norm_, clip_grad_value_, sign_grad_
 from plugrad.optim.lbfgs import LBFGS
 from plugrad.optim.optimizer import Modular, Optimizer
-from plugrad.optim.presets import SGD, Adagrad, Adam, AdamW, Lion, Muon, RMSprop, Rprop
+from plugrad.optim.presets import (
+    ASGD,
+    SGD,
+    Adadelta,
+    Adafactor,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Lion,
+    Muon,
+    NAdam,
+    RAdam,
+    RMSprop,
+    Rprop,
+    SparseAdam,
+)
 
 __all__ = [
+    "ASGD",
     "LBFGS",
     "SGD",
+    "Adadelta",
+    "Adafactor",
     "Adagrad",
     "Adam",
     "AdamW",
+    "Adamax",
     "Lion",
     "Modular",
     "Muon",
+    "NAdam",
     "Optimizer",
+    "RAdam",
     "RMSprop",
     "Rprop",
+    "SparseAdam",
     "clip_grad_norm_",
     "clip_grad_value_",
     "distributed",
     "lr_scheduler",
     "modules",
     "sign_grad_",
+    "swa_utils",
 ]
 
 
-def __getattr__(name: str) -> Any:
-    """Import `distributed` on first use."""
-    if name == "distributed":
-        return importlib.import_module("plugrad.optim.distributed")
-    raise AttributeError(f"module 'plugrad.optim' has no attribute {name!r}")
+if TYPE_CHECKING:
+    from plugrad.optim import distributed
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Import `distributed` on first use."""
+        if name == "distributed":
+            return importlib.import_module("plugrad.optim.distributed")
+        raise AttributeError(f"module 'plugrad.optim' has no attribute {name!r}")

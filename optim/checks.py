@@ -25,6 +25,8 @@ def _check(description: str, holds: Callable[[Any], bool]) -> Callable[..., Any]
 
 non_negative = _check("finite and at least 0", lambda x: 0 <= x < math.inf)
 positive = _check("greater than 0", lambda x: x > 0)
+non_positive = _check("at most 0", lambda x: x <= 0)
+at_least_one = _check("at least 1", lambda x: x >= 1)
 decay = _check("at least 0 and less than 1", lambda x: 0 <= x < 1)
 fraction = _check("between 0 and 1", lambda x: 0 <= x <= 1)
 

@@ -22,13 +22,23 @@ def _overwrite(grads: Vector, new: Vector) -> None:
 
 @pg.no_grad
 def sign_grad_(parameters: Tensor | Iterable[Tensor]) -> None:
-    """Replace each gradient with its sign."""
+    """Replace the gradient of one tensor, or of each of several, with its sign.
+
+    >>> import plugrad as pg
+    >>> w = pg.zeros(2, requires_grad=True)
+    >>> w.grad = [0.3, -7.0]
+    >>> pg.optim.sign_grad_(w)
+    >>> w.grad.tolist()
+    [1.0, -1.0]
+    """
     grads = _gradients(parameters)
     _overwrite(grads, grads.map(widen).map(pg.sign))
 
 
 @pg.no_grad
-def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: Scalar) -> None:
+def clip_grad_value_(
+    parameters: Tensor | Iterable[Tensor], clip_value: Scalar, foreach: bool | None = None
+) -> None:
     """Clip each element of the gradients to [-clip_value, clip_value]."""
     grads, limit = _gradients(parameters), checks.positive("clip_value", clip_value)
     _overwrite(grads, grads.map(widen).map(pg.clip, -limit, limit))
@@ -38,8 +48,9 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: Scalar) 
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: Scalar,
-    norm_type: float = 2.0,
+    norm_type: float | str = 2.0,
     error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
 ) -> Tensor:
     """Scale the gradients down to a joint norm of at most `max_norm`. Return the norm they had."""
     grads, limit = _gradients(parameters), checks.positive("max_norm", max_norm)

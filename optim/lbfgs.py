@@ -15,11 +15,11 @@ from plugrad.optim.vector import is_known
 
 
 class LBFGS(Optimizer):
-    """Limited-memory BFGS. `step(closure)` and `minimize(loss_fn)` iterate up to `max_iter` times.
+    """Limited-memory BFGS: see `modules.LBFGS`. One step iterates up to `max_iter` times.
 
-    They stop sooner after `max_eval` evaluations (by default 1.25 `max_iter`), when no element of
-    the gradient exceeds `tolerance_grad`, or when the loss or the parameters change by less than
-    `tolerance_change`. They return the first loss.
+    `step(closure)` and `minimize(loss_fn)` stop sooner after `max_eval` evaluations (by default
+    1.25 `max_iter`), when no element of the gradient exceeds `tolerance_grad`, or when the loss or
+    the parameters change by less than `tolerance_change`. They return the first loss.
     """
 
     def __init__(

@@ -28,6 +28,17 @@ class Optimizer:
         params: Tensors, or dicts that each hold "params" and the options that differ for them.
         defaults: The options, among them "lr".
         build: A function from a group's options to its chain of modules.
+
+    >>> import plugrad as pg
+    >>> from plugrad.optim import modules as m
+    >>> w = pg.ones(1, requires_grad=True)
+    >>> def build(options):
+    ...     return m.Chain(m.ClipValue(options["limit"]), m.LR(options["lr"]))
+    >>> opt = pg.optim.Optimizer([w], {"lr": 0.5, "limit": 1.0}, build)
+    >>> (9 * w).sum().backward()
+    >>> opt.step()
+    >>> w.tolist()
+    [0.5]
     """
 
     def __init__(self, params: Params, defaults: Mapping[str, Any], build: Build) -> None:
@@ -79,8 +90,17 @@ class Optimizer:
     def minimize(self, loss_fn: Callable[[], Tensor], steps: int = 1) -> Tensor:
         """Take a step on a function that returns the loss, and return the loss before that step.
 
-        The optimizer takes the derivatives that it needs, and leaves `.grad` alone. Several
-        `steps` in one call share evaluations, so the function should then be the same throughout.
+        The optimizer takes the derivatives that it needs, and leaves `.grad` alone.
+
+        Args:
+            loss_fn: A function of no arguments, which reads the parameters.
+            steps: How many steps to take. They share evaluations, so the function should be the
+                same throughout. The result is the loss before the last.
+
+        >>> import plugrad as pg
+        >>> w = pg.tensor([4.0], requires_grad=True)
+        >>> pg.optim.SGD([w], lr=0.25).minimize(lambda: (w**2).sum()).item(), w.tolist()
+        (16.0, [2.0])
         """
         return self._minimize(TapeObjective, loss_fn, steps)
 
@@ -236,8 +256,20 @@ class Modular(Optimizer):
     """An optimizer made of modules, from `plugrad.optim.modules`.
 
     The gradient flows through them in order, and the result is subtracted from the parameters.
-    A group's "lr" is that of the chain's first `LR`, and any others change in proportion to it.
-    A chain without one gets `LR(1)` at its end.
+
+    Args:
+        params: Tensors, or dicts that each hold "params" and an "lr". That is the rate of the
+            chain's first `LR`, and any others change in proportion to it.
+        modules: The chain. One without an `LR` gets `LR(1)` at its end.
+
+    >>> import plugrad as pg
+    >>> from plugrad.optim import modules as m
+    >>> w = pg.ones(1, requires_grad=True)
+    >>> opt = pg.optim.Modular([w], m.Sign(), m.LR(0.25))
+    >>> (9 * w).sum().backward()
+    >>> opt.step()
+    >>> w.tolist()
+    [0.75]
     """
 
     def __init__(self, params: Params, *modules: Link) -> None:

@@ -29,7 +29,20 @@ def narrow(x: Tensor, param: Tensor) -> Tensor:
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """The circumstances of one step."""
+    """The circumstances of one step, which a module's `start` and `apply` are given.
+
+    >>> from plugrad.optim import modules as m
+    >>> class OverTime(m.Module):
+    ...     def start(self, step):
+    ...         return {"step": step.new_counts()}
+    ...
+    ...     def apply(self, u, state, step):
+    ...         counts = step.advance(state["step"])
+    ...         return u / step.each(counts), {"step": counts}
+    >>> _, state = OverTime().update(6.0, OverTime().init(0.0), 0.0)
+    >>> OverTime().update(6.0, state, 0.0)[0].item()
+    3.0
+    """
 
     params: Vector
     """The parameters that take part."""

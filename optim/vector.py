@@ -39,7 +39,10 @@ def is_known(x: Tensor) -> bool:
     return True
 
 
-def _operators(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Vector], ...]:
+_Operator: TypeAlias = "Callable[[Vector, Vector | Scalar], Vector]"
+
+
+def _operators(function: Callable[[Any, Any], Any]) -> tuple[_Operator, _Operator]:
     def forward(self: Vector, other: Any) -> Vector:
         return self.map(function, other)
 
@@ -52,7 +55,14 @@ def _operators(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Vecto
 class Vector:
     """The parameters, an update or a moment: a list of tensors with arithmetic.
 
-    A parameter that takes no part in a step is a hole (None), which every operation skips.
+    Args:
+        parts: A tensor for each parameter. One that takes no part in a step is a hole (None),
+            which every operation skips.
+
+    >>> import plugrad as pg
+    >>> v = pg.optim.modules.Vector([pg.tensor([3.0]), None, pg.tensor(4.0)])
+    >>> (2 * v).norm().item()
+    10.0
     """
 
     __slots__ = ("parts",)
@@ -93,6 +103,10 @@ class Vector:
     def zeros(self) -> Vector:
         """Zeros in place of every part."""
         return self.map(pg.zeros_like)
+
+    def scalars(self, value: float) -> Vector:
+        """A scalar in place of every part, of its dtype and on its device."""
+        return self.map(lambda part: pg.full((), value, part.dtype, device=part.device))
 
     def sqrt(self) -> Vector:
         """The elementwise square root, with derivative 0 at 0."""

@@ -32,6 +32,14 @@ class DataParallel:
         optimizer: Any optimizer. Every rank must make the same one.
         buffers: Tensors such as batch norm's running statistics, usually `model.buffers()`.
             The floating ones are averaged at each step.
+
+    >>> import plugrad as pg
+    >>> w = pg.ones(1, requires_grad=True)
+    >>> opt = pg.optim.distributed.DataParallel(pg.optim.SGD([w], lr=0.25))
+    >>> w.sum().backward()
+    >>> opt.step()
+    >>> w.tolist()
+    [0.75]
     """
 
     def __init__(self, optimizer: Optimizer, buffers: Iterable[Tensor] = ()) -> None:

@@ -1,41 +1,47 @@
 """Update modules: small pure functions that chain into optimizers."""
 
-from plugrad.optim.modules.adaptive import Adagrad, Adam, RMSprop, Rprop
+from plugrad.optim.modules.adam_variants import Adamax, NAdam, RAdam, SparseAdam
+from plugrad.optim.modules.adaptive import Adadelta, Adagrad, Adam, RMSprop, Rprop
 from plugrad.optim.modules.base import Chain, Gate, Module
 from plugrad.optim.modules.curvature import LBFGS, GaussNewton, LevenbergMarquardt, NewtonCG
-from plugrad.optim.modules.gradient_free import SPSA
-from plugrad.optim.modules.line_search import Backtracking, StrongWolfe
-from plugrad.optim.modules.matrix import SOAP, Orthogonalize
-from plugrad.optim.modules.momentum import EMA, SGD, HeavyBall, Lion, Nesterov
-from plugrad.optim.modules.operations import (
-    Abs,
-    Add,
-    AddMagnitude,
-    Cos,
-    Div,
+from plugrad.optim.modules.factored import Adafactor
+from plugrad.optim.modules.formulas import (
     Divide,
     Formula,
     Graft,
     Interpolate,
     Lerp,
-    MagnitudePower,
     Mean,
-    Mul,
+    Power,
+    Product,
+    Subtract,
+    Sum,
+)
+from plugrad.optim.modules.functions import (
+    Abs,
+    Cos,
     NanToNum,
     Negate,
     Operation,
-    Pow,
-    Power,
-    Product,
-    RDiv,
     Reciprocal,
-    RPow,
-    RSub,
     Sign,
     Sin,
+)
+from plugrad.optim.modules.gradient_free import SPSA
+from plugrad.optim.modules.line_search import Backtracking, StrongWolfe
+from plugrad.optim.modules.matrix import SOAP, Orthogonalize
+from plugrad.optim.modules.momentum import ASGD, EMA, SGD, HeavyBall, Lion, Nesterov
+from plugrad.optim.modules.operations import (
+    Add,
+    AddMagnitude,
+    Div,
+    MagnitudePower,
+    Mul,
+    Pow,
+    RDiv,
+    RPow,
+    RSub,
     Sub,
-    Subtract,
-    Sum,
 )
 from plugrad.optim.modules.routing import Accumulate, SkipNonFinite, Split
 from plugrad.optim.modules.shaping import LR, Cautious, ClipNorm, ClipValue, Normalize, WeightDecay
@@ -43,6 +49,7 @@ from plugrad.optim.step import Step
 from plugrad.optim.vector import Vector
 
 __all__ = [
+    "ASGD",
     "EMA",
     "LBFGS",
     "LR",
@@ -51,8 +58,11 @@ __all__ = [
     "SPSA",
     "Abs",
     "Accumulate",
+    "Adadelta",
+    "Adafactor",
     "Adagrad",
     "Adam",
+    "Adamax",
     "Add",
     "AddMagnitude",
     "Backtracking",
@@ -76,6 +86,7 @@ __all__ = [
     "Mean",
     "Module",
     "Mul",
+    "NAdam",
     "NanToNum",
     "Negate",
     "Nesterov",
@@ -86,6 +97,7 @@ __all__ = [
     "Pow",
     "Power",
     "Product",
+    "RAdam",
     "RDiv",
     "RMSprop",
     "RPow",
@@ -95,6 +107,7 @@ __all__ = [
     "Sign",
     "Sin",
     "SkipNonFinite",
+    "SparseAdam",
     "Split",
     "Step",
     "StrongWolfe",

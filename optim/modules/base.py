@@ -47,6 +47,17 @@ class Module(extend.Guarded):
 
     A subclass defines `apply` and, if it has state, `start`. Both work on Vectors and change
     nothing. `init` and `update` are the same pair for any pytree.
+
+    >>> from plugrad.optim import modules as m
+    >>> class Change(m.Module):
+    ...     def start(self, step):
+    ...         return {"last": step.params.zeros()}
+    ...
+    ...     def apply(self, u, state, step):
+    ...         return u - state["last"], {"last": u}
+    >>> _, state = Change().update(4.0, Change().init(0.0), 0.0)
+    >>> Change().update(1.0, state, 0.0)[0].item()
+    -3.0
     """
 
     needs_gradient = True
@@ -133,7 +144,17 @@ def _merge(old: Any, new: Any) -> Any:
 
 
 class Gate(Module):
-    """A module that can call off the rest of its chain, whose state then stays as it is."""
+    """A module that can call off the rest of its chain, whose state then stays as it is.
+
+    A subclass defines `decide`.
+
+    >>> from plugrad.optim import modules as m
+    >>> class SkipLarge(m.Gate):
+    ...     def decide(self, u, state, step):
+    ...         return u.norm() < 10, u, state
+    >>> SkipLarge().update(40.0, {}, 0.0)[0].item()
+    0.0
+    """
 
     def decide(self, u: Vector, state: State, step: Step) -> tuple[Tensor, Vector, State]:
         """Whether to go on, as a boolean scalar, then the new update and the new state."""
@@ -145,7 +166,16 @@ class Gate(Module):
 
 
 class Chain(Module):
-    """Modules applied in order. A list among them is a chain of its own."""
+    """Modules applied in order.
+
+    Args:
+        modules: Each gets the result of the one before. A list is a chain of its own.
+
+    >>> from plugrad.optim import modules as m
+    >>> module = m.Chain(m.Sign(), m.LR(0.1))
+    >>> round(module.update(-40.0, module.init(0.0), 0.0)[0].item(), 4)
+    -0.1
+    """
 
     def __init__(self, *modules: Link) -> None:
         self.links = tuple(map(as_module, modules))

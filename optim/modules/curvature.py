@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from collections.abc import Callable
 
 import plugrad as pg
@@ -10,6 +12,7 @@ from plugrad.optim import checks
 from plugrad.optim.modules.base import Module, Result, State
 from plugrad.optim.modules.flow import repeat, when
 from plugrad.optim.objective import Product
+from plugrad.optim.precision import widest_float
 from plugrad.optim.step import Step
 from plugrad.optim.vector import Scalar, Vector, is_known, like
 
@@ -17,16 +20,28 @@ from plugrad.optim.vector import Scalar, Vector, is_known, like
 class LBFGS(Module):
     """Limited-memory BFGS, in the compact form of Byrd, Nocedal and Schnabel (1994).
 
-    S and Y hold the recent changes of the parameters and of u, one in each row. The usual two
-    loops solve with the upper triangle of S Yᵀ. Keeping that triangle's inverse turns them into a
-    few matrix products of fixed size, in which an unused row is just zeros.
+    S and Y hold the recent changes of the parameters and of u, one in each row. With R the upper
+    triangle of S Yᵀ, D its diagonal and c = s·y / y·y for the newest pair, a = R⁻¹ S u and r = c (u
+    - Yᵀ a), the result is r + Sᵀ R⁻ᵀ (D a - Y r). Keeping R⁻¹ makes this a few matrix products of
+    fixed size, in which an unused row is just zeros.
+
+    Args:
+        history_size: How many pairs to keep.
+
+    >>> import plugrad as pg
+    >>> from plugrad.optim import modules as m
+    >>> x = pg.tensor([3.0], requires_grad=True)
+    >>> opt = pg.optim.Modular([x], m.LBFGS(), m.StrongWolfe())
+    >>> _ = opt.minimize(lambda: (pg.exp(x) - 2 * x).sum(), steps=10)
+    >>> round(x.item(), 4)
+    0.6931
     """
 
     def __init__(self, history_size: int = 10) -> None:
         self.history_size = checks.count("history_size", history_size)
 
     def start(self, step: Step) -> State:
-        size, params = self.history_size, step.params
+        size, params, wide = self.history_size, step.params, widest_float(step.device)
         rows = params.map(lambda p: pg.zeros((size, p.size), p.dtype, device=p.device))
         return {
             "step": step.new_counts(),
@@ -34,8 +49,8 @@ class LBFGS(Module):
             "prev_update": params.zeros(),
             "s_history": rows,
             "y_history": rows,
-            "inverse": pg.zeros((size, size), pg.float64, device=step.device),
-            "curvatures": pg.zeros(size, pg.float64, device=step.device),
+            "inverse": pg.zeros((size, size), wide, device=step.device),
+            "curvatures": pg.zeros(size, wide, device=step.device),
             "scale": step.scalar(),  # 0 until there is a pair to estimate it from
         }
 
@@ -125,9 +140,23 @@ def _solve(product: Product, damping: Scalar, b: Vector, rtol: Scalar, max_iter:
 
 
 class NewtonCG(Module):
-    """Newton's step, by conjugate gradients on exact Hessian-vector products.
+    """Newton's step, (H + damping)⁻¹ u, by conjugate gradients on exact Hessian-vector products.
 
-    The default `rtol` is min(0.5, sqrt(|u|)): rough far from the optimum and exact close to it.
+    They stop where the curvature turns negative (Nocedal and Wright, 2006, algorithm 7.1).
+
+    Args:
+        max_iter: The most iterations of conjugate gradients in one solve.
+        rtol: Their relative residual at which to stop. By default it is min(0.5, sqrt(|u|)): rough
+            far from the optimum and exact close to it.
+        damping: Added to the Hessian's diagonal.
+
+    >>> import plugrad as pg
+    >>> from plugrad.optim import modules as m
+    >>> x = pg.tensor([3.0], requires_grad=True)
+    >>> opt = pg.optim.Modular([x], m.NewtonCG())
+    >>> _ = opt.minimize(lambda: ((x - 1) ** 2).sum())
+    >>> round(x.item(), 4)
+    1.0
     """
 
     def __init__(
@@ -144,9 +173,23 @@ class NewtonCG(Module):
 
 
 class GaussNewton(Module):
-    """Newton's step with 2 JᵀJ as the Hessian.
+    """Newton's step with 2 JᵀJ as the Hessian: (2 JᵀJ + damping)⁻¹ u.
 
-    The loss function returns a tensor of residuals, and the loss is the sum of their squares.
+    The loss function returns a tensor of residuals, whose Jacobian is J. The loss is the sum of
+    their squares.
+
+    Args:
+        max_iter: The most iterations of conjugate gradients in one solve.
+        rtol: Their relative residual at which to stop.
+        damping: Added to the diagonal.
+
+    >>> import plugrad as pg
+    >>> from plugrad.optim import modules as m
+    >>> x = pg.tensor([3.0], requires_grad=True)
+    >>> opt = pg.optim.Modular([x], m.GaussNewton())
+    >>> _ = opt.minimize(lambda: x**2 - 4, steps=5)
+    >>> round(x.item(), 4)
+    2.0
     """
 
     needs_residuals = True
@@ -162,7 +205,30 @@ class GaussNewton(Module):
 
 
 class LevenbergMarquardt(GaussNewton):
-    """Gauss-Newton with a damping that rises until a step lowers the loss, and then falls."""
+    """Gauss-Newton with a damping that adapts (Levenberg, 1944; Marquardt, 1963).
+
+    It tries (2 JᵀJ + damping)⁻¹ u until that lowers the loss, and then divides the damping by 3.
+    After a trial that was too long it multiplies by 4, and after one too short to tell it divides
+    by 16.
+
+    If no damping lowers the loss although the undamped step promises to, it has stalled. Then the
+    state "stalled" is true, and outside `jit` there is a RuntimeWarning.
+
+    Args:
+        max_iter: The most iterations of conjugate gradients in one solve.
+        rtol: Their relative residual at which to stop.
+        damping: Its first value.
+
+    >>> import plugrad as pg
+    >>> from plugrad.optim import modules as m
+    >>> x = pg.tensor([3.0], requires_grad=True)
+    >>> opt = pg.optim.Modular([x], m.LevenbergMarquardt())
+    >>> _ = opt.minimize(lambda: x**2 - 4, steps=10)
+    >>> round(x.item(), 4)
+    2.0
+    >>> bool(opt.state[x]["stalled"])
+    False
+    """
 
     MAX_TRIALS = 10
     LIMITS = (1e-15, 1e15)
@@ -171,23 +237,55 @@ class LevenbergMarquardt(GaussNewton):
         super().__init__(max_iter, rtol, checks.positive("damping", damping))
 
     def start(self, step: Step) -> State:
-        return {"damping": step.scalar() + self.damping}
+        return {"damping": step.scalar() + self.damping, "stalled": step.scalar() != 0}
 
     def apply(self, u: Vector, state: State, step: Step) -> Result:
         objective = step.require_objective(self)
-        product = _products(objective.gauss_newton, step)
+        product, loss = _products(objective.gauss_newton, step), objective.start.loss
+        rounding = 100 * pg.finfo(loss.dtype).eps * loss
 
         def attempt(old: State) -> State:
             trial = _solve(product, old["damping"], u, self.rtol, self.max_iter)
-            is_better = objective.loss(step.params - trial) < objective.start.loss
-            damping = pg.where(is_better, old["damping"] / 3, old["damping"] * 4)
+            trial_loss = objective.loss(step.params - trial)
+            is_better = trial_loss < loss
+            # A step too short to show in the loss needs less damping, not more.
+            is_short = (trial_loss == loss) | (u.dot(trial) < rounding)
+            wanted = pg.where(is_short, old["damping"] / 16, old["damping"] * 4)
+            damping = pg.clip(pg.where(is_better, old["damping"] / 3, wanted), *self.LIMITS)
+            has_turned = (old["count"] > 0) & (is_short != old["was_short"])
+            is_hopeless = has_turned | (damping == old["damping"]) | ~pg.isfinite(u.dot(trial))
             return {
                 "u": trial.where(is_better, 0),
-                "damping": pg.clip(damping, *self.LIMITS),
+                "damping": damping,
+                "was_short": is_short,
+                "stuck": ~is_better & is_hopeless,
                 "count": old["count"] + 1,
-                "going": ~is_better & (old["count"] + 1 < self.MAX_TRIALS),
+                "going": ~is_better & ~is_hopeless & (old["count"] + 1 < self.MAX_TRIALS),
             }
 
-        start = {"u": u.zeros(), **state, "count": step.scalar(), "going": u.norm() != 0}
-        end = repeat(attempt, start)
-        return end["u"], {"damping": end["damping"]}
+        no = step.scalar() != 0
+        start = {"u": u.zeros(), "damping": state["damping"], "was_short": no, "stuck": no}
+        end = repeat(attempt, start | {"count": step.scalar(), "going": u.norm() != 0})
+
+        def judge() -> State:
+            undamped = _solve(product, 0.0, u, self.rtol, self.max_iter)
+            return {"stalled": ~_is_negligible(undamped, u, loss, step.params)}
+
+        new = {"damping": end["damping"]} | when(end["stuck"], judge, {"stalled": no})
+        if is_known(new["stalled"]) and new["stalled"]:
+            warnings.warn(
+                "LevenbergMarquardt has stalled: the derivatives promise a lower loss, but no "
+                "damping finds one. The residuals may be noisy, not smooth or not finite here, "
+                "their derivatives wrong, or the Jacobian singular",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        return end["u"], new
+
+
+def _is_negligible(newton: Vector, grads: Vector, loss: Tensor, params: Vector) -> Tensor:
+    """Whether the undamped step could improve only the second half of the digits."""
+    tolerance = math.sqrt(pg.finfo(loss.dtype).eps)
+    bounds = (params.map(pg.abs) + math.sqrt(tolerance)) * tolerance
+    is_tiny = newton.map(lambda x, bound: pg.all(pg.abs(x) <= bound), bounds).fold(pg.logical_and)
+    return pg.isfinite(loss) & (is_tiny | (grads.dot(newton) <= tolerance * loss))

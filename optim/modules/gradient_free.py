@@ -11,10 +11,24 @@ from plugrad.optim.vector import Scalar, Vector
 
 
 class SPSA(Module):
-    """Replace u with central differences along random signs (Spall, 1992).
+    """Replace u with central differences along random signs (Spall, 1992, IEEE TAC 37).
 
-    At the head of a chain it spares `minimize` the backward pass. Its random stream is part of
-    its state, so it resumes exactly and disturbs no other.
+    For signs s, the estimate is s * (f(x + h s) - f(x - h s)) / 2h. At the head of a chain it
+    spares `minimize` the backward pass. Its random stream is part of its state, so it resumes
+    exactly and disturbs no other.
+
+    Args:
+        h: The distance to either side.
+        samples: How many estimates to average.
+        seed: Of the signs.
+
+    >>> import plugrad as pg
+    >>> from plugrad.optim import modules as m
+    >>> x = pg.tensor([3.0], requires_grad=True)
+    >>> opt = pg.optim.Modular([x], m.SPSA(), m.LR(0.25))
+    >>> _ = opt.minimize(lambda: (x**2).sum())
+    >>> round(x.item(), 4)
+    1.5
     """
 
     needs_gradient = False

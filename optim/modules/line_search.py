@@ -18,7 +18,7 @@ from plugrad.optim.vector import Vector, like
 
 
 class _Line:
-    """The loss along the update. Its scalars are float64, whatever the parameters are."""
+    """The loss along the update. Its scalars are the widest floats, whatever the parameters are."""
 
     def __init__(self, module: Module, u: Vector, step: Step, c1: float) -> None:
         self.objective = step.require_objective(module)
@@ -47,7 +47,23 @@ class _Line:
 
 
 class Backtracking(Module):
-    """Try t = 1, shrink, shrink², ... until the loss falls by `c1` of what the slope promises."""
+    """Try t = 1, shrink, shrink², ... until the loss falls enough (Armijo, 1966).
+
+    Enough is f(x - t u) <= f(x) - c1 t gradient·u. The result is t u.
+
+    Args:
+        shrink: The factor between trials.
+        c1: The share of the promised fall that is required.
+        max_evals: The most trials. If all fail, the step is zero.
+
+    >>> import plugrad as pg
+    >>> from plugrad.optim import modules as m
+    >>> x = pg.tensor([3.0], requires_grad=True)
+    >>> opt = pg.optim.Modular([x], m.Backtracking())
+    >>> _ = opt.minimize(lambda: (x**2).sum())
+    >>> round(x.item(), 4)
+    0.0
+    """
 
     def __init__(self, shrink: float = 0.5, c1: float = 1e-4, max_evals: int = 30) -> None:
         self.shrink = checks.decay("shrink", checks.positive("shrink", shrink))
@@ -68,10 +84,24 @@ class Backtracking(Module):
 
 
 class StrongWolfe(Module):
-    """Find a t at which the loss has fallen and the slope has flattened to `c2` of what it was.
+    """Find a t at which the loss has fallen and its slope has flattened. The result is t u.
 
+    With g(t) = f(x - t u), it requires g(t) <= g(0) + c1 t g'(0) and |g'(t)| <= c2 |g'(0)|.
     Beginning at t = 1, it brackets such a point and narrows in by cubic interpolation (Nocedal and
-    Wright, algorithms 3.5 and 3.6).
+    Wright, 2006, algorithms 3.5 and 3.6).
+
+    Args:
+        c1: The share of the promised fall that is required.
+        c2: The share of the slope that may remain.
+        max_evals: The most trials. After them it takes the best so far.
+
+    >>> import plugrad as pg
+    >>> from plugrad.optim import modules as m
+    >>> x = pg.tensor([3.0], requires_grad=True)
+    >>> opt = pg.optim.Modular([x], m.StrongWolfe())
+    >>> _ = opt.minimize(lambda: ((x - 1) ** 2).sum())
+    >>> round(x.item(), 4)
+    1.0
     """
 
     def __init__(self, c1: float = 1e-4, c2: float = 0.9, max_evals: int = 25) -> None:

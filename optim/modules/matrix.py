@@ -22,9 +22,21 @@ def _as_matrix(x: Tensor) -> Tensor:
 class Orthogonalize(Module):
     """Push each matrix's singular values towards 1, as Muon does (Jordan et al., 2024).
 
-    It takes `steps` Newton-Schulz iterations. Vectors and scalars pass through. `scale` then
-    multiplies by sqrt(max(1, rows / columns)) if it is "original", or by
-    0.2 sqrt(max(rows, columns)) if it is "match_rms_adamw".
+    Beginning with X = u / |u|, it repeats X = a X + (b A + c A²) X, where A = X Xᵀ. Vectors and
+    scalars pass through.
+
+    Args:
+        steps: The number of these Newton-Schulz iterations.
+        coefficients: a, b and c. The defaults are quick, and end between about 0.7 and 1.2.
+        eps: The least |u|.
+        scale: "original" multiplies the result by sqrt(max(1, rows / columns)), and
+            "match_rms_adamw" by 0.2 sqrt(max(rows, columns)).
+
+    >>> import plugrad as pg
+    >>> module = pg.optim.modules.Orthogonalize(steps=20, coefficients=(1.5, -0.5, 0))
+    >>> x = pg.tensor([[5.0, 0.0], [0.0, 0.1]])
+    >>> module.update(x, {}, x)[0].numpy().round(4).tolist()
+    [[1.0, 0.0], [0.0, 1.0]]
     """
 
     def __init__(
@@ -74,10 +86,22 @@ def _rotate(left: Vector, u: Vector, right: Vector) -> Vector:
 
 
 class SOAP(Module):
-    """Adam in the eigenbasis of Shampoo's preconditioner (Vyas et al., 2024).
+    """Adam in the eigenbasis of Shampoo's preconditioner (Vyas et al., 2024, arXiv:2409.11321).
 
-    The bases are found after the first step and then every `frequency` steps. An axis longer than
-    `max_dim` is not rotated, and vectors get plain Adam.
+    With P and Q the eigenvectors of moving averages of u uᵀ and uᵀ u, the result is P Adam(Pᵀ u Q)
+    Qᵀ. Vectors get plain Adam.
+
+    Args:
+        betas: Adam's.
+        shampoo_beta: The decay of those two averages.
+        eps: Adam's.
+        frequency: The bases are found after the first step, and then once in this many.
+        max_dim: An axis longer than this is not rotated.
+
+    >>> import plugrad as pg
+    >>> module, x = pg.optim.modules.SOAP(), pg.tensor([[5.0, -0.1]])
+    >>> module.update(x, module.init(x), x)[0].numpy().round(4).tolist()
+    [[1.0, -1.0]]
     """
 
     SIDES = ("left", "right")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import plugrad as pg
 from plugrad import Tensor
 from plugrad.optim import checks
@@ -12,7 +14,18 @@ from plugrad.optim.vector import Scalar, Vector
 
 
 class HeavyBall(Module):
-    """Polyak's momentum: b = momentum * b + (1 - dampening) * u, beginning with b = u."""
+    """Momentum (Polyak, 1964): b = momentum * b + (1 - dampening) * u, beginning with b = u.
+
+    Args:
+        momentum: The decay of b, which is the result.
+        dampening: The share of u to leave out.
+
+    >>> from plugrad.optim import modules as m
+    >>> module = m.HeavyBall(0.5)
+    >>> _, state = module.update(4.0, module.init(0.0), 0.0)
+    >>> round(module.update(1.0, state, 0.0)[0].item(), 4)
+    3.0
+    """
 
     def __init__(self, momentum: Scalar = 0.9, dampening: Scalar = 0.0) -> None:
         self.momentum = checks.non_negative("momentum", momentum)
@@ -34,7 +47,19 @@ class HeavyBall(Module):
 
 
 class Nesterov(HeavyBall):
-    """Momentum that looks one step ahead: u + momentum * b, with b as in `HeavyBall`."""
+    """Momentum that looks one step ahead (Nesterov, 1983; Sutskever et al., 2013, ICML).
+
+    The result is u + momentum * b, with b as in `HeavyBall`.
+
+    Args:
+        momentum: The decay of b.
+        dampening: The share of u to leave out of b.
+
+    >>> from plugrad.optim import modules as m
+    >>> module = m.Nesterov(0.5)
+    >>> round(module.update(4.0, module.init(0.0), 0.0)[0].item(), 4)
+    6.0
+    """
 
     def apply(self, u: Vector, state: State, step: Step) -> Result:
         buffer, state = super().apply(u, state, step)
@@ -42,7 +67,17 @@ class Nesterov(HeavyBall):
 
 
 class EMA(Module):
-    """The exponential moving average. It begins at zero, which `debias` corrects for."""
+    """The exponential moving average: a = beta * a + (1 - beta) * u, beginning at 0.
+
+    Args:
+        beta: The decay.
+        debias: Whether to divide by 1 - beta^t at step t, which makes up for beginning at 0.
+
+    >>> from plugrad.optim import modules as m
+    >>> module = m.EMA(0.75)
+    >>> round(module.update(8.0, module.init(0.0), 0.0)[0].item(), 4)
+    2.0
+    """
 
     def __init__(self, beta: Scalar = 0.9, debias: bool = False) -> None:
         self.beta, self.debias = checks.decay("beta", beta), debias
@@ -62,11 +97,24 @@ class EMA(Module):
 
 def bias(beta: Scalar, counts: Tensor) -> Tensor:
     """The share that an average begun at zero has gathered. It is never 0, to be divided by."""
+    if counts.dtype != pg.float64 and not isinstance(beta, Tensor) and beta > 0:
+        return -pg.expm1(math.log(beta) * pg.maximum(counts, 1))  # 1 - 0.999 would lose 3 digits
     return 1 - beta ** pg.maximum(counts, 1)
 
 
 class Lion(Module):
-    """The sign of an interpolated momentum (Chen et al., 2023)."""
+    """The sign of an interpolated momentum (Chen et al., 2023, arXiv:2302.06675).
+
+    The result is sign(β1 m + (1 - β1) u), and then m = β2 m + (1 - β2) u.
+
+    Args:
+        betas: β1 and β2.
+
+    >>> from plugrad.optim import modules as m
+    >>> module = m.Lion()
+    >>> round(module.update(-40.0, module.init(0.0), 0.0)[0].item(), 4)
+    -1.0
+    """
 
     def __init__(self, betas: tuple[Scalar, Scalar] = (0.9, 0.99)) -> None:
         self.betas = checks.pair("betas", betas, checks.decay)
@@ -80,7 +128,19 @@ class Lion(Module):
 
 
 class SGD(Chain):
-    """Weight decay, then momentum, each only if it is asked for."""
+    """Weight decay, then momentum, each only if it is asked for.
+
+    Args:
+        momentum: As in `HeavyBall`.
+        dampening: As in `HeavyBall`.
+        weight_decay: As in `WeightDecay`.
+        nesterov: Whether the momentum is that of `Nesterov`.
+
+    >>> from plugrad.optim import modules as m
+    >>> module = m.SGD(momentum=0.9, weight_decay=0.5)
+    >>> round(module.update(1.0, module.init(4.0), 4.0)[0].item(), 4)
+    3.0
+    """
 
     def __init__(
         self,
@@ -93,6 +153,53 @@ class SGD(Chain):
             raise ValueError("nesterov needs a momentum above 0 and no dampening")
         ball = (Nesterov if nesterov else HeavyBall)(momentum, dampening)
         super().__init__(*decay_if_on(weight_decay), *[ball] * is_on(momentum))
+
+
+class ASGD(Module):
+    """Gradient descent that also averages the parameters (Polyak and Juditsky, 1992, SICON 30).
+
+    After t steps the result is (u + lambd * parameters) * lr / (1 + lambd lr t)^alpha. The state
+    "ax" moves towards the new parameters by 1 / max(1, t - t0). It includes the rate, and belongs
+    at the end of a chain.
+
+    Args:
+        lr: The first rate.
+        lambd: The decay of the parameters, and of the rate.
+        alpha: The power of the decay of the rate.
+        t0: The step at which averaging begins.
+
+    >>> from plugrad.optim import modules as m
+    >>> module = m.ASGD(lr=0.5)
+    >>> round(module.update(3.0, module.init(0.0), 0.0)[0].item(), 4)
+    1.5
+    """
+
+    def __init__(
+        self, lr: Scalar = 1e-2, lambd: Scalar = 1e-4, alpha: Scalar = 0.75, t0: Scalar = 1e6
+    ) -> None:
+        self.lr, self.lambd = checks.non_negative("lr", lr), checks.non_negative("lambd", lambd)
+        self.alpha, self.t0 = checks.non_negative("alpha", alpha), checks.non_negative("t0", t0)
+
+    def start(self, step: Step) -> State:
+        params = step.params
+        eta, mu = params.scalars(0), params.scalars(1)
+        return {"step": step.new_counts(), "eta": eta, "mu": mu, "ax": params.zeros()}
+
+    def apply(self, u: Vector, state: State, step: Step) -> Result:
+        eta = or_at_first(state["eta"], self.lr, step.each(state["step"]))
+        u = (u + step.params * self.lambd) * eta
+        counts = step.advance(state["step"])
+        return u, {
+            "step": counts,
+            "eta": step.each(self.lr / (1 + self.lambd * self.lr * counts) ** self.alpha),
+            "mu": step.each(1 / pg.maximum(counts - self.t0, 1)),
+            "ax": state["ax"].lerp(step.params - u, state["mu"]),
+        }
+
+
+def or_at_first(sizes: Vector, lr: Scalar, counts: Vector) -> Vector:
+    """`sizes`, or `lr` for those not yet set. The rate may have changed since `start`."""
+    return sizes.map(lambda size, n, lr: pg.where((n == 0) & (size == 0), lr, size), counts, lr)
 
 
 def is_on(hyperparameter: Scalar) -> bool:

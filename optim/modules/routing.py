@@ -19,8 +19,17 @@ Selector: TypeAlias = Callable[[Tensor], bool] | Tensor | Iterable[Tensor]
 class Split(Module):
     """A chain for each set of parameters.
 
-    Each route is a pair: the parameters, or a test of a parameter's shape or dtype, and then their
-    chain. A parameter takes the first route that selects it, or else `default`.
+    Args:
+        routes: Pairs of a selector and a chain. A selector is tensors, a layer, or a test of a
+            parameter's shape or dtype. A parameter takes the first route that selects it.
+        default: The chain of the others.
+
+    >>> import plugrad as pg
+    >>> from plugrad.optim import modules as m
+    >>> split = m.Split((lambda p: p.ndim == 1, m.LR(0.5)), default=m.Negate())
+    >>> tree = [pg.ones(1), pg.ones(())]
+    >>> [u.tolist() for u in split.update(tree, split.init(tree), tree)[0]]
+    [[0.5], -1.0]
     """
 
     def __init__(self, *routes: tuple[Selector, Link], default: Link = ()) -> None:
@@ -82,7 +91,18 @@ def _as_selector(selector: Selector) -> Callable[[Tensor], bool] | tuple[Tensor,
 
 
 class Accumulate(Gate):
-    """Gather `steps` updates, then run the rest of the chain on their mean or their sum."""
+    """Gather updates, and run the rest of the chain once on them all. Until then the step is zero.
+
+    Args:
+        steps: How many to gather.
+        mean: Whether to pass on their mean, or their sum.
+
+    >>> from plugrad.optim import modules as m
+    >>> module = m.Accumulate(2)
+    >>> _, state = module.update(4.0, module.init(0.0), 0.0)
+    >>> round(module.update(1.0, state, 0.0)[0].item(), 4)
+    2.5
+    """
 
     def __init__(self, steps: int, mean: bool = True) -> None:
         self.steps, self.mean = checks.count("steps", steps), mean
@@ -98,7 +118,14 @@ class Accumulate(Gate):
 
 
 class SkipNonFinite(Gate):
-    """Skip the rest of the chain if any element is NaN or infinite. Its state counts the skips."""
+    """Skip the rest of the chain if any element is NaN or infinite. Its state counts the skips.
+
+    >>> from plugrad.optim import modules as m
+    >>> module = m.SkipNonFinite()
+    >>> u, state = module.update(float("nan"), module.init(0.0), 0.0)
+    >>> u.item(), state["skipped"].item()
+    (0.0, 1.0)
+    """
 
     def start(self, step: Step) -> State:
         return {"skipped": step.scalar()}

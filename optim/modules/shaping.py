@@ -11,7 +11,16 @@ from plugrad.optim.vector import Scalar, Vector
 
 
 class LR(Module):
-    """Multiply by the learning rate. In an optimizer, `param_groups[i]["lr"]` changes it."""
+    """Multiply by the learning rate.
+
+    Args:
+        lr: The rate. In an optimizer, `param_groups[i]["lr"]` changes it.
+
+    >>> from plugrad.optim import modules as m
+    >>> module = m.LR(0.5)
+    >>> round(module.update(3.0, module.init(0.0), 0.0)[0].item(), 4)
+    1.5
+    """
 
     def __init__(self, lr: Scalar) -> None:
         self.lr = checks.non_negative("lr", lr)
@@ -21,7 +30,16 @@ class LR(Module):
 
 
 class WeightDecay(Module):
-    """Add a multiple of the parameters: an L2 penalty before a method, decoupled decay after."""
+    """Add a multiple of the parameters: an L2 penalty before a method, decoupled decay after.
+
+    Args:
+        weight_decay: The multiple.
+
+    >>> from plugrad.optim import modules as m
+    >>> module = m.WeightDecay(0.5)
+    >>> round(module.update(1.0, module.init(4.0), 4.0)[0].item(), 4)
+    3.0
+    """
 
     def __init__(self, weight_decay: Scalar) -> None:
         self.weight_decay = checks.non_negative("weight_decay", weight_decay)
@@ -31,7 +49,16 @@ class WeightDecay(Module):
 
 
 class ClipValue(Module):
-    """Clip each element to [-value, value]."""
+    """Clip each element to [-value, value].
+
+    Args:
+        value: The greatest magnitude.
+
+    >>> from plugrad.optim import modules as m
+    >>> module = m.ClipValue(2.0)
+    >>> round(module.update(-5.0, module.init(0.0), 0.0)[0].item(), 4)
+    -2.0
+    """
 
     def __init__(self, value: Scalar) -> None:
         self.value = checks.positive("value", value)
@@ -51,7 +78,18 @@ def rescale(u: Vector, norm: Vector | Tensor, target: Vector | Scalar) -> Vector
 
 
 class ClipNorm(Module):
-    """Scale the update down to a norm of at most `max_norm`: all of it, or each tensor."""
+    """Scale the update down to a norm of at most `max_norm`.
+
+    Args:
+        max_norm: The greatest norm.
+        norm_type: The order of the norm, which may be infinite.
+        per_tensor: Whether to treat each tensor by itself, rather than all as one vector.
+
+    >>> import plugrad as pg
+    >>> module, x = pg.optim.modules.ClipNorm(1.0), pg.tensor([3.0, 4.0])
+    >>> module.update(x, module.init(x), x)[0].numpy().round(4).tolist()
+    [0.6, 0.8]
+    """
 
     def __init__(self, max_norm: Scalar, norm_type: float = 2.0, per_tensor: bool = False) -> None:
         self.max_norm = checks.positive("max_norm", max_norm)
@@ -65,7 +103,18 @@ class ClipNorm(Module):
 
 
 class Normalize(Module):
-    """Scale the update to the norm `norm`: all of it, or each tensor. Zeros stay zeros."""
+    """Scale the update to the norm `norm`. Zeros stay zeros.
+
+    Args:
+        norm: The norm of the result.
+        norm_type: The order of the norm, which may be infinite.
+        per_tensor: Whether to treat each tensor by itself, rather than all as one vector.
+
+    >>> import plugrad as pg
+    >>> module, x = pg.optim.modules.Normalize(10.0), pg.tensor([3.0, 4.0])
+    >>> module.update(x, module.init(x), x)[0].numpy().round(4).tolist()
+    [6.0, 8.0]
+    """
 
     def __init__(
         self, norm: Scalar = 1.0, norm_type: float = 2.0, per_tensor: bool = False
@@ -78,9 +127,19 @@ class Normalize(Module):
 
 
 class Cautious(Module):
-    """Drop the elements that go against the gradient (Liang et al., 2024).
+    """Drop the elements that go against the gradient (Liang et al., 2024, arXiv:2411.16085).
 
-    With `normalize`, each tensor is divided by the share of its elements that is kept.
+    With the mask k = (u * gradient > 0), the result is u * k / max(mean(k), eps).
+
+    Args:
+        normalize: Whether to divide by that mean, which is taken for each tensor.
+        eps: The least divisor.
+
+    >>> from plugrad.optim import modules as m
+    >>> module = m.Chain(m.HeavyBall(), m.Cautious())
+    >>> _, state = module.update(4.0, module.init(0.0), 0.0)
+    >>> round(module.update(-1.0, state, 0.0)[0].item(), 4)
+    0.0
     """
 
     def __init__(self, normalize: bool = True, eps: float = 1e-3) -> None:

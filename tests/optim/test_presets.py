@@ -1,5 +1,7 @@
 """The presets, against PyTorch and against their papers."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -20,6 +22,15 @@ CASES = [
     ("RMSprop", {"weight_decay": 0.1, "maximize": True}),
     ("Rprop", {}),
     ("Rprop", {"lr": 0.1, "etas": (0.3, 1.5), "step_sizes": (1e-3, 0.2), "maximize": True}),
+]
+NEWER = [
+    ("Adadelta", {"rho": 0.8, "eps": 1e-3, "weight_decay": 0.1}),
+    ("Adamax", {"lr": 0.05, "betas": (0.7, 0.9), "eps": 1e-3, "weight_decay": 0.1}),
+    ("NAdam", {"momentum_decay": 0.1, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("RAdam", {"lr": 0.05, "betas": (0.8, 0.9), "weight_decay": 0.1}),
+    ("RAdam", {"betas": (0.8, 0.6), "maximize": True}),  # never long enough to be rectified
+    ("Adafactor", {"lr": 0.2, "eps": (0.9, 0.5), "d": 1.1, "weight_decay": 0.1}),
+    ("ASGD", {"lambd": 0.1, "t0": 5, "weight_decay": 0.1}),
 ]
 SHAPES = [(2, 3), ()]
 
@@ -57,15 +68,55 @@ def eager(function):
     return function
 
 
-def test_trajectories_follow_pytorch(backend, maybe_jit):
+@pytest.fixture
+def torch():
+    """PyTorch, keeping the scalars of its state in float64 as we do."""
     torch = pytest.importorskip("torch")
+    torch.set_default_dtype(torch.float64)
+    yield torch
+    torch.set_default_dtype(torch.float32)
 
+
+@pytest.mark.parametrize(("cases", "steps"), [(CASES, 100), (NEWER, 42)], ids=["usual", "newer"])
+def test_trajectories_follow_pytorch(backend, maybe_jit, torch, cases, steps):
     def absent(step):  # from the start, and again later: its step count falls behind
         return step in (0, 1, 40)
 
-    ours = run(pg, CASES, maybe_jit, noise(100), absent=absent)
-    theirs = run(torch, CASES, eager, noise(100), absent=absent)
+    ours = run(pg, cases, maybe_jit, noise(steps), absent=absent)
+    theirs = run(torch, cases, eager, noise(steps), absent=absent)
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize(("name", "options"), NEWER)
+def test_state_passes_through_a_file_and_on_to_pytorch(torch, name, options, tmp_path):
+    def descend(opt, library, steps):
+        params = opt.param_groups[0]["params"]
+        for _ in range(steps):
+            opt.zero_grad()
+            sum((library.sin(3 * p) * p).sum() for p in params).backward()
+            opt.step()
+        return np.concatenate([p.detach().numpy().ravel() for p in params])
+
+    def build(library, values):
+        params = [library.tensor(np.array(x), requires_grad=True) for x in values]
+        return getattr(library.optim, name)(params, **options)
+
+    first = build(pg, [noise(2)[0], noise(3)[1]])
+    descend(first, pg, 7)
+    pg.save(first.state_dict(), tmp_path / "opt.safetensors")
+    saved, values = pg.load(tmp_path / "opt.safetensors"), first.param_groups[0]["params"]
+    second, theirs = (build(library, [p.numpy() for p in values]) for library in (pg, torch))
+    second.load_state_dict(saved)
+    state = pg.tree_map(lambda x: torch.tensor(x.numpy()), saved["state"])
+    theirs.load_state_dict(theirs.state_dict() | {"state": state})
+
+    expected = descend(first, pg, 3)
+    assert descend(second, pg, 3).tolist() == expected.tolist()
+    np.testing.assert_allclose(descend(theirs, torch, 3), expected, rtol=1e-11)
+    for index, slots in theirs.state_dict()["state"].items():
+        assert slots.keys() == second.state_dict()["state"][index].keys()
+        for key, x in slots.items():
+            np.testing.assert_allclose(second.state_dict()["state"][index][key], x, rtol=1e-10)
 
 
 def test_complex_parameters_follow_pytorch(backend):
@@ -74,6 +125,29 @@ def test_complex_parameters_follow_pytorch(backend):
     cases = [CASES[4]]
     ours, theirs = (run(lib, cases, eager, gradients, "complex128") for lib in (pg, torch))
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-10)
+
+
+def test_pytorchs_arguments_are_ours_too(torch):
+    """The same positions and the same defaults, so none is refused at its default."""
+    pairs = [
+        (optim, torch.optim),
+        (optim, torch.nn.utils),
+        (lr_scheduler, torch.optim.lr_scheduler),
+    ]
+    pairs += [(optim.swa_utils, torch.optim.swa_utils)]
+    compared = 0
+    for ours, theirs in pairs:
+        for name in sorted(set(ours.__all__) & set(dir(theirs)) - {"Optimizer"}):
+            if callable(getattr(ours, name)):
+                own, their = (
+                    inspect.signature(getattr(x, name)).parameters for x in (ours, theirs)
+                )
+                for position, (key, expected) in enumerate(their.items()):
+                    assert own[key].default == expected.default, (name, key)
+                    if expected.kind is expected.POSITIONAL_OR_KEYWORD:
+                        assert (list(own)[position], own[key].kind) == (key, expected.kind), name
+                compared += 1
+    assert compared >= 40
 
 
 def test_lion_follows_its_paper(backend):
@@ -154,7 +228,7 @@ def test_one_cycle_with_groups_follows_pytorch(backend, maybe_jit):
         (optim.SGD, {"lr": "0.1"}, "lr must be a number"),
         (optim.SGD, {"momentum": -0.1}, "momentum must be"),
         (optim.SGD, {"nesterov": True}, "nesterov needs a momentum"),
-        (optim.SGD, {"learning_rate": 1}, "unexpected argument 'learning_rate'"),
+        (optim.SGD, {"learning_rate": 1}, "unexpected keyword argument 'learning_rate'"),
         (optim.Adam, {"betas": (0.9, 1.0)}, r"betas\[1\] must be at least 0 and less than 1"),
         (optim.Adam, {"betas": 0.9}, "betas must be a pair"),
         (optim.Adam, {"differentiable": True}, "init and update"),
@@ -162,6 +236,9 @@ def test_one_cycle_with_groups_follows_pytorch(backend, maybe_jit):
         (optim.Adagrad, {"lr_decay": -1}, "lr_decay must be"),
         (optim.RMSprop, {"eps": -1}, "eps must be"),
         (optim.Rprop, {"etas": (1.2, 0.5)}, "etas must be"),
+        (optim.Adafactor, {"beta2_decay": 0.8}, "beta2_decay must be at most 0"),
+        (optim.Adafactor, {"d": 0.5}, "d must be at least 1"),
+        (optim.Adadelta, {"rho": 2}, "rho must be"),
         (optim.Muon, {}, "Muon is for matrices"),
         (optim.LBFGS, {"line_search_fn": "wolfe"}, "strong_wolfe"),
     ],
