@@ -18,12 +18,14 @@ from plugrad.linalg.factorizations import (
     svd,
     svdvals,
 )
+from plugrad.linalg.iterative import cg, gmres
 from plugrad.linalg.norms import cond, matrix_norm, norm, vector_norm
 from plugrad.linalg.products import cross, diagonal, expm, matrix_power, outer, trace
 from plugrad.linalg.solvers import cho_solve, inv, lstsq, matrix_rank, pinv, solve, solve_triangular
 
 __all__ = [
     "LinAlgError",
+    "cg",
     "cho_solve",
     "cholesky",
     "cond",
@@ -35,6 +37,7 @@ __all__ = [
     "eigvals",
     "eigvalsh",
     "expm",
+    "gmres",
     "inv",
     "lstsq",
     "matmul",
