@@ -258,6 +258,8 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "custom_jvp",
+    "custom_linear_solve",
+    "custom_root",
     "custom_vjp",
     "detect_anomaly",
     "diag",
@@ -437,9 +439,11 @@ __all__ = [
 ]
 
 # These are imported on first use, to keep `import plugrad` quick.
-_SUBMODULES = ("fft", "linalg", "nn", "optim", "special")
+_SUBMODULES = ("fft", "linalg", "nn", "optim", "sparse", "special")
 _HOMES = {
     "custom_jvp": "transforms.custom.function",
+    "custom_linear_solve": "transforms.implicit",
+    "custom_root": "transforms.implicit",
     "custom_vjp": "transforms.custom.function",
     "detect_anomaly": "debug.anomaly",
     "gradcheck": "debug.gradcheck",
@@ -451,12 +455,13 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from plugrad import fft, linalg, nn, optim, special  # noqa: F401
+    from plugrad import fft, linalg, nn, optim, sparse, special  # noqa: F401
     from plugrad.debug.anomaly import detect_anomaly
     from plugrad.debug.gradcheck import gradcheck
     from plugrad.debug.views import to_dot, to_text
     from plugrad.storage.checkpoint import load, save
     from plugrad.transforms.custom.function import custom_jvp, custom_vjp
+    from plugrad.transforms.implicit import custom_linear_solve, custom_root
     from plugrad.transforms.jit.function import jit
 else:
 

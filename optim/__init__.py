@@ -24,6 +24,8 @@ from plugrad.optim.presets import (
     Rprop,
     SparseAdam,
 )
+from plugrad.optim.roots import RootResult, fixed_point, root
+from plugrad.optim.scipy_adapter import for_scipy
 
 __all__ = [
     "ASGD",
@@ -42,13 +44,17 @@ __all__ = [
     "Optimizer",
     "RAdam",
     "RMSprop",
+    "RootResult",
     "Rprop",
     "SparseAdam",
     "clip_grad_norm_",
     "clip_grad_value_",
     "distributed",
+    "fixed_point",
+    "for_scipy",
     "lr_scheduler",
     "modules",
+    "root",
     "sign_grad_",
     "swa_utils",
 ]
