@@ -13,6 +13,7 @@ from plugrad.engine.autodiff.grad_mode import (
     set_grad_enabled,
 )
 from plugrad.engine.dtypes import (
+    DTypeLike,
     bfloat16,
     bool_ as bool,
     complex64,
@@ -30,6 +31,7 @@ from plugrad.engine.dtypes import (
     uint64,
 )
 from plugrad.engine.errors import BackendError, DeviceMismatchError, TraceError
+from plugrad.engine.operands import ArrayLike
 from plugrad.engine.plugins.registry import backend_info, list_backends, register_plugin
 from plugrad.engine.plugins.selection import get_backend, set_backend, use_backend
 from plugrad.engine.spec import Device
@@ -202,7 +204,9 @@ __array_api_version__ = "2024.12"
 newaxis = None
 
 __all__ = [
+    "ArrayLike",
     "BackendError",
+    "DTypeLike",
     "Device",
     "DeviceMismatchError",
     "Tensor",

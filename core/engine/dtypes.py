@@ -10,7 +10,8 @@ import ml_dtypes
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
-DTypeLike: TypeAlias = Any
+DTypeLike: TypeAlias = np.dtype[Any] | type[Any] | str | None
+"""A dtype, its name, or a scalar type such as `float`. None leaves the choice to the function."""
 
 bool_: DType = np.dtype("bool")
 int8: DType = np.dtype("int8")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypeGuard, cast
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from plugrad.ops.shape import iota
 DeviceLike: TypeAlias = Device | str | None
 
 
-def _holds_tensors(data: Any) -> bool:
+def _holds_tensors(data: Any) -> TypeGuard[Sequence[ArrayLike]]:
     if not isinstance(data, list | tuple):
         return isinstance(data, Tensor)
     return not set(map(type, data)) <= SCALAR_SPECS.keys() and any(map(_holds_tensors, data))
@@ -52,7 +53,7 @@ def asarray(
         target = resolve_device(backend, device)
         if (scalar := SCALAR_SPECS.get(type(obj))) is not None:
             dtype = dtypes.promote([dtypes.bool_], [scalar.dtype]) if dtype is None else dtype
-            return wrap(literal(obj, Spec((), dtype, target)))
+            return wrap(literal(cast(complex, obj), Spec((), dtype, target)))
         return wrap(upload(foreign_to_host(obj), target, dtype))
 
     result, spec = obj, obj._spec
@@ -179,7 +180,7 @@ empty, empty_like = zeros, zeros_like
 def arange(
     start: ArrayLike,
     /,
-    stop: ArrayLike = None,
+    stop: ArrayLike | None = None,
     step: ArrayLike = 1,
     dtype: DTypeLike = None,
     *,
@@ -189,7 +190,8 @@ def arange(
     """Evenly spaced values from `start` up to, but not including, `stop`."""
     if stop is None:
         start, stop = 0, start
-    first, last, stride = (x.item() if hasattr(x, "item") else x for x in (start, stop, step))
+    bounds: list[Any] = [x.item() if hasattr(x, "item") else x for x in (start, stop, step)]
+    first, last, stride = bounds
     if stride == 0:
         raise ValueError("arange: step must not be 0")
     exact = all(isinstance(bound, int) for bound in (first, last, stride))

@@ -68,8 +68,8 @@ def diff(
     /,
     n: int = 1,
     axis: int = -1,
-    prepend: ArrayLike = None,
-    append: ArrayLike = None,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
 ) -> Tensor:
     """The differences between neighbours along `axis`, taken `n` times."""
     x = as_tensor(x)

@@ -7,6 +7,7 @@ import operator
 import plugrad as pg
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.functions.arguments import ArrayLike, as_tensor, normalize_axes
+from plugrad.functions.pytorch.keywords import axis_or_dim
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.slicing import unslice
 
@@ -19,10 +20,20 @@ def _diagonal_window(rows: int, columns: int, offset: int) -> tuple[int, int, in
     return (row * columns + column if count else 0), count, columns + 1
 
 
-def diagonal(x: ArrayLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+def diagonal(
+    x: ArrayLike,
+    /,
+    offset: int = 0,
+    axis1: int = 0,
+    axis2: int = 1,
+    *,
+    dim1: int = 0,
+    dim2: int = 1,
+) -> Tensor:
     """The elements where `axis2`'s index is `axis1`'s plus `offset`, as a new last axis."""
     x = as_tensor(x)
-    matrices = pg.moveaxis(x, normalize_axes((axis1, axis2), x.ndim, "diagonal"), (-2, -1))
+    axes = axis_or_dim(axis1, dim1, 0), axis_or_dim(axis2, dim2, 1)
+    matrices = pg.moveaxis(x, normalize_axes(axes, x.ndim, "diagonal"), (-2, -1))
     window = _diagonal_window(matrices.shape[-2], matrices.shape[-1], offset)
     start, count, step = window
     return matrices.flatten(-2)[..., start : start + count * step : step]
@@ -55,13 +66,13 @@ def _offsets(x: Tensor, caller: str) -> Tensor:
     return columns - rows.reshape(rows.size, 1)
 
 
-def tril(x: ArrayLike, /, k: int = 0) -> Tensor:
+def tril(x: ArrayLike, /, k: int = 0, *, diagonal: int = 0) -> Tensor:
     """`x` with zeros above the `k`-th diagonal of its last two axes."""
     x = as_tensor(x)
-    return pg.where(_offsets(x, "tril") <= k, x, False)
+    return pg.where(_offsets(x, "tril") <= axis_or_dim(k, diagonal, 0), x, False)
 
 
-def triu(x: ArrayLike, /, k: int = 0) -> Tensor:
+def triu(x: ArrayLike, /, k: int = 0, *, diagonal: int = 0) -> Tensor:
     """`x` with zeros below the `k`-th diagonal of its last two axes."""
     x = as_tensor(x)
-    return pg.where(_offsets(x, "triu") >= k, x, False)
+    return pg.where(_offsets(x, "triu") >= axis_or_dim(k, diagonal, 0), x, False)

@@ -28,7 +28,7 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
             raise ValueError(_NEGATIVE_POWER)
         if x2 in range(_MAX_UNROLLED_POWER + 1) and (inexact or isinstance(x2, int)):
             base = x1.astype(dtypes.int64) if x1.dtype == dtypes.bool_ else x1
-            return arithmetic.integer_power(base, exponent=int(x2))
+            return arithmetic.integer_power(base, exponent=int(x2))  # type: ignore[call-overload]
         return arithmetic.power(x1, x2)
     result = arithmetic.power(x1, x2)
     if result._spec.kind == "i":
@@ -103,7 +103,7 @@ def round(x: ArrayLike, /, decimals: int = 0) -> Tensor:
     return _rounded(arithmetic.round_half_even, x)
 
 
-def clip(x: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Tensor:
+def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Tensor:
     """`x` limited to [min, max]. At a bound, the whole gradient goes to `x`."""
     result: Tensor = positive(x)
     for bound, exceeds in ((min, logic.less), (max, greater)):

@@ -21,6 +21,7 @@ from plugrad.functions.arguments import (
     normalize_axis,
     with_length,
 )
+from plugrad.functions.pytorch.keywords import axis_or_dim
 from plugrad.functions.tensor import views
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import shape as shape_ops, slicing
@@ -49,10 +50,10 @@ def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Tensor:
     return reshape(x, [1 if axis in axes else next(sizes) for axis in range(ndim)])
 
 
-def squeeze(x: ArrayLike, /, axis: AxisLike = None) -> Tensor:
-    """Remove axes of length 1: those given, or all."""
+def squeeze(x: ArrayLike, /, axis: AxisLike = None, *, dim: AxisLike = None) -> Tensor:
+    """Remove axes of length 1: those given, or all. PyTorch's `dim` may name longer ones too."""
     shape = as_tensor(x).shape
-    axes = normalize_axes(axis, len(shape), "squeeze")
+    axes = normalize_axes(axis_or_dim(axis, dim), len(shape), "squeeze")
     if axis is not None and any(shape[axis] != 1 for axis in axes):
         raise ValueError(f"squeeze: axis {axis} of shape {shape} does not have length 1")
     return reshape(x, [size for axis, size in enumerate(shape) if size != 1 or axis not in axes])
@@ -99,10 +100,10 @@ def moveaxis(
     return permute_dims(x, [moved[i] if i in moved else next(others) for i in range(x.ndim)])
 
 
-def flip(x: ArrayLike, /, axis: AxisLike = None) -> Tensor:
+def flip(x: ArrayLike, /, axis: AxisLike = None, *, dims: AxisLike = None) -> Tensor:
     """Reverse the order of the elements along `axis`."""
     x = as_tensor(x)
-    axes = normalize_axes(axis, x.ndim, "flip")
+    axes = normalize_axes(axis_or_dim(axis, dims), x.ndim, "flip")
     result: Tensor = x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
     return result
 
@@ -120,9 +121,9 @@ def broadcast_arrays(*arrays: ArrayLike) -> list[Tensor]:
     return [broadcast_to(x, shape) for x in tensors]
 
 
-def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:
+def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0, *, dim: int | None = 0) -> Tensor:
     """Join along an existing axis; with None, flatten first."""
-    parts = as_tensors(arrays)
+    parts, axis = as_tensors(arrays), axis_or_dim(axis, dim, 0)
     if not parts:
         raise ValueError("concat: needs at least one array")
     if axis is None:
@@ -131,9 +132,9 @@ def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:
     return parts[0].clone() if len(parts) == 1 else shape_ops.concat(*parts, axis=axis)
 
 
-def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Tensor:
+def stack(arrays: Sequence[ArrayLike], /, axis: int = 0, *, dim: int = 0) -> Tensor:
     """Join along a new axis."""
-    arrays = list(arrays)
+    arrays, axis = list(arrays), axis_or_dim(axis, dim, 0)
     parts = as_tensors(arrays)
     shapes = list(dict.fromkeys(part.shape for part in parts))
     if len(shapes) != 1:

@@ -61,7 +61,7 @@ def top_k(x: ArrayLike, k: int, /, axis: int | None = -1, *, largest: bool = Tru
 
 
 def searchsorted(
-    x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike = None
+    x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike | None = None
 ) -> Tensor:
     """Where each element of `x2` would be inserted to keep the 1-d `x1` sorted."""
     if side not in ("left", "right"):

@@ -33,7 +33,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Tens
     axis = normalize_axis(axis, x.ndim, "repeat")
     size = x.shape[axis]
     is_tensor = isinstance(repeats, Tensor)
-    counts = download(read(repeats), "repeat") if is_tensor else np.asarray(repeats)
+    counts = download(read(as_tensor(repeats)), "repeat") if is_tensor else np.asarray(repeats)
     if counts.shape not in ((), (1,), (size,)):
         raise ValueError(f"repeat: counts of shape {counts.shape} do not fit an axis of {size}")
     if counts.size and (counts.dtype.kind not in "iu" or counts.min() < 0):

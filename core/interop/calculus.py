@@ -63,9 +63,11 @@ def _slope(f: Tensor, spacing: Any, edge_order: int) -> Tensor:
 
 
 @implements(np.trapezoid)
-def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Tensor:
+def trapezoid(
+    y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
+) -> Tensor:
     y = as_tensor(y)
-    if x is not None and np.ndim(x) == 1:
+    if x is not None and as_tensor(x).ndim == 1:
         y, axis = pg.moveaxis(y, axis, -1), -1
     widths = dx if x is None else diff(x, axis=axis)
     heights = along(y, axis, slice(1, None)) + along(y, axis, slice(None, -1))

@@ -35,7 +35,7 @@ def _cbrt(x: Tensor) -> Tensor:
     return pg.multiply(sign, (sign * x) ** (1 / 3))
 
 
-def _logaddexp2(x: ArrayLike, y: ArrayLike) -> Tensor:
+def _logaddexp2(x: Tensor | float, y: Tensor | float) -> Tensor:
     return pg.logaddexp(x * _LN2, y * _LN2) / _LN2
 
 
@@ -43,7 +43,7 @@ def _ignoring_nan(extreme: Function) -> Function:
     return lambda x, y: pg.where(y != y, x, pg.where(x != x, y, extreme(x, y)))
 
 
-def _fmod(x: ArrayLike, y: ArrayLike) -> Tensor:
+def _fmod(x: Any, y: Any) -> Tensor:
     return pg.where(x < 0, -pg.remainder(-x, abs(y)), pg.remainder(x, abs(y)))
 
 
@@ -154,7 +154,7 @@ def copyto(dst: Any, src: ArrayLike, casting: str = "same_kind", where: Any = Tr
     write_out("copyto", dst, pg.asarray(src, dst.dtype if casting == "unsafe" else None), where)
 
 
-def _broadcasts(a: ArrayLike, b: ArrayLike) -> bool:
+def _broadcasts(a: Any, b: Any) -> bool:
     sizes = zip(np.shape(a)[::-1], np.shape(b)[::-1], strict=False)
     return all(m == n or 1 in (m, n) for m, n in sizes)
 

@@ -44,7 +44,7 @@ def vdot(a: ArrayLike, b: ArrayLike) -> Tensor:
 
 @implements(np.kron)
 def kron(a: ArrayLike, b: ArrayLike) -> Tensor:
-    ndim = max(np.ndim(a), np.ndim(b))
+    ndim = max(x.ndim for x in as_tensors([a, b]))
     a, b = array(a, ndmin=ndim), array(b, ndmin=ndim)
     blocks = pg.expand_dims(a, range(1, 2 * ndim, 2)) * pg.expand_dims(b, range(0, 2 * ndim, 2))
     return pg.reshape(blocks, [m * n for m, n in zip(a.shape, b.shape, strict=True)])

@@ -214,7 +214,7 @@ implements(np.dsplit)(lambda ary, sections: pg.split(ary, sections, 2))
 
 
 @implements(np.compress)
-def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None) -> Tensor:
+def compress(condition: Any, a: ArrayLike, axis: int | None = None) -> Tensor:
     return pg.take(a, np.flatnonzero(condition), axis=axis)
 
 

@@ -87,7 +87,7 @@ def mean(
 ) -> Tensor:
     if where is True:
         return pg.mean(a, axis, dtype, keepdims=keepdims)
-    count = pg.sum(pg.broadcast_to(where, np.shape(a)), axis, keepdims=keepdims)
+    count = pg.sum(pg.broadcast_to(where, as_tensor(a).shape), axis, keepdims=keepdims)
     return pg.divide(sum(a, axis, dtype, keepdims, where=where), count)
 
 
@@ -123,7 +123,7 @@ def nanmean(a: Tensor, axis: Any = None, dtype: DTypeLike = None, keepdims: bool
 
 @implements(np.average)
 def average(
-    a: ArrayLike, axis: AxisLike = None, weights: ArrayLike = None, keepdims: bool = False
+    a: ArrayLike, axis: AxisLike = None, weights: ArrayLike | None = None, keepdims: bool = False
 ) -> Tensor:
     a = as_tensor(a)
     if weights is None:
@@ -141,7 +141,11 @@ def average(
 
 @implements(np.cov)
 def cov(
-    m: ArrayLike, y: ArrayLike = None, rowvar: bool = True, bias: bool = False, ddof: Any = None
+    m: ArrayLike,
+    y: ArrayLike | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: Any = None,
 ) -> Tensor:
     blocks = [inexact(x) for x in (m, y) if x is not None]
     rows = pg.concat([atleast_2d(x if rowvar else x.T) for x in blocks])
@@ -151,7 +155,7 @@ def cov(
 
 
 @implements(np.corrcoef)
-def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True) -> Tensor:
+def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True) -> Tensor:
     covariance = atleast_2d(cov(x, y, rowvar))
     deviation = pg.sqrt(pg.diagonal(covariance).real)
     return pg.squeeze(covariance / deviation[:, None] / deviation)

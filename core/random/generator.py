@@ -153,7 +153,7 @@ class Generator:
     def integers(
         self,
         low: ArrayLike,
-        high: ArrayLike = None,
+        high: ArrayLike | None = None,
         size: ShapeLike | None = None,
         dtype: DTypeLike = dtypes.int64,
         *,
@@ -225,7 +225,7 @@ class Generator:
         a: ArrayLike,
         size: ShapeLike | None = None,
         replace: bool = True,
-        p: ArrayLike = None,
+        p: ArrayLike | None = None,
         *,
         device: DeviceLike = None,
         backend: str | None = None,
@@ -303,7 +303,7 @@ def _reject(invalid: Tensor | bool, message: str) -> None:
 
 def _population(caller: str, x: ArrayLike, device: Device) -> Tensor:
     if isinstance(x, int | np.integer):
-        return pg.arange(*as_shape(int(x), caller), device=device)
+        return pg.arange(as_shape(int(x), caller)[0], device=device)
     items = pg.asarray(x, device=device)
     if not items.ndim:
         raise ValueError(f"{caller}: needs a Python int or an array with at least one axis")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -23,6 +23,10 @@ class Protocols(Cell):
 
     _numpy_calls: ClassVar[Callable[[], Any]]
     """Gives what answers NumPy's calls. That draws on every library, so the package supplies it."""
+
+    if TYPE_CHECKING:  # it makes each part of Tensor an ArrayLike
+
+        def __array__(self) -> np.ndarray: ...
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return Protocols._numpy_calls().array_ufunc(ufunc, method, *inputs, **kwargs)

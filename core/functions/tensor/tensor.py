@@ -17,14 +17,20 @@ from plugrad.engine.cell import read, write
 from plugrad.engine.dtypes import DType, DTypeLike
 from plugrad.engine.errors import TraceError
 from plugrad.engine.host import download
+from plugrad.engine.operands import ArrayLike
 from plugrad.engine.spec import Device, Shape, Spec
+from plugrad.functions.pytorch.methods import TorchNames
 from plugrad.functions.tensor import views, writes
+from plugrad.functions.tensor.elements import Elements
+from plugrad.functions.tensor.in_place import InPlace
 from plugrad.functions.tensor.methods import ArrayMethods
+from plugrad.functions.tensor.operators import Operators
 from plugrad.functions.tensor.places import place_of
+from plugrad.functions.tensor.reductions import Reductions
 from plugrad.ops import conversion
 
 
-class Tensor(ArrayMethods):
+class Tensor(Operators, InPlace, Elements, Reductions, ArrayMethods, TorchNames):
     """An array on some backend that can take part in differentiation.
 
     The data is copied in. Slices are copies too, unless you call `set_views`.
@@ -34,7 +40,7 @@ class Tensor(ArrayMethods):
 
     def __init__(
         self,
-        data: Any,
+        data: ArrayLike,
         dtype: DTypeLike = None,
         *,
         requires_grad: bool = False,
@@ -136,7 +142,10 @@ class Tensor(ArrayMethods):
         cell.write_grad(self, gradient)
 
     def backward(
-        self, gradient: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+        self,
+        gradient: ArrayLike | None = None,
+        retain_graph: bool | None = None,
+        create_graph: bool = False,
     ) -> None:
         """Add this tensor's gradient to the `.grad` of every leaf that it depends on.
 
@@ -322,7 +331,7 @@ class _Data(Tensor):
 
 
 def tensor(
-    data: Any,
+    data: ArrayLike,
     dtype: DTypeLike = None,
     *,
     requires_grad: bool = False,

@@ -67,7 +67,7 @@ def _vjp(
     # Softmax's rule needs Σ weights * (g @ v.mT) for each query. Σ g * out is that, and smaller.
     through_out = None if g is None else centered(g @ v.mT, g * out)
     direct = None if g_weights is None else centered(g_weights, g_weights * weights)
-    g_scores = total([through_out, direct]) * weights
+    g_scores = total([through_out, direct]) * weights  # type: ignore[operator]
     g_v = None if g is None else weights.mT @ g
     return [(g_scores @ k) * scale, (g_scores.mT @ q) * scale, g_v, *[g_scores] * len(mask)]
 

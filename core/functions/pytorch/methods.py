@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine import dtypes
-from plugrad.engine.cell import Cell, read
+from plugrad.engine.cell import read
 from plugrad.functions.arguments import as_tensors, gather_ints, normalize_axis
 from plugrad.functions.tensor.hints import Absent
+from plugrad.functions.tensor.protocols import Protocols
 
 if TYPE_CHECKING:
     from plugrad import Tensor
     from plugrad.functions.sorting import TopK
 
 
-class TorchNames(Cell):
+class TorchNames(Protocols):
     """The part of Tensor that lets a PyTorch model run as it is written."""
 
     __slots__ = ()

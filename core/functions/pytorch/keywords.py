@@ -1,0 +1,61 @@
+"""PyTorch's keywords on NumPy's functions, and warnings where the two mean different things."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, TypeVar
+
+from plugrad.engine.caller import users_line
+
+Axis = TypeVar("Axis")
+
+
+def axis_or_dim(axis: Axis, dim: Axis, default: Any = None) -> Axis:
+    """Whichever of `axis` and `dim`, its name in PyTorch, is not at its default."""
+    if dim is default:
+        return axis
+    if axis is not default:
+        raise TypeError(
+            f"got one argument twice: {axis} under NumPy's name and {dim} under PyTorch's"
+        )
+    return dim
+
+
+def warn_of_collision(message: str) -> None:
+    """Warn at the user's line, whether a function or a method led here."""
+    line = users_line()
+    warnings.warn_explicit(message, UserWarning, *line, registry=_WARNED.setdefault(line.file, {}))
+
+
+_WARNED: dict[str, dict[Any, Any]] = {}
+
+
+def extreme_axis(name: str, axis: Axis, dim: Axis) -> Axis:
+    """The axis of `max` or `min`, which given `dim` PyTorch would pair with the indices."""
+    if dim is not None:
+        warn_of_collision(
+            f"{name}(dim=...) returns only the values, as in NumPy, and not PyTorch's (values, "
+            f"indices). Write {name}(axis=...) for the values and arg{name} for the indices"
+        )
+    return axis_or_dim(axis, dim)
+
+
+def spread_correction(
+    name: str, axis: Any, is_pytorchs: bool, correction: float | None, unbiased: bool | None
+) -> float:
+    """What `var` or `std` takes from N. By default NumPy takes 0, and PyTorch 1."""
+    if unbiased is not None:
+        if correction is not None:
+            raise TypeError(f"{name}: give either correction or unbiased, not both")
+        return int(unbiased)
+    if isinstance(axis, bool):
+        warn_of_collision(
+            f"{name}({axis}) means axis {int(axis)}, as in NumPy. For PyTorch's unbiased={axis}, "
+            f"write {name}(correction={int(axis)})"
+        )
+    elif correction is None and is_pytorchs:
+        warn_of_collision(
+            f"{name} divides by N, as in NumPy, and not by N - 1. Pass correction=1 for "
+            "PyTorch's result, or correction=0 for this one"
+        )
+    return correction or 0

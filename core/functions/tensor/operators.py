@@ -1,0 +1,175 @@
+"""A Tensor's operators, but for those that write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import plugrad as pg
+from plugrad.engine.cell import read
+from plugrad.engine.operands import ArrayLike
+from plugrad.functions import indexing
+from plugrad.functions.tensor.protocols import Protocols
+from plugrad.ops.arithmetic import absolute, add, divide, multiply, negative, remainder, subtract
+from plugrad.ops.logic import (
+    bitwise_and,
+    bitwise_invert,
+    bitwise_left_shift,
+    bitwise_or,
+    bitwise_right_shift,
+    bitwise_xor,
+    equal,
+    less,
+    less_equal,
+    not_equal,
+)
+
+if TYPE_CHECKING:
+    from plugrad import Tensor
+
+_NOT_OPERANDS = (type(None), str, bytes, dict, type, type(Ellipsis), slice)
+
+
+def _operate(function: Callable[[Any, Any], Tensor], x: Protocols, other: Any) -> Tensor:
+    try:
+        return function(x, other)
+    except TypeError:
+        if getattr(other, "__array_ufunc__", True) is None:  # NumPy's "leave it to me"
+            return NotImplemented
+        raise
+
+
+class Operators(Protocols):
+    """The part of Tensor that Python's syntax calls."""
+
+    __slots__ = ()
+    __hash__ = object.__hash__
+
+    def __add__(self, other: ArrayLike) -> Tensor:
+        return _operate(add, self, other)
+
+    def __radd__(self, other: ArrayLike) -> Tensor:
+        return add(other, self)
+
+    def __sub__(self, other: ArrayLike) -> Tensor:
+        return _operate(subtract, self, other)
+
+    def __rsub__(self, other: ArrayLike) -> Tensor:
+        return subtract(other, self)
+
+    def __mul__(self, other: ArrayLike) -> Tensor:
+        return _operate(multiply, self, other)
+
+    def __rmul__(self, other: ArrayLike) -> Tensor:
+        return multiply(other, self)
+
+    def __truediv__(self, other: ArrayLike) -> Tensor:
+        return _operate(divide, self, other)
+
+    def __rtruediv__(self, other: ArrayLike) -> Tensor:
+        return divide(other, self)
+
+    def __floordiv__(self, other: ArrayLike) -> Tensor:
+        return _operate(pg.floor_divide, self, other)
+
+    def __rfloordiv__(self, other: ArrayLike) -> Tensor:
+        return pg.floor_divide(other, self)
+
+    def __mod__(self, other: ArrayLike) -> Tensor:
+        return _operate(remainder, self, other)
+
+    def __rmod__(self, other: ArrayLike) -> Tensor:
+        return remainder(other, self)
+
+    def __pow__(self, other: ArrayLike) -> Tensor:
+        return _operate(pg.pow, self, other)
+
+    def __rpow__(self, other: ArrayLike) -> Tensor:
+        return pg.pow(other, self)
+
+    def __matmul__(self, other: ArrayLike) -> Tensor:
+        return _operate(pg.matmul, self, other)
+
+    def __rmatmul__(self, other: ArrayLike) -> Tensor:
+        return pg.matmul(other, self)
+
+    def __and__(self, other: ArrayLike) -> Tensor:
+        return _operate(bitwise_and, self, other)
+
+    def __rand__(self, other: ArrayLike) -> Tensor:
+        return bitwise_and(other, self)
+
+    def __or__(self, other: ArrayLike) -> Tensor:
+        return _operate(bitwise_or, self, other)
+
+    def __ror__(self, other: ArrayLike) -> Tensor:
+        return bitwise_or(other, self)
+
+    def __xor__(self, other: ArrayLike) -> Tensor:
+        return _operate(bitwise_xor, self, other)
+
+    def __rxor__(self, other: ArrayLike) -> Tensor:
+        return bitwise_xor(other, self)
+
+    def __lshift__(self, other: ArrayLike) -> Tensor:
+        return _operate(bitwise_left_shift, self, other)
+
+    def __rlshift__(self, other: ArrayLike) -> Tensor:
+        return bitwise_left_shift(other, self)
+
+    def __rshift__(self, other: ArrayLike) -> Tensor:
+        return _operate(bitwise_right_shift, self, other)
+
+    def __rrshift__(self, other: ArrayLike) -> Tensor:
+        return bitwise_right_shift(other, self)
+
+    def __divmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
+        return pg.floor_divide(self, other), remainder(self, other)
+
+    def __rdivmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
+        return pg.floor_divide(other, self), remainder(other, self)
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return NotImplemented if isinstance(other, _NOT_OPERANDS) else equal(self, other)
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return NotImplemented if isinstance(other, _NOT_OPERANDS) else not_equal(self, other)
+
+    def __lt__(self, other: ArrayLike) -> Tensor:
+        return _operate(less, self, other)
+
+    def __le__(self, other: ArrayLike) -> Tensor:
+        return _operate(less_equal, self, other)
+
+    def __gt__(self, other: ArrayLike) -> Tensor:
+        return _operate(pg.greater, self, other)
+
+    def __ge__(self, other: ArrayLike) -> Tensor:
+        return _operate(pg.greater_equal, self, other)
+
+    def __neg__(self) -> Tensor:
+        return negative(self)
+
+    def __pos__(self) -> Tensor:
+        return pg.positive(self)
+
+    def __abs__(self) -> Tensor:
+        return absolute(self)
+
+    def __invert__(self) -> Tensor:
+        return bitwise_invert(self)
+
+    def __getitem__(self: Any, key: Any) -> Tensor:
+        return indexing.get_item(self, key)
+
+    def __len__(self) -> int:
+        shape = read(self).spec.shape
+        if not shape:
+            raise TypeError("a 0-d tensor has no length and cannot be iterated; use .item()")
+        return shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    def __contains__(self, element: Any) -> bool:
+        return bool(pg.any(equal(self, element)))
