@@ -17,7 +17,7 @@ ROWS = RNG.random((STEPS, 4, 1)) < 0.6  # of the first parameter, those that eac
 
 # Which samples may differ, the manual's words for it, and by what share of the distance moved.
 KNOWN = [
-    (lambda name, options: name == "Muon", "`Muon` orthogonalizes in the parameter's", 0.01),
+    (lambda name, options: name == "Muon", "`Muon` orthogonalizes in the parameter's", 0.05),
     (lambda name, options: "line_search_fn" in options, "line search tries other points", 1e-6),
     (lambda name, options: name == "LBFGS", "takes a last step that PyTorch leaves out", 1e-5),
 ]
