@@ -82,6 +82,8 @@ def fault(line, instances):
     path, name, rest = re.fullmatch(
         r"([\w.]+(?:\(\))?)\.(\w+)(\((?!\)\.).*\)| =| < .*|)", line
     ).groups()
+    if not rest and hasattr(instances.get(f"{path}()"), name):
+        return None  # a default may move from the class to its instances
     try:
         owner = instances[path] if path in instances else pkgutil.resolve_name(path)
         member = getattr(owner, name)
