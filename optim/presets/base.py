@@ -17,6 +17,8 @@ Options: TypeAlias = Mapping[str, Any]
 class Preset(Optimizer):
     """An optimizer whose chain is known to be pure, so that `step` can compile itself."""
 
+    _changes_in_a_row = 0
+
     def __init__(self, params: Params, options: Options, differentiable: bool = False) -> None:
         if differentiable:
             raise ValueError("to differentiate through steps, use a module's init and update")
@@ -39,7 +41,12 @@ class Preset(Optimizer):
             return follow_gradients(self._groups)
         layout = absent, [group.revision for group in self._groups]
         if self._compiled is None or self._compiled[0] != layout:
+            self._changes_in_a_row += 1
             self._compiled = layout, pg.jit(functools.partial(follow_gradients, self._groups))
+        else:
+            self._changes_in_a_row = 0
+        if self._changes_in_a_row > 3:  # the user replaces some state at every step
+            return follow_gradients(self._groups)
         return self._compiled[1]()
 
 

@@ -82,7 +82,7 @@ def fault(line, instances):
     path, name, rest = re.fullmatch(
         r"([\w.]+(?:\(\))?)\.(\w+)(\((?!\)\.).*\)| =| < .*|)", line
     ).groups()
-    if not rest and hasattr(instances.get(f"{path}()"), name):
+    if not rest and name in dir(instances.get(f"{path}()")):
         return None  # a default may move from the class to its instances
     try:
         owner = instances[path] if path in instances else pkgutil.resolve_name(path)
