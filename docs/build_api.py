@@ -1,16 +1,10 @@
 """Writes api.md from the docstrings. Run it after changing a public name or signature."""
 
-import importlib
 import inspect
 from pathlib import Path
 
-MODULES = [
-    "plugrad",
-    *(f"plugrad.{name}" for name in ("autograd", "random", "linalg", "fft", "special")),
-    *(f"plugrad.nn{name}" for name in ("", ".functional", ".init", ".data")),
-    *(f"plugrad.optim{name}" for name in ("", ".modules", ".lr_scheduler", ".distributed")),
-    "plugrad.extend",
-]
+import plugrad
+
 PAGE = Path(__file__).with_name("api.md")
 
 
@@ -20,12 +14,20 @@ class Named(str):
     __repr__ = str.__str__
 
 
+def public_modules(module=plugrad):
+    """A module, and the public modules below it."""
+    yield module
+    for name in dir(plugrad) if module is plugrad else module.__all__:
+        if inspect.ismodule(member := getattr(module, name)):
+            yield from public_modules(member)
+
+
 def is_ours(obj):
     return getattr(obj, "__module__", "").startswith("plugrad")
 
 
 def signature(obj):
-    if not callable(obj) or (inspect.isclass(obj) and issubclass(obj, Exception)):
+    if not callable(obj) or not is_ours(obj) or (inspect.isclass(obj) and issubclass(obj, Exception)):
         return ""
     parameters = []
     for parameter in inspect.signature(obj).parameters.values():
@@ -50,13 +52,14 @@ def members(cls, public):
     inherited = {name for base in cls.__mro__[1:] if base in public for name in dir(base)}
     for name in sorted(set(dir(cls)) - inherited):
         member = inspect.getattr_static(cls, name)
+        member = member.__func__ if isinstance(member, classmethod) else member
         function = member.fget if isinstance(member, property) else member
         if not name.startswith("_") and inspect.isfunction(function) and is_ours(function):
-            yield entry(name, member, "  ")
+            yield name, member
 
 
 def render():
-    modules = list(map(importlib.import_module, MODULES))
+    modules = list(public_modules())
     public = [getattr(module, name) for module in modules for name in module.__all__]
     classes = set(filter(inspect.isclass, public))
     lines = ["# API reference", "", "`python docs/build_api.py` builds this from the docstrings."]
@@ -66,7 +69,7 @@ def render():
             obj = getattr(module, name)
             lines.append(entry(name, obj))
             if inspect.isclass(obj):
-                lines += members(obj, classes)
+                lines += [entry(*member, "  ") for member in members(obj, classes)]
     return "\n".join(lines) + "\n"
 
 

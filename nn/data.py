@@ -48,6 +48,10 @@ class DataLoader:
         weight: The latest batch's size on this rank over the mean size on all ranks. Scale a mean
             loss by it, and the ranks' average gradient is that of the whole batch. A rank for
             which no example is left repeats one, with weight 0.
+
+    >>> loader = nn.data.DataLoader(nn.data.TensorDataset(np.arange(5), np.ones(5)), batch_size=2)
+    >>> [x.tolist() for x, y in loader]
+    [[0, 1], [2, 3], [4]]
     """
 
     def __init__(

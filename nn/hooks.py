@@ -34,6 +34,15 @@ class Hook(NamedTuple):
         return output if result is None else result
 
 
+def call_with_hooks(module: Any, args: Args, kwargs: Kwargs) -> Any:
+    for hook in module._hooks:
+        args, kwargs = hook.before(module, args, kwargs)
+    output = module.forward(*args, **kwargs)
+    for hook in module._hooks:
+        output = hook.after(module, args, kwargs, output)
+    return output
+
+
 class HookHandle:
     """Keeps a hook on its module until `remove` is called or its `with` block ends."""
 

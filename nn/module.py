@@ -5,21 +5,40 @@ from __future__ import annotations
 import types
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
 import plugrad as pg
 from plugrad import Tensor, extend
 from plugrad.nn import describe, state
-from plugrad.nn.hooks import Hook, HookHandle
+from plugrad.nn.hooks import Hook, HookHandle, call_with_hooks
 from plugrad.nn.parameter import Parameter
 
 T = TypeVar("T")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result", covariant=True)
+
+
+class _HasForward(Protocol[Arguments, Result]):
+    """Lends the signature of a subclass's `forward` to `__call__`."""
+
+    _hooks: tuple[Hook, ...]
+
+    def forward(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result: ...
 
 
 class Module(extend.Guarded):
     """A function with state. Subclass it, set attributes in `__init__` and write `forward`.
 
     Parameters and submodules are ordinary attributes, listed in the order they were first set.
+
+    >>> class Scale(nn.Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.weight = nn.Parameter(pg.full(2, 3.0))
+    ...     def forward(self, x):
+    ...         return self.weight * x
+    >>> Scale()(2.0).tolist(), list(Scale().state_dict())
+    ([6.0, 6.0], ['weight'])
     """
 
     # `jit` checks every instance attribute on every call, so these stay on the class until used.
@@ -34,16 +53,13 @@ class Module(extend.Guarded):
         """What the module computes. Call the module itself, so that its hooks run."""
         raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(
+        self: _HasForward[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
         extend.guard(self)
         if not self._hooks:
             return self.forward(*args, **kwargs)
-        for hook in self._hooks:
-            args, kwargs = hook.before(self, args, kwargs)
-        output = self.forward(*args, **kwargs)
-        for hook in self._hooks:
-            output = hook.after(self, args, kwargs, output)
-        return output
+        return call_with_hooks(self, args, kwargs)
 
     # Members
 
@@ -203,12 +219,20 @@ class Module(extend.Guarded):
             keep = not set_to_none and parameter.grad is not None
             parameter.grad = pg.zeros_like(parameter) if keep else None
 
-    def to(self, *targets: Any, **options: Any) -> Self:
+    def to(
+        self,
+        *targets: Tensor | pg.Device | pg.DTypeLike,
+        backend: str | None = None,
+        device: pg.Device | str | None = None,
+        dtype: pg.DTypeLike = None,
+        non_blocking: bool = False,
+    ) -> Self:
         """Move or cast the parameters, their gradients and the buffers, as `Tensor.to` would.
 
         The tensors stay the same objects. Only floating ones change dtype.
         """
-        state.move([*self.parameters(), *self.buffers()], lambda x: x.to(*targets, **options))
+        tensors = [*self.parameters(), *self.buffers()]
+        state.move(tensors, lambda x: x.to(*targets, backend=backend, device=device, dtype=dtype))
         return self
 
     def cpu(self) -> Self:
@@ -284,7 +308,20 @@ class Module(extend.Guarded):
         return describe.settings(self)
 
     def summary(self, *inputs: Any) -> str:
-        """A table of the modules and their parameter counts, and given inputs, output shapes."""
+        """A table of the modules and their parameter counts, and given inputs, output shapes.
+
+        Args:
+            inputs: Arguments for one call, which is made in evaluation mode.
+
+        >>> print(nn.Sequential(nn.Linear(4, 2), nn.ReLU()).summary(pg.ones((8, 4))))
+        Module  Type        Output  Parameters
+        --------------------------------------
+        (all)   Sequential  (8, 2)          10
+          0     Linear      (8, 2)          10
+          1     ReLU        (8, 2)           0
+        --------------------------------------
+        10 trainable, 0 frozen, 0.00 MB
+        """
         return describe.table(self, inputs)
 
     def __repr__(self) -> str:

@@ -15,7 +15,7 @@ class Parameter(Tensor):
     The data is copied. It requires a gradient even if it is made under `no_grad`.
     """
 
-    def __init__(self, data: Any, requires_grad: bool = True) -> None:
+    def __init__(self, data: pg.ArrayLike, requires_grad: bool = True) -> None:
         super().__init__(pg.asarray(data).detach(), requires_grad=requires_grad)
 
     def __repr__(self) -> str:

@@ -30,6 +30,11 @@ def functional_call(
         strict: Whether every parameter and buffer must be replaced.
 
     The module is changed while the call lasts, so give each thread its own.
+
+    >>> layer = nn.Linear(2, 1)
+    >>> loss = lambda params: nn.functional_call(layer, params, pg.tensor([1.0, 2.0])).sum()
+    >>> pg.grad(loss)(dict(layer.named_parameters()))["weight"].tolist()
+    [[1.0, 2.0]]
     """
     places = {
         join(path, name): (vars(owner), name, tensor)
@@ -74,7 +79,13 @@ def _merged(dicts: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> dict[str,
 
 
 def stack_module_state(models: Sequence[Module]) -> tuple[Tensors, Tensors]:
-    """The parameters and the buffers of like models, stacked on a new first axis for `vmap`."""
+    """The parameters and the buffers of like models, stacked on a new first axis for `vmap`.
+
+    >>> models = [nn.Linear(2, 1) for _ in range(3)]
+    >>> params, buffers = nn.stack_module_state(models)
+    >>> pg.vmap(lambda p: nn.functional_call(models[0], p, pg.ones(2)))(params).shape
+    (3, 1)
+    """
     if not models:
         raise ValueError("stack_module_state needs at least one model")
 

@@ -83,6 +83,11 @@ def detect_anomaly() -> Iterator[None]:
 
     The error names the op and your line that called it. This is slow, and turns `jit` off.
     It is a context manager or a decorator, for this thread only.
+
+    >>> with pg.detect_anomaly():  # doctest: +ELLIPSIS
+    ...     pg.log(pg.tensor(-1.0))
+    Traceback (most recent call last):
+    FloatingPointError: log made a NaN, at ...
     """
     with context.changed(watcher=Watcher()):
         yield

@@ -38,6 +38,9 @@ def gradcheck(
         inputs: A tuple of arguments, or the only argument.
         order: Check the derivatives of the derivatives too, up to this order.
         modes: "fwd", "rev" or both. Higher orders try every combination.
+
+    >>> pg.gradcheck(lambda a, b: pg.tanh(a @ b), (np.ones((2, 3)) / 3, np.eye(3)), order=2)
+    True
     """
     if order < 1 or not modes or not set(modes) <= _MODES.keys():
         raise ValueError("gradcheck: order must be at least 1, and modes a tuple of 'fwd', 'rev'")

@@ -11,12 +11,24 @@ from plugrad.functions.tensor.tensor import Tensor
 
 
 def to_text(x: Tensor | Graph) -> str:
-    """The history of a tensor, or a graph from `jit(f).graph(*args)`, with a line per op."""
+    """The history of a tensor, or a graph from `jit(f).graph(*args)`, with a line per op.
+
+    >>> x = pg.ones(3, requires_grad=True)
+    >>> print(pg.to_text(pg.sin(x) * x))
+    graph(v0: float64[3]):
+      v1: float64[3] = sin(v0)
+      v2: float64[3] = multiply(v1, v0)
+      return v2
+    """
     return render.as_text(_as_graph(x, "to_text"))
 
 
 def to_dot(x: Tensor | Graph) -> str:
-    """The history of a tensor, or a graph from `jit(f).graph(*args)`, as Graphviz DOT."""
+    """The history of a tensor, or a graph from `jit(f).graph(*args)`, as Graphviz DOT.
+
+    >>> pg.to_dot(pg.jit(pg.sin).graph(pg.ones(3))).split()[0]
+    'digraph'
+    """
     return render.as_dot(_as_graph(x, "to_dot"))
 
 

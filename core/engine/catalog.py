@@ -11,7 +11,11 @@ OPS: dict[str, Op] = {}
 
 
 def list_ops() -> list[Op]:
-    """Every op that has been declared so far."""
+    """Every op that has been declared so far.
+
+    >>> pg.sin in pg.extend.list_ops()
+    True
+    """
     return list(OPS.values())
 
 

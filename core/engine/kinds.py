@@ -32,6 +32,15 @@ class Elementwise(Op):
         result: Maps the operands' dtype to the result's, if they differ.
         arithmetic: Whether Python would apply it to two floats and get a float.
         holomorphic: False if, for complex operands, the partials are only real-linear in `t`.
+
+    >>> softsign = pg.extend.Elementwise(
+    ...     "example_softsign",
+    ...     lambda t, out, x: t * (1 - abs(out)) ** 2,
+    ...     floating=True,
+    ...     decomposition=lambda x: x / (1 + abs(x)),
+    ... )
+    >>> pg.grad(softsign)(1.0).item()
+    0.25
     """
 
     def __init__(
@@ -124,8 +133,19 @@ class Binary(Elementwise):
 class Linear(Op):
     """An op that is linear in its operands taken together, apart from integer ones (indices).
 
-    `transpose` is `(g, *inputs, **params) -> gradients`. It may look at the shapes of the
-    linear operands, but not at their values.
+    Args:
+        transpose: `(g, *inputs, **params) -> gradients`. It may look at the shapes of the
+            linear operands, but not at their values.
+        options: As for `Op`.
+
+    >>> delay = pg.extend.Linear(
+    ...     "example_delay",
+    ...     lambda x: x.like(),
+    ...     lambda g, x: pg.roll(g, -1),
+    ...     host=lambda x: np.roll(x, 1),
+    ... )
+    >>> pg.grad(lambda x: delay(x)[0])(pg.ones(3)).tolist()
+    [0.0, 0.0, 1.0]
     """
 
     def __init__(self, name: str, infer: Rule, transpose: Rule, **options: Any) -> None:
@@ -148,7 +168,18 @@ class Linear(Op):
 class Bilinear(Op):
     """An op that is linear in each of its two operands.
 
-    `transpose` is `(g, x, y, **params) -> (gradient of x, gradient of y)`.
+    Args:
+        transpose: `(g, x, y, **params) -> (gradient of x, gradient of y)`.
+        options: As for `Op`.
+
+    >>> outer = pg.extend.Bilinear(
+    ...     "example_outer",
+    ...     lambda x, y: x.like(x.shape + y.shape),
+    ...     lambda g, x, y: (g @ y, x @ g),
+    ...     host=np.outer,
+    ... )
+    >>> pg.grad(lambda x: outer(x, x).sum())(pg.tensor([1.0, 2.0])).tolist()
+    [6.0, 6.0]
     """
 
     def __init__(self, name: str, infer: Rule | None, transpose: Rule, **options: Any) -> None:
@@ -164,7 +195,16 @@ class Bilinear(Op):
 
 
 class Fused(Op):
-    """An op defined by its decomposition. A backend may bring a faster kernel, and you a VJP."""
+    """An op defined by its decomposition. A backend may bring a faster kernel, and you a VJP.
+
+    Args:
+        decomposition: `(*inputs, **params) -> out`, in simpler ops.
+        options: As for `Op`.
+
+    >>> axpy = pg.extend.Fused("example_axpy", lambda x, y, a: a * x + y)
+    >>> pg.grad(lambda x: axpy(x, x, a=2.0))(1.0).item()
+    3.0
+    """
 
     def __init__(self, name: str, decomposition: Rule, **options: Any) -> None:
         super().__init__(name, decomposition=decomposition, **options)

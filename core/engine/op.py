@@ -55,6 +55,15 @@ class Op:
             of one array, for an op whose own gradient would cost the whole array each time.
         compiles_rules: Whether the op is so large that its derivatives are worth compiling.
         max_plans: How many combinations of shapes and parameters to remember.
+
+    >>> cube = pg.extend.Op(
+    ...     "example_cube",
+    ...     lambda x: x.like(),
+    ...     host=lambda x: np.asarray(x**3),
+    ...     vjp=lambda g, out, x: 3 * g * x**2,
+    ... )
+    >>> cube(2.0).item(), pg.grad(cube)(2.0).item()
+    (8.0, 12.0)
     """
 
     keeps_weak = False

@@ -23,6 +23,12 @@ class Plan:
 
     If `targets` is set, the operands must first be converted to those specs, and nothing else
     here applies.
+
+    Get one from `Op.plan`, or from an `Equation`.
+
+    >>> column = pg.extend.Spec((3, 1), pg.float32, pg.ones(1).device)
+    >>> pg.add.plan([column, column.like((4,))]).outputs
+    (float32[3,4],)
     """
 
     def __init__(self, op: Op, inputs: tuple[Spec, ...], params: Params) -> None:

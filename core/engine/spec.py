@@ -17,7 +17,12 @@ Shape: TypeAlias = tuple[int, ...]
 
 
 class Device:
-    """One device of one backend. It compares equal to its name: `"cpu"`, `"gpu:0"`."""
+    """One device of one backend. It compares equal to its name: `"cpu"`, `"gpu:0"`.
+
+    >>> device = pg.ones(1, backend="numpy").device
+    >>> device == "cpu", pg.zeros(2, device=device).backend
+    (True, 'numpy')
+    """
 
     __slots__ = ("backend", "name")
 
@@ -50,6 +55,10 @@ class Spec:
     its checked, promoted plan with a single dict look-up.
 
     A `weak` spec stands for a Python scalar: it takes its width and device from other operands.
+
+    >>> spec = pg.extend.Spec((2, 3), pg.float32, pg.ones(1).device)
+    >>> spec, spec.like(shape=(6,)), spec.nbytes
+    (float32[2,3], float32[6], 24)
     """
 
     __slots__ = (

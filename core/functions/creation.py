@@ -43,6 +43,14 @@ def asarray(
     """`obj` as a tensor. A tensor that already fits is returned as it is; all else is copied.
 
     Derivatives flow through, also into the tensors of a nested list.
+
+    Args:
+        device: A `Device`, which selects the backend too, or a name such as "gpu:0".
+        copy: True always copies; False raises if a copy is needed.
+        backend: The name of a backend. By default a tensor stays where it is.
+
+    >>> pg.grad(lambda x: pg.asarray([x, 2 * x]).sum())(1.0).item()
+    3.0
     """
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(obj, Tensor):

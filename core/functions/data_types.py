@@ -91,7 +91,13 @@ def can_cast(from_: Any, to: DTypeLike, /) -> bool:
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
-    """The dtype that these tensors, dtypes and Python scalars promote to."""
+    """The dtype that these tensors, dtypes and Python scalars promote to.
+
+    Unlike in NumPy, an integer array never widens a float.
+
+    >>> pg.result_type(pg.int64, pg.float32, 1.0)
+    dtype('float32')
+    """
     strong: list[DType] = []
     weak: list[DType] = []
     for item in arrays_and_dtypes:
@@ -112,7 +118,13 @@ def get_default_dtype() -> DType:
 
 
 def set_default_dtype(dtype: DTypeLike) -> None:
-    """Choose the dtype of tensors made from Python floats, for the whole process."""
+    """Choose the dtype of tensors made from Python floats, for the whole process.
+
+    >>> pg.set_default_dtype(pg.float32)
+    >>> pg.tensor([1.5]).dtype
+    dtype('float32')
+    >>> pg.set_default_dtype(pg.float64)
+    """
     dtype = dtypes.as_dtype(dtype)
     if dtypes.KINDS[dtype] != "f":
         raise TypeError(f"the default dtype must be a real floating type, not {dtype.name}")
@@ -124,6 +136,11 @@ def set_index_checks(enabled: bool) -> None:
     """Turn off, or back on, the range check of index arrays, for the whole process.
 
     On a GPU each check waits for the device. Without it, an index out of range is clamped.
+
+    >>> pg.set_index_checks(False)
+    >>> pg.arange(3)[pg.tensor([7])].tolist()
+    [2]
+    >>> pg.set_index_checks(True)
     """
     Defaults.check_indices = bool(enabled)
     _forget_plans()

@@ -39,5 +39,13 @@ def raise_if(failed: Tensor, error: type[Exception], message: str) -> None:
 
     Under `jit` the call raises when it ends, and commits nothing. The ops after the check still
     run, so they must be harmless for bad data.
+
+    >>> @pg.jit
+    ... def root(x):
+    ...     pg.extend.raise_if(x < 0, ValueError, "x must not be negative")
+    ...     return pg.sqrt(abs(x))
+    >>> root(pg.tensor([4.0, -1.0]))
+    Traceback (most recent call last):
+    ValueError: x must not be negative
     """
     check.apply(pg.any(failed) if failed.ndim else failed, error=error, message=message)

@@ -28,7 +28,14 @@ def whole(shape: Shape) -> Window:
 
 
 def as_slices(window: Window) -> tuple[slice, ...]:
-    """The window as a Python index."""
+    """The window as a Python index.
+
+    Args:
+        window: A `(start, count, step)` for each axis, as the op `slice` is given.
+
+    >>> np.arange(6)[pg.extend.as_slices(((4, 3, -2),))]
+    array([4, 2, 0])
+    """
     return tuple(
         slice(
             start,

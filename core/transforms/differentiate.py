@@ -4,13 +4,28 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, TypeAlias, TypeVar, overload
 
 import plugrad as pg
 from plugrad.engine.autodiff import forward, reverse
+from plugrad.engine.operands import SupportsArray
 from plugrad.functions.arguments import as_ints
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
+
+if TYPE_CHECKING:
+    from plugrad.transforms.signatures import (
+        First,
+        Gradient,
+        GradientAndAux,
+        Rest,
+        ValueAndGradient,
+    )
+
+Result = TypeVar("Result")
+Aux = TypeVar("Aux")
+Pullback: TypeAlias = Callable[[Any], tuple[Any, ...]]
+Scalar: TypeAlias = SupportsArray | float
 
 
 def differentiable(leaves: Sequence[Any], caller: str) -> list[Tensor]:
@@ -65,19 +80,56 @@ def _linearize(
     return trees.rebuild(flat.structure, outputs), pullback, flat.aux(results)
 
 
+@overload
+def vjp(
+    fun: Callable[..., Result], *primals: Any, has_aux: Literal[False] = False
+) -> tuple[Result, Pullback]: ...
+@overload
+def vjp(
+    fun: Callable[..., tuple[Result, Aux]], *primals: Any, has_aux: Literal[True]
+) -> tuple[Result, Pullback, Aux]: ...
+@overload
+def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool) -> tuple[Any, ...]: ...
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Run `fun`, and return its result and a function from cotangents to a tuple of gradients.
 
-    With `has_aux`, `fun` returns `(result, aux)`, and `aux` is returned third.
+    Args:
+        primals: The arguments of `fun`: floating tensors, arrays or numbers, or pytrees of them.
+        has_aux: Whether `fun` returns `(result, aux)`. Then `aux` is returned third.
+
+    >>> y, pullback = pg.vjp(lambda a, b: a * b, 2.0, 5.0)
+    >>> [gradient.item() for gradient in pullback(1.0)]
+    [5.0, 2.0]
     """
     result, pullback, aux = _linearize(fun, primals, has_aux, "vjp")
     return (result, pullback, aux) if has_aux else (result, pullback)
 
 
+@overload
+def jvp(
+    fun: Callable[..., Result],
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    has_aux: Literal[False] = False,
+) -> tuple[Result, Result]: ...
+@overload
+def jvp(
+    fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool
+) -> tuple[Any, ...]: ...
 def jvp(
     fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """Run `fun(*primals)`, and return its result and its derivative along `tangents`."""
+    """Run `fun(*primals)`, and return its result and its derivative along `tangents`.
+
+    Args:
+        primals: A tuple of floating tensors, arrays or numbers, or of pytrees of them.
+        tangents: A tuple of the same structure and shapes.
+        has_aux: Whether `fun` returns `(result, aux)`. Then `aux` is returned third.
+
+    >>> y, slope = pg.jvp(lambda x: x**3, (2.0,), (1.0,))
+    >>> y.item(), slope.item()
+    (8.0, 12.0)
+    """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp: primals and tangents must be tuples, as in jvp(f, (x,), (v,))")
     leaves, structure = trees.flatten(tuple(primals))
@@ -111,12 +163,38 @@ def select_arguments(
     return partial, [args[position] for position in positions]
 
 
+@overload
+def value_and_grad(
+    fun: Callable[Concatenate[First, Rest], Scalar],
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+) -> ValueAndGradient[Rest, Tensor, First]: ...
+@overload
+def value_and_grad(
+    fun: Callable[Concatenate[First, Rest], tuple[Scalar, Aux]],
+    argnums: Literal[0] = 0,
+    *,
+    has_aux: Literal[True],
+) -> ValueAndGradient[Rest, tuple[Tensor, Aux], First]: ...
+@overload
+def value_and_grad(
+    fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]: ...
 def value_and_grad(
     fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
     """A function that returns the value of `fun` and its gradient by the arguments at `argnums`.
 
-    With `has_aux`, `fun` returns `(value, aux)`, and the result is `((value, aux), gradient)`.
+    Args:
+        fun: Returns a real scalar.
+        argnums: The position of an argument, or a tuple of them for a tuple of gradients. Each
+            is a floating tensor, array or number, or a pytree of these, and so is its gradient.
+        has_aux: Whether `fun` returns `(value, aux)`. The result is then
+            `((value, aux), gradient)`.
+
+    >>> value, slope = pg.value_and_grad(lambda x: x**3)(2.0)
+    >>> value.item(), slope.item()
+    (8.0, 12.0)
     """
     if not callable(fun):
         raise TypeError(
@@ -141,12 +219,39 @@ def value_and_grad(
     return value_and_gradient
 
 
+@overload
+def grad(
+    fun: Callable[Concatenate[First, Rest], Scalar],
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+) -> Gradient[Rest, First]: ...
+@overload
+def grad(
+    fun: Callable[Concatenate[First, Rest], tuple[Scalar, Aux]],
+    argnums: Literal[0] = 0,
+    *,
+    has_aux: Literal[True],
+) -> GradientAndAux[Rest, Aux, First]: ...
+@overload
+def grad(
+    fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]: ...
 def grad(
     fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """A function that returns the gradient of `fun` by the arguments at `argnums`.
 
-    With `has_aux`, `fun` returns `(value, aux)`, and the result is `(gradient, aux)`.
+    Args:
+        fun: Returns a real scalar.
+        argnums: The position of an argument, or a tuple of them for a tuple of gradients. Each
+            is a floating tensor, array or number, or a pytree of these, and so is its gradient.
+        has_aux: Whether `fun` returns `(value, aux)`. The result is then `(gradient, aux)`.
+
+    >>> loss = lambda params, x: (params["w"] * x).sum() ** 2
+    >>> pg.grad(loss)({"w": pg.ones(2)}, np.array([1.0, 2.0]))
+    {'w': tensor([ 6., 12.], dtype=float64)}
+    >>> pg.grad(pg.grad(lambda x: x**3))(2.0).item()
+    12.0
     """
     both = value_and_grad(fun, argnums, has_aux)
 
@@ -158,6 +263,10 @@ def grad(
     return gradient
 
 
-def stop_gradient(x: Any) -> Any:
-    """The same pytree, but constant to every derivative."""
+def stop_gradient(x: Result) -> Result:
+    """The same pytree, but constant to every derivative.
+
+    >>> pg.grad(lambda x: x * pg.stop_gradient(x))(3.0).item()
+    3.0
+    """
     return trees.tree_map(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, x)

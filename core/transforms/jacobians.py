@@ -119,6 +119,14 @@ def jacfwd(
 
     Each leaf of the result of `fun` becomes a pytree like the arguments at `argnums`, whose
     leaves have the axes of that result and then those of that argument.
+
+    Args:
+        argnums: The position of an argument, or a tuple of them.
+        has_aux: Whether `fun` returns `(result, aux)`. The result is then `(jacobian, aux)`.
+        holomorphic: A promise that `fun` is, which complex arguments need.
+
+    >>> pg.jacfwd(lambda x: x * x[0])(pg.tensor([2.0, 3.0])).tolist()
+    [[4.0, 0.0], [3.0, 2.0]]
     """
     return _jacobian(_forward, "jacfwd", fun, argnums, has_aux, holomorphic)
 
@@ -129,7 +137,16 @@ def jacrev(
     has_aux: bool = False,
     holomorphic: bool = False,
 ) -> Callable[..., Any]:
-    """Like `jacfwd`, but by reverse mode: best for few outputs."""
+    """Like `jacfwd`, but by reverse mode: best for few outputs.
+
+    Args:
+        argnums: The position of an argument, or a tuple of them.
+        has_aux: Whether `fun` returns `(result, aux)`. The result is then `(jacobian, aux)`.
+        holomorphic: A promise that `fun` is, which complex results need.
+
+    >>> pg.jacrev(lambda x: x[:2] * x[2])(pg.tensor([1.0, 2.0, 3.0])).tolist()
+    [[3.0, 0.0, 1.0], [0.0, 3.0, 2.0]]
+    """
     return _jacobian(_reverse, "jacrev", fun, argnums, has_aux, holomorphic)
 
 
@@ -139,14 +156,28 @@ def hessian(
     has_aux: bool = False,
     holomorphic: bool = False,
 ) -> Callable[..., Any]:
-    """A function that returns the second derivatives of `fun`: `jacfwd(jacrev(fun))`."""
+    """A function that returns the second derivatives of `fun`: `jacfwd(jacrev(fun))`.
+
+    Args:
+        argnums: The position of an argument, or a tuple of them.
+        has_aux: Whether `fun` returns `(result, aux)`. The result is then `(hessian, aux)`.
+        holomorphic: A promise that `fun` is, which complex values need.
+
+    >>> pg.hessian(lambda x: x[0] ** 2 * x[1])(pg.tensor([1.0, 3.0])).tolist()
+    [[6.0, 2.0], [2.0, 0.0]]
+    """
     return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)
 
 
 def hvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
     """The Hessian of the scalar `fun` at `primals` times `tangents`, without forming it.
 
-    Both are tuples, as for `jvp`. With several primals the result is a tuple too.
+    Args:
+        primals: A tuple of arguments, as for `jvp`. With several, the result is a tuple too.
+        tangents: A tuple of the same structure and shapes.
+
+    >>> pg.hvp(lambda x: (x**3).sum(), (pg.tensor([1.0, 2.0]),), (pg.ones(2),)).tolist()
+    [6.0, 12.0]
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("hvp: primals and tangents must be tuples, as in hvp(f, (x,), (v,))")

@@ -26,7 +26,13 @@ _keep_dict_order.__enter__()
 
 
 def tree_flatten(tree: Any) -> tuple[list[Any], TreeDef]:
-    """The leaves of nested tuples, lists and dicts, and the structure that holds them."""
+    """The leaves of nested tuples, lists and dicts, and the structure that holds them.
+
+    Dicts keep their insertion order, where JAX sorts them.
+
+    >>> pg.tree_flatten({"b": 1, "a": (2, None)})[0]
+    [1, 2]
+    """
     return optree.tree_flatten(tree, namespace=NAMESPACE)
 
 
@@ -34,17 +40,32 @@ flatten = tree_flatten
 
 
 def tree_unflatten(structure: TreeDef, leaves: Iterable[Any]) -> Any:
-    """Put leaves back into a structure from `tree_flatten`."""
+    """Put leaves back into a structure from `tree_flatten`.
+
+    >>> pg.tree_unflatten(pg.tree_flatten({"w": 0, "b": [0]})[1], "xy")
+    {'w': 'x', 'b': ['y']}
+    """
     return structure.unflatten(leaves)
 
 
 def tree_leaves(tree: Any) -> list[Any]:
-    """The leaves of nested tuples, lists and dicts. None holds no leaves."""
+    """The leaves of nested tuples, lists and dicts. None holds no leaves.
+
+    >>> pg.tree_leaves([1, {"a": 2, "b": None}])
+    [1, 2]
+    """
     return optree.tree_leaves(tree, namespace=NAMESPACE)
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
-    """Apply `function` to the leaves of nested tuples, lists and dicts of the same structure."""
+    """Apply `function` to the leaves of nested tuples, lists and dicts of the same structure.
+
+    Args:
+        function: Takes a leaf of `tree`, and the matching one from each of `rest`.
+
+    >>> pg.tree_map(lambda w, g: w - g, {"w": 3, "b": [2]}, {"w": 1, "b": [1]})
+    {'w': 2, 'b': [1]}
+    """
     return optree.tree_map(function, tree, *rest, namespace=NAMESPACE)
 
 

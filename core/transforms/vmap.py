@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import plugrad as pg
 from plugrad.engine.batching import Randomness, map_flat
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def _axis_per_leaf(axes: Any, structure: trees.TreeDef, name: str) -> list[int | None]:
@@ -22,13 +25,13 @@ def _axis_per_leaf(axes: Any, structure: trees.TreeDef, name: str) -> list[int |
 
 
 def vmap(
-    fun: Callable[..., Any],
+    fun: Callable[Arguments, Result],
     in_axes: Any = 0,
     out_axes: Any = 0,
     *,
     axis_size: int | None = None,
     randomness: Randomness = "error",
-) -> Callable[..., Any]:
+) -> Callable[Arguments, Result]:
     """A function that applies `fun` along an axis of its arguments, all at once.
 
     Args:
@@ -38,6 +41,10 @@ def vmap(
         axis_size: The length of that axis, needed only if no argument is mapped.
         randomness: Whether a random draw is an "error", "different" for each example, or the
             "same" for all.
+
+    >>> rows, v = pg.tensor([[1.0, 2.0], [3.0, 4.0]]), pg.tensor([1.0, 10.0])
+    >>> pg.vmap(pg.dot, in_axes=(0, None))(rows, v).tolist()
+    [21.0, 43.0]
     """
     if randomness not in ("error", "different", "same"):
         raise ValueError(f"vmap: randomness must be error, different or same, not {randomness!r}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 from plugrad.engine import context
 
@@ -37,11 +37,28 @@ class _GradMode:
         return cast(Function, in_mode)
 
 
+@overload
+def no_grad(function: None = None) -> _GradMode: ...
+@overload
+def no_grad(function: Function) -> Function: ...
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
-    """Stop the tape on this thread: a context manager, or a decorator."""
+    """Stop the tape on this thread: a context manager, or a decorator.
+
+    Unlike PyTorch's, it does not stop `grad`, `vjp` or `jvp`; `stop_gradient` does.
+
+    >>> w = pg.ones(2, requires_grad=True)
+    >>> with pg.no_grad():
+    ...     w -= 0.5
+    >>> w.tolist(), w.is_leaf
+    ([0.5, 0.5], True)
+    """
     return _GradMode(False) if function is None else _GradMode(False)(function)
 
 
+@overload
+def enable_grad(function: None = None) -> _GradMode: ...
+@overload
+def enable_grad(function: Function) -> Function: ...
 def enable_grad(function: Callable[..., Any] | None = None) -> Any:
     """Restart the tape inside `no_grad`: a context manager, or a decorator."""
     return _GradMode(True) if function is None else _GradMode(True)(function)

@@ -83,6 +83,11 @@ def straight_line(graph: Graph) -> Executable:
     """Python code that calls the backend's bare kernels one after another.
 
     Run it under `Backend.prepare`. Ops without a kernel are decomposed.
+
+    >>> graph = pg.jit(lambda x: x * x + x).graph(pg.ones(2, backend="numpy"))
+    >>> [result] = pg.extend.straight_line(graph)(np.array([2.0, 3.0]))
+    >>> result
+    array([ 6., 12.])
     """
     graph = rewrite.to_kernels(graph)
     steps = [

@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 
 
 class Var:
-    """A graph input, the result of an equation, or a constant."""
+    """A graph input, the result of an equation, or a constant.
+
+    >>> graph = pg.jit(lambda x: pg.sin(x) * x).graph(pg.ones(2))
+    >>> graph.inputs[0].spec, graph.inputs[0].constant
+    (float64[2], None)
+    """
 
     __slots__ = ("constant", "spec", "trace_order")
 
@@ -37,7 +42,13 @@ class Var:
 
 
 class Equation(NamedTuple):
-    """`outputs = op(*inputs, **params)`. It is not `taped` if it ran under `no_grad`."""
+    """`outputs = op(*inputs, **params)`. It is not `taped` if it ran under `no_grad`.
+
+    >>> graph = pg.jit(lambda x: pg.sin(x) * x).graph(pg.ones(2))
+    >>> first = graph.equations[0]
+    >>> first.op.name, first.inputs == graph.inputs
+    ('sin', True)
+    """
 
     plan: Plan
     inputs: tuple[Var, ...]
@@ -61,7 +72,17 @@ class Equation(NamedTuple):
 
 
 class Graph:
-    """A pure function of arrays. Graphs that compute the same way compare equal."""
+    """A pure function of arrays. Graphs that compute the same way compare equal.
+
+    Args:
+        inputs: The variables that a call supplies.
+        equations: In an order in which they can run.
+        outputs: The variables that it returns.
+
+    >>> graph = pg.jit(lambda x: pg.sin(x) * x).graph(pg.ones(2))
+    >>> [equation.op.name for equation in graph.equations]
+    ['sin', 'multiply']
+    """
 
     def __init__(
         self, inputs: Sequence[Var], equations: Sequence[Equation], outputs: Sequence[Var]

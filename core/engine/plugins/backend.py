@@ -34,6 +34,23 @@ class Backend(abc.ABC):
     A kernel is called as `kernel(*arrays, **params)`. Its operands are on one device, already
     promoted and already checked. It must return exactly the shape and dtype that the op declares,
     and leave its operands as they are; it may return a view of one.
+
+    A subclass sets `name` and `kernels`, and defines `from_numpy` and `to_numpy`:
+
+    >>> class Tiny(pg.extend.Backend):
+    ...     name, kernels = "tiny", {"add": lambda x, y: np.asarray(x + y)}
+    ...     def from_numpy(self, array, device):
+    ...         return array
+    ...     def to_numpy(self, array):
+    ...         return array
+    >>> class Plugin:
+    ...     PLUGRAD_CONTRACT = 1
+    ...     @pg.extend.hookimpl
+    ...     def plugrad_backends(self):
+    ...         return [pg.extend.BackendOffer("tiny", Tiny)]
+    >>> pg.register_plugin(Plugin())
+    >>> pg.tensor([1, 2], backend="tiny") + 1
+    tensor([2, 3], dtype=int64, backend='tiny')
     """
 
     name: str

@@ -20,7 +20,25 @@ hookimpl = pluggy.HookimplMarker("plugrad")
 
 
 class BackendOffer(NamedTuple):
-    """A backend that has not been loaded yet."""
+    """A backend that has not been loaded yet: what the hook `plugrad_backends` lists.
+
+    Args:
+        name: What users call it, and the `name` of the backend that `load` returns.
+        load: Imports the array library, and returns the `Backend`.
+        install_hint: What to tell the user if `load` raises.
+        priority: Of several offers with one name, the highest wins.
+
+    >>> def load():
+    ...     raise ImportError("no module named 'abacus'")
+    >>> class Plugin:
+    ...     PLUGRAD_CONTRACT = 1
+    ...     @pg.extend.hookimpl
+    ...     def plugrad_backends(self):
+    ...         return [pg.extend.BackendOffer("abacus", load, "Install it first")]
+    >>> pg.register_plugin(Plugin())
+    >>> pg.backend_info("abacus").unavailable
+    "the abacus backend is unavailable: no module named 'abacus'. Install it first"
+    """
 
     name: str
     load: Callable[[], Backend]
@@ -31,7 +49,17 @@ class BackendOffer(NamedTuple):
 
 
 class KernelOffer(NamedTuple):
-    """A kernel for someone else's backend."""
+    """A kernel for someone else's backend: what the hook `plugrad_kernels` lists.
+
+    Args:
+        op: The name of the op.
+        kernel: `(*arrays, **params) -> array`, on that backend's arrays.
+
+    >>> for_vectors = lambda plan: plan.inputs[0].ndim == 1
+    >>> offer = pg.extend.KernelOffer("exp", np.exp, priority=1, accepts=for_vectors)
+    >>> offer.accepts(pg.exp.plan([pg.extend.Spec((3,), pg.float64, pg.ones(1).device)]))
+    True
+    """
 
     op: str
     kernel: Kernel
@@ -42,7 +70,25 @@ class KernelOffer(NamedTuple):
 
 
 class PassOffer(NamedTuple):
-    """A rewrite of each graph that `jit` is about to compile. The highest priority runs first."""
+    """A rewrite of each graph that `jit` is about to compile. The highest priority runs first.
+
+    Args:
+        run: Returns a graph with the same inputs and results. See `GraphBuilder`.
+
+    >>> seen = []
+    >>> def count(graph):
+    ...     seen.append(len(graph.equations))
+    ...     return graph
+    >>> class Plugin:
+    ...     PLUGRAD_CONTRACT = 1
+    ...     @pg.extend.hookimpl
+    ...     def plugrad_passes(self, backend):
+    ...         return [pg.extend.PassOffer(count)]
+    >>> pg.register_plugin(Plugin())
+    >>> _ = pg.jit(lambda x: pg.sin(x) * x)(pg.ones(2))
+    >>> seen
+    [2]
+    """
 
     run: Callable[[Graph], Graph]
     priority: int = 0

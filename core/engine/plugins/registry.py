@@ -44,6 +44,20 @@ def register_plugin(plugin: object, name: str | None = None) -> None:
 
     Its kernels and passes also reach backends that are already loaded, but not functions that
     `jit` has already compiled.
+
+    Args:
+        plugin: Has `PLUGRAD_CONTRACT`, and functions marked with `extend.hookimpl`.
+        name: What messages call it. By default, its `__name__`.
+
+    >>> class Plugin:
+    ...     PLUGRAD_CONTRACT = 1
+    ...     @pg.extend.hookimpl
+    ...     def plugrad_kernels(self, backend):
+    ...         halved = lambda x: np.asarray(np.tanh(x / 2) / 2 + 0.5)
+    ...         return [pg.extend.KernelOffer("sigmoid", halved, 1)] if backend == "numpy" else []
+    >>> pg.register_plugin(Plugin(), "sigmoid by tanh")
+    >>> pg.sigmoid(0.0).item()
+    0.5
     """
     with _lock:
         plugins().register(plugin, name or getattr(plugin, "__name__", repr(plugin)))
@@ -64,12 +78,21 @@ def plugin_samples(kind: type[Item]) -> list[Item]:
 
 
 def list_backends() -> list[str]:
-    """The names of the registered backends, available or not."""
+    """The names of the registered backends, available or not.
+
+    >>> "numpy" in pg.list_backends()
+    True
+    """
     return sorted(_offers())
 
 
 def backend_info(name: str) -> BackendInfo:
-    """Load a backend and describe it, or say why it cannot be loaded."""
+    """Load a backend and describe it, or say why it cannot be loaded.
+
+    >>> info = pg.backend_info("numpy")
+    >>> info.devices, info.unavailable
+    (('cpu',), None)
+    """
     try:
         backend = get_backend(name)
     except BackendError as error:

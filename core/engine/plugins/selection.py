@@ -94,18 +94,40 @@ def foreign_to_host(data: Any) -> Any:
 
 
 def set_backend(name: str, device: str | None = None) -> None:
-    """Choose where new tensors go, for the whole process."""
+    """Choose where new tensors go, for the whole process.
+
+    Args:
+        name: One of `list_backends()`.
+        device: Such as "cpu" or "gpu:1". By default, the backend's first.
+
+    >>> pg.set_backend("numpy")
+    >>> pg.zeros(1).backend
+    'numpy'
+    """
     global _process_default
     _process_default = resolve_device(name, device)
 
 
 @contextlib.contextmanager
 def use_backend(name: str, device: str | None = None) -> Iterator[None]:
-    """Choose where new tensors go, for a block or a function, on this thread only."""
+    """Choose where new tensors go, for a block or a function, on this thread only.
+
+    Args:
+        name: One of `list_backends()`.
+        device: Such as "cpu" or "gpu:1". By default, the backend's first.
+
+    >>> with pg.use_backend("numpy", "cpu"):
+    ...     pg.zeros(1).device
+    numpy:cpu
+    """
     with context.changed(device=resolve_device(name, device)):
         yield
 
 
 def get_backend() -> str:
-    """The name of the backend that new tensors go to."""
+    """The name of the backend that new tensors go to.
+
+    >>> pg.get_backend() == pg.zeros(1).backend
+    True
+    """
     return default_device().backend.name

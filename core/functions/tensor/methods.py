@@ -46,7 +46,12 @@ class ArrayMethods(Protocols):
         return views.cut(self, ((shape_ops.reshape, params),), (start_dim, end_dim) == (0, -1))
 
     def transpose(self, *axes: Any) -> Tensor:
-        """Swap two axes given as bare integers. Any other form permutes, as in NumPy."""
+        """Swap two axes given as bare integers. Any other form permutes, as in NumPy.
+
+        >>> x = pg.ones((2, 3, 4))
+        >>> x.transpose(0, 1).shape, x.transpose((2, 0, 1)).shape, x.transpose().shape
+        ((3, 2, 4), (4, 2, 3), (4, 3, 2))
+        """
         if len(axes) == 2:
             return pg.swapaxes(self, *axes)
         is_packed = len(axes) == 1 and not hasattr(axes[0], "__index__")

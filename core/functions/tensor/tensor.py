@@ -188,7 +188,11 @@ class Tensor(Operators, InPlace, Elements, Reductions, ArrayMethods, TorchNames)
     # Leaving plugrad
 
     def numpy(self) -> np.ndarray:
-        """A NumPy copy of the elements."""
+        """A NumPy copy of the elements. Unlike PyTorch's, it needs no `detach()`.
+
+        >>> pg.ones(2, requires_grad=True).numpy()
+        array([1., 1.])
+        """
         return np.array(download(read(self), "numpy()"))
 
     def tolist(self) -> Any:
@@ -338,5 +342,17 @@ def tensor(
     backend: str | None = None,
     device: Device | str | None = None,
 ) -> Tensor:
-    """A new tensor holding a copy of `data`: a number, nested lists, an array or tensors."""
+    """A new tensor holding a copy of `data`: a number, nested lists, an array or tensors.
+
+    Args:
+        requires_grad: Make a leaf for the tape. Otherwise the copy keeps the history of `data`,
+            where PyTorch's would detach.
+        backend: The name of a backend. By default, that of `data` or else `get_backend()`.
+        device: A `Device`, or a name such as "gpu:0".
+
+    >>> x = pg.tensor([1.0, 2.0], requires_grad=True)
+    >>> (x * x).sum().backward()
+    >>> x.grad
+    tensor([2., 4.], dtype=float64)
+    """
     return Tensor(data, dtype, requires_grad=requires_grad, backend=backend, device=device)
