@@ -27,7 +27,11 @@ def is_ours(obj):
 
 
 def signature(obj):
-    if not callable(obj) or not is_ours(obj) or (inspect.isclass(obj) and issubclass(obj, Exception)):
+    if (
+        not callable(obj)
+        or not is_ours(obj)
+        or (inspect.isclass(obj) and issubclass(obj, Exception))
+    ):
         return ""
     parameters = []
     for parameter in inspect.signature(obj).parameters.values():

@@ -132,9 +132,15 @@ class AveragedModel(extend.Guarded):
         """Switch the copy to evaluation."""
         return self.train(False)
 
-    def to(self, *targets: Any, **options: Any) -> Self:
+    def to(
+        self,
+        *targets: Tensor | pg.Device | pg.DTypeLike,
+        backend: str | None = None,
+        device: pg.Device | str | None = None,
+        dtype: pg.DTypeLike = None,
+    ) -> Self:
         """Move or cast the copy."""
-        self.module.to(*targets, **options)
+        self.module.to(*targets, backend=backend, device=device, dtype=dtype)
         return self
 
     @pg.no_grad

@@ -42,7 +42,9 @@ def test_the_examples_run(file, tmp_path, monkeypatch, plug_in):
     for node in ast.walk(ast.parse((ROOT / file).read_text(encoding="utf-8"))):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             scope = {"pg": pg, "np": np, "nn": nn, "optim": optim, "__name__": "example"}
-            test = doctest.DocTestParser().get_doctest(node.value, scope, file, file, node.lineno - 1)
+            test = doctest.DocTestParser().get_doctest(
+                node.value, scope, file, file, node.lineno - 1
+            )
             if test.examples:
                 run(test, runner, report)
     assert runner.tries and not runner.failures, "".join(report)

@@ -151,7 +151,10 @@ class TransformerEncoderLayer(Module):
         is_causal: bool = False,
     ) -> Tensor:
         def attend(x: Tensor) -> Tensor:
-            masks: dict[str, Any] = {"attn_mask": src_mask, "key_padding_mask": src_key_padding_mask}
+            masks: dict[str, Any] = {
+                "attn_mask": src_mask,
+                "key_padding_mask": src_key_padding_mask,
+            }
             out, _ = self.self_attn(x, x, x, need_weights=False, is_causal=is_causal, **masks)
             return self.dropout1(out)
 

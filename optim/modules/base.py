@@ -182,6 +182,7 @@ class Chain(Module):
 
     @property
     def needs_gradient(self) -> bool:  # type: ignore[override]
+        """Whether the first link reads the update that it is given."""
         return not self.links or self.links[0].needs_gradient
 
     def children(self) -> Sequence[Module]:
