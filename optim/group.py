@@ -50,8 +50,7 @@ class ParamGroup(MutableMapping[str, Any]):
     into a tensor the first time that it changes: constants make for a faster step.
     """
 
-    _positions: dict[int, int] | None = None
-    rate_is_settled = False
+    rate_is_settled: bool
     """Whether the rate has been assigned or loaded, and no new schedule has changed it since."""
 
     def __init__(
@@ -61,7 +60,8 @@ class ParamGroup(MutableMapping[str, Any]):
         defaults: Mapping[str, Any],
         build: Build,
     ) -> None:
-        self.params = tuple(params)
+        self.params, self.rate_is_settled = tuple(params), False
+        self._positions = {id(param): i for i, param in enumerate(self.params)}
         self.store = Store()
         self._build, self._stated_lr = build, _plain(defaults["lr"])
         self._options = {key: _plain(options.get(key, value)) for key, value in defaults.items()}
@@ -73,7 +73,11 @@ class ParamGroup(MutableMapping[str, Any]):
         self.update({key: value for key, value in options.items() if key not in defaults})
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update({"_given": {}} | attributes | {"_prepared": {}, "_positions": None})
+        vars(self).update({"_given": {}, "rate_is_settled": True} | attributes)
+        self._positions = {id(param): i for i, param in enumerate(self.params)}
+        self._prepared: dict[
+            int, Any
+        ] = {}  # the chain may keep more state than when it was pickled
 
     def __getitem__(self, key: str) -> Any:
         if key == "params":
@@ -159,8 +163,7 @@ class ParamGroup(MutableMapping[str, Any]):
 
     def _rebuild(self) -> None:
         self.chain = self._build(self._options)
-        self._revision[0] = object()
-        self._prepared: dict[int, Any] = {}
+        self._revision[0], self._prepared = object(), {}
 
     def revise(self) -> None:
         """Have compiled steps trace again: the state is in other tensors now."""
@@ -184,8 +187,6 @@ class ParamGroup(MutableMapping[str, Any]):
 
     def position(self, param: object) -> int | None:
         """Where `param` is among the parameters, if it is."""
-        if self._positions is None:
-            self._positions = {id(tensor): i for i, tensor in enumerate(self.params)}
         return self._positions.get(id(param))
 
     def _chosen(self, positions: Container[int]) -> Vector:

@@ -17,12 +17,13 @@ Options: TypeAlias = Mapping[str, Any]
 class Preset(Optimizer):
     """An optimizer whose chain is known to be pure, so that `step` can compile itself."""
 
-    _changes_in_a_row = 0
+    _changes_in_a_row = 0  # for released pickles
 
     def __init__(self, params: Params, options: Options, differentiable: bool = False) -> None:
         if differentiable:
             raise ValueError("to differentiate through steps, use a module's init and update")
         self._compiled: tuple[object, Callable[[], None]] | None = None
+        self._changes_in_a_row = 0
         super().__init__(params, options, self._modules)
 
     @staticmethod

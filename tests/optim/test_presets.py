@@ -77,7 +77,13 @@ def torch():
     torch.set_default_dtype(torch.float32)
 
 
-@pytest.mark.parametrize(("cases", "steps"), [(CASES, 100), (NEWER, 42)], ids=["usual", "newer"])
+@pytest.mark.parametrize(
+    ("cases", "steps"),
+    [
+        pytest.param(CASES, 100, id="usual"),
+        pytest.param(NEWER, 42, id="newer", marks=pytest.mark.extended),
+    ],
+)
 def test_trajectories_follow_pytorch(backend, maybe_jit, torch, cases, steps):
     def absent(step):  # from the start, and again later: its step count falls behind
         return step in (0, 1, 40)

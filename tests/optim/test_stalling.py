@@ -46,6 +46,7 @@ def test_a_stall_warns(name):
         assert fit(STUCK[name], lambda f: f, steps=5)[1][-1]
 
 
+@pytest.mark.extended
 def test_a_compiled_stall_shows_in_the_state(backend):
     x, flags = fit(STUCK["wrong derivative"], pg.jit, steps=5)
     assert flags[-1] and x.tolist() == [-1, 1]

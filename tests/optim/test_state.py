@@ -117,6 +117,7 @@ def after(write, library, wrap=lambda step: step):
     return a.tolist() + b.tolist() + [opt.state[p]["step"].item() for p in (a, b)]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("write", [assign, in_place, clear])
 def test_writes_work_on_every_backend(backend, maybe_jit, write):
     test_a_write_does_what_it_does_in_pytorch(maybe_jit, write)
@@ -159,6 +160,20 @@ def test_tensors_stay_live_and_writes_to_them_recompile_nothing():
     assert (count.item(), len(traces)) == (6, before)
     opt.load_state_dict(saved)
     assert count.item() == 2
+
+
+def test_replacing_state_at_every_eager_step():
+    torch = pytest.importorskip("torch")
+
+    def run(library):
+        opt, a, b, step = problem(library)
+        for number in range(9):
+            step()
+            if number < 6:
+                opt.state[a]["exp_avg"] = opt.state[a]["exp_avg"] * 0.5
+        return a.tolist() + b.tolist()
+
+    np.testing.assert_allclose(run(pg), run(torch), rtol=1e-12)
 
 
 def test_a_buffer_can_be_set_before_the_first_step_and_unset(maybe_jit):

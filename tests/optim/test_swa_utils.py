@@ -47,12 +47,13 @@ def assert_same_state(ours, theirs):
         np.testing.assert_allclose(x.numpy(), theirs[name].numpy(), 1e-5, 1e-6, err_msg=name)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("rule", ["mean", "ema", "ema of lists", "own"])
 def test_averages_follow_pytorch(maybe_jit, rule):
     assert_same_state(averaged(pg, rule, maybe_jit), averaged(pytest.importorskip("torch"), rule))
 
 
-def test_the_mean_of_buffers(backend, maybe_jit):
+def test_the_mean_of_buffers(maybe_jit):
     model = network(pg)
     average = swa_utils.AveragedModel(model, **RULES["mean of buffers"](swa_utils))
     update, seen = maybe_jit(lambda: average.update_parameters(model)), []
