@@ -18,6 +18,7 @@ from plugrad.extend import DTYPES, MissingDtypeError, list_ops
 
 Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 CHECKS: dict[str, Callable[[], None]] = {}
+MODES: dict[str, Wrap] = {"eagerly": lambda function: function, "under jit": pg.jit}
 ROUNDING = 1e-6
 
 
@@ -25,7 +26,7 @@ def both_ways(behaviour: Callable[[Wrap], None]) -> Callable[[Wrap], None]:
     """Add a rule to `CHECKS`. Its docstring is shown when it fails."""
 
     def check() -> None:
-        for mode, wrap in [("eagerly", lambda function: function), ("under jit", pg.jit)]:
+        for mode, wrap in MODES.items():
             try:
                 behaviour(wrap)
             except Exception as error:

@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import warnings
 from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 import plugrad as pg
 from plugrad.backends.conformance.ops import check_rows
@@ -14,8 +15,11 @@ from plugrad.backends.conformance.table import Row, rows_of, sample_families
 from plugrad.extend import MissingDtypeError
 
 # Modules whose `CHECKS` are plain functions, by name, that raise if the backend misbehaves.
-SCENARIOS = ("behaviour", "programs", "training")
-Scenario = Callable[[], None]
+# Those of the sweeps, which take the longest, accept the `modes` to run in.
+SWEEPS = ("tails", "sums")
+SCENARIOS = ("behaviour", "programs", "training", *SWEEPS)
+_TEST_EXTRA = ("hypothesis", "mpmath")
+Scenario = Callable[..., None]
 
 
 class UnknownCheckError(ValueError):
@@ -52,7 +56,7 @@ def check(
             if progress:
                 progress(family)
             if isinstance(checks, dict):
-                results += [_run_scenario(family, *named) for named in checks.items()]
+                results += [_run_scenario(family, *named, quick) for named in checks.items()]
             else:
                 results += check_rows(family, checks, target.backend, quick)
     return Report(backend, target.name, results)
@@ -64,7 +68,7 @@ def _select(only: Collection[str]) -> dict[str, list[Row] | dict[str, Scenario]]
     for family in only if only and known.issuperset(only) else families():
         whole = not only or family in only
         if family in SCENARIOS:
-            scenarios = importlib.import_module(f"{__package__}.{family}").CHECKS
+            scenarios = _scenarios_of(family)
             known.update(scenarios)
             chosen[family] = {name: f for name, f in scenarios.items() if whole or name in only}
         else:
@@ -77,6 +81,18 @@ def _select(only: Collection[str]) -> dict[str, list[Row] | dict[str, Scenario]]
             f"name an op, a check or one of the families {', '.join(families())}"
         )
     return {family: checks for family, checks in chosen.items() if checks}
+
+
+def _scenarios_of(family: str) -> dict[str, Scenario]:
+    def load(**options: Any) -> Any:
+        return importlib.import_module(f"{__package__}.{family}")
+
+    try:
+        return dict(load().CHECKS)
+    except ModuleNotFoundError as error:
+        if error.name not in _TEST_EXTRA:
+            raise
+        return {family: load}  # it fails again when it runs, and is reported as skipped
 
 
 @contextlib.contextmanager
@@ -93,13 +109,13 @@ def _running_on(backend: str, device: str | None) -> Iterator[pg.Device]:
             pg.set_default_dtype(default)
 
 
-def _run_scenario(family: str, name: str, scenario: Scenario) -> Result:
+def _run_scenario(family: str, name: str, scenario: Scenario, quick: bool) -> Result:
     try:
-        scenario()
+        scenario(**{"modes": ["under jit"]} if quick and family in SWEEPS else {})
     except MissingDtypeError as error:
         return Result(family, name, "skipped", [error.dtype], f"it needs {error.dtype}")
     except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == "hypothesis":
+        if isinstance(error, ModuleNotFoundError) and error.name in _TEST_EXTRA:
             return Result(family, name, "skipped", detail="it needs plugrad's `test` extra")
         cause = "" if isinstance(error, AssertionError) else f"raised {type(error).__name__}: "
         notes = getattr(error, "__notes__", [])
@@ -108,12 +124,15 @@ def _run_scenario(family: str, name: str, scenario: Scenario) -> Result:
 
 
 def pytest_suite(
-    backend: str, device: str | None = None, *, quick: bool = False
+    backend: str, device: str | None = None, *, quick: bool = False, only: Collection[str] = ()
 ) -> Callable[[str], None]:
-    """The suite as a pytest test per family: `test_conformance = pytest_suite("name")`."""
+    """The suite as a pytest test per family: `test_conformance = pytest_suite("name")`.
+
+    `only` names the families to run instead of all.
+    """
     import pytest
 
-    @pytest.mark.parametrize("family", families())
+    @pytest.mark.parametrize("family", list(only) or families())
     def test_conformance(family: str) -> None:
         report = check(backend, device, [family], quick=quick)
         if report.failures:

@@ -76,6 +76,8 @@ def diff(
     axis = normalize_axis(axis, x.ndim, "diff")
     if operator.index(n) < 0:
         raise ValueError(f"diff: n must not be negative, got {n}")
+    if n == 0:
+        return x.clone()
 
     def as_part(part: ArrayLike) -> Tensor:
         if not isinstance(part, Tensor):

@@ -15,6 +15,7 @@ from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import arithmetic, logic
 from plugrad.ops.checks import raise_if
 from plugrad.ops.conversion import identity
+from plugrad.ops.precision import cast, widened
 
 _MAX_UNROLLED_POWER = 16  # rounding errors of repeated squaring grow with the exponent
 _NEGATIVE_POWER = "pow: integers cannot be raised to negative integer powers; use floats"
@@ -97,9 +98,10 @@ def round(x: ArrayLike, /, decimals: int = 0) -> Tensor:
         return arithmetic.make_complex(round(real(x), decimals), round(imag(x), decimals))
     scale = 10.0 ** abs(decimals)
     if decimals < 0:
-        return (round(x / scale) * scale).astype(x.dtype)
+        return (round(widened(x) / scale) * scale).astype(x.dtype)
     if decimals and x._spec.inexact:
-        return round(x * scale) / scale
+        scaled = widened(x) * scale  # what overflows has no digits that far after the point
+        return logic.where(isinf(scaled), x.detach(), cast(round(scaled) / scale, x.dtype))
     return _rounded(arithmetic.round_half_even, x)
 
 

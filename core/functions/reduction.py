@@ -13,6 +13,8 @@ from plugrad.engine.op import Op
 from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import reduction, softmax as softmax_ops
+from plugrad.ops.norm import norm
+from plugrad.ops.precision import widened
 
 
 def _axes(x: Tensor, axis: AxisLike, caller: str) -> tuple[int, ...]:
@@ -45,7 +47,10 @@ def sum(
     x: ArrayLike, /, axis: AxisLike = None, dtype: DTypeLike = None, *, keepdims: bool = False
 ) -> Tensor:
     """The sum over `axis`."""
-    return _widened(reduction.reduce_sum, accumulable(x, dtype), axis, keepdims=bool(keepdims))
+    x, op = accumulable(x, dtype), reduction.reduce_sum
+    if x._spec.size > reduction.MOST_ROWS and x._spec.inexact:
+        op = reduction.long_sum if reduction.has_many_rows(x.shape, _axes(x, axis, "sum")) else op
+    return _widened(op, x, axis, keepdims=bool(keepdims))
 
 
 def prod(
@@ -117,6 +122,12 @@ def mean(
     return pg.asarray(total / math.prod([x.shape[axis] for axis in axes]), x.dtype)
 
 
+def _deviations(x: Tensor, axes: tuple[int, ...], correction: float) -> tuple[Tensor, float]:
+    """The distances from the mean, in at least float32, and their degrees of freedom."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    return reduction.center(widened(x), axes)[0], builtins.max(count - correction, 0)
+
+
 def var(
     x: ArrayLike,
     /,
@@ -129,16 +140,9 @@ def var(
     """The variance over `axis`, dividing by N - `correction`. `ddof` is NumPy's name for it."""
     x = _inexact(x)
     axes = _axes(x, axis, "var")
-    wide = pg.asarray(x, dtypes.accumulator_of(x.dtype))
-    deviation = wide - mean(wide, axes, keepdims=True)
+    deviation, count = _deviations(x, axes, correction or ddof)
     squares = pg.real(deviation * pg.conj(deviation)) if x._spec.kind == "c" else deviation**2
-    count = builtins.max(math.prod(x.shape[axis] for axis in axes) - (correction or ddof), 0)
     return pg.asarray(sum(squares, axes, keepdims=keepdims) / count, dtypes.real_of(x.dtype))
-
-
-def sqrt_flat_at_zero(x: Tensor) -> Tensor:
-    """The square root of a sum of squares, with gradient 0 at its kink."""
-    return pg.where(x == 0, 0, pg.sqrt(x))
 
 
 def std(
@@ -151,7 +155,11 @@ def std(
     ddof: float = 0,
 ) -> Tensor:
     """The standard deviation over `axis`. Its gradient is 0 where it is 0."""
-    return sqrt_flat_at_zero(var(x, axis, correction=correction, keepdims=keepdims, ddof=ddof))
+    x = _inexact(x)
+    axes = _axes(x, axis, "std")
+    deviation, count = _deviations(x, axes, correction or ddof)
+    length = norm(deviation, axes=axes, keepdims=bool(keepdims), p=2.0)
+    return pg.asarray(length / math.sqrt(count), dtypes.real_of(x.dtype))
 
 
 def softmax(x: ArrayLike, /, axis: AxisLike = -1) -> Tensor:

@@ -7,11 +7,11 @@ import math
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
-from plugrad.functions.reduction import sqrt_flat_at_zero
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.factorizations import svdvals
 from plugrad.linalg.operands import as_matrices
 from plugrad.ops.linalg import solvers
+from plugrad.ops.norm import norm as norm_op
 
 
 def vector_norm(
@@ -31,17 +31,13 @@ def _p_norm(x: Tensor, p: float, axes: tuple[int, ...], keepdims: bool) -> Tenso
     def total(terms: Tensor) -> Tensor:
         return pg.sum(terms, axis=axes, keepdims=keepdims)
 
-    if p == 2:  # not through abs, whose kink would spoil second derivatives at a zero element
-        return sqrt_flat_at_zero(total(pg.real(x * pg.conj(x))))
     if p == 0:
         return total(x != 0)
     if p == 1 or (p == math.inf and x.size == 0):
         return total(pg.abs(x))
     if math.isinf(p):
         return (pg.max if p > 0 else pg.min)(pg.abs(x), axis=axes, keepdims=keepdims)
-    powers = total(pg.abs(x) ** p)
-    vanishes = powers == (0 if p > 0 else math.inf)
-    return pg.where(vanishes, 0, powers ** (1 / p))
+    return norm_op(x, axes=tuple(sorted(axes)), keepdims=bool(keepdims), p=float(p))
 
 
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Tensor:

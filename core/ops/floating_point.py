@@ -47,10 +47,29 @@ def _scaled_hypot(x: Tensor, y: Tensor) -> Tensor:
 
 hypot: Binary = _Real(
     "hypot",
-    lambda t, out, x, y: t * pg.where(out == 0, 0, x / out),
-    lambda t, out, x, y: t * pg.where(out == 0, 0, y / out),
+    lambda t, out, x, y: t * direction(x, y),
+    lambda t, out, x, y: t * direction(y, x),
     decomposition=_scaled_hypot,
     doc="sqrt(x ** 2 + y ** 2), without overflow, and with gradient 0 at the origin.",
+)
+
+
+def _decompose_direction(x: Tensor, y: Tensor) -> Tensor:
+    return pg.where(pg.isinf(x) | (x == 0), pg.sign(x), x / hypot(x, y))
+
+
+def angle_slope(x: Tensor, y: Tensor) -> Tensor:
+    """x / (x² + y²) without overflow, and 0 at the origin."""
+    length = hypot(x, y)
+    return pg.where(length == 0, 0, direction(x, y) / length)
+
+
+# x / hypot(x, y). The quotient rule would cancel wherever x is much the larger.
+direction: Binary = _Real(
+    "direction",
+    lambda t, out, x, y: t * (direction(y, x) * angle_slope(y, x)),
+    lambda t, out, x, y: t * -(out * angle_slope(y, x)),
+    decomposition=_decompose_direction,
 )
 
 

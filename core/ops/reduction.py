@@ -12,6 +12,7 @@ from plugrad.engine.catalog import get_op
 from plugrad.engine.kinds import Linear
 from plugrad.engine.op import Op
 from plugrad.engine.spec import Shape, Spec
+from plugrad.ops.precision import cast, widened
 from plugrad.ops.slicing import slice_axis
 
 if TYPE_CHECKING:
@@ -54,20 +55,72 @@ def unreduce(reduced: Tensor, x: Tensor, axes: Axes) -> Tensor:
     return reduced.reshape(reduced_shape(x.shape, axes, True))
 
 
-reduce_sum: Op = Linear(
-    "sum",
+def _spread(g: Tensor, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+    return pg.broadcast_to(unreduce(g, x, axes), x.shape)
+
+
+reduce_sum: Op = Linear("sum", infer_reduction, _spread, batch=batch_over_axes("sum"))
+
+MOST_ROWS = 2**14
+_BLOCK_LENGTHS = range(1024, 63, -1)
+
+
+def _row_axes(shape: Shape, axes: Axes) -> Axes:
+    """The summed axes that lie outside a kept one. Libraries add along these in order."""
+    kept = [axis for axis, size in enumerate(shape) if size > 1 and axis not in axes]
+    return tuple(axis for axis in axes if kept and axis < kept[-1])
+
+
+def has_many_rows(shape: Shape, axes: Axes) -> bool:
+    """Whether a float32 sum that adds row after row would drift."""
+    return math.prod(shape[axis] for axis in _row_axes(shape, axes)) > MOST_ROWS
+
+
+def _sum_blocks(x: Tensor, axis: int) -> Tensor:
+    """Shorten an axis, by adding up blocks of it."""
+    length = x.shape[axis]
+    block = next((n for n in _BLOCK_LENGTHS if length % n == 0), min(length, _BLOCK_LENGTHS[0]))
+    count, rest = divmod(length, block)
+    whole = slice_axis(x, axis, 0, length - rest) if rest else x
+    blocks = whole.reshape((*x.shape[:axis], count, block, *x.shape[axis + 1 :]))
+    sums = reduce_sum(blocks, axes=(axis + 1,), keepdims=False)
+    if not rest:
+        return sums
+    last = reduce_sum(slice_axis(x, axis, length - rest, rest), axes=(axis,), keepdims=True)
+    return pg.concat([sums, last], axis)
+
+
+def _decompose_long_sum(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+    while has_many_rows(x.shape, axes):
+        x = _sum_blocks(x, max(_row_axes(x.shape, axes), key=x.shape.__getitem__))
+    return reduce_sum(x, axes=axes, keepdims=keepdims)
+
+
+# `sum`, for operands that have many rows. A backend whose `sum` never drifts may reuse that kernel.
+long_sum: Op = Linear(
+    "long_sum",
     infer_reduction,
-    lambda g, x, axes, keepdims: pg.broadcast_to(unreduce(g, x, axes), x.shape),
-    batch=batch_over_axes("sum"),
+    _spread,
+    batch=batch_over_axes("long_sum"),
+    decomposition=_decompose_long_sum,
 )
+
+
+def center(x: Tensor, axes: Axes) -> tuple[Tensor, Tensor]:
+    """x less its mean, and the mean. A second pass removes the rounding error of the first."""
+    estimate = pg.mean(x.detach(), axes, keepdims=True)
+    deviation = x - estimate
+    error = pg.mean(deviation, axes, keepdims=True)
+    return deviation - error, estimate + error
 
 
 def _extremum_jvp(
     tangents: Sequence[Tensor], out: Tensor, x: Tensor, axes: Axes, keepdims: bool
 ) -> Tensor:
     attains = (x == unreduce(out, x, axes)) | pg.isnan(x)
-    ties = pg.sum(attains.astype(x.dtype), axis=axes, keepdims=keepdims)
-    return pg.sum(pg.where(attains, tangents[0], 0), axis=axes, keepdims=keepdims) / ties
+    tangent = widened(tangents[0])
+    ties = pg.sum(attains.astype(tangent.dtype), axis=axes, keepdims=keepdims)
+    return cast(pg.sum(pg.where(attains, tangent, 0), axis=axes, keepdims=keepdims) / ties, x.dtype)
 
 
 reduce_max: Op = Op("max", _infer_extremum, jvp=_extremum_jvp, batch=batch_over_axes("max"))

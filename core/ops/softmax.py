@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -22,11 +23,6 @@ def _peak(x: Tensor, axes: Axes) -> Tensor:
     if x.size == 0:
         return pg.zeros(reduced_shape(x.shape, axes, True), dtype=x.dtype, device=x.device)
     return pg.max(x.detach(), axis=axes, keepdims=True)
-
-
-def _finite_peak(x: Tensor, axes: Axes) -> Tensor:
-    peak = _peak(x, axes)
-    return pg.where(pg.isfinite(peak), peak, 0)
 
 
 def _decompose_softmax(x: Tensor, axes: Axes) -> Tensor:
@@ -61,15 +57,19 @@ log_softmax: Op = Fused(
 
 
 def _decompose_logsumexp(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
-    peak = _finite_peak(x, axes)
-    result = pg.log(_total(pg.exp(x - peak), axes)) + peak
-    return result.reshape(reduced_shape(x.shape, axes, keepdims))
+    # The peak's own weight of 1 is left to log1p, as it would swallow the small ones.
+    peak = _peak(x, axes)
+    at_peak = x == peak
+    others = _total(pg.where(at_peak, 0, pg.exp(x - peak)), axes)
+    ties = _total(at_peak.astype(x.dtype), axes) - 1
+    return (pg.log1p(others + ties) + peak).reshape(reduced_shape(x.shape, axes, keepdims))
 
 
 def _logsumexp_jvp(
     tangents: Sequence[Tensor], out: Tensor, x: Tensor, axes: Axes, keepdims: bool
 ) -> Tensor:
-    weights = pg.exp(x - _finite_peak(x, axes))
+    weights = pg.exp(pg.where(x == math.inf, 0, x - _peak(x, axes)))  # infinities share equally
+    weights = pg.where(x == -math.inf, 0, weights)
     total = _total(weights, axes)
     weights = weights / pg.where(total == 0, 1, total)  # all -inf: no element has any weight
     return pg.sum(pg.where(weights == 0, 0, tangents[0] * weights), axis=axes, keepdims=keepdims)

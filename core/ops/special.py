@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.kinds import Binary, Elementwise, Unary
-from plugrad.ops.arithmetic import masked_multiply
+from plugrad.ops.precision import cast, in_full_precision, widened
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -45,8 +45,8 @@ polygamma: Elementwise = Elementwise(
     host_fallback=True,
 )
 
-_TAIL = -10.0  # below this, twelve terms of the continued fraction are exact to rounding
-_TAIL_TERMS = 12
+_TAIL = -5.0  # below this, so many terms of the continued fraction are exact to rounding
+_TAIL_TERMS = {dtypes.float32: 10, dtypes.float64: 28}
 
 
 def _log_density(x: Tensor) -> Tensor:
@@ -56,17 +56,21 @@ def _log_density(x: Tensor) -> Tensor:
 def _tail_ratio(x: Tensor) -> Tensor:
     """density(x) / ndtr(x) where both underflow: z + 1 / (z + 2 / (z + ...)), with z = -x."""
     ratio = z = -pg.minimum(x, _TAIL)
-    for term in range(_TAIL_TERMS, 0, -1):
+    for term in range(_TAIL_TERMS[x.dtype], 0, -1):
         ratio = z + term / ratio
     return ratio
 
 
+@in_full_precision
 def _decompose_log_ndtr(x: Tensor) -> Tensor:
-    wide = x.astype(dtypes.accumulator_of(x.dtype))
-    smaller_side = ndtr(-pg.abs(wide))
-    near = pg.where(wide > 0, pg.log1p(-smaller_side), pg.log(smaller_side))
-    far = _log_density(wide) - pg.log(_tail_ratio(wide))
-    return pg.where(wide < _TAIL, far, near).astype(x.dtype)
+    smaller_side = ndtr(-pg.abs(x))
+    near = pg.where(x > 0, pg.log1p(-smaller_side), pg.log(smaller_side))
+    return pg.where(x < _TAIL, _log_density(x) - pg.log(_tail_ratio(x)), near)
+
+
+@in_full_precision
+def _log_ndtr_slope(x: Tensor) -> Tensor:
+    return pg.where(x < _TAIL, _tail_ratio(x), pg.exp(_log_density(x)) / ndtr(x))
 
 
 ndtr = _Composed(
@@ -77,13 +81,19 @@ ndtr = _Composed(
 )
 log_ndtr = _Composed(
     "log_ndtr",
-    lambda t, out, x: t * pg.where(x < _TAIL, _tail_ratio(x), pg.exp(_log_density(x) - out)),
+    lambda t, out, x: t * _log_ndtr_slope(x),
     decomposition=_decompose_log_ndtr,
     doc="log(ndtr(x)), accurate in both tails.",
 )
-ndtri = _Primitive(
-    "ndtri", lambda t, out, p: t * pg.exp(-_log_density(out)), doc="The inverse of ndtr."
-)
+
+
+def _ndtri_partial(t: Tensor, out: Tensor, p: Tensor) -> Tensor:
+    # The exponential would magnify the rounding of a result in half precision.
+    x = out if p.dtype.itemsize > 2 else ndtri(widened(p))
+    return t * cast(pg.exp(-_log_density(x)), p.dtype)
+
+
+ndtri: Unary = _Primitive("ndtri", _ndtri_partial, doc="The inverse of ndtr.")
 
 
 def _decompose_logit(p: Tensor) -> Tensor:
@@ -93,7 +103,7 @@ def _decompose_logit(p: Tensor) -> Tensor:
 
 logit = _Composed(
     "logit",
-    lambda t, out, p: t / (p * (1 - p)),
+    lambda t, out, p: t * (1 / p + 1 / (1 - p)),
     decomposition=_decompose_logit,
     doc="log(p / (1 - p)), the inverse of expit.",
 )
@@ -101,14 +111,14 @@ logit = _Composed(
 xlogy = _Guarded(
     "xlogy",
     lambda t, out, x, y: t * pg.where((x == 0) & (y <= 0), 0, pg.log(y)),
-    lambda t, out, x, y: t * masked_multiply(x, 1 / y, both=False),
+    lambda t, out, x, y: t * pg.where((x == 0) & (y == 0), 0, x / y),
     decomposition=lambda x, y: pg.where((x == 0) & ~pg.isnan(y), 0, x * pg.log(y)),
     doc="x * log(y), but 0 where x is 0. At (0, 0) both derivatives are 0.",
 )
 xlog1py = _Guarded(
     "xlog1py",
     lambda t, out, x, y: t * pg.where((x == 0) & (y <= -1), 0, pg.log1p(y)),
-    lambda t, out, x, y: t * masked_multiply(x, 1 / (1 + y), both=False),
+    lambda t, out, x, y: t * pg.where((x == 0) & (y == -1), 0, x / (1 + y)),
     decomposition=lambda x, y: pg.where((x == 0) & ~pg.isnan(y), 0, x * pg.log1p(y)),
     doc="x * log1p(y), but 0 where x is 0. At (0, -1) both derivatives are 0.",
 )

@@ -14,6 +14,7 @@ import plugrad as pg
 from plugrad.engine.kinds import Linear
 from plugrad.engine.op import Op
 from plugrad.engine.spec import Shape, Spec
+from plugrad.ops.precision import in_full_precision
 from plugrad.ops.slicing import Window, take_slice, unslice, whole
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ unfold: Op = Linear(
 )
 
 
+@in_full_precision
 def _decompose_fold(x: Tensor, shape: Shape, **params: Any) -> Tensor:
     parts = [
         x[(..., *offset, *[slice(None)] * len(offset))]

@@ -30,12 +30,8 @@ from plugrad.nn.functional.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cross_entropy,
-    huber_loss,
     kl_div,
-    l1_loss,
-    mse_loss,
     nll_loss,
-    smooth_l1_loss,
 )
 from plugrad.nn.functional.normalization import (
     batch_norm,
@@ -55,6 +51,7 @@ from plugrad.nn.functional.pooling import (
     max_pool2d,
 )
 from plugrad.nn.functional.recurrent import gru_cell, lstm_cell, rnn_relu_cell, rnn_tanh_cell
+from plugrad.nn.functional.regression_losses import huber_loss, l1_loss, mse_loss, smooth_l1_loss
 from plugrad.nn.functional.regularization import dropout, dropout1d, dropout2d
 from plugrad.nn.functional.resizing import interpolate, pad
 

@@ -84,7 +84,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """x * tanh(softplus(x))."""
-    return written(input, pg.tanh(softplus(input)) * input, inplace)
+    return written(input, pg.tanh(-logsigmoid(-floating(input))) * input, inplace)
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
@@ -103,7 +103,9 @@ def logsigmoid(input: Tensor) -> Tensor:
 def softsign(input: Tensor) -> Tensor:
     """x / (1 + |x|)."""
     x = floating(input)
-    return x / (1 + pg.abs(x))
+    nearness = 1 / (1 + pg.abs(x))
+    # Far from 0, the derivative of the plain product would cancel.
+    return pg.where(nearness < 0.5, pg.sign(x) * (1 - nearness), x * nearness)
 
 
 def sigmoid(input: Tensor) -> Tensor:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Collection, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, ParamSpec, TypeAlias
+
+import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor
 
+P = ParamSpec("P")
 Ints: TypeAlias = int | Sequence[int]
 """One value for all spatial axes, or one for each."""
 
@@ -49,6 +53,37 @@ def floating(x: Any) -> Tensor:
 def widened(x: Tensor) -> Tensor:
     """`x` in at least float32, for sums of squares that half precision would overflow."""
     return x.astype(pg.float32) if x.dtype.itemsize < 4 else x
+
+
+def narrowed(result: Tensor, like: Tensor) -> Tensor:
+    """The way back from `widened`."""
+    return result if result.dtype == like.dtype else result.astype(like.dtype)
+
+
+def _is_floating(argument: Any) -> bool:
+    return isinstance(argument, Tensor | np.ndarray) and argument.dtype.kind not in "biu"
+
+
+def _is_half(argument: Any) -> bool:
+    return _is_floating(argument) and argument.dtype.itemsize < 4
+
+
+def in_full_precision(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """Have a function of half-precision arrays work in float32, and round its result once."""
+
+    def widen(argument: Any) -> Any:
+        return widened(argument) if _is_half(argument) else argument
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        given: tuple[Any, ...] = (*args, *kwargs.values())
+        if not any(map(_is_half, given)):
+            return function(*args, **kwargs)
+        dtype = pg.result_type(*(x.dtype for x in given if _is_floating(x)))
+        wide: Any = {name: widen(argument) for name, argument in kwargs.items()}
+        return function(*map(widen, args), **wide).astype(dtype)
+
+    return run
 
 
 def written(input: Any, result: Tensor, inplace: bool) -> Tensor:

@@ -31,7 +31,7 @@ def _attend(
     scale: float | None,
 ) -> tuple[Tensor, Tensor]:
     require_fraction("the dropout probability", dropout_p)
-    scale = max(q.shape[-1:], default=1) ** -0.5 if scale is None else float(scale)
+    scale = max((1, *q.shape[-1:])) ** -0.5 if scale is None else float(scale)
     masks = [] if mask is None else [_checked_mask(mask, q)]
     out, weights = _attention.apply(q, k, v, *masks, scale=scale, causal=bool(causal))
     if dropout_p:

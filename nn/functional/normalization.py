@@ -9,7 +9,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor, extend
-from plugrad.nn.functional.arguments import Ints, beside, floating, per_channel, widened
+from plugrad.nn.functional.arguments import Ints, beside, floating, narrowed, per_channel, widened
 
 _standardize = extend.get_op("standardize")
 
@@ -29,10 +29,6 @@ def _last_axes(caller: str, x: Tensor, shape: Ints, *parameters: Tensor | None) 
     return tuple(range(x.ndim - len(shape), x.ndim))
 
 
-def _narrowed(result: Tensor, like: Tensor) -> Tensor:
-    return result if result.dtype == like.dtype else result.astype(like.dtype)
-
-
 def layer_norm(
     input: Tensor,
     normalized_shape: Ints,
@@ -43,7 +39,7 @@ def layer_norm(
     """Give the last axes, of shape `normalized_shape`, mean 0 and variance 1; scale and shift."""
     x = floating(beside(input, weight))
     axes = _last_axes("layer_norm", x, normalized_shape, weight, bias)
-    return _affine(_narrowed(_standardize(widened(x), axes=axes, eps=eps), x), weight, bias)
+    return _affine(narrowed(_standardize(widened(x), axes=axes, eps=eps), x), weight, bias)
 
 
 def rms_norm(
@@ -54,7 +50,7 @@ def rms_norm(
     axes, wide = _last_axes("rms_norm", x, normalized_shape, weight), widened(x)
     eps = float(np.finfo(wide.dtype).eps) if eps is None else eps
     scale = 1 / pg.sqrt(pg.mean(wide * wide, axes, keepdims=True) + eps)
-    return _affine(_narrowed(wide * scale, x), weight, None)
+    return _affine(narrowed(wide * scale, x), weight, None)
 
 
 def _channels_input(caller: str, input: Tensor, weight: Tensor | None) -> Tensor:
@@ -85,7 +81,7 @@ def group_norm(
         raise ValueError(f"group_norm: {x.shape[1]} channels do not split into {num_groups} groups")
     groups = widened(x).reshape((x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
     result = _standardize(groups, axes=(2,), eps=eps).reshape(x.shape)
-    return _channel_affine("group_norm", _narrowed(result, x), weight, bias)
+    return _channel_affine("group_norm", narrowed(result, x), weight, bias)
 
 
 def batch_norm(
@@ -111,20 +107,20 @@ def batch_norm(
     shaped = [per_channel(caller, "running statistic", value, x) for value in running]
     if not training:
         result = (widened(x) - shaped[0]) * (1 / pg.sqrt(widened(shaped[1]) + eps))
-        return _channel_affine(caller, _narrowed(result, x), weight, bias)
+        return _channel_affine(caller, narrowed(result, x), weight, bias)
 
     count = x.shape[0] * math.prod(x.shape[2:])
-    if count < 2:
+    if count == 1:
         raise ValueError(
             f"{caller}: training needs more than one value per channel, but the input has shape "
             f"{x.shape}. Drop the last, short batch, or call .eval()"
         )
     result, mean, variance = _standardize.apply(widened(x), axes=(0, *range(2, x.ndim)), eps=eps)
-    result = _channel_affine(caller, _narrowed(result, x), weight, bias)
-    if running:
+    result = _channel_affine(caller, narrowed(result, x), weight, bias)
+    if running and count:
         observed = mean.detach().flatten(), variance.detach().flatten() * (count / (count - 1))
         extend.assign(
-            (old, _narrowed((1 - momentum) * old + momentum * new, old))
+            (old, narrowed((1 - momentum) * old + momentum * new, old))
             for old, new in zip(running, observed, strict=True)
         )
     return result
@@ -134,4 +130,4 @@ def normalize(input: Tensor, p: float = 2.0, dim: Ints = 1, eps: float = 1e-12) 
     """Divide by the p-norm along `dim`, or by `eps` if that is larger."""
     x = floating(input)
     norm = pg.linalg.vector_norm(widened(x), axis=dim, keepdims=True, ord=p)
-    return _narrowed(x / pg.maximum(norm, eps), x)
+    return narrowed(x / pg.maximum(norm, eps), x)

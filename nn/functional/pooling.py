@@ -11,7 +11,14 @@ import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor, extend
-from plugrad.nn.functional.arguments import Ints, floating, per_axis, require_spatial
+from plugrad.nn.functional.arguments import (
+    Ints,
+    floating,
+    narrowed,
+    per_axis,
+    require_spatial,
+    widened,
+)
 
 _max_pool = extend.get_op("max_pool")
 _unfold = extend.get_op("unfold")
@@ -111,13 +118,13 @@ def max_pool2d(
 
 def _average(x: Tensor, axes: list[_Axis], include_padding: bool, divisor: int | None) -> Tensor:
     rank = len(axes)
-    totals = pg.sum(_slide(_unfold, x, axes, 0), axis=tuple(range(-2 * rank, -rank)))
+    totals = pg.sum(_slide(_unfold, widened(x), axes, 0), axis=tuple(range(-2 * rank, -rank)))
     if divisor is not None:
-        return totals / divisor
+        return narrowed(totals / divisor, x)
     counts = functools.reduce(np.multiply.outer, [axis.counts(include_padding) for axis in axes])
     if counts.min() == counts.max():
-        return totals / int(counts.max())
-    return totals / pg.asarray(counts, x.dtype, device=x.device)
+        return narrowed(totals / int(counts.max()), x)
+    return narrowed(totals / pg.asarray(counts, totals.dtype, device=x.device), x)
 
 
 def avg_pool1d(
@@ -186,9 +193,10 @@ def _adaptive_avg_pool(x: Tensor, rank: int, output_size: Sizes) -> Tensor:
     sizes = _output_sizes(f"adaptive_avg_pool{rank}d", x, rank, output_size)
     if max(sizes.values()) == 1:
         return pg.mean(x, axis=tuple(sizes), keepdims=True)
+    result = widened(x)
     for axis, count in sizes.items():
-        x = average_bins(x, axis, count)
-    return x
+        result = average_bins(result, axis, count)
+    return narrowed(result, x)
 
 
 def _adaptive_max_pool(x: Tensor, rank: int, output_size: Sizes) -> Tensor:

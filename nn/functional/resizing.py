@@ -9,7 +9,15 @@ import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor
-from plugrad.nn.functional.arguments import Ints, beside, floating, per_axis, require_choice
+from plugrad.nn.functional.arguments import (
+    Ints,
+    beside,
+    floating,
+    narrowed,
+    per_axis,
+    require_choice,
+    widened,
+)
 from plugrad.nn.functional.pooling import average_bins
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -30,11 +38,17 @@ def pad(
     widths[x.ndim - len(pad) // 2 :] = np.reshape(pad, (-1, 2))[::-1]
     if (widths.sum(axis=1) + x.shape < 0).any():
         raise ValueError(f"pad: {tuple(pad)} crops more than there is of shape {x.shape}")
-    x = pg.pad(x, np.maximum(widths, 0), _PAD_MODES[mode], constant_values=value or 0)
+    if mode == "circular":  # it wraps what is left, where the others extend the whole
+        x, widths = _cropped(x, widths), np.maximum(widths, 0)
+    padded = pg.pad(x, np.maximum(widths, 0), _PAD_MODES[mode], constant_values=value or 0)
+    return _cropped(padded, widths)
+
+
+def _cropped(x: Tensor, widths: np.ndarray) -> Tensor:
     if (widths >= 0).all():
         return x
     crops = np.maximum(-widths, 0).tolist()
-    return x[tuple(slice(a, n - b) for (a, b), n in zip(crops, x.shape, strict=True))]
+    return x[tuple(slice(a, n - b) for (a, b), n in zip(crops, x.shape, strict=True))].clone()
 
 
 def _cubic(distance: np.ndarray, a: float = -0.75) -> np.ndarray:
@@ -98,12 +112,14 @@ def interpolate(
         raise ValueError(f"interpolate: {mode!r} needs N, C and {rank} more axes, not {x.shape}")
     if align_corners is not None and mode not in _BLENDING_RANKS:
         raise ValueError(f"interpolate: align_corners has no meaning for mode {mode!r}")
+    like = x if mode.startswith("nearest") else floating(x)
+    x = x if mode.startswith("nearest") else widened(like)
     for axis, (count, factor) in enumerate(_targets(x.shape[2:], size, scale_factor), 2):
         step = x.shape[axis] / count if factor is None or recompute_scale_factor else 1 / factor
         if mode == "area":
-            x = average_bins(floating(x), axis, count)
+            x = average_bins(x, axis, count)
         elif mode in _BLENDING_RANKS:
-            x = _blend(floating(x), axis, count, step, mode == "bicubic", bool(align_corners))
+            x = _blend(x, axis, count, step, mode == "bicubic", bool(align_corners))
         else:
             x = _nearest(x, axis, count, step, mode == "nearest-exact")
-    return x
+    return narrowed(x, like)

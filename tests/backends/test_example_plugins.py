@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from plugrad.backends.conformance import pytest_suite
+from plugrad.backends.conformance import families, pytest_suite
+from plugrad.backends.conformance.suite import SWEEPS
 from plugrad.engine.plugins.registry import get_backend
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "plugins"
@@ -17,8 +18,12 @@ def needs(name):
     return pytest.mark.skipif(missing, reason=f"pip install ./examples/plugins/plugrad-{name}")
 
 
-test_torch = needs("torch")(pytest_suite("torch"))
-test_strict = needs("strict")(pytest_suite("strict"))
+FAMILIES = [family for family in families() if family not in SWEEPS]
+
+test_torch = needs("torch")(pytest_suite("torch", only=FAMILIES))
+test_strict = needs("strict")(pytest_suite("strict", only=FAMILIES))
+test_torch_sweeps = pytest.mark.slow(needs("torch")(pytest_suite("torch", only=SWEEPS)))
+test_strict_sweeps = pytest.mark.slow(needs("strict")(pytest_suite("strict", only=SWEEPS)))
 
 
 @pytest.mark.parametrize(("name", "limit"), [("torch", 200), ("strict", 60)])

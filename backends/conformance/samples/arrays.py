@@ -61,5 +61,6 @@ ROWS = [
     Row("copysign", np.copysign, [PAIR], [SPECIAL_PAIRS], signed_zeros=True),
     Row("nextafter", np.nextafter, [PAIR], [Case(SPECIAL[:3, None], SPECIAL)]),
     Row("hypot", np.hypot, [PAIR], [SPECIAL_PAIRS, Case(3e200, 4e200)]),
+    Row("direction", lambda x, y: x / np.hypot(x, y), [PAIR], [Case(3e200, -4e200)]),
     Row("logaddexp", np.logaddexp, [PAIR], [SPECIAL_PAIRS, Case(1000.0, 1001.0)]),
 ]

@@ -13,6 +13,7 @@ draw = Draw()
 X, CUBE, GRID = draw.normal(2, 3), draw.normal(2, 3, 4), draw.normal(4, 5)
 WINDOW = ((3, 2, -2), (0, 3, 2))  # of GRID, with the shape of X
 SLIDE: dict[str, Any] = {"size": (2, 2), "stride": (1, 2), "dilation": (2, 1)}
+WIDE: dict[str, Any] = {"size": (6, 5), "stride": (1, 3), "dilation": (2, 1)}
 OVERLAP: dict[str, Any] = {"size": (3,), "stride": (1,), "dilation": (1,)}
 
 
@@ -106,11 +107,19 @@ ROWS = [
         [Case(GRID, X, window=WINDOW)],
         [Case(X, EMPTY, window=((0, 0, 1), (0, 3, 1))), Case(GRID * np.nan, X, window=WINDOW)],
     ),
-    Row("unfold", unfold, [Case(GRID, **SLIDE)], [Case(CUBE, **OVERLAP)]),
+    Row(
+        "unfold",
+        unfold,
+        [Case(GRID, **SLIDE)],
+        [Case(CUBE, **OVERLAP), Case(draw.normal(13, 8), **WIDE)],
+    ),
     Row(
         "fold",
         fold,
         [Case(draw.normal(2, 3, 2), shape=(2, 4), **OVERLAP)],
-        [Case(draw.normal(2, 2, 2, 2), shape=(4, 5), **SLIDE)],
+        [
+            Case(draw.normal(2, 2, 2, 2), shape=(4, 5), **SLIDE),
+            Case(draw.normal(6, 5, 3, 2), shape=(13, 8), **WIDE),
+        ],
     ),
 ]

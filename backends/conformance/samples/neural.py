@@ -7,6 +7,7 @@ import numpy as np
 import scipy.special
 
 from plugrad.backends.conformance.table import Case, Draw, Row
+from plugrad.extend import get_op
 
 draw = Draw()
 Array = np.ndarray
@@ -55,6 +56,11 @@ def gelu(x: Array, approximate: bool) -> tuple[Array, ...]:
     curve = np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))
     gate = (1 + curve) / 2 if approximate else scipy.special.ndtr(x)
     return x * gate, gate
+
+
+def gelu_slope(x: Array, approximate: bool) -> Array:
+    """By a step along the imaginary axis, which does not cancel."""
+    return (gelu(x + 1e-20j, approximate)[0].imag * 1e20).astype(x.dtype)
 
 
 def attention(q: Array, k: Array, v: Array, *mask: Array, scale: float, causal: bool) -> Any:
@@ -135,6 +141,14 @@ ROWS = [
         gelu,
         cases=[Case(draw.normal(3), approximate=flag) for flag in (False, True)],
         edges=[Case([-1e4, 0, 1e4, np.nan], approximate=flag) for flag in (False, True)],
+    ),
+    Row(
+        "gelu_slope",
+        gelu_slope,
+        cases=[Case(draw.normal(3), approximate=flag) for flag in (False, True)],
+        call=lambda x, **params: get_op("gelu_slope")(
+            x, get_op("gelu").apply(x, **params)[1], **params
+        ),
     ),
     Row(
         "attention",

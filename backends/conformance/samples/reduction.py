@@ -29,6 +29,7 @@ def position(find: Callable[..., Any]) -> Callable[..., Any]:
 ONE_AXIS = [over(TIES_AND_NANS, 1), over(SMALL, 1), over(X > 0, 0), over(EMPTY, 1)]
 ONE_AXIS += [over(LONG, 1), over(LONG, 0, keepdims=True)]
 ANY_AXES = [*ONE_AXIS, over(CUBE, 0, 2, keepdims=True), over(X, 0, 1), over(X), over(2.0)]
+MANY_ROWS = [(2**15, 2), (16411, 2), (131, 130, 2)]  # the second has a prime length
 
 ROWS = [
     Row(
@@ -36,6 +37,21 @@ ROWS = [
         reduction(np.add),
         [over(X, 1), over(Z, 0, keepdims=True)],
         [*ANY_AXES, over(EMPTY, 0), over([2**53, 1], 0)],
+    ),
+    Row(
+        "long_sum",
+        reduction(np.add),
+        [over(X, 0)],
+        [over(draw.integers(0, 9, *shape), *range(len(shape) - 1)) for shape in MANY_ROWS],
+    ),
+    Row(
+        "norm",
+        lambda x, axes, keepdims, p: np.sum(abs(x) ** p, axes, keepdims=keepdims) ** (1 / p),
+        [
+            Case(x, axes=(1,), keepdims=False, p=p)
+            for x, p in [(X, 2.0), (Z, 2.0), (X, 3.0), (Z, -1.5)]
+        ],
+        [Case(x, axes=(0,), keepdims=True, p=2.0) for x in (EMPTY, TIES_AND_NANS, 0 * X)],
     ),
     Row(
         "prod",

@@ -26,6 +26,8 @@ ROWS = [
         for op in ops.split()
     ),
     Row("sigmoid", scipy.special.expit, [Case(NEAR_ZERO)], EDGES),
+    Row("sigmoid_slope", lambda x: (2 * np.cosh(x / 2)) ** -2, [Case(NEAR_ZERO)], EDGES),
+    Row("tanh_slope", lambda x: np.cosh(x) ** -2, [Case(NEAR_ZERO), Case(COMPLEX)], EDGES),
     Row(
         "atan2",
         np.atan2,

@@ -102,6 +102,14 @@ def _scatter(x: Array, indices: Array, updates: Array) -> Array:
     return x.at[indices].set(updates[last[indices]])
 
 
+def _scatter_add(indices: Array, updates: Array, size: int) -> Array:
+    dtype = updates.dtype
+    if jnp.issubdtype(dtype, jnp.inexact):  # XLA adds in order, which drifts over many repeats
+        dtype = jnp.promote_types(dtype, jnp.float64 if indices.size > 4096 * size else jnp.float32)
+    totals = jnp.zeros((size, *updates.shape[1:]), dtype).at[indices].add(updates.astype(dtype))
+    return totals.astype(updates.dtype)
+
+
 KERNELS: dict[str, Callable[..., Array]] = {
     **{name: getattr(jnp, name) for name in _SAME_NAME.split()},
     "floor_divide": _floor_divide,
@@ -125,7 +133,5 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "update_slice": _update_slice,
     "gather": lambda x, indices: x.at[indices].get(mode="promise_in_bounds"),
     "scatter": _scatter,
-    "scatter_add": lambda indices, updates, size: (
-        jnp.zeros((size, *updates.shape[1:]), updates.dtype).at[indices].add(updates)
-    ),
+    "scatter_add": _scatter_add,
 }

@@ -15,10 +15,16 @@ Array = Any
 Ints = tuple[int, ...]
 
 _WEIGHT_POSITIONS = {"convolution": 1, "convolution_input_grad": 1, "convolution_weight_grad": 2}
+_MOST_SLICES = 25
 
 
 def is_better_decomposed(plan: Plan) -> bool:
-    """On a CPU, XLA convolves few channels more slowly than it multiplies their patches."""
+    """On a CPU, XLA convolves few channels more slowly than it multiplies their patches.
+
+    It also fuses a slice for each offset in a window, but takes long to compile many.
+    """
+    if plan.op.name in ("unfold", "fold"):
+        return math.prod(plan.params["size"]) <= _MOST_SLICES
     position = _WEIGHT_POSITIONS.get(plan.op.name)
     if position is None or plan.device != "cpu" or plan.params["groups"] > 1:
         return False
@@ -53,9 +59,32 @@ def _max_pool(x: Array, size: Ints, stride: Ints, dilation: Ints) -> Array:
     return jax.lax.reduce_window(x, lowest, jax.lax.max, size, stride, "VALID", None, dilation)
 
 
+def _window_indices(space: Ints, size: Ints, stride: Ints, dilation: Ints) -> tuple[Array, ...]:
+    """For each axis, the index of every element of every window: (*size, *positions)."""
+    spans = [gap * (extent - 1) + 1 for extent, gap in zip(size, dilation, strict=True)]
+    grids = jnp.ix_(
+        *(jnp.arange(0, span, gap) for span, gap in zip(spans, dilation, strict=True)),
+        *(jnp.arange(0, n - k + 1, step) for n, k, step in zip(space, spans, stride, strict=True)),
+    )
+    return tuple(map(jnp.add, grids[: len(size)], grids[len(size) :]))
+
+
+def _unfold(x: Array, size: Ints, **steps: Ints) -> Array:
+    indices = _window_indices(x.shape[-len(size) :], size, **steps)
+    return x.at[(..., *indices)].get(mode="promise_in_bounds")
+
+
+def _fold(x: Array, shape: Ints, size: Ints, **steps: Ints) -> Array:
+    wide = x.astype(jnp.float32) if x.dtype in (jnp.float16, jnp.bfloat16) else x
+    indices = _window_indices(shape[-len(size) :], size, **steps)
+    return jnp.zeros(shape, wide.dtype).at[(..., *indices)].add(wide).astype(x.dtype)
+
+
 KERNELS: dict[str, Callable[..., Array]] = {
     "convolution": _convolution,
     "convolution_input_grad": _input_grad,
     "convolution_weight_grad": _weight_grad,
     "max_pool": _max_pool,
+    "unfold": _unfold,
+    "fold": _fold,
 }

@@ -8,6 +8,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from plugrad.backends.numpy.kernels.basic import adding_dtype
+
 Array = Any
 
 
@@ -31,11 +33,15 @@ def _searchsorted(rows: Array, values: Array, side: Any) -> Array:
     return result
 
 
+def _cumulative_sum(x: Array, axis: int) -> Array:
+    return np.cumsum(x, axis, adding_dtype(x.dtype, x.shape[axis])).astype(x.dtype, copy=False)
+
+
 KERNELS: dict[str, Callable[..., Array]] = {
     "argsort": lambda x: np.argsort(_comparable(x), stable=True).astype(np.int64, copy=False),
     "sort": _sort,
     "searchsorted": _searchsorted,
-    "cumulative_sum": lambda x, axis: np.cumsum(x, axis, x.dtype),
+    "cumulative_sum": _cumulative_sum,
     "cumulative_prod": lambda x, axis: np.cumprod(x, axis, x.dtype),
     "copysign": np.copysign,
     "hypot": np.hypot,

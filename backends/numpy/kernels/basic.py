@@ -18,6 +18,7 @@ _SAME_NAME = """
     floor_divide imag less less_equal log log10 log1p log2 maximum minimum multiply negative
     not_equal real remainder sign sin sinh sqrt subtract tan tanh trunc where
 """
+_LONGEST_RUN = 4096
 
 
 def _power(x: Array, y: Array) -> Array:
@@ -42,6 +43,23 @@ def _reduction(ufunc: np.ufunc) -> Callable[..., Array]:
     return lambda x, axes, keepdims: ufunc.reduce(x, axes, x.dtype, keepdims=keepdims)
 
 
+def adding_dtype(dtype: np.dtype[Any], terms: int) -> np.dtype[Any]:
+    """What to add so many terms in, one after another, so that the total does not drift."""
+    if dtype.kind in "biu":
+        return dtype
+    return np.promote_types(dtype, np.float64 if terms > _LONGEST_RUN else np.float32)
+
+
+def _sum(x: Array, axes: tuple[int, ...], keepdims: Any) -> Array:
+    dtype = x.dtype
+    if x.size > _LONGEST_RUN:
+        # NumPy adds pairwise only along the axis that is densest in memory.
+        _, densest = min((abs(x.strides[axis]), axis) for axis, n in enumerate(x.shape) if n > 1)
+        wide = adding_dtype(dtype, math.prod(x.shape[axis] for axis in axes if axis != densest))
+        return np.add.reduce(x, axes, wide, keepdims=keepdims).astype(dtype, copy=False)
+    return np.add.reduce(x, axes, dtype, keepdims=keepdims)
+
+
 def _unslice(*parts: Array, shape: tuple[int, ...], windows: Any) -> Array:
     result = np.zeros(shape, parts[0].dtype)
     result[as_slices(windows[0])] = parts[0]
@@ -57,12 +75,14 @@ def _updated(x: Array, index: Any, update: Array) -> Array:
 
 
 def _scatter_add(indices: Array, updates: Array, size: int) -> Array:
-    result = np.zeros((size, *updates.shape[1:]), updates.dtype)
+    repeats = np.bincount(indices).max() if indices.size > _LONGEST_RUN else 0
+    result = np.zeros((size, *updates.shape[1:]), adding_dtype(updates.dtype, repeats))
     width = math.prod(updates.shape[1:])
     # `ufunc.at` is fast in one dimension only.
     positions = indices[:, None] * width + np.arange(width)
-    np.add.at(result.reshape(-1), positions.reshape(-1), updates.reshape(-1))
-    return result
+    terms = updates.astype(result.dtype, copy=False)
+    np.add.at(result.reshape(-1), positions.reshape(-1), terms.reshape(-1))
+    return result.astype(updates.dtype, copy=False)
 
 
 def _wrap_indices(indices: Array, size: int, message: str | None) -> Array:
@@ -131,7 +151,7 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "astype": lambda x, dtype, weak: x.astype(dtype, copy=False),
     "materialize": lambda x: np.array(x, order="C"),
     "iota": lambda size, device: np.arange(size, dtype=np.int64),
-    "sum": _reduction(np.add),
+    "sum": _sum,
     "prod": _reduction(np.multiply),
     "max": _reduction(np.maximum),
     "min": _reduction(np.minimum),

@@ -4,34 +4,86 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import plugrad as pg
-from plugrad.engine.kinds import Fused
-from plugrad.ops.special import erf
+from plugrad.engine.kinds import Elementwise, Fused
+from plugrad.ops.arithmetic import masked_multiply
+from plugrad.ops.precision import in_full_precision
+from plugrad.ops.special import erfc
+from plugrad.ops.transcendental import sigmoid_slope
 
 if TYPE_CHECKING:
     from plugrad import Tensor
 
-# Φ(x) ≈ (1 + tanh(_LINEAR x + _CUBIC x³)) / 2
-_LINEAR = math.sqrt(2 / math.pi)
+_PEAK_DENSITY = 1 / math.sqrt(math.tau)
+
+# Φ(x) ≈ sigmoid(_LINEAR x + _CUBIC x³) is the "tanh" form, without its cancelling 1 + tanh.
+_LINEAR = 4 * _PEAK_DENSITY
 _CUBIC = 0.044715 * _LINEAR
 
 
+def _times(vanishing: Tensor, growing: Tensor) -> Tensor:
+    """A product that is 0 in the tails, even once its second factor is infinite."""
+    return masked_multiply(vanishing, growing, both=False)
+
+
+def _logit(x: Tensor) -> Tensor:
+    return x * (_LINEAR + _CUBIC * (x * x))
+
+
+def _logit_slope(x: Tensor) -> Tensor:
+    return _LINEAR + 3 * _CUBIC * (x * x)
+
+
+@in_full_precision
 def _decompose(x: Tensor, approximate: bool) -> tuple[Tensor, Tensor]:
-    curve = pg.tanh(x * (_LINEAR + _CUBIC * (x * x))) if approximate else erf(x * math.sqrt(0.5))
-    gate = 0.5 * curve + 0.5
-    return x * gate, gate
+    gate = pg.sigmoid(_logit(x)) if approximate else 0.5 * erfc(x * -math.sqrt(0.5))
+    return _times(gate, x), gate
 
 
-def _vjp(gs: Sequence[Any], outputs: Sequence[Tensor], x: Tensor, approximate: bool) -> Any:
-    (g, gate_gradient), (out, gate) = gs, outputs
-    if gate_gradient is not None:
-        return NotImplemented
+@in_full_precision
+def _density(x: Tensor, approximate: bool) -> Tensor:
     if approximate:
-        return g * (gate + out * (1 - gate) * (2 * _LINEAR + 6 * _CUBIC * (x * x)))
-    return g * (gate + x * pg.exp(-0.5 * (x * x)) * (_LINEAR / 2))
+        return _times(sigmoid_slope(_logit(x)), _logit_slope(x))
+    return _PEAK_DENSITY * pg.exp(-0.5 * (x * x))
+
+
+@in_full_precision
+def _decompose_slope(x: Tensor, gate: Tensor, approximate: bool) -> Tensor:
+    if approximate:  # 1 - gate cancels only where its term is negligible
+        return gate + _times(gate * (1 - gate), x * _logit_slope(x))
+    return gate + _times(_density(x, approximate=False), x)
+
+
+@in_full_precision
+def _curvature(x: Tensor, approximate: bool) -> Tensor:
+    if not approximate:
+        return _times(_density(x, approximate=False), 2 - x * x)
+    logit, slope = _logit(x), _logit_slope(x)
+    bend = 6 * _CUBIC * x - slope * slope * pg.tanh(0.5 * logit)
+    return _times(sigmoid_slope(logit), 2 * slope + x * bend)
+
+
+# The second operand is Φ(x). The first partial is the whole derivative, through both.
+gelu_slope = Elementwise(
+    "gelu_slope",
+    lambda t, out, x, gate, approximate: t * _curvature(x, approximate=approximate),
+    None,
+    takes="f",
+    decomposition=_decompose_slope,
+)
+
+
+def _jvp(
+    tangents: Sequence[Tensor], outputs: Sequence[Tensor], x: Tensor, approximate: bool
+) -> list[Tensor]:
+    slopes = (
+        gelu_slope(x, outputs[1], approximate=approximate),
+        _density(x, approximate=approximate),
+    )
+    return [tangents[0] * slope for slope in slopes]
 
 
 # x Φ(x), and then Φ(x), which is costly enough to keep for the way back.
-gelu = Fused("gelu", _decompose, vjp=_vjp, multiple=True)
+gelu = Fused("gelu", _decompose, jvp=_jvp, multiple=True)

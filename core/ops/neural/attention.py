@@ -10,6 +10,7 @@ import plugrad as pg
 from plugrad.engine.dtypes import DType
 from plugrad.engine.kinds import Fused, total
 from plugrad.engine.spec import Spec, broadcast_shapes, common_dtype
+from plugrad.ops.precision import in_full_precision, widened
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -41,6 +42,7 @@ def _softmax_or_zeros(scores: Tensor) -> Tensor:
     return weights * (1 / pg.where(blind, 1, pg.sum(weights, axis=-1, keepdims=True)))
 
 
+@in_full_precision
 def _decompose(
     q: Tensor, k: Tensor, v: Tensor, *mask: Tensor, scale: float, causal: bool
 ) -> tuple[Tensor, Tensor]:
@@ -50,14 +52,15 @@ def _decompose(
     if causal:
         queries, keys = (pg.arange(count, device=q.device) for count in scores.shape[-2:])
         scores = pg.where(keys <= queries[:, None], scores, -math.inf)
-    weights = _softmax_or_zeros(scores) if mask else pg.softmax(scores)
+    weights = _softmax_or_zeros(scores) if mask and scores.size else pg.softmax(scores)
     return weights @ v, weights
 
 
 def _vjp(
     gs: Sequence[Any], outputs: Sequence[Tensor], *inputs: Tensor, scale: float, causal: bool
 ) -> Any:
-    (g, g_weights), (out, weights), (q, k, v, *mask) = gs, outputs, inputs
+    g, g_weights = (None if g is None else widened(g) for g in gs)
+    out, weights, q, k, v, *mask = map(widened, (*outputs, *inputs))
     if out.shape[:-2] != weights.shape[:-2]:  # the weights are broadcast against the values
         return NotImplemented
 

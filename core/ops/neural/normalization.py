@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine.kinds import Fused
-from plugrad.ops.reduction import Axes
+from plugrad.ops.reduction import Axes, center
 
 if TYPE_CHECKING:
     from plugrad import Tensor
 
 
 def _decompose(x: Tensor, axes: Axes, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    mean = pg.mean(x, axes, keepdims=True)
-    centered = x - mean
+    centered, mean = center(x, axes)
     variance = pg.mean(centered * centered, axes, keepdims=True)
     return centered * (1 / pg.sqrt(variance + eps)), mean, variance
 

@@ -8,6 +8,7 @@ import pytest
 
 import plugrad as pg
 from plugrad.backends.conformance import families, pytest_suite
+from plugrad.backends.conformance.suite import SWEEPS
 
 # Thousands of tiny programs spend their time in XLA's code generator. These flags more than halve
 # that, and leave its graph rewrites on. `test_jax_in_full` runs without them.
@@ -19,7 +20,10 @@ def needs(name):
     return pytest.mark.skipif(bool(reason), reason=str(reason))
 
 
-test_numpy = pytest_suite("numpy")
+FAMILIES = [family for family in families() if family not in SWEEPS]
+
+test_numpy = pytest_suite("numpy", only=FAMILIES)
+test_numpy_sweeps = pytest.mark.slow(pytest_suite("numpy", only=SWEEPS))
 test_cupy = needs("cupy")(pytest_suite("cupy"))
 test_jax_in_full = pytest.mark.slow(needs("jax")(pytest_suite("jax")))
 
@@ -30,7 +34,7 @@ def test_jax(half):
     command = [sys.executable, "-m", "plugrad.cli", "check", "jax", "--quick", "--only"]
     for flags in (LIGHT_CODEGEN, ""):  # XLA aborts on a flag that its version does not know
         run = subprocess.run(
-            [*command, *families()[half::2]],
+            [*command, *FAMILIES[half::2]],
             env={**os.environ, "XLA_FLAGS": flags},
             capture_output=True,
             text=True,

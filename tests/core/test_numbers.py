@@ -1,0 +1,100 @@
+"""Tails, long sums and special points. The slow tier runs the sweeps in full on every backend."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.special
+
+import plugrad as pg
+from plugrad import special
+from plugrad.backends.conformance import curves, sums, tails
+from plugrad.nn import functional as F
+
+
+@pytest.mark.parametrize("name", tails.CHECKS)
+def test_tails(name):
+    tails.CHECKS[name](["eagerly"])
+
+
+@pytest.mark.extended
+@pytest.mark.skipif("strict" not in pg.list_backends(), reason="needs the example plugin")
+@pytest.mark.parametrize("name", sums.CHECKS)
+def test_sums_on_kernels_that_drift(name):
+    with pg.use_backend("strict"):
+        sums.CHECKS[name](["eagerly"])
+
+
+def test_the_sweeps_catch_cancellation_and_drift():
+    naive = curves.CURVES["softsign"]._replace(function=lambda x: x / (1 + abs(x)), limits={})
+    with pytest.raises(AssertionError, match="float64 jvp at"):
+        tails._check(naive, ["eagerly"])
+    drifting = sums.SWEEPS["mean_of_columns"]._replace(
+        function=lambda x: pg.tensor(x.numpy().sum(0)) / len(x) + 0 * x[0]
+    )
+    with pytest.raises(AssertionError, match="float32 value"):
+        sums._check(drifting, ["eagerly"])
+
+
+def test_long_sums_in_any_layout(backend):
+    x = np.random.default_rng(0).uniform(100, 101, (300_000, 2)).astype(np.float32)
+    exact, columns = x.astype(float), pg.tensor(x)
+    for mean in (columns.mean(0), columns.T.mean(1)):
+        np.testing.assert_allclose(mean.numpy(), exact.mean(0), rtol=2e-6)
+    np.testing.assert_allclose(columns.var(0).numpy(), exact.var(0), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float16", 4096), ("float32", 200_000)])
+def test_many_reads_of_one_row_add_up(backend, dtype, count):
+    def total(table):
+        return (table[pg.zeros(count, int)] * 0.1).sum()
+
+    gradient = pg.grad(total)(pg.ones(2, dtype))
+    assert gradient[0].item() == pytest.approx(count * 0.1, rel=4 * pg.finfo(gradient).eps)
+
+
+def test_half_precision_pooling(backend):
+    assert F.avg_pool2d(pg.full((1, 7, 7), 1500, "float16"), 7).tolist() == [[[1500]]]
+
+
+def test_norms_scale_exactly(backend):
+    assert pg.linalg.norm(pg.tensor([5.0, 12.0])).item() == 13
+    value, gradient = pg.value_and_grad(pg.linalg.norm)(pg.tensor([1e20, 1, 1], "float32"))
+    np.testing.assert_allclose([value.item(), *gradient.tolist()], [1e20, 1, 1e-20, 1e-20], 1e-6)
+
+
+def test_special_points(backend, maybe_jit):
+    @maybe_jit
+    def gradients(rows, origin):
+        return (
+            pg.grad(lambda x: pg.logsumexp(x, 1).sum())(rows),
+            pg.grad(lambda p: pg.atan2(p[0], p[1]) + np.angle(p[0] + 1j * p[1]))(origin),
+        )
+
+    rows = pg.tensor([[2, math.inf], [math.inf, math.inf], [-math.inf, -math.inf]])
+    shares, turns = gradients(rows, pg.zeros(2))
+    assert (shares.tolist(), turns.tolist()) == ([[0, 1], [0.5, 0.5], [0, 0]], [0, 0])
+
+
+def test_logsumexp_keeps_a_small_term():
+    assert pg.logsumexp(pg.tensor([0.0, -50])).item() == pytest.approx(math.exp(-50), 1e-12, 0)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_polygamma_far_from_zero(backend, order):
+    x = np.array([-83.3, -9.3125, -0.4, 2.5, 3e4, 1e120])
+    found = special.polygamma(order, x).numpy()
+    np.testing.assert_allclose(found, scipy.special.polygamma(order, x), rtol=1e-12)
+
+
+def test_rounding_does_not_overflow():
+    assert pg.round(pg.tensor([1000.0], "float16"), 2).tolist() == [1000]
+    assert pg.round(pg.tensor([1e300]), 20).tolist() == [1e300]
+
+
+def test_no_differences_ignore_what_is_prepended():
+    assert pg.diff(pg.tensor([1, 4]), n=0, prepend=7).tolist() == [1, 4]
+
+
+def test_circular_padding_wraps_what_cropping_leaves():
+    assert F.pad(pg.tensor([[[0, 1, 2, 3]]]), (-1, 1), "circular").tolist() == [[[1, 2, 3, 1]]]
