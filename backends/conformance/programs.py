@@ -79,7 +79,11 @@ def check_program(steps: Sequence[Step]) -> None:
     wanted = [np.stack(c).astype(dtype) for c in zip(*map(expected, xs, ys), strict=True)]
     labels = ["value", "gradient", "value under vmap", "gradient under vmap"]
     tolerances = [1e-10, 1e-6] * 2 if dtype == pg.float64 else [1e-3] * 4
-    for mode, run in [("eagerly", looped_and_mapped), ("under jit", pg.jit(looped_and_mapped))]:
+    runs: dict[str, Callable[..., Any]] = {
+        "eagerly": looped_and_mapped,
+        "under jit": pg.jit(looped_and_mapped),
+    }
+    for mode, run in runs.items():
         found = run(pg.tensor(xs, dtype), pg.tensor(ys, dtype))
         for label, got, want, tolerance in zip(labels, found, wanted * 2, tolerances, strict=True):
             if problem := difference(got, want, tolerance, floor=max(1, abs(want).max())):

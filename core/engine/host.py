@@ -89,11 +89,12 @@ def download(value: Value, purpose: str) -> np.ndarray:
         value = value.data
     if isinstance(value.data, Var):
         trace = current().trace
-        if value.data.constant is None or trace is None:
+        known = trace.known_value(value.data) if trace else None
+        if known is None:
             raise TraceError(
                 f"{purpose} needs the value of a {value.spec} tensor, which is unknown while "
                 "jit traces. Use pg.where or pg.cond to branch and a mask instead of a "
                 "data-dependent shape, or return the tensor and read it outside"
             )
-        value = value.data.constant
+        value = known
     return value.spec.device.backend.to_numpy(value.data)

@@ -9,13 +9,14 @@ from typing import Any, TypeAlias, TypeGuard, cast
 import numpy as np
 
 import plugrad as pg
-from plugrad.engine import dtypes
+from plugrad.engine import context, dtypes
 from plugrad.engine.cell import wrap
 from plugrad.engine.dispatch import device_among
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.host import literal, upload
 from plugrad.engine.plugins.selection import foreign_to_host, resolve_device
 from plugrad.engine.spec import SCALAR_SPECS, Device, Spec
+from plugrad.engine.value import Value
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor
 from plugrad.functions.tensor.protocols import DLPACK_CPU
 from plugrad.functions.tensor.tensor import Tensor
@@ -29,6 +30,14 @@ def _holds_tensors(data: Any) -> TypeGuard[Sequence[ArrayLike]]:
     if not isinstance(data, list | tuple):
         return isinstance(data, Tensor)
     return not set(map(type, data)) <= SCALAR_SPECS.keys() and any(map(_holds_tensors, data))
+
+
+def _borrowed(data: Any, device: Device) -> Value | None:
+    """Under `jit`, an array from outside the function is read where it lies, at each call."""
+    trace = context.current().trace
+    if trace is None or trace.observer is None or type(data) not in (np.ndarray, np.memmap):
+        return None
+    return trace.observer.borrow(data, device) if data.dtype in dtypes.KINDS else None
 
 
 def asarray(
@@ -62,6 +71,8 @@ def asarray(
         if (scalar := SCALAR_SPECS.get(type(obj))) is not None:
             dtype = dtypes.promote([dtypes.bool_], [scalar.dtype]) if dtype is None else dtype
             return wrap(literal(cast(complex, obj), Spec((), dtype, target)))
+        if (borrowed := _borrowed(obj, target)) is not None:
+            return asarray(wrap(borrowed), dtype)
         return wrap(upload(foreign_to_host(obj), target, dtype))
 
     result, spec = obj, obj._spec

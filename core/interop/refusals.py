@@ -25,7 +25,8 @@ def write_out(caller: str, out: Any, result: Tensor, where: Any = True) -> Any:
     if where is not True:
         result = pg.where(where, result, out)
     if isinstance(out, Tensor):
-        return out.copy_(result)
+        fitted = pg.asarray(result, out.dtype, device=out.device)
+        return out._update(pg.broadcast_to(fitted, out.shape))
     try:
         out[...] = np.asarray(result)
     except (TypeError, TraceError) as error:

@@ -84,7 +84,7 @@ def linspace(
 
 @implements(np.array)
 def array(obj: ArrayLike, dtype: DTypeLike = None, ndmin: int = 0) -> Tensor:
-    x = pg.asarray(obj, dtype)
+    x = pg.asarray(obj, dtype, copy=True)
     return x.reshape((*[1] * (ndmin - x.ndim), *x.shape))
 
 
@@ -106,7 +106,7 @@ def reshape(a: Tensor, shape: Any = None, order: str = "C") -> Tensor:
 
 @implements(np.ravel)
 def ravel(a: Tensor, order: str = "C") -> Tensor:
-    return reshape(a, a.size, "C" if order in "AK" else order)
+    return pg.ravel(a) if order == "C" else reshape(a, -1, order)
 
 
 def _at_least(padded: Function) -> Function:

@@ -4,20 +4,40 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from plugrad.engine import cell as cells, context
 from plugrad.engine.autodiff import node as nodes
 from plugrad.engine.errors import TraceError
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.ir import Equation, Graph, Var
-from plugrad.engine.spec import NOWHERE, Spec
+from plugrad.engine.spec import NOWHERE, Device, Spec
 from plugrad.engine.value import Value
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from plugrad import Tensor
     from plugrad.engine.cell import Cell
     from plugrad.engine.plan import Plan
+
+
+class Borrowed(Value):
+    """An array of the user's that a traced function gave to an op. It becomes a graph input."""
+
+    __slots__ = ("was_downloaded",)
+
+    def __init__(self, data: Any, spec: Spec) -> None:
+        super().__init__(data, spec)
+        self.was_downloaded = False
+
+
+class Observer(Protocol):
+    """Gathers the guards of a `jit` trace."""
+
+    def guard(self, obj: Any) -> None: ...
+
+    def borrow(self, array: np.ndarray, device: Device) -> Value | None: ...
 
 
 class Access:
@@ -59,7 +79,7 @@ class Trace:
         self.accesses: dict[int, Access] = {}
         self.captured: list[tuple[Value, Var]] = []  # boxes and the like, met outside any cell
         self.born: list[weakref.ref[Cell]] = []
-        self.walk: Any = None  # gathers jit's guards
+        self.observer: Observer | None = self.parent.observer if self.parent else None
         self.probes: dict[Callable[[], Any], Any] = {}  # what these must still return on a replay
         self.has_hooks = False
         self._lifted: dict[int, tuple[Value, Value]] = {}
@@ -88,7 +108,8 @@ class Trace:
         ):
             return value
         if id(value) not in self._lifted:
-            if value.level is None and value.node is None and type(data) is not Var:
+            is_fixed = type(value) is Value and type(data) is not Var
+            if is_fixed and value.level is None and value.node is None:
                 inner = Value(Var(value.spec, value, self.scope.order), value.spec)
             else:
                 inner = self._import(value, None)
@@ -100,6 +121,20 @@ class Trace:
         """Note a cell made during the trace, and return the value that it starts with."""
         self.born.append(weakref.ref(cell))
         return self.lift(value)
+
+    def known_value(self, var: Var) -> Value | None:
+        """The value of `var`, if it is known already."""
+        if var.constant is not None:
+            return var.constant
+        outer = next((value for value, own in self.captured if own is var), None)
+        if isinstance(outer, Borrowed):
+            outer.was_downloaded = True
+            return outer
+        if outer is not None and isinstance(outer.data, Var):
+            var = outer.data
+        elif var.trace_order == self.scope.order:
+            return None
+        return self.parent.known_value(var) if self.parent else None
 
     def _import(self, outer: Value, cell: Cell | None) -> Value:
         inner = self.new_input(outer.spec)
@@ -161,7 +196,8 @@ class Trace:
 
     def release(self) -> None:
         """Drop the recording, which a leaked tensor would otherwise keep alive."""
-        self.__dict__.update(equations=[], accesses={}, captured=[], born=[], walk=None, probes={})
+        self.__dict__.update(equations=[], accesses={}, captured=[], born=[], probes={})
+        self.observer = None
         self._lifted = {}
         self.scope = context.Scope(None)  # breaks the cycle between a trace and its scope
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import plugrad as pg
 from plugrad.engine import context
+from plugrad.engine.autodiff.reverse import ReverseLevel
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.dispatch import bind
 from plugrad.engine.errors import TraceError
@@ -20,7 +21,7 @@ from plugrad.engine.graph.ir import Graph
 from plugrad.engine.kinds import total
 from plugrad.engine.op import Tensors
 from plugrad.engine.spec import Spec
-from plugrad.engine.value import Value
+from plugrad.engine.value import Level, Value
 from plugrad.functions.arguments import as_ints
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
@@ -52,6 +53,7 @@ class _Running(NamedTuple):
     signature: _Signature
     inputs: list[Value]
     result: Any
+    transposing: Level | None  # the level of its linear arguments, while it is transposed
 
 
 _running: contextvars.ContextVar[tuple[_Running, ...]] = contextvars.ContextVar("rules", default=())
@@ -68,7 +70,9 @@ class _UserRule:
     def __call__(self, operands: Tensors, results: Tensors, linear: Tensors) -> Tensors:
         inputs = operands[: self.signature.structure.num_leaves]
         result = self.result_structure.unflatten(results)
-        running = _Running(self.signature, list(map(read, inputs)), result)
+        levels = (layer.level for x in linear for layer in read(x).layers())
+        transposing = next((level for level in levels if isinstance(level, ReverseLevel)), None)
+        running = _Running(self.signature, list(map(read, inputs)), result, transposing)
         token = _running.set((*_running.get(), running))
         try:
             # Copies, so that the rule may write to its arguments.
@@ -170,7 +174,10 @@ class CustomFunction(Guarded):
         for rule in running:
             if rule.signature == signature and rule.inputs == values:
                 return trees.tree_map(Tensor.clone, rule.result)  # the op has computed it already
-        if context.current().trace is None and not any(map(_is_tracked, values)):
+        # A rule that applies its own function to a tangent can be transposed only by the body.
+        levels = {layer.level for value in values for layer in value.layers()} - {None}
+        is_linear = len(self._rules) == 1 and any(rule.transposing in levels for rule in running)
+        if is_linear or (context.current().trace is None and not any(map(_is_tracked, values))):
             return self.fun(*signature.arguments(inputs))
         # A rule that calls its own function on other arguments would be traced without end.
         return self._apply(signature, values, trace_rules=not running)

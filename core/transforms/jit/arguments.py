@@ -6,19 +6,22 @@ import functools
 import inspect
 import operator
 import warnings
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import plugrad as pg
 from plugrad.engine import context, dtypes
-from plugrad.engine.cell import owner, wrap
+from plugrad.engine.cell import Cell, read, wrap
+from plugrad.engine.graph.trace import Trace
 from plugrad.engine.host import literal
 from plugrad.engine.plugins.selection import default_device
 from plugrad.engine.spec import Device, Spec
+from plugrad.engine.value import Value
 from plugrad.functions.arguments import as_ints
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.functions.tensor.views import base_of, is_view, store
 from plugrad.transforms import trees
 from plugrad.transforms.jit.capture import fingerprint
 
@@ -59,10 +62,16 @@ def _positional(count: int) -> trees.TreeDef:
     return trees.flatten(((0,) * count, {}))[1]
 
 
+class ViewArgument(NamedTuple):
+    view: Tensor
+    copy: Tensor
+    before: Value
+
+
 class Arguments:
     """The arguments of one call, sorted into run-time inputs and a cache key."""
 
-    __slots__ = ("dynamic", "key", "leaves", "positions", "structure")
+    __slots__ = ("dynamic", "key", "leaves", "positions", "structure", "views")
 
     def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         outline: Hashable
@@ -72,14 +81,21 @@ class Arguments:
             self.leaves, self.structure = trees.flatten((args, kwargs))
             outline = self.structure
         self.positions, self.dynamic = [], []
-        defaults = dtypes.Defaults
-        mode = context.current().grad_enabled, defaults.float_dtype, defaults.check_indices
+        self.views: list[ViewArgument] = []
+        now, defaults = context.current(), dtypes.Defaults
+        mode = (
+            now.grad_enabled,
+            now.views,
+            defaults.views,
+            defaults.float_dtype,
+            defaults.check_indices,
+        )
         key: list[Any] = [outline, id(default_device()), mode]
         first_seen: dict[int, int] = {}
         for position, leaf in enumerate(self.leaves):
             if isinstance(leaf, Tensor):
-                if leaf._scope.trace is not None:
-                    owner(leaf, context.current().trace)
+                if leaf._scope is not context.ROOT:
+                    leaf = self._checked(leaf, now.trace)
                 if (level := leaf._value.level) is not None and level.closed:
                     raise level.leak_error()
                 key += fingerprint(leaf), first_seen.setdefault(id(leaf), position)
@@ -93,6 +109,35 @@ class Arguments:
             self.positions.append(position)
             self.dynamic.append(leaf)
         self.key = tuple(key)
+
+    def _checked(self, tensor: Tensor, trace: Trace | None) -> Tensor:
+        """A tensor to stand for an argument. A view goes by value, so its offset needs no trace."""
+        if trace is not None:
+            return tensor
+        value = read(tensor)
+        if not is_view(tensor):
+            return tensor
+        self.views.append(ViewArgument(tensor, wrap(value), value))
+        return self.views[-1].copy
+
+    def has_tangled_views(self, others: Iterable[Cell]) -> bool:
+        """Whether a view shares its base with another argument or with `others`, or is a leaf."""
+        bases = [id(base_of(view)) for view, _, _ in self.views]
+        outside = set(map(id, (*self.dynamic, *others)))
+        is_leaf = any(view._value.node is not None for view, _, _ in self.views)
+        return is_leaf or len(set(bases) - outside) < len(bases)
+
+    def write_back(self) -> None:
+        """Pass on what the call wrote to the copies of views."""
+        for view, copy, before in self.views:
+            if copy._value is not before:
+                is_unrecorded = copy._value.node is before.node and before.level is None
+                store(view, copy._value, recorded=not is_unrecorded, as_torch=True)
+
+    def as_given(self, device: Device) -> list[Tensor]:
+        """`tensors`, with the views themselves."""
+        views = {id(copy): view for view, copy, _ in self.views}
+        return [views.get(id(tensor), tensor) for tensor in self.tensors(device)]
 
     def tensors(self, device: Device) -> list[Tensor]:
         return [x if isinstance(x, Tensor) else _as_input(x, device) for x in self.dynamic]

@@ -1,47 +1,31 @@
-"""Tracing one call into a graph, and replaying that graph against the cells it touched."""
+"""One trace of a function: when it may be replayed, and replaying it."""
 
 from __future__ import annotations
 
+import functools
 import gc
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from plugrad.engine import cell as cells, context
+from plugrad.engine import context
 from plugrad.engine.autodiff.node import history, leaf_of
-from plugrad.engine.cell import Cell, wrap
+from plugrad.engine.cell import Cell, Detour, read, require_writable
 from plugrad.engine.dispatch import bind
-from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.evaluate import replay
-from plugrad.engine.graph.ir import Graph, Var
 from plugrad.engine.graph.trace import Trace
 from plugrad.engine.mutation import same_history
-from plugrad.engine.spec import Spec
 from plugrad.engine.value import Value
+from plugrad.functions.tensor.lost_writes import note_missed_parts, warn_if_base_is_missed
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.random_bits import random_bits
 from plugrad.transforms import trees
 from plugrad.transforms.jit.call import call
-from plugrad.transforms.jit.guards import Guards, Walk
-from plugrad.transforms.jit.replay import Wiring, direct_call, unchanged
-
-
-class Result(NamedTuple):
-    """One output of the graph, and what the tape knew of it."""
-
-    var: Var
-    history: str | None  # "computed", a new "leaf", the "same" leaf as before, or None
-
-
-def _result(value: Value, cell: Cell, before: Value | None = None) -> Result:
-    if value.level is not None:
-        raise value.level.leak_error()
-    if before is not None and value.node is before.node:
-        return Result(value.data, "same")
-    kind = history(value, cell)
-    return Result(value.data, None if kind == "computed" and value.node.freed else kind)
+from plugrad.transforms.jit.guards import Guards, Observer
+from plugrad.transforms.jit.journal import Journal, Result, result_of
+from plugrad.transforms.jit.replay import History, replayer, unchanged
 
 
 def fingerprint(tensor: Cell) -> tuple[Any, ...]:
@@ -54,33 +38,32 @@ def fingerprint(tensor: Cell) -> tuple[Any, ...]:
 
 
 class Capture:
-    """One trace of a function.
-
-    The graph's inputs are cell values, then `.grad` values, then captured values. Its outputs are
-    the returned tensors, then cell writes, then `.grad` writes, then escapees.
-    """
+    """One trace of `function(*arguments)`. `impurity` says why it cannot be replayed, if so."""
 
     def __init__(
-        self, function: Callable[..., Any], arguments: Sequence[Tensor], walk: Walk
+        self, function: Callable[..., Any], arguments: Sequence[Tensor], observer: Observer
     ) -> None:
         trace = Trace()
-        trace.walk = walk
+        trace.observer = observer
         try:
             with trace.running(vmaps=()):
-                returned = self._trace_results(function(*arguments))
-                grads = {
-                    id(access.cell): None
-                    if access.grad is None
-                    else _result(cells.read(access.grad), access.grad)
-                    for access in list(trace.accesses.values())
-                    if access.grad_read is not None or access.grad_written
-                }
-            self._close(trace, arguments, returned, grads)
+                with observer:
+                    result = function(*arguments)
+                journal = Journal(trace, arguments, self._take_apart(result))
+                del result
+            self.guards = Guards(observer)
+            self._settle_survivors(trace, journal)
+            self.graph, self._wiring, self._captured = journal.close()
+            self.has_hooks, self._probes = trace.has_hooks, list(trace.probes.items())
         finally:
             trace.release()
-        self.guards = Guards(walk)
+        self.cells, self._grads_seen = journal.cells, journal.grads_seen
+        self.cell_ids = set(map(id, self.cells))
+        self._fingerprints = list(map(fingerprint, self.cells))
+        self._is_unchanged = unchanged(self.cells)
+        self._summarize()
 
-    def _trace_results(self, result: Any) -> list[Result]:
+    def _take_apart(self, result: Any) -> list[Result]:
         leaves, self._structure = trees.flatten(result)
         if any(callable(leaf) and not isinstance(leaf, type) for leaf in leaves):
             raise TypeError("jit: a jitted function cannot return a function; call it inside")
@@ -88,81 +71,46 @@ class Capture:
         self._arrays_at = [i for i, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray)]
         self._leaves: list[Any] = [None if i in tensors else leaf for i, leaf in enumerate(leaves)]
         self._returned_at = list(tensors)
-        return [_result(cells.read(tensor), tensor) for tensor in tensors.values()]
+        self._returns_a_tensor = self._structure.is_leaf() and bool(tensors)
+        return [result_of(read(tensor), tensor) for tensor in tensors.values()]
 
-    def _close(
-        self,
-        trace: Trace,
-        arguments: Sequence[Tensor],
-        results: list[Result],
-        grads: dict[int, Result | None],
-    ) -> None:
-        accesses = list(trace.accesses.values())
-        numbers = {id(tensor): number for number, tensor in enumerate(arguments)}
-        self.cells = [access.cell for access in accesses if id(access.cell) not in numbers]
-        numbers.update({id(cell): n for n, cell in enumerate(self.cells, len(arguments))})
-        self.cell_ids = {id(cell) for cell in self.cells}
-        self._fingerprints = list(map(fingerprint, self.cells))
-        self._is_unchanged = unchanged(self.cells)
+    def _settle_survivors(self, trace: Trace, journal: Journal) -> None:
+        """Tensors that the trace made and that still exist were stored somewhere, or are garbage.
 
-        reads = [(numbers[id(a.cell)], a.read.data) for a in accesses if a.read is not None]
-        self._grads_seen: list[tuple[int, Spec | None]] = []
-        grad_reads: list[tuple[int, Var]] = []
-        wiring = self._wiring = Wiring()
-        grad_results = []
-        for access in accesses:
-            number, first = numbers[id(access.cell)], None
-            if access.written is not None:
-                wiring.writes.append(number)
-                results.append(_result(access.written, access.cell, access.read))
-            if access.grad_read is not None:
-                (first,) = access.grad_read
-                self._grads_seen.append((number, None if first is None else first.spec))
-                if first is not None:
-                    grad_reads.append((number, first.data))
-            if (grad := grads.get(id(access.cell))) is None:
-                wiring.grad_clears += [number] if access.grad_written else []
-            elif first is not None and access.grad is access.first_grad:
-                if grad.var is not first.data:
-                    wiring.writes.append(
-                        len(arguments) + len(self.cells) + len(wiring.grads_changed)
-                    )
-                    wiring.grads_changed.append(number)
-                    results.append(grad)
-            else:
-                wiring.grad_writes.append(number)
-                grad_results.append(grad)
-            access.grad = access.first_grad = access.read = access.written = None
-        results += grad_results
+        Storing one changes a guarded slot, unless it goes into a log or a returned object.
+        """
+        survivors = [cell for reference in trace.born if (cell := reference()) is not None]
+        self.impurity = self.guards.impurity
+        if (
+            not self.impurity
+            and survivors
+            and _holds_any([*self.guards.logs, *self._leaves], survivors)
+        ):
+            self.impurity = "it stores a new tensor outside itself; return it, or write x[...] = v"
+        for cell in survivors if self.impurity else ():
+            if isinstance(cell._scope, Detour):
+                cell._scope.trace, cell._scope.made_in = None, context.current().scope
+            if cell._value.data is not None and cell._value.level is None:
+                journal.add_escapee(cell)
+
+    def _summarize(self) -> None:
+        wiring = self._wiring
+        histories = {sink.history for sink in wiring.sinks}
+        written = [sink for sink in wiring.sinks if sink.kind in ("value", "grad value")]
+        self.is_taped = "computed" in histories
+        self._is_off_tape = histories <= {None, "same"}
+        self.draws = any(equation.op is random_bits for equation in self.graph.walk())
+        self.writes = bool(wiring.cleared_grads) or any(s.kind != "returned" for s in wiring.sinks)
+        self.may_alias_grads = bool(written) and any(spec for _, spec in self._grads_seen)
         # Whether it matters if an argument is also one of `cells`.
         has_leaves = any(history(cell._value, cell) == "leaf" for cell in self.cells)
-        self.minds_aliasing = any(
-            (wiring.writes, wiring.grad_writes, wiring.grad_clears, has_leaves)
-        )
-
-        self._escapees = _survivors(trace)
-        results += [_result(cell._value, cell) for cell in self._escapees]
-        self.escaped = bool(self._escapees)
-        self._histories = [result.history for result in results]
-        self.is_taped = "computed" in self._histories
-        self.may_alias_grads = bool(grad_reads and wiring.writes)
-        self.has_hooks = trace.has_hooks
-        self.probes = list(trace.probes.items())
-
-        inputs = [var for group in (reads, grad_reads, trace.captured) for _, var in group]
-        whole = rewrite.prune(Graph(inputs, trace.equations, [result.var for result in results]))
-        used = {inputs[index] for index in rewrite.used_inputs(whole)}
-        self.graph = Graph([var for var in inputs if var in used], whole.equations, whole.outputs)
-        wiring.reads = [number for number, var in reads if var in used]
-        wiring.grad_reads = [number for number, var in grad_reads if var in used]
-        self._captured = [value for value, var in trace.captured if var in used]
-        self.draws = any(equation.op is random_bits for equation in self.graph.walk())
-        self._is_off_tape = not self.escaped and set(self._histories) <= {None, "same"}
-        self._returns_a_tensor = self._structure.is_leaf() and bool(self._returned_at)
-        self._arity = len(arguments)
+        self.minds_aliasing = self.writes or has_leaves
+        self._written_arguments = [
+            sink.cell for sink in written if sink.kind == "value" and sink.cell < wiring.arity
+        ]
 
     def mismatch(self, arguments: Sequence[Tensor]) -> str | None:
-        """Why this trace does not describe a call made now, or None if it does."""
+        """What has changed since the trace, apart from the arguments' own key, or None."""
         is_unchanged = self._is_unchanged() and context.current().scope is context.ROOT
         if not is_unchanged and list(map(fingerprint, self.cells)) != self._fingerprints:
             return "the shape, dtype, device or requires_grad of a tensor that it uses"
@@ -172,7 +120,7 @@ class Capture:
                 grad = known[number]._grad
                 if (None if grad is None else grad._value.spec) is not spec:
                     return "whether a .grad is None"
-        for probe, expected in self.probes:
+        for probe, expected in self._probes:
             if probe() is not expected:
                 return probe.__name__
         return self.guards.failure()
@@ -187,21 +135,29 @@ class Capture:
         """Whether two traces compute the same thing on the same cells."""
 
         def summary(capture: Capture) -> tuple[Any, ...]:
-            return (
-                capture.graph,
-                list(map(id, capture.cells)),
-                capture._wiring,
-                repr(capture._leaves),
-            )
+            cells = list(map(id, capture.cells))
+            return capture.graph, cells, capture._wiring, repr(capture._leaves)
 
         return summary(self) == summary(other)
 
+    def input_arrays(self, arguments: Sequence[Tensor]) -> list[Any]:
+        """The arrays that a call would give to the graph."""
+        known: list[Any] = [*arguments, *self.cells]
+        cells = [known[n]._grad if of_grad else known[n] for n, of_grad in self._wiring.origins]
+        return [value.data for value in (*(cell._value for cell in cells), *self._captured)]
+
     def run(self, arguments: Sequence[Tensor], compile: bool = True) -> Any:
         """Read the cells, run the graph, commit the writes and return the results."""
-        if compile and self._is_off_tape and context.current().scope is context.ROOT:
-            tensors = self._run_directly(*arguments)
+        for number in self._written_arguments:
+            warn_if_base_is_missed(arguments[number], as_torch=False)
+        if not compile:
+            tensors = self._replayer(functools.partial(self._dispatch, False), False)(*arguments)
+        elif self._is_off_tape and context.current().scope is context.ROOT:
+            tensors = self._run_on_arrays(*arguments)
         else:
-            tensors = self._run_as_op(arguments, compile)
+            tensors = self._run_as_op(*arguments)
+        for number in self._written_arguments:
+            note_missed_parts(arguments[number])
         if self._returns_a_tensor:
             return tensors[0]
         leaves = self._leaves.copy()
@@ -211,52 +167,60 @@ class Capture:
             leaves[position] = tensor
         return self._structure.unflatten(leaves)
 
-    @cached_property
-    def _run_directly(self) -> Callable[..., list[Tensor]]:
-        same = [kind == "same" for kind in self._histories]
-        return direct_call(self.graph, self._wiring, self._arity, self.cells, self._captured, same)
+    def _replayer(self, run: Callable[..., Any], on_arrays: bool) -> Callable[..., list[Tensor]]:
+        return replayer(self.graph, self._wiring, self.cells, self._captured, run, on_arrays)
 
-    def _run_as_op(self, arguments: Sequence[Tensor], compile: bool) -> list[Tensor]:
+    @functools.cached_property
+    def _run_on_arrays(self) -> Callable[..., list[Tensor]]:
+        run, lent = self.graph.compiled, [value.data for value in self.guards.borrowed]
+        return self._replayer(functools.partial(_unaliased, run, lent) if lent else run, True)
+
+    @functools.cached_property
+    def _run_as_op(self) -> Callable[..., list[Tensor]]:
+        return self._replayer(functools.partial(self._dispatch, True), False)
+
+    def _dispatch(self, compile: bool, values: list[Value], holders: list[Cell]) -> list[Value]:
         """Go through dispatch, so that the tape and any running transform see the call."""
-        graph, wiring = self.graph, self._wiring
-        known: list[Any] = [*arguments, *self.cells]
-        known += [known[number]._grad for number in wiring.grads_changed]
-        values = [known[number]._value for number in wiring.reads]
-        values += [known[number]._grad._value for number in wiring.grad_reads]
-        values += self._captured
+        # The tape may keep its operands, so it cannot be given the user's own arrays.
+        values = [Value(v.data.copy(), v.spec) if v in self.guards.borrowed else v for v in values]
         # The function may have turned the tape on; the graph knows where it was off.
         with context.changed(grad_enabled=self.is_taped or context.current().grad_enabled):
-            outputs = bind(call, values, (("graph", graph),)) if compile else replay(graph, values)
-
-        tensors = list(map(wrap, outputs[: len(self._returned_at)]))
-        targets = [known[number] for number in wiring.writes]
-        owners = [*tensors, *targets, *[None] * len(wiring.grad_writes), *self._escapees]
-        remaining = map(_restore_history, outputs, self._histories, owners)
-        for tensor in tensors:
-            tensor._value = next(remaining)
-        written = [next(remaining) for _ in targets]
-        grads = [wrap(next(remaining)) for _ in wiring.grad_writes]
-        for escapee in self._escapees:
-            escapee._scope, escapee._value = context.current().scope, next(remaining)
-        for target, value in zip(targets, written, strict=True):
-            cells.require_writable(target, value)
-        holders = [known[number] for number in wiring.grad_writes + wiring.grad_clears]
-        cells.commit(
-            targets + holders,
-            ["_value"] * len(targets) + ["_grad"] * len(holders),
-            [*written, *grads, *[None] * len(wiring.grad_clears)],
-        )
-        return tensors
+            params = (("graph", self.graph),)
+            outputs = bind(call, values, params) if compile else replay(self.graph, values)
+        for position, (sink, holder) in enumerate(zip(self._wiring.sinks, holders, strict=True)):
+            outputs[position] = _with_history(outputs[position], sink.history, holder)
+            if sink.kind in ("value", "grad value"):
+                require_writable(holder, outputs[position])
+        return outputs
 
 
-def _survivors(trace: Trace) -> list[Cell]:
-    """The tensors made during a trace that Python code still holds."""
-    if any(reference() is not None for reference in trace.born):
-        gc.collect()  # some may be mere garbage
-    return [cell for reference in trace.born if (cell := reference()) is not None]
+def _unaliased(
+    run: Callable[..., Sequence[Any]], lent: list[np.ndarray], *arrays: Any
+) -> list[Any]:
+    """`run`, with a copy of any result that is a view of an array that the user may change."""
+    return [
+        result.copy()
+        if isinstance(result, np.ndarray) and any(np.may_share_memory(result, x) for x in lent)
+        else result
+        for result in run(*arrays)
+    ]
 
 
-def _restore_history(value: Value, kind: str | None, cell: Any) -> Value:
+def _holds_any(roots: Iterable[Any], cells: Sequence[Cell]) -> bool:
+    wanted, stack, seen = set(map(id, cells)), list(roots), set()
+    while stack:
+        obj = stack.pop()
+        if id(obj) in wanted:
+            return True
+        is_shared = isinstance(obj, type | types.ModuleType | Cell)
+        if id(obj) not in seen and not is_shared:
+            seen.add(id(obj))
+            is_function = isinstance(obj, types.FunctionType)
+            stack += (obj.__closure__ or ()) if is_function else gc.get_referents(obj)
+    return False
+
+
+def _with_history(value: Value, kind: History, cell: Cell) -> Value:
     """Give an output of the graph the place on the tape that it had in the trace."""
     if kind == "computed":
         return value
@@ -264,4 +228,4 @@ def _restore_history(value: Value, kind: str | None, cell: Any) -> Value:
         return same_history(cell._value, value)
     if value.level is not None:
         return value
-    return value.with_node(leaf_of(cell) if kind == "leaf" and cell is not None else None)
+    return value.with_node(leaf_of(cell) if kind == "leaf" else None)

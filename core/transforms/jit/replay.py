@@ -1,4 +1,4 @@
-"""The usual call of a capture, outside any transform and off the tape, as generated Python.
+"""One call of a traced function, as generated Python: read the cells, run the graph, commit.
 
 A small training step takes a few microseconds of native code. Looping over its cells would take
 several times that.
@@ -8,31 +8,52 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+from plugrad.engine import context
 from plugrad.engine.autodiff.node import history
 from plugrad.engine.cell import Cell
-from plugrad.engine.context import ROOT
 from plugrad.engine.graph.codegen import Source
 from plugrad.engine.graph.ir import Graph
 from plugrad.engine.value import Value
 from plugrad.functions.tensor.tensor import Tensor
 
+History = Literal["computed", "leaf", "same"] | None
+"""What the tape knew of a result: it has a history, is a new leaf, or is where it was before."""
+
+
+class Origin(NamedTuple):
+    """Where an input of the graph comes from: a cell's value, or that of its `.grad`."""
+
+    cell: int
+    of_grad: bool = False
+
+
+class Sink(NamedTuple):
+    """Where an output of the graph goes.
+
+    | `kind` | It becomes |
+    |---|---|
+    | returned | a new tensor for the caller |
+    | value | the value of `cell` |
+    | grad value | the value of the tensor that is the `.grad` of `cell` already |
+    | grad | a new tensor, as the `.grad` of `cell` |
+    | escapee | the value of `cell`, which the trace made and stored outside |
+    """
+
+    kind: Literal["returned", "value", "grad value", "grad", "escapee"]
+    cell: int
+    history: History
+
 
 @dataclasses.dataclass
 class Wiring:
-    """The cells, by number, that feed a graph and that take its results, each in graph order.
+    """How a graph is tied to cells. Those are numbered: the tensor arguments, then `cells`."""
 
-    The call's tensor arguments are numbered first, then the cells that the function reached by
-    itself, then the `.grad` of each cell in `grads_changed`.
-    """
-
-    reads: list[int] = dataclasses.field(default_factory=list)
-    grad_reads: list[int] = dataclasses.field(default_factory=list)
-    writes: list[int] = dataclasses.field(default_factory=list)
-    grad_writes: list[int] = dataclasses.field(default_factory=list)
-    grad_clears: list[int] = dataclasses.field(default_factory=list)
-    grads_changed: list[int] = dataclasses.field(default_factory=list)
+    arity: int
+    origins: list[Origin]  # for the graph's first inputs; the captured values follow
+    sinks: list[Sink]
+    cleared_grads: list[int]
 
 
 def unchanged(cells: Sequence[Cell]) -> Callable[[], bool]:
@@ -54,59 +75,57 @@ def unchanged(cells: Sequence[Cell]) -> Callable[[], bool]:
     return source.function()
 
 
-def direct_call(
+def replayer(
     graph: Graph,
     wiring: Wiring,
-    arity: int,
     cells: Sequence[Cell],
     captured: Sequence[Value],
-    keeps_leaf: Sequence[bool],
+    run: Callable[..., Sequence[Any]],
+    on_arrays: bool,
 ) -> Callable[..., list[Tensor]]:
-    """From the tensor arguments to the returned tensors. `keeps_leaf` flags the graph's outputs."""
+    """A function from the tensor arguments to the returned tensors.
+
+    With `on_arrays`, `run` maps the graph's input arrays to its output arrays. Otherwise it maps
+    a list of values, and a list of the cells that will hold the outputs, to values.
+    """
     source = Source()
     name, add = source.name, source.lines.append
-    arguments = [f"a{number}" for number in range(arity)]
+    arguments = [f"a{number}" for number in range(wiring.arity)]
     known = [*arguments, *map(name, cells)]
-    for number in wiring.grads_changed:
-        add(f"d{number} = {known[number]}._grad")
-        known.append(f"d{number}")
+    new = name(object.__new__)
+    add(f"scope = {name(context.ROOT) if on_arrays else name(context.current) + '().scope'}")
 
-    def construct(variable: str, cls: type, **slots: Any) -> str:
-        add(f"{variable} = {name(object.__new__)}({name(cls)})")
-        add("; ".join(f"{variable}.{slot} = {text}" for slot, text in slots.items()))
-        return variable
+    holders, stores = [], [f"{known[cell]}._grad = None" for cell in wiring.cleared_grads]
+    for position, (kind, cell, _) in enumerate(wiring.sinks):
+        holder = known[cell] if kind in ("value", "escapee") else f"t{position}"
+        if kind == "grad value":
+            add(f"{holder} = {known[cell]}._grad")
+        elif kind in ("returned", "grad"):
+            add(f"{holder} = {new}({name(Tensor)})")
+            add(f"{holder}._scope = scope; {holder}._grad = {holder}._place = None")
+        if kind == "grad":
+            stores.append(f"{known[cell]}._grad = {holder}")
+        elif kind == "escapee":
+            stores.append(f"{holder}._scope = scope")
+        stores.append(f"{holder}._value = v{position}")
+        holders.append(holder)
 
-    def value(position: int, node: str = "None") -> str:
-        spec = name(graph.output_specs[position])
-        return construct(
-            f"v{position}", Value, data=f"o{position}", spec=spec, node=node, level=None
-        )
+    inputs = [f"{known[cell]}{'._grad' * of_grad}._value" for cell, of_grad in wiring.origins]
+    inputs += map(name, captured)
+    values = [f"v{position}" for position in range(len(holders))]
+    if on_arrays:
+        arrays = [f"o{position}" for position in range(len(holders))]
+        add(f"[{', '.join(arrays)}] = {name(run)}({', '.join(f'{x}.data' for x in inputs)})")
+        for v, array, holder, spec, sink in zip(
+            values, arrays, holders, graph.output_specs, wiring.sinks, strict=True
+        ):
+            node = f"{holder}._value.node" if sink.history == "same" else "None"
+            add(f"{v} = {new}({name(Value)}); {v}.data = {array}; {v}.spec = {name(spec)}")
+            add(f"{v}.node = {node}; {v}.level = None")
+    else:
+        add(f"[{', '.join(values)}] = {name(run)}([{', '.join(inputs)}], [{', '.join(holders)}])")
 
-    def tensor(position: int) -> str:
-        return construct(
-            f"t{position}",
-            Tensor,
-            _value=value(position),
-            _grad=None,
-            _place=None,
-            _scope=name(ROOT),
-        )
-
-    inputs = [f"{known[number]}._value.data" for number in wiring.reads]
-    inputs += [f"{known[number]}._grad._value.data" for number in wiring.grad_reads]
-    inputs += [f"{name(constant)}.data" for constant in captured]
-    outputs = [f"o{position}" for position in range(len(graph.outputs))]
-    add(f"[{', '.join(outputs)}] = {name(graph.compiled)}({', '.join(inputs)})")
-
-    first_grad = len(outputs) - len(wiring.grad_writes)
-    first_write = first_grad - len(wiring.writes)
-    returned = list(map(tensor, range(first_write)))
-    stores = [f"{known[number]}._grad = None" for number in wiring.grad_clears]
-    for position, number in enumerate(wiring.writes, first_write):
-        node = f"{known[number]}._value.node" if keeps_leaf[position] else "None"
-        stores.append(f"{known[number]}._value = {value(position, node)}")
-    for position, number in enumerate(wiring.grad_writes, first_grad):
-        stores.append(f"{known[number]}._grad = {tensor(position)}")
+    returned = [h for h, sink in zip(holders, wiring.sinks, strict=True) if sink.kind == "returned"]
     # Python takes signals only at calls and loops, so Ctrl-C cannot land among the stores.
     add("; ".join([*stores, f"return [{', '.join(returned)}]"]))
     return source.function(arguments)

@@ -134,3 +134,21 @@ MISTAKES = {
 def test_mistakes_are_explained(message):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         MISTAKES[message]()
+
+
+def test_a_rule_may_apply_its_own_function_to_the_tangents(backend, maybe_jit):
+    @pg.custom_jvp
+    def solve(a, b):
+        return b / a
+
+    @solve.defjvp
+    def rule(primals, tangents):
+        x = solve(*primals)
+        return x, solve(primals[0], tangents[1] - tangents[0] * x)
+
+    double = pg.custom_jvp(lambda x: 2 * x)
+    double.defjvp(lambda primals, tangents: (double(*primals), double(*tangents)))
+    assert maybe_jit(pg.grad(double))(3.0).item() == 2
+    assert [g.item() for g in maybe_jit(pg.grad(solve, (0, 1)))(2.0, 8.0)] == [-2, 0.5]
+    assert maybe_jit(pg.grad(pg.grad(solve)))(2.0, 8.0).item() == 2
+    assert pg.grad(lambda x: pg.vmap(double)(x).sum())(pg.ones(2)).tolist() == [2, 2]

@@ -109,12 +109,12 @@ def test_a_guarded_object_is_found_when_it_is_used():
         assert f(1.0).item() == layer.sign
 
 
-def test_check_mode_finds_state_that_the_guards_miss():
-    state = [1]
-    get = hidden(state)
-    f = pg.jit(lambda x: x * get()[0], check=True)
+def test_check_mode_finds_state_that_the_guards_miss(tmp_path):
+    file = tmp_path / "scale"
+    file.write_text("1")
+    f = pg.jit(lambda x: x * int(file.read_text()), check=True)
     assert [f(1.0).item(), f(2.0).item()] == [1, 2]
-    state[0] = 2
+    file.write_text("2")
     with pytest.raises(pg.TraceError, match="does not guard"):
         f(1.0)
 

@@ -1,0 +1,275 @@
+"""Following the chains of the code that runs through the objects that they lead to.
+
+A chain reads the slots along it and nothing else. Where its value is used, say by `vars`, a loop
+or an operator, anything in it may be read, so it is guarded whole. The exception is a value that
+is only handed on: to watched code, whose own chains then count, or to an op as its operand.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+import io
+import itertools
+import os
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from plugrad.engine.cell import Cell
+from plugrad.transforms.jit.guards.sites import Key, Site, Span, sites_of
+from plugrad.transforms.jit.guards.snapshot import (
+    BUFFERS,
+    MISSING,
+    PLAIN,
+    Guarded,
+    Slot,
+    Snapshot,
+    attribute,
+    element,
+    entry,
+    is_library,
+    is_watched,
+    length,
+)
+
+Spot: TypeAlias = tuple[types.CodeType, Span] | None
+"""An expression in some code. None is the call of the jitted function itself."""
+
+_NOWHERE: Any = object()  # the spot of a use that is never a handing on
+_ARRAY_FACTS = frozenset(["shape", "ndim", "size", "dtype"])
+_BY_NAME = frozenset(["getattr", "vars", "__dict__", "attrgetter", "__getattribute__"])
+_MAX_GUESSES = 32
+
+
+class Findings(NamedTuple):
+    """What a finished trace may have read."""
+
+    slots: list[Slot]
+    tallies: set[Slot]  # counters and logs that it only adds to
+    arrays: list[Any]  # those whose elements it read, other than as an op's operand
+    advances_iterator: bool
+
+
+class Reach:
+    """Gathers what one trace can read, each piece before the code that could change it runs."""
+
+    def __init__(self, wants_copy: Callable[[Any], bool]) -> None:
+        self.snapshot = Snapshot(wants_copy)
+        self.handed: set[tuple[Spot, int]] = set()
+        self.opaque: set[Spot] = set()  # where a C function was called
+        self.codes: set[types.CodeType] = set()
+        self.awaited_modules: list[str] = []
+        self._used: dict[tuple[Spot, int], Any] = {}
+        self._read: dict[Slot, None] = {}
+        self._written: dict[Slot, None] = {}
+        self._counted: set[Slot] = set()
+        self._loose: set[str] = set()
+
+    def use(self, obj: Any, spot: Spot = _NOWHERE) -> None:
+        """Note that `obj` is used as a whole, unless it turns out to be handed on at `spot`."""
+        obj = os.environ if obj is os.getenv else obj
+        if not isinstance(obj, PLAIN) and obj is not MISSING:
+            self._used[spot, id(obj)] = obj
+            self.snapshot.take_whole(obj)
+
+    def enter(
+        self,
+        code: types.CodeType,
+        namespace: dict[str, Any],
+        variables: Mapping[str, Any],
+        function: types.FunctionType | None,
+    ) -> None:
+        """Follow the chains of `code`. `function` is None if the trace itself made it."""
+        snapshot, sites = self.snapshot, sites_of(code)
+        self.codes.add(code)
+        self._loose |= sites.loose | (_BY_NAME & set(code.co_names))
+        closure = {}
+        if function is not None:
+            closure = {slot.name: slot for slot in snapshot.closure(function)}
+            self._written.update(dict.fromkeys(closure.values()))
+            self._enter_defaults(function)
+        if "globals" in code.co_names:
+            self.use(sys.modules.get(namespace.get("__name__", "")))
+        for site in sites.sites:
+            origin, name, keys = site.chain
+            start: Any = closure.get(name) if origin == "local" else None
+            if origin == "global":
+                start = snapshot.slot(entry, namespace, name)
+            elif origin == "module":
+                start = self._module(name, namespace)
+            elif start is None and id(variables.get(name)) in snapshot.objects:
+                start = variables[name]
+            if start is None:
+                self._loose.update(key.name for key in keys)
+            else:
+                self._follow(start, site, _NOWHERE if site.span is None else (code, site.span))
+
+    def _enter_defaults(self, function: types.FunctionType) -> None:
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):
+            if getattr(function, name) is not None:
+                what = f"the definition of {function.__name__}"
+                self._read[self.snapshot.slot(attribute, function, name, what)] = None
+        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
+            self.snapshot.meet(default)
+
+    def _module(self, name: str, namespace: dict[str, Any]) -> Slot | None:
+        try:
+            name = importlib.util.resolve_name(name, namespace.get("__package__"))
+        except ImportError:
+            return None
+        if name not in sys.modules:
+            self.awaited_modules.append(name)
+            return None
+        return self.snapshot.slot(entry, sys.modules, name)
+
+    def _follow(self, found: Any, site: Site, spot: Spot) -> None:
+        keys = site.chain.keys
+        for position, key in enumerate(keys):
+            holder = self._value_of(found)
+            if site.use == "value" and type(holder) is list and keys[position:] == (Key("append"),):
+                self._count(self.snapshot.slot(length, holder, None, "the items of a list"))
+                return
+            if isinstance(holder, np.ndarray) and keys[position:] == (Key("T"),):
+                self.use(holder, spot)
+                return
+            found = self._step(holder, key)
+            if found is MISSING:
+                self._loose.update(later.name for later in keys[position + 1 :])
+                return
+        if site.use == "store":
+            self._written.update({found: None} if isinstance(found, Slot) else {})
+        elif site.use == "count" and isinstance(found, Slot) and type(found.value) is int:
+            self._count(found)
+        else:
+            self.use(self._value_of(found), spot)
+
+    def _value_of(self, found: Any) -> Any:
+        if not isinstance(found, Slot):
+            return found
+        self._read[found] = None
+        return found.value
+
+    def _count(self, slot: Slot) -> None:
+        self._written[slot] = None
+        self._counted.add(slot)
+
+    def _step(self, holder: Any, key: Key) -> Any:
+        """The slot or the fixed value at `key`, or MISSING if the chain cannot be followed."""
+        if isinstance(holder, PLAIN) or holder is MISSING:
+            return MISSING
+        self.snapshot.meet(holder)
+        found = (
+            self._attribute(holder, key.name) if key.is_attribute else self._item(holder, key.name)
+        )
+        if found is None:
+            self.use(holder)
+            return MISSING
+        return found
+
+    def _item(self, holder: Any, key: Any) -> Any:
+        getter = getattr(type(holder), "__getitem__", None)
+        if getter is dict.__getitem__ and not hasattr(holder, "__missing__"):
+            return self.snapshot.slot(entry, holder, key)
+        if getter is list.__getitem__ and isinstance(key, int):
+            return self.snapshot.slot(element, holder, key, "an item of a list")
+        return None
+
+    def _attribute(self, holder: Any, name: str) -> Any:
+        """As `_step`, or None if code that is not watched will have the whole holder."""
+        if name == "__dict__":
+            return None
+        if isinstance(holder, np.ndarray):
+            return self.snapshot.slot(attribute, holder, name) if name in _ARRAY_FACTS else None
+        if isinstance(holder, types.ModuleType):
+            value = vars(holder).get(name, MISSING)
+            if not is_library(holder.__name__):
+                return self.snapshot.slot(entry, vars(holder), name)
+            return (
+                value if callable(value) or inspect.ismodule(value) else self._setting(holder, name)
+            )
+        cls = holder if isinstance(holder, type) else type(holder)
+        member = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
+        if type(member) is types.MemberDescriptorType and cls is not holder:
+            return (
+                MISSING if isinstance(holder, Cell) else self.snapshot.slot(attribute, holder, name)
+            )
+        own = None if cls is holder else self.snapshot.attribute_slot(holder, name)
+        if own is not None:
+            if own.value is not MISSING and not isinstance(member, property):
+                return own
+            self._written[own] = None  # it must stay unset
+        if not hasattr(type(member), "__get__"):
+            if member is MISSING:
+                return own if own is not None and not hasattr(cls, "__getattr__") else None
+            return member
+        code: Any = getattr(member, "fget", None) or getattr(member, "__func__", member)
+        self.use(member)
+        return MISSING if is_watched(inspect.unwrap(code)) else None
+
+    def _setting(self, module: types.ModuleType, name: str) -> Any:
+        """Data of a library, such as `os.environ`. Its constants and streams need no guard."""
+        value = vars(module).get(name)
+        return value if isinstance(value, Mapping | list) and value is not sys.modules else MISSING
+
+    def findings(self) -> Findings:
+        used = [
+            obj
+            for (spot, identity), obj in self._used.items()
+            if (spot, identity) not in self.handed or spot in self.opaque
+        ]
+        slots, readable, arrays = self._read | self._written, set(self._read), {}
+        for found, may_be_read in self._within(used):
+            if isinstance(found, Slot):
+                slots[found] = None
+                readable.update([found] if may_be_read else [])
+            elif may_be_read:
+                arrays[id(found)] = found
+        for slot in itertools.chain.from_iterable(self.snapshot.classes.values()):
+            if type(slot.value) is not types.FunctionType or self._may_have_run(slot):
+                slots[slot] = None
+        advances = any(isinstance(obj, Iterator) and not isinstance(obj, io.IOBase) for obj in used)
+        return Findings(list(slots), self._counted - readable, list(arrays.values()), advances)
+
+    def _may_have_run(self, method: Slot) -> bool:
+        return method.value.__code__ in self.codes or not is_watched(method.value)
+
+    def _within(self, used: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
+        """The slots and arrays in what was used, and whether code could get at each.
+
+        A user's module is guarded whole because plugrad calls it, but plugrad reads none of its
+        arrays or counters: that takes an attribute's name in the user's code.
+        """
+        by_name = not _BY_NAME.isdisjoint(self._loose)
+        stack, visited = [(obj, True) for obj in used], set()
+        while stack:
+            obj, may_be_read = stack.pop()
+            if id(obj) not in self.snapshot.contents or (id(obj), may_be_read) in visited:
+                continue
+            visited.add((id(obj), may_be_read))
+            if isinstance(obj, BUFFERS):
+                yield obj, may_be_read
+            is_module = isinstance(obj, Guarded) and not is_library(type(obj).__module__)
+            slots, fixed = self.snapshot.contents[id(obj)]
+            for slot in slots:
+                is_open = by_name or slot.key in self._loose if is_module else may_be_read
+                yield slot, is_open
+                stack.append((slot.value, is_open))
+            stack += [(inner, may_be_read) for inner in fixed]
+
+
+def tensors_near(function: Any, others: Iterable[Any]) -> list[Cell]:
+    """A guess, before `function` has run, at the tensors that it will reach by itself."""
+    reach = Reach(lambda array: False)
+    for obj in (function, getattr(function, "__self__", None), *others):
+        reach.use(obj)
+    for _ in range(_MAX_GUESSES):
+        known = reach.snapshot.functions
+        waiting = (f for code in known if code not in reach.codes for f in known[code])
+        if (callee := next(filter(is_watched, waiting), None)) is None:
+            break
+        reach.enter(callee.__code__, callee.__globals__, {}, callee)
+    return reach.snapshot.tensors

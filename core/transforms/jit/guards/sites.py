@@ -1,0 +1,199 @@
+"""What a piece of code can read: each chain of attributes and constant keys from a name.
+
+A chain is followed on a model of the interpreter's stack until some instruction uses its value.
+Any instruction that is not known here counts as such a use, so a new Python version can make
+the guards stricter than they need be, but not blind.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+Span: TypeAlias = tuple[int | None, ...]
+"""Where an expression stands in the source."""
+
+
+class Key(NamedTuple):
+    """`.name` or `[name]`."""
+
+    name: Any
+    is_attribute: bool = True
+
+
+class Chain(NamedTuple):
+    origin: Literal["local", "global", "module"]
+    name: str
+    keys: tuple[Key, ...] = ()
+
+    def then(self, *keys: Key) -> Chain:
+        return self._replace(keys=self.keys + keys)
+
+
+class Site(NamedTuple):
+    """A chain, and what becomes of its end: it is used as a value at `span`, stored or counted."""
+
+    chain: Chain
+    use: Literal["value", "store", "count"]
+    span: Span | None = None
+
+
+class _Constant(NamedTuple):
+    value: Any
+
+
+_IGNORED = frozenset(
+    "COPY_FREE_VARS EXTENDED_ARG KW_NAMES MAKE_CELL NOP NOT_TAKEN PRECALL RESUME".split()  # noqa: SIM905
+)
+_JUMPS = frozenset([*dis.hasjrel, *dis.hasjabs])
+
+
+class Sites:
+    """The sites of one code object.
+
+    `loose` names the attributes that it loads from objects which no chain leads to.
+    """
+
+    def __init__(self, code: CodeType) -> None:
+        self.spans: list[Span] = list(code.co_positions())  # by instruction
+        self.loose: set[str] = set()
+        self._found: list[Site] = []
+        self._stack: list[Chain | _Constant | None] = []
+        self._aliases: dict[str, list[Chain]] = {}  # for each local that is assigned to
+        self._arguments = 0  # Python 3.11 counts a call's arguments one instruction early
+        for instruction in dis.get_instructions(code):
+            if instruction.is_jump_target or instruction.opcode in _JUMPS:
+                self._use(len(self._stack), None)
+            self._step(instruction)
+        self._use(len(self._stack), None)
+        if not {"locals", "vars", "eval"}.isdisjoint(code.co_names):
+            self._found += [Site(Chain("local", name), "value") for name in code.co_varnames]
+        self.sites = list(dict.fromkeys(s for site in self._found for s in self._unaliased(site)))
+
+    def _step(self, instruction: dis.Instruction) -> None:
+        name, argument = instruction.opname, instruction.argval
+        span = tuple(instruction.positions or ())
+        effect = dis.stack_effect(instruction.opcode, instruction.arg)
+        if name in _IGNORED:
+            self._arguments += effect
+        elif name.startswith(("LOAD_FAST", "STORE_FAST")) or name == "LOAD_DEREF":
+            variables = argument if isinstance(argument, tuple) else (argument,)
+            for variable, verb in zip(variables, name.split("_FAST"), strict=False):
+                if "STORE" in verb:
+                    self._assign(variable)
+                else:
+                    self._stack.append(Chain("local", variable))
+        elif name in ("LOAD_GLOBAL", "LOAD_NAME"):
+            self._stack += [*[None] * (effect - 1), Chain("global", argument)]
+            if name == "LOAD_NAME":  # as in `eval`, which looks among the locals first
+                self._found.append(Site(Chain("local", argument), "value"))
+        elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            self._stack.append(_Constant(argument))
+        elif name in ("LOAD_CLOSURE", "PUSH_NULL"):
+            self._stack.append(None)
+        elif name in ("LOAD_ATTR", "LOAD_METHOD"):
+            self._stack += [self._extended(self._pop(), Key(argument)), *[None] * effect]
+        elif name == "IMPORT_NAME":
+            self._import(argument)
+        elif name == "IMPORT_FROM":
+            self._stack.append(self._extended(self._peek(1), Key(argument)))
+        elif name == "COPY":
+            self._stack.append(self._peek(argument))
+        elif name == "SWAP":
+            self._stack[-argument], self._stack[-1] = self._peek(1), self._peek(argument)
+        elif name == "POP_TOP":
+            self._pop()
+        elif name.startswith(("STORE_", "DELETE_")):
+            self._store(name.partition("_")[2], argument, -effect)
+        elif not self._with_constant(instruction):
+            effect, self._arguments = effect + self._arguments, 0
+            popped = max(1, 1 - effect)
+            self._use(popped, span)
+            self._stack += [None] * (popped + effect)
+
+    def _peek(self, depth: int) -> Chain | _Constant | None:
+        self._stack[:0] = [None] * (depth - len(self._stack))
+        return self._stack[-depth]
+
+    def _pop(self) -> Chain | _Constant | None:
+        return self._stack.pop() if self._stack else None
+
+    def _use(self, count: int, span: Span | None) -> None:
+        for _ in range(count):
+            if isinstance(entry := self._pop(), Chain):
+                self._found.append(Site(entry, "value", span))
+
+    def _extended(self, entry: Chain | _Constant | None, key: Key) -> Chain | None:
+        if isinstance(entry, Chain):
+            return entry.then(key)
+        self.loose.add(key.name)
+        return None
+
+    def _with_constant(self, instruction: dis.Instruction) -> bool:
+        """Take `chain[constant]` or `chain += constant`, if the instruction is one of those."""
+        symbol = "[]" if instruction.opname == "BINARY_SUBSCR" else instruction.argrepr
+        if not instruction.opname.startswith("BINARY_") or symbol not in ("[]", "+="):
+            return False
+        chain, constant = self._peek(2), self._peek(1)
+        if not isinstance(chain, Chain) or not _is_key(constant):
+            return False
+        assert isinstance(constant, _Constant)
+        if symbol == "+=":
+            self._found.append(Site(chain, "count"))
+        self._stack[-2:] = [chain.then(Key(constant.value, False)) if symbol == "[]" else None]
+        return True
+
+    def _assign(self, variable: str) -> None:
+        chains = self._aliases.setdefault(variable, [])
+        if isinstance(entry := self._pop(), Chain):
+            chains.append(entry)
+
+    def _store(self, kind: str, name: Any, operands: int) -> None:
+        target = None
+        if kind == "GLOBAL":
+            target = Chain("global", name)
+        elif kind == "ATTR":
+            target, operands = self._extended(self._pop(), Key(name)), operands - 1
+        elif kind == "SUBSCR" and _is_key(key := self._peek(1)):
+            assert isinstance(key, _Constant)
+            self._pop()
+            target, operands = self._extended(self._pop(), Key(key.value, False)), operands - 2
+        if target is not None:
+            self._found.append(Site(target, "store"))
+        self._use(operands, None)
+
+    def _import(self, module: str) -> None:
+        names, level = self._pop(), self._pop()
+        dots = "." * level.value if isinstance(level, _Constant) else ""
+        is_from = isinstance(names, _Constant) and names.value is not None
+        self._stack.append(
+            Chain("module", dots + (module if is_from else module.partition(".")[0]))
+        )
+
+    def _unaliased(self, site: Site, passed: tuple[str, ...] = ()) -> Iterator[Site]:
+        """The site, and what it means for each chain that was assigned to its variable."""
+        yield site
+        origin, variable, keys = site.chain
+        if origin != "local" or variable not in self._aliases:
+            return
+        self.loose.update(key.name for key in keys)
+        for chain in self._aliases[variable]:
+            if variable in passed or len(passed) > 3:  # as in `node = node.next`
+                yield Site(chain, "value")
+            else:
+                use = site.use if keys else "value"
+                yield from self._unaliased(
+                    Site(chain.then(*keys), use, site.span), (*passed, variable)
+                )
+
+
+def _is_key(entry: Chain | _Constant | None) -> bool:
+    return isinstance(entry, _Constant) and isinstance(entry.value, str | int)
+
+
+@functools.lru_cache(maxsize=4096)
+def sites_of(code: CodeType) -> Sites:
+    return Sites(code)
