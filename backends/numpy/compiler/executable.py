@@ -18,6 +18,7 @@ from plugrad.backends.numpy.compiler import libraries
 from plugrad.backends.numpy.compiler.kernel import Argument, Kernel, stored_dtype
 from plugrad.backends.numpy.compiler.memory import ALIGNMENT, Place, plan_memory
 from plugrad.backends.numpy.compiler.schedule import CYCLES_TO_SHARE, Schedule, schedule
+from plugrad.backends.numpy.compiler.verify import verify_schedule
 from plugrad.extend import Graph
 
 MAX_THREADS = 256  # mirrors c/runtime.c
@@ -53,6 +54,8 @@ class Executable:
             "fuse", fuse_loops(_after("lower", lower(_after("graph", graph), strides)))
         )
         plan: Schedule = _after("schedule", schedule(program, thread_count()))
+        if os.environ.get("PLUGRAD_VERIFY") == "1":
+            verify_schedule(plan)
         kernels = [k for phase in plan.phases for s in phase for k in (*s.setup, *s.kernels)]
         _after(
             "source", libraries.source_of(list(dict.fromkeys(k.body for k in kernels if k.body)))

@@ -29,6 +29,11 @@ class Argument:
     combine: Combine | None = None
     """Set if every step adds into the whole buffer, so that each thread needs its own copy."""
     thread_stride: int = 0  # elements between those copies
+    element: np.dtype[np.generic] = dataclasses.field(init=False)
+    """What the kernel's code takes the buffer to hold."""
+
+    def __post_init__(self) -> None:
+        self.element = stored_dtype(self.buffer)
 
 
 @dataclasses.dataclass(eq=False)
