@@ -28,7 +28,7 @@ MISSING = object()
 PLAIN = (bool, int, float, complex, str, bytes, type(None), range, np.generic, np.dtype)
 BUFFERS = (np.ndarray, bytearray, array.array)
 _OUR_OWN = frozenset(["plugrad", "numpy", "optree", "ml_dtypes", "opt_einsum", "pluggy"])
-_RECORDS = (Collection, types.SimpleNamespace, argparse.Namespace, threading.local, Cell)
+_RECORDS = (Collection, types.SimpleNamespace, argparse.Namespace, threading.local)
 
 
 class Guarded:
@@ -258,7 +258,8 @@ class Snapshot:
 
     def _attributes(self, obj: Any) -> Iterator[Slot]:
         cls = type(obj)
-        if is_library(cls.__module__) and not isinstance(obj, (Guarded, *_RECORDS)):
+        records = () if str(cls.__module__).startswith("plugrad.") else _RECORDS
+        if is_library(cls.__module__) and not isinstance(obj, (Guarded, Cell, *records)):
             return  # a logger, a file, a lock; or an optimizer, which guards itself
         attributes = _static(obj, "__dict__")
         if isinstance(attributes, dict):
