@@ -73,13 +73,9 @@ class Observer:
         self._ignored: types.FrameType | None = None
         for obj in (function, *arguments):
             self.reach.use(obj, None)
-        self.reach.snapshot.meet(random.random.__self__)  # type: ignore[attr-defined]
-        if "numpy.random" in sys.modules:
-            self.reach.snapshot.meet(np.random.mtrand._rand)
 
     def __enter__(self) -> None:
         self._top, self._previous = sys._getframe(1), sys.getprofile()
-        self._had_numpy_random = "numpy.random" in sys.modules
         sys.setprofile(self._notice)
 
     def __exit__(self, *exception: object) -> None:
@@ -88,7 +84,6 @@ class Observer:
             sys.setprofile(self._previous)
         else:  # cProfile, before Python 3.12
             self._previous.enable()
-        self.saw_entropy |= not self._had_numpy_random and "numpy.random" in sys.modules
         del self._top
 
     def _notice(self, frame: types.FrameType, event: str, argument: Any) -> None:

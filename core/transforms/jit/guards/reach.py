@@ -184,6 +184,8 @@ class Reach:
             return None
         if isinstance(holder, np.ndarray):
             return self.snapshot.slot(attribute, holder, name) if name in _ARRAY_FACTS else None
+        if holder is np and name == "random":  # NumPy imports it on first use
+            self.snapshot.meet(np.random.mtrand._rand)
         if isinstance(holder, types.ModuleType):
             value = vars(holder).get(name, MISSING)
             if not is_library(holder.__name__):

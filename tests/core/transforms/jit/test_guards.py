@@ -405,6 +405,8 @@ GENERATOR, LEGACY, PYTHONS = np.random.default_rng(0), np.random.RandomState(0),
     [
         lambda: np.random.beta(1, 1),
         lambda: GENERATOR.normal(),
+        lambda draw=np.random.rand: draw(),
+        lambda: random.uniform(0, 1),
         lambda: LEGACY.rand(),
         lambda: np.random.default_rng().random(),
         lambda: random.random(),
