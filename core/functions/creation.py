@@ -18,6 +18,7 @@ from plugrad.engine.plugins.selection import foreign_to_host, resolve_device
 from plugrad.engine.spec import SCALAR_SPECS, Device, Spec
 from plugrad.engine.value import Value
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor
+from plugrad.functions.pytorch.keywords import axis_or_dim, shape_and_dtype
 from plugrad.functions.tensor.protocols import DLPACK_CPU
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import conversion
@@ -121,26 +122,30 @@ def full(
 
 def zeros(
     shape: ShapeLike,
+    *more: int | DTypeLike,
     dtype: DTypeLike = None,
-    *,
     device: DeviceLike = None,
     backend: str | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A tensor of zeros."""
+    """A tensor of zeros: `zeros((2, 3), dtype)` as in NumPy, or `zeros(2, 3)` as in PyTorch."""
+    if more:
+        shape, dtype = shape_and_dtype(shape, more, dtype)
     dtype = float if dtype is None else dtype
     return full(shape, 0, dtype, device=device, backend=backend, requires_grad=requires_grad)
 
 
 def ones(
     shape: ShapeLike,
+    *more: int | DTypeLike,
     dtype: DTypeLike = None,
-    *,
     device: DeviceLike = None,
     backend: str | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A tensor of ones."""
+    """A tensor of ones: `ones((2, 3), dtype)` as in NumPy, or `ones(2, 3)` as in PyTorch."""
+    if more:
+        shape, dtype = shape_and_dtype(shape, more, dtype)
     dtype = float if dtype is None else dtype
     return full(shape, 1, dtype, device=device, backend=backend, requires_grad=requires_grad)
 
@@ -205,6 +210,7 @@ def arange(
     *,
     device: DeviceLike = None,
     backend: str | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """Evenly spaced values from `start` up to, but not including, `stop`."""
     if stop is None:
@@ -222,7 +228,8 @@ def arange(
         result = start + result * step
     elif (first, stride) != (0, 1):
         result = first + result * stride
-    return asarray(result, (int if exact else float) if dtype is None else dtype)
+    result = asarray(result, (int if exact else float) if dtype is None else dtype)
+    return result.requires_grad_() if requires_grad else result
 
 
 def linspace(
@@ -235,9 +242,11 @@ def linspace(
     dtype: DTypeLike = None,
     device: DeviceLike = None,
     backend: str | None = None,
+    steps: int = 50,
+    requires_grad: bool = False,
 ) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`, differentiable in both."""
-    (num,) = as_shape(num, "linspace")
+    (num,) = as_shape(axis_or_dim(num, steps, 50), "linspace")
     target = resolve_device(backend, device, device_among([start, stop]))
     bounds = [x if type(x) in SCALAR_SPECS else asarray(x, device=target) for x in (start, stop)]
     working = pg.result_type(*bounds, 1.0)
@@ -250,7 +259,8 @@ def linspace(
     result = start + offset + offset
     if endpoint and num > 1:
         result = pg.where(positions == num - 1, stop, result)
-    return asarray(result, working if dtype is None else dtype)
+    result = asarray(result, working if dtype is None else dtype)
+    return result.requires_grad_() if requires_grad else result
 
 
 def eye(

@@ -31,8 +31,8 @@ from plugrad.ops.conversion import identity
 def reshape(x: ArrayLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape, one length of which may be -1."""
     x, shape = as_tensor(x), as_ints(shape)
-    if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and x.size % known == 0:
-        shape = tuple([x.size // known if size == -1 else size for size in shape])
+    if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and x._spec.size % known == 0:
+        shape = tuple([x._spec.size // known if size == -1 else size for size in shape])
     step = (identity, ()) if shape == x.shape else (shape_ops.reshape, (("shape", shape),))
     return views.cut(x.clone() if copy else x, (step,))
 
@@ -67,10 +67,14 @@ def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Tensor:
     return views.cut(x, ((identity, ()) if is_same else (shape_ops.transpose, (("axes", axes),)),))
 
 
-def transpose(x: ArrayLike, /, axes: Sequence[int] | None = None) -> Tensor:
-    """Reorder the axes; by default, reverse them."""
+def transpose(
+    x: ArrayLike, /, axes: Sequence[int] | int | None = None, dim1: int | None = None
+) -> Tensor:
+    """Reorder the axes; by default, reverse them. Two bare integers swap, as in PyTorch."""
     x = as_tensor(x)
-    return permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
+    if dim1 is not None:
+        return swapaxes(x, *as_ints([axes, dim1]))
+    return permute_dims(x, range(x.ndim)[::-1] if axes is None else as_ints(axes))
 
 
 def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> Tensor:

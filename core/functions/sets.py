@@ -5,7 +5,7 @@ They find their indices on the host, so `jit` and `vmap` cannot run them.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
@@ -40,13 +40,18 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Tensor
 
 
-def nonzero(x: ArrayLike, /) -> tuple[Tensor, ...]:
-    """The indices of the non-zero elements, one tensor for each axis."""
+@overload
+def nonzero(x: ArrayLike, /, *, as_tuple: Literal[True] = True) -> tuple[Tensor, ...]: ...
+@overload
+def nonzero(x: ArrayLike, /, *, as_tuple: Literal[False]) -> Tensor: ...
+def nonzero(x: ArrayLike, /, *, as_tuple: bool = True) -> Any:
+    """The indices of the non-zero elements: a tensor for each axis, or else a row each."""
     x = as_tensor(x)
     if not x.ndim:
         raise ValueError("nonzero: a 0-d tensor has no indices; reshape it to 1-d first")
     found = np.nonzero(download(read(x), "nonzero"))
-    return tuple(pg.asarray(indices, dtypes.int64, device=x.device) for indices in found)
+    columns = tuple(pg.asarray(indices, dtypes.int64, device=x.device) for indices in found)
+    return columns if as_tuple else pg.stack(columns, 1)
 
 
 def unique_all(x: ArrayLike, /) -> UniqueAll:

@@ -22,6 +22,7 @@ from plugrad.functions.arguments import (
     normalize_axis,
     with_length,
 )
+from plugrad.functions.pytorch.keywords import axis_or_dim, warn_of_collision
 from plugrad.functions.tensor.tensor import Tensor
 
 
@@ -69,15 +70,25 @@ def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> list[Tensor]:
     return pg.broadcast_arrays(*lines)
 
 
-def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: AxisLike = None) -> Tensor:
+def roll(
+    x: ArrayLike,
+    /,
+    shift: ShapeLike | None = None,
+    axis: AxisLike = None,
+    *,
+    shifts: ShapeLike | None = None,
+    dims: AxisLike = None,
+) -> Tensor:
     """Shift elements along `axis`, or along the flattened tensor, wrapping around."""
-    result = as_tensor(x).clone()
+    result, shift, axis = as_tensor(x).clone(), axis_or_dim(shift, shifts), axis_or_dim(axis, dims)
+    if shift is None:
+        raise TypeError("roll: needs a shift")
     if axis is None:
         return roll(result.flatten(), shift, 0).reshape(result.shape)
-    shifts, axes = as_ints(shift), as_ints(axis)
-    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
-        raise ValueError(f"roll: {len(shifts)} shifts do not fit {len(axes)} axes")
-    for step, along in np.broadcast(shifts, axes):
+    steps, axes = as_ints(shift), as_ints(axis)
+    if len(steps) != len(axes) and 1 not in (len(steps), len(axes)):
+        raise ValueError(f"roll: {len(steps)} shifts do not fit {len(axes)} axes")
+    for step, along in np.broadcast(steps, axes):
         along = normalize_axis(along, result.ndim, "roll")
         size = result.shape[along]
         if size and step % size:
@@ -101,8 +112,16 @@ def array_split(x: ArrayLike, sections: int | Sequence[int], /, axis: int = 0) -
     return [x[(*before, slice(part.start, part.stop))] for part in parts]
 
 
-def split(x: ArrayLike, sections: int | Sequence[int], /, axis: int = 0) -> list[Tensor]:
+def split(
+    x: ArrayLike, sections: int | Sequence[int], /, axis: int = 0, *, dim: int | None = None
+) -> list[Tensor]:
     """Cut `x` into so many equal parts, or at the given indices, as NumPy does."""
+    if dim is not None:
+        warn_of_collision(
+            "split takes the number of parts or the places to cut, as in NumPy. For PyTorch's "
+            f"lengths write x.split({sections}, dim={dim}), and otherwise axis={dim}"
+        )
+        axis = axis_or_dim(axis, dim, 0)
     parts = array_split(x, sections, axis)
     if not is_sequence(sections) and parts[0].shape != parts[-1].shape:
         raise ValueError(

@@ -15,11 +15,12 @@ import numpy as np
 
 from plugrad.engine import dtypes
 from plugrad.engine.cell import read, wrap
+from plugrad.functions.pytorch.size import Size
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.storage.writer import Stored, on_host
 
 MAX_DEPTH = 64
-_PLAIN = (type(None), bool, int, float, str)
+_PLAIN = (type(None), bool, int, Size, float, str)
 
 
 def encode(root: Any) -> tuple[str, dict[str, Stored]]:

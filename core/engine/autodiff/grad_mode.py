@@ -16,7 +16,9 @@ def is_grad_enabled() -> bool:
     return context.current().grad_enabled
 
 
-class _GradMode:
+class GradMode:
+    """A context manager, or a decorator, under which the tape is on or off."""
+
     def __init__(self, mode: bool) -> None:
         self._mode = mode
         self._outer: list[bool] = []
@@ -38,7 +40,7 @@ class _GradMode:
 
 
 @overload
-def no_grad(function: None = None) -> _GradMode: ...
+def no_grad(function: None = None) -> GradMode: ...
 @overload
 def no_grad(function: Function) -> Function: ...
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
@@ -52,19 +54,19 @@ def no_grad(function: Callable[..., Any] | None = None) -> Any:
     >>> w.tolist(), w.is_leaf
     ([0.5, 0.5], True)
     """
-    return _GradMode(False) if function is None else _GradMode(False)(function)
+    return GradMode(False) if function is None else GradMode(False)(function)
 
 
 @overload
-def enable_grad(function: None = None) -> _GradMode: ...
+def enable_grad(function: None = None) -> GradMode: ...
 @overload
 def enable_grad(function: Function) -> Function: ...
 def enable_grad(function: Callable[..., Any] | None = None) -> Any:
     """Restart the tape inside `no_grad`: a context manager, or a decorator."""
-    return _GradMode(True) if function is None else _GradMode(True)(function)
+    return GradMode(True) if function is None else GradMode(True)(function)
 
 
-class set_grad_enabled(_GradMode):
+class set_grad_enabled(GradMode):
     """Turn the tape on or off: for good as a plain call, else for a block or a function."""
 
     def __init__(self, mode: bool) -> None:

@@ -6,8 +6,11 @@ import warnings
 from typing import Any, TypeVar
 
 from plugrad.engine.caller import users_line
+from plugrad.functions.arguments import is_sequence
 
 Axis = TypeVar("Axis")
+
+_WARNED: dict[str, dict[Any, Any]] = {}  # by file, so that each line warns once
 
 
 def axis_or_dim(axis: Axis, dim: Axis, default: Any = None) -> Axis:
@@ -21,13 +24,19 @@ def axis_or_dim(axis: Axis, dim: Axis, default: Any = None) -> Axis:
     return dim
 
 
+def shape_and_dtype(first: Any, more: tuple[Any, ...], dtype: Any) -> tuple[Any, Any]:
+    """Tell NumPy's `zeros(shape, dtype)` from PyTorch's `zeros(rows, columns)`."""
+    if not is_sequence(first) and not isinstance(more[0], type) and hasattr(more[0], "__index__"):
+        return (first, *more), dtype
+    if len(more) > 1 or dtype is not None:
+        raise TypeError("give one shape and one dtype, as in zeros((2, 3), pg.float32)")
+    return first, more[0]
+
+
 def warn_of_collision(message: str) -> None:
     """Warn at the user's line, whether a function or a method led here."""
     line = users_line()
     warnings.warn_explicit(message, UserWarning, *line, registry=_WARNED.setdefault(line.file, {}))
-
-
-_WARNED: dict[str, dict[Any, Any]] = {}
 
 
 def extreme_axis(name: str, axis: Axis, dim: Axis) -> Axis:

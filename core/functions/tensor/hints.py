@@ -8,20 +8,19 @@ _NO_KEYS = "There are no keys: call pg.random.seed(0) once, or draw from a pg.ra
 
 _INSTEAD = {
     "plugrad": {
-        "cat": "Use pg.concat(tensors, axis=...)",
-        "cuda": "Use x.gpu() or pg.set_backend('cupy'); `plugrad backends` lists what can run",
-        "from_numpy": "Use pg.tensor(array)",
+        **dict.fromkeys(
+            ["BoolTensor", "FloatTensor", "IntTensor", "LongTensor"],
+            "Annotate with pg.Tensor, and make one with pg.tensor(data, dtype)",
+        ),
+        "Size": "A shape is a tuple",
+        "compile": "Use pg.jit",
         "lax": "Use pg.scan, pg.cond, pg.while_loop and pg.stop_gradient",
-        "manual_seed": "Use pg.random.seed",
         "numpy": "The array functions are in plugrad itself, as in pg.sin",
     },
     "plugrad.random": {"PRNGKey": _NO_KEYS, "key": _NO_KEYS, "split": _NO_KEYS},
     "Tensor": {
         "at": "Assign to a copy, which is differentiable: y = x.clone(); y[i] = v",
         "block_until_ready": "Read the result with .numpy() or .item(), which wait for it",
-        "cuda": "Use .gpu()",
-        "split": "Use .chunk(parts, dim), or pg.split(x, parts or positions, axis) as in NumPy",
-        "type": "Use .astype(dtype)",
     },
 }
 

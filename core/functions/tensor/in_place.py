@@ -53,7 +53,7 @@ def _augmented(combine: Operator) -> Operator:
     return cast(Operator, operator)
 
 
-def _scaled(other: ArrayLike, alpha: complex) -> ArrayLike:
+def scaled(other: ArrayLike, alpha: complex) -> ArrayLike:
     if alpha == 1:
         return other
     return other * alpha if isinstance(other, int | float | complex) else pg.multiply(other, alpha)
@@ -138,11 +138,11 @@ class InPlace(Protocols):
 
     def add_(self, other: ArrayLike, *, alpha: complex = 1) -> Self:
         """Add `alpha * other` in place."""
-        return self._write_back(pg.add, _scaled(other, alpha))
+        return self._write_back(pg.add, scaled(other, alpha))
 
     def sub_(self, other: ArrayLike, *, alpha: complex = 1) -> Self:
         """Subtract `alpha * other` in place."""
-        return self._write_back(pg.subtract, _scaled(other, alpha))
+        return self._write_back(pg.subtract, scaled(other, alpha))
 
     def mul_(self, other: ArrayLike) -> Self:
         """Multiply by `other` in place."""

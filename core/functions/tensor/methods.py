@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import plugrad as pg
 from plugrad.engine.cell import read
@@ -86,9 +86,13 @@ class ArrayMethods(Protocols):
         """The elements at `indices` along `axis`, or in the flattened tensor."""
         return pg.take(self, indices, axis)
 
-    def nonzero(self) -> tuple[Tensor, ...]:
-        """The indices of the non-zero elements, one tensor for each axis."""
-        return pg.nonzero(self)
+    @overload
+    def nonzero(self, *, as_tuple: Literal[True] = True) -> tuple[Tensor, ...]: ...
+    @overload
+    def nonzero(self, *, as_tuple: Literal[False]) -> Tensor: ...
+    def nonzero(self, *, as_tuple: bool = True) -> Any:
+        """The indices of the non-zero elements: a tensor for each axis, or else a row each."""
+        return pg.nonzero(self) if as_tuple else pg.nonzero(self, as_tuple=False)
 
     def searchsorted(
         self, values: ArrayLike, side: str = "left", sorter: ArrayLike | None = None

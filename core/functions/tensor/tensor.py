@@ -20,9 +20,9 @@ from plugrad.engine.host import download
 from plugrad.engine.operands import ArrayLike
 from plugrad.engine.spec import Device, Shape, Spec
 from plugrad.functions.pytorch.methods import TorchNames
+from plugrad.functions.pytorch.size import Size, size_of
 from plugrad.functions.tensor import views, writes
 from plugrad.functions.tensor.elements import Elements
-from plugrad.functions.tensor.in_place import InPlace
 from plugrad.functions.tensor.methods import ArrayMethods
 from plugrad.functions.tensor.operators import Operators
 from plugrad.functions.tensor.places import place_of
@@ -30,7 +30,7 @@ from plugrad.functions.tensor.reductions import Reductions
 from plugrad.ops import conversion
 
 
-class Tensor(Operators, InPlace, Elements, Reductions, ArrayMethods, TorchNames):
+class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
     """An array on some backend that can take part in differentiation.
 
     The data is copied in. Slices are copies too, unless you call `set_views`.
@@ -69,9 +69,14 @@ class Tensor(Operators, InPlace, Elements, Reductions, ArrayMethods, TorchNames)
         return read(self).spec.ndim
 
     @property
-    def size(self) -> int:
-        """The number of elements."""
-        return read(self).spec.size
+    def size(self) -> Size:
+        """The number of elements. It can also be called, as in PyTorch.
+
+        >>> x = pg.ones((2, 3))
+        >>> x.size, x.size(), x.size(-1)
+        (6, (2, 3), 3)
+        """
+        return size_of(read(self).spec.shape)
 
     @property
     def dtype(self) -> DType:

@@ -17,6 +17,7 @@ from plugrad.engine.host import literal
 from plugrad.engine.mutation import keep_history, write_all
 from plugrad.engine.op import Tensors
 from plugrad.engine.spec import Spec
+from plugrad.functions.pytorch.size import Size
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
 from plugrad.transforms.body import Body, commit_writes
@@ -105,7 +106,7 @@ def cond(
         structures.append(structure)
         # A plain 0 takes the dtype that the other branch returns.
         weak_int = Spec((), dtypes.int64, flag.device, weak=True)
-        leaves = [wrap(literal(x, weak_int)) if type(x) is int else x for x in leaves]
+        leaves = [wrap(literal(x, weak_int)) if type(x) in (int, Size) else x for x in leaves]
         return trees.to_tensors(leaves, "cond: the results", [flag])
 
     if context.current().trace is None and list(read(flag).layers())[-1].spec.ndim == 0:

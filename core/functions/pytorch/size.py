@@ -1,0 +1,44 @@
+"""`x.size`, which NumPy reads and PyTorch calls."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, overload
+
+import numpy as np
+
+from plugrad.engine.spec import SCALAR_SPECS, Shape
+from plugrad.functions.arguments import normalize_axis
+
+
+class Size(int):
+    """The number of elements. Called, it gives the shape, or the length of one axis."""
+
+    _shape: Shape
+
+    @overload
+    def __call__(self, dim: None = None) -> Shape: ...
+    @overload
+    def __call__(self, dim: int) -> int: ...
+    def __call__(self, dim: int | None = None) -> Shape | int:
+        shape = self._shape
+        return shape if dim is None else shape[normalize_axis(dim, len(shape), "size")]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        """NumPy takes a subclass of int for an int64, which would widen a float32 array."""
+        plain = [int(x) if type(x) is Size else x for x in inputs]
+        return getattr(ufunc, method)(*plain, **kwargs)
+
+
+SCALAR_SPECS[Size] = SCALAR_SPECS[int]
+
+
+@functools.lru_cache(maxsize=4096)
+def size_of(shape: Shape) -> Size:
+    size = Size(math.prod(shape))
+    size._shape = shape
+    return size

@@ -1,0 +1,192 @@
+"""PyTorch's spellings: one piece of code, run with `torch` bound to each library in turn."""
+
+import copy
+import json
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import plugrad as pg
+
+DATA = np.random.default_rng(0).normal(size=(2, 3, 4))
+INDEX = np.array([[[2, 0], [1, 1]]])
+
+EXPRESSIONS = """
+torch.zeros(2, 3, 4, dtype=torch.double) + torch.ones(4, dtype=torch.float) * x
+torch.ones(2, 1, dtype=torch.long) + torch.ones(2, dtype=torch.int)
+torch.linspace(0, 1, steps=4, dtype=torch.double, device=torch.device("cpu")) * x
+torch.cat([x, x * 2], dim=1) + torch.cat(tensors=(x, x), dim=-2)
+torch.stack([x, -x], dim=2)
+torch.clamp(x, min=-0.5, max=0.5) + x.clamp_min(0) - x.clamp_max(0)
+torch.rsqrt(x * x + 1) + x.abs().log2().neg()
+torch.topk(x, 2, dim=1, sorted=True).values
+torch.gather(x, 2, index, sparse_grad=False)
+torch.bmm(x, torch.transpose(x, 1, 2)) + torch.mm(x[0], x[1].t())
+torch.baddbmm(x[..., :3], x, x.mT, beta=0.5, alpha=2)
+torch.flatten(x, 1).unflatten(1, (2, -1))
+torch.unsqueeze(x, 1).squeeze(dim=(0, 1))
+torch.permute(x, (2, 0, 1)).flip(dims=(0, 2))
+torch.unbind(x, 1)[2] + torch.chunk(x, 2, dim=1)[1][:, 0]
+torch.tensor_split(x, 2, dim=1)[0]
+torch.repeat_interleave(x, 2, dim=1) + x.repeat_interleave(2, 1) + x.tile(1, 2, 1)
+torch.index_select(x, 2, index.flatten())
+torch.roll(x, shifts=(1, -1), dims=(1, 2)) + x.roll(1)
+torch.tril(x, diagonal=-1) + x.triu(diagonal=1) + x.diagonal(dim1=1, dim2=2)[..., None]
+torch.amax(x, dim=(0, 2), keepdim=True) + x.amin(1, True)
+torch.norm(x) + x.norm(1, dim=1, keepdim=True) + x.norm(dim=(0, 2))[:, None]
+x[0].norm("nuc") + x.norm(p=float("inf"))
+torch.div(x, 0.3, rounding_mode="trunc") + x.div(0.3, rounding_mode="floor") + x.div(2)
+torch.div(torch.arange(-7, 7), -3, rounding_mode="trunc")
+x.add(x, alpha=2).sub(1, alpha=3).mul(x).where(x.gt(0), 1.0)
+torch.stack([x.eq(x), x.ne(0), x.lt(0), x.le(0), x.ge(0), torch.eq(x, 0), torch.gt(x, 0)])
+x.view(x.size(0), -1) * x.size()[-1]
+x.split(3, dim=2)[1] + x.split([1, 0, 3], -1)[2]
+x.flatten().view_as(x) + x[0, 0].expand_as(x) + index[0, 0, 0].type_as(x)
+x.new_zeros(2, 1) + x.new_ones((4,)) + x.new_full((1,), 3) + x.new_tensor([1])
+x.narrow(2, -3, 2)
+x.unfold(2, 2, 2) + x.unfold(-1, 2, 1)[..., :2, :]
+x.diff(dim=1) + x[0, 0, :2].outer(x[0, 1])
+x.clone().masked_fill_(x > 0, 2).add_(x, alpha=0.5).sub_(1, alpha=2)
+x.masked_scatter(x[0] > 0, x.flatten() * 2)
+x.clone().masked_scatter_(x > 0, x.exp())
+x.scatter(1, index, x[:1, 1:, 2:] * 3) + x.scatter(2, index, value=7.0)
+x.clone().scatter_add_(2, index, x[1:, :2, :2].exp()) + x.scatter_add(1, index, x[:1, 1:, 2:])
+x.clone().index_add_(1, index.flatten()[1:], x.sin(), alpha=2)
+x.to("cpu", torch.float, non_blocking=True).type(torch.double)
+""".strip().splitlines()
+
+
+def run(xp, expression, x):
+    return eval(expression, {"torch": xp, "x": x, "index": xp.tensor(INDEX)})
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_values_and_gradients_are_pytorchs(expression):
+    torch = pytest.importorskip("torch")
+    outcomes = []
+    for xp in (pg, torch):
+        x = xp.tensor(DATA, requires_grad=True)
+        result = run(xp, expression, x)
+        if result.requires_grad:
+            result.sin().sum().backward()
+        outcomes.append((result.detach().numpy(), 0 if x.grad is None else x.grad.numpy()))
+    assert_allclose(outcomes[0][0], outcomes[1][0], strict=True)
+    assert_allclose(outcomes[0][1], outcomes[1][1], atol=1e-12)
+
+
+def test_the_scatters_work_under_jit_and_vmap(backend):
+    def scatters(x):
+        return sum(
+            run(pg, line, x) for line in EXPRESSIONS if "scatter" in line or "index_add" in line
+        )
+
+    batch = pg.tensor(np.stack([DATA, -DATA]))
+    expected = [scatters(x).numpy() for x in batch]
+    assert_allclose(pg.jit(pg.vmap(scatters))(batch).numpy(), expected)
+
+
+def test_results_whose_shape_depends_on_data():
+    x = pg.tensor([[0, 5], [7, 0]])
+    assert x.nonzero(as_tuple=False).tolist() == [[0, 1], [1, 0]]
+    assert x.masked_select(x[0] > 0).tolist() == [5, 0]
+
+
+@pytest.mark.parametrize(
+    ("expression", "error"),
+    [
+        ("x.split([1, 2], 2)", "lengths"),
+        ("x.split(0)", "lengths"),
+        ("x.narrow(2, 3, 2)", "do not fit"),
+        ("x.unfold(2, 5, 1)", "do not fit"),
+        ("x.masked_scatter(x == x, x[0])", "more than the source"),
+        ("x.scatter(0, index, 1.0)", "out of range"),
+        ("x.scatter_add(2, index, x[:, :1])", "does not fit"),
+        ("x.index_add(1, index.flatten(), x)", "do not fit"),
+        ("x.sum(axis=0, dim=1)", "twice"),
+        ("x.size(3)", "out of bounds"),
+        ("torch.randint(0, 5)", "as a tuple"),
+    ],
+)
+def test_bad_calls_are_refused(expression, error):
+    with pytest.raises((ValueError, IndexError, TypeError), match=error):
+        run(pg, expression, pg.tensor(DATA))
+
+
+@pytest.mark.parametrize(
+    ("expression", "advice", "as_numpy"),
+    [
+        ("x.max(dim=1)", "argmax", DATA.max(1)),
+        ("x.std(dim=0)", "correction=1", DATA.std(0)),
+        ("x.std(True)", "correction=1", DATA.std(1)),
+        ("torch.split(x, 4, dim=2)[0]", r"x\.split\(4, dim=2\)", DATA[..., :1]),
+    ],
+)
+def test_a_collision_warns_and_keeps_numpys_meaning(expression, advice, as_numpy):
+    with pytest.warns(UserWarning, match=advice):
+        assert_allclose(run(pg, expression, pg.tensor(DATA)).numpy(), as_numpy)
+
+
+def test_calls_that_leave_no_doubt_do_not_warn():
+    x = pg.tensor(DATA)
+    with warnings.catch_warnings(action="error"):
+        for result in (x.std(dim=0, correction=1), x.std(0, unbiased=True), x.std(0, ddof=1)):
+            assert_allclose(result.numpy(), DATA.std(0, ddof=1))
+        assert_allclose(x.var(dim=0, unbiased=False).numpy(), x.var(0).numpy())
+
+
+def test_size_still_behaves_as_a_python_int(backend, tmp_path):
+    x = pg.ones((2, 3), pg.float32)
+    size = x.size
+    assert (x.int() * size).dtype == pg.int32
+    assert (np.ones(2, np.float32) / size).dtype == (np.float32(1) * size).dtype == np.float32
+    assert (size * np.ones(2, np.int8)).dtype == np.int8
+    assert pg.jit(lambda x, n: x.reshape(n) ** n / n)(x, size).dtype == pg.float32
+    assert type(pickle.loads(pickle.dumps(size))) is type(copy.deepcopy(size)) is int
+    assert json.dumps(size) == f"{size}" == repr(size) == "6"
+    pg.save({"n": size}, tmp_path / "n.safetensors")
+    assert pg.load(tmp_path / "n.safetensors") == {"n": 6}
+
+
+def test_the_samplers_follow_the_seed_and_their_arguments():
+    def draw():
+        pg.manual_seed(3)
+        like = pg.zeros(2000, dtype=pg.float)
+        return [
+            pg.randn_like(like),
+            pg.rand_like(like),
+            like.clone().normal_(2, 3),
+            like.clone().uniform_(-4, 0),
+            pg.randint(5, (2000,)),
+            pg.randint(-4, 1, (2000,)),
+            pg.multinomial(pg.tensor([1.0, 3.0]), 2000, replacement=True),
+        ]
+
+    drawn = draw()
+    assert [x.tolist() for x in drawn] == [x.tolist() for x in draw()]
+    assert [x.dtype for x in drawn] == [pg.float32] * 4 + [pg.int64] * 3
+    assert_allclose([x.mean().item() for x in drawn], [0, 0.5, 2, -2, 2, -2, 0.75], atol=0.2)
+    assert sorted(pg.randperm(9).tolist()) == list(range(9))
+
+
+def test_inference_mode_stops_the_tape():
+    with pg.inference_mode():
+        assert not pg.is_grad_enabled()
+        assert pg.inference_mode(False)(pg.is_grad_enabled)()
+    assert not pg.inference_mode(pg.is_grad_enabled)()
+
+
+def test_cuda_is_available_only_if_a_tensor_can_go_there():
+    if pg.cuda.is_available():
+        assert pg.ones(1).cuda().device == pg.device("cuda", 0)
+    else:
+        with pytest.raises(pg.BackendError):
+            pg.ones(1).cuda()
+
+
+def test_a_star_import_leaves_pythons_numbers_alone():
+    names = {}
+    exec("from plugrad import *", names)
+    assert "long" in names and not {"float", "int"} & names.keys()
