@@ -1,6 +1,6 @@
 """Neural networks, with PyTorch's names, arguments, defaults and state-dict keys."""
 
-from plugrad.nn import data, functional, init
+from plugrad.nn import data, functional, init, utils
 from plugrad.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from plugrad.nn.layers.activations import (
     CELU,
@@ -58,7 +58,7 @@ from plugrad.nn.layers.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCe
 from plugrad.nn.layers.regularization import Dropout, Dropout1d, Dropout2d
 from plugrad.nn.layers.shape import Flatten, Identity, Unflatten, Upsample
 from plugrad.nn.module import Module
-from plugrad.nn.parameter import Parameter
+from plugrad.nn.parameter import Buffer, Parameter
 from plugrad.nn.stateless import functional_call, stack_module_state
 
 __all__ = [
@@ -81,6 +81,7 @@ __all__ = [
     "BCEWithLogitsLoss",
     "BatchNorm1d",
     "BatchNorm2d",
+    "Buffer",
     "Conv1d",
     "Conv2d",
     "ConvTranspose1d",
@@ -140,4 +141,5 @@ __all__ = [
     "functional_call",
     "init",
     "stack_module_state",
+    "utils",
 ]

@@ -9,9 +9,9 @@ from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
 import plugrad as pg
 from plugrad import Tensor, extend
-from plugrad.nn import describe, state
-from plugrad.nn.hooks import Hook, HookHandle, call_with_hooks
-from plugrad.nn.parameter import Parameter
+from plugrad.nn import describe, state, state_dicts
+from plugrad.nn.hooks import Hook, Hookable, call_with_hooks
+from plugrad.nn.parameter import Buffer, Parameter
 
 T = TypeVar("T")
 Arguments = ParamSpec("Arguments")
@@ -26,7 +26,7 @@ class _HasForward(Protocol[Arguments, Result]):
     def forward(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result: ...
 
 
-class Module(extend.Guarded):
+class Module(extend.Guarded, Hookable):
     """A function with state. Subclass it, set attributes in `__init__` and write `forward`.
 
     Parameters and submodules are ordinary attributes, listed in the order they were first set.
@@ -44,7 +44,6 @@ class Module(extend.Guarded):
     # `jit` checks every instance attribute on every call, so these stay on the class until used.
     training = True
     _buffers: Mapping[str, bool] = types.MappingProxyType({})  # name -> whether it is saved
-    _hooks: tuple[Hook, ...] = ()
 
     def __init__(self) -> None:
         self.training = True
@@ -69,6 +68,8 @@ class Module(extend.Guarded):
                 f"{name!r} is a parameter, and would stop being trained if it became a "
                 f"{type(value).__name__}. Assign an nn.Parameter, or set {name}.data"
             )
+        if isinstance(value, Buffer):
+            self._buffers = {**self._buffers, name: value.persistent}
         super().__setattr__(name, value)
 
     def _register(self, name: str, value: Any, kind: type) -> None:
@@ -243,6 +244,10 @@ class Module(extend.Guarded):
         """Move to a GPU, as `Tensor.gpu` would."""
         return self.to(device=f"gpu:{id}")
 
+    def cuda(self, device: int | None = None) -> Self:
+        """The same as `gpu`."""
+        return self.gpu(device or 0)
+
     def half(self) -> Self:
         """Cast to float16."""
         return self.to(pg.float16)
@@ -255,51 +260,47 @@ class Module(extend.Guarded):
         """Cast to float64."""
         return self.to(pg.float64)
 
-    # Hooks
-
-    def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> HookHandle:
-        """Call `hook(module, args)` before `forward`. A result other than None replaces `args`.
-
-        `with_kwargs` makes it `hook(module, args, kwargs)`, which may return `(args, kwargs)`.
-        """
-        return HookHandle(self, Hook(hook, True, with_kwargs), prepend)
-
-    def register_forward_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> HookHandle:
-        """Call `hook(module, args, output)` after `forward`. It may return another output.
-
-        `with_kwargs` makes it `hook(module, args, kwargs, output)`.
-        """
-        return HookHandle(self, Hook(hook, False, with_kwargs), prepend)
-
     # Saving and loading
 
-    def _saved(self) -> dict[str, Tensor]:
-        def own(module: Module) -> list[tuple[str, Tensor]]:
-            buffers = [(name, x) for name, x in module._own_buffers() if module._buffers[name]]
-            return [*module._own(Parameter), *buffers]
+    def _saved(self) -> list[tuple[str, Tensor]]:
+        buffers = [(name, x) for name, x in self._own_buffers() if self._buffers[name]]
+        return [*self._own(Parameter), *buffers]
 
-        return dict(self._members(own, "", recurse=True, remove_duplicate=False))
+    def state_dict(
+        self,
+        *,
+        destination: dict[str, Any] | None = None,
+        prefix: str = "",
+        keep_vars: bool = False,
+    ) -> dict[str, Any]:
+        """A snapshot of the parameters, persistent buffers and extra state, under PyTorch's keys.
 
-    def state_dict(self) -> dict[str, Tensor]:
-        """A snapshot of the parameters and persistent buffers, under PyTorch's keys.
-
-        It copies no memory, and later training does not change it.
+        It copies no memory, and with views off later training does not change it. With
+        `keep_vars` it holds the module's own tensors.
         """
-        return {name: tensor.detach() for name, tensor in self._saved().items()}
+        return state_dicts.collect(
+            self, {} if destination is None else destination, prefix, keep_vars
+        )
 
     def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> state.IncompatibleKeys:
         """Overwrite the parameters and buffers, each keeping its dtype and device.
 
         One RuntimeError lists every missing, unexpected and misshapen key, and then nothing has
         changed. Without `strict`, missing and unexpected keys are only returned.
         """
-        return state.load(type(self).__name__, self._saved(), state_dict, strict)
+        if assign:
+            raise ValueError("load_state_dict: assign=True is not supported; call .to() first")
+        return state_dicts.load(self, state_dict, strict)
+
+    def get_extra_state(self) -> Any:
+        """Override it to have `state_dict` hold something more, under the key `_extra_state`."""
+        raise NotImplementedError(f"{type(self).__name__} has no extra state")
+
+    def set_extra_state(self, state: Any) -> None:
+        """Override it to take back what `get_extra_state` gave."""
+        raise NotImplementedError(f"{type(self).__name__} has no extra state")
 
     # Display
 

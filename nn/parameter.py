@@ -1,4 +1,4 @@
-"""The tensors that a module trains."""
+"""The tensors that a module owns."""
 
 from __future__ import annotations
 
@@ -20,6 +20,17 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+class Buffer(Tensor):
+    """A tensor that a module lists among its buffers once it is set as an attribute.
+
+    The data is copied. If `persistent`, the buffer is saved with the module.
+    """
+
+    def __init__(self, data: pg.ArrayLike, *, persistent: bool = True) -> None:
+        super().__init__(pg.asarray(data).detach())
+        self.persistent = persistent
 
 
 def filled(shape: Sequence[int], value: float, device: Any, dtype: Any) -> Tensor:

@@ -24,25 +24,20 @@ def is_floating(x: Tensor) -> bool:
     return x.dtype.kind not in "biu"  # bfloat16 has no kind of its own
 
 
-def load(
-    owner: str, targets: dict[str, Tensor], state: Mapping[str, Any], strict: bool
-) -> IncompatibleKeys:
-    if not isinstance(state, Mapping):
-        raise TypeError(
-            f"load_state_dict takes a dict of tensors, not a {type(state).__name__}. "
-            "Pass pg.load(path) or module.state_dict()"
-        )
+def incompatible_keys(targets: Mapping[str, Tensor], state: Mapping[str, Any]) -> IncompatibleKeys:
     # A tied tensor has several names, and files often hold it under just one.
     supplied = {id(target) for key, target in targets.items() if key in state}
-    keys = IncompatibleKeys(
+    return IncompatibleKeys(
         [key for key, target in targets.items() if id(target) not in supplied],
         [key for key in state if key not in targets],
     )
-    problems = [
-        f"{kind} keys: {', '.join(map(repr, names))}"
-        for kind, names in zip(("missing", "unexpected"), keys, strict=True)
-        if names and strict
-    ]
+
+
+def match(
+    targets: Mapping[str, Tensor], state: Mapping[str, Any]
+) -> tuple[list[tuple[Tensor, Tensor]], list[str]]:
+    """Each target that `state` has a value for with that value, and what is wrong with them."""
+    problems = []
     sources: dict[int, tuple[str, Tensor]] = {}
     for key, target in targets.items():
         if key not in state:
@@ -55,10 +50,7 @@ def load(
         first_key, first = sources.setdefault(id(target), (key, source))
         if first_key != key and not pg.all((first == source) | pg.isnan(first)):
             problems.append(f"{first_key!r} and {key!r} are tied, but their values differ")
-    if problems:
-        raise RuntimeError("\n  ".join([f"cannot load this state dict into {owner}:", *problems]))
-    extend.assign([(targets[key], source) for key, source in sources.values()])
-    return keys
+    return [(targets[key], source) for key, source in sources.values()], problems
 
 
 def _converted(value: Any, target: Tensor) -> Tensor:

@@ -125,7 +125,8 @@ def linear_cross_entropy(
 
     PyTorch's `options` only choose how to save memory. They are ignored: all logits are made.
 
-    >>> linear_cross_entropy(pg.ones((5, 3)), pg.zeros((2, 3)), [0, 1, 1, 0, 1]).exp().item()
+    >>> x, weight = pg.ones((5, 3)), pg.zeros((2, 3))
+    >>> nn.functional.linear_cross_entropy(x, weight, [0, 1, 1, 0, 1]).exp().item()
     2.0
     """
     x, table = beside(input, linear_weight), beside(linear_weight, input)
