@@ -28,6 +28,9 @@ _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """x1 @ x2, in every rank that NumPy takes."""
     if not (isinstance(x1, Tensor) and isinstance(x2, Tensor)):
+        if hasattr(x1, "tocsr") or hasattr(x2, "tocsr"):
+            product: Tensor = Tensor._numpy_calls().scipy_calls.sparse_product(x1, x2)
+            return product
         x1, x2 = as_tensors([x1, x2])
     left, right = x1._spec, x2._spec
     if not left.ndim or not right.ndim or left.shape[-1] != right.shape[max(-2, -right.ndim)]:

@@ -15,6 +15,7 @@ from plugrad.engine import context
 from plugrad.engine.dispatch import device_among
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.refusals import unsupported, write_out
+from plugrad.interop.scipy_calls import solver_needs_array
 
 Function: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -60,6 +61,8 @@ def array_function(
     """
     if not all(issubclass(kind, Tensor) or is_plain_array(kind) for kind in types):
         return NotImplemented
+    if func in (np.atleast_1d, np.atleast_2d) and solver_needs_array():
+        return func(*map(np.asarray, args))
     name = f"{func.__module__}.{func.__name__}"
     if func not in FUNCTIONS:
         raise unsupported(name)

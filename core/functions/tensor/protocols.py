@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -13,6 +13,17 @@ from plugrad.engine.cell import Cell, read
 
 DLPACK_CPU = 1
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+
+
+def is_sparse_product(caller: FrameType | None) -> bool:
+    """Whether `caller` is in `scipy_matrix @ x`, which consults none of NumPy's protocols."""
+    return (
+        caller is not None
+        and caller.f_code.co_name == "_matmul_dispatch"
+        and caller.f_globals["__name__"].startswith("scipy.sparse.")
+        and caller.f_back is not None
+        and caller.f_back.f_code.co_name == "__matmul__"
+    )
 
 
 class Protocols(Cell):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 import warnings
 import weakref
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from plugrad.functions.tensor.elements import Elements
 from plugrad.functions.tensor.methods import ArrayMethods
 from plugrad.functions.tensor.operators import Operators
 from plugrad.functions.tensor.places import place_of
+from plugrad.functions.tensor.protocols import is_sparse_product
 from plugrad.functions.tensor.reductions import Reductions
 from plugrad.ops import conversion
 
@@ -250,6 +252,8 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
         return int(self._only_element("use as a Python int"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if is_sparse_product(sys._getframe().f_back):
+            return np.empty((), object)  # the only answer on which SciPy calls `__rmatmul__`
         value = read(self)
         if value.level is not None or (value.node is not None and pg.is_grad_enabled()):
             download(value, "conversion to a NumPy array")
