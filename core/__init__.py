@@ -1,7 +1,7 @@
 """Automatic differentiation on any array library."""
 
 import functools
-import importlib
+import importlib.util
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
@@ -248,6 +248,8 @@ keep_module_names()
 Protocols._numpy_calls = functools.cache(lambda: importlib.import_module("plugrad.interop"))
 Supplied.random = random
 Supplied.linalg = functools.cache(lambda: importlib.import_module("plugrad.linalg"))
+if importlib.util.find_spec("einops"):  # it has no hook to call later, and is small
+    importlib.import_module("plugrad.einops_backend")
 
 __version__ = "0.1.0"
 __array_api_version__ = "2024.12"

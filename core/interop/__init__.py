@@ -1,6 +1,17 @@
 """Plain NumPy calls on tensors. This package is imported when NumPy first hands one over."""
 
-from plugrad.interop import calculus, elementwise, linear_algebra, scipy_calls, shapes, statistics
+from plugrad.interop import (
+    calculus,
+    elementwise,
+    linear_algebra,
+    missing,
+    placing,
+    polynomials,
+    quantiles,
+    scipy_calls,
+    shapes,
+    statistics,
+)
 from plugrad.interop.functions import array_function
 from plugrad.interop.ufuncs import array_ufunc
 
@@ -10,6 +21,10 @@ __all__ = [
     "calculus",
     "elementwise",
     "linear_algebra",
+    "missing",
+    "placing",
+    "polynomials",
+    "quantiles",
     "scipy_calls",
     "shapes",
     "statistics",

@@ -1,17 +1,20 @@
-"""NumPy's differences, integrals, interpolation, convolution and polynomials."""
+"""NumPy's differences, integrals, interpolation and convolution."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 import plugrad as pg
-from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, as_tensors, normalize_axes
+from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.elementwise import inexact
 from plugrad.interop.functions import implements
 from plugrad.interop.shapes import along, atleast_1d
+
+_FEW = 32
 
 
 @implements(np.diff)
@@ -101,15 +104,27 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Tensor:
     paddings = {"full": (taps - 1, taps - 1), "same": (taps // 2, (taps - 1) // 2), "valid": (0, 0)}
     if mode not in paddings:
         raise ValueError(f"convolve: mode must be full, same or valid, not {mode!r}")
-    padded = pg.pad(long, paddings[mode])
-    windows = padded[pg.arange(padded.size - taps + 1)[:, None] + pg.arange(taps)]
-    return windows @ short[::-1]
+    return _slide(pg.pad(long, paddings[mode]), short[::-1])
 
 
-@implements(np.polyval)
-def polyval(p: ArrayLike, x: ArrayLike) -> Tensor:
-    p, x = as_tensors([p, x])
-    result = pg.zeros_like(x)
-    for coefficient in p:
-        result = result * x + coefficient
-    return result
+def _slide(x: Tensor, taps: Tensor) -> Tensor:
+    """The dot product of `taps` with each window of `x`.
+
+    Many taps are taken in about √taps blocks, so that the windows need not all be in memory.
+    """
+    count, width = x.size - taps.size + 1, math.isqrt(taps.size)
+    blocks, rest = divmod(taps.size, width)
+    if min(count, taps.size) <= _FEW:
+        return x.unfold(0, taps.size, 1) @ taps
+    partial = taps[: blocks * width].reshape(blocks, width) @ x.unfold(0, width, 1).T
+    rows = pg.arange(blocks)[:, None]
+    total = partial[rows, rows * width + pg.arange(count)].sum(0, partial.dtype)
+    return total + _slide(x[blocks * width :], taps[-rest:]) if rest else total
+
+
+@implements(np.correlate)
+def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Tensor:
+    a, v = (pg.asarray(atleast_1d(x)) for x in (a, v))
+    if mode == "same" and len(a) < len(v):  # NumPy swaps them, which moves an even centre
+        return pg.conj(correlate(v, a, mode))[::-1]
+    return convolve(a, pg.conj(v)[::-1], mode)

@@ -13,6 +13,7 @@ import numpy as np
 import plugrad as pg
 from plugrad.engine import context
 from plugrad.engine.dispatch import device_among
+from plugrad.functions.tensor.protocols import is_plotting
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.refusals import unsupported, write_out
 from plugrad.interop.scipy_calls import solver_needs_array
@@ -27,7 +28,7 @@ Ours is given NumPy's required arguments by position and the optional ones under
 It need only declare the options that it supports, and `out` is done for it.
 """
 
-_LAYOUT_OPTIONS = {"subok", "copy", "overwrite_input"}  # a tensor has no views and no subclasses
+_LAYOUT_OPTIONS = {"subok", "copy", "overwrite_input"}  # these change no value
 _NO_VALUE = inspect.signature(np.sum).parameters["keepdims"].default
 
 
@@ -63,6 +64,8 @@ def array_function(
         return NotImplemented
     if func in (np.atleast_1d, np.atleast_2d) and solver_needs_array():
         return func(*map(np.asarray, args))
+    if is_plotting():
+        return func(*_as_arrays(args), **{key: _as_arrays(x) for key, x in kwargs.items()})
     name = f"{func.__module__}.{func.__name__}"
     if func not in FUNCTIONS:
         raise unsupported(name)
@@ -84,6 +87,12 @@ def is_plain_array(kind: type) -> bool:
 def resolve(function: Function | str) -> Function:
     """The function itself, or plugrad's of this name."""
     return operator.attrgetter(function)(pg) if isinstance(function, str) else function
+
+
+def _as_arrays(x: Any) -> Any:
+    if type(x) in (list, tuple):
+        return type(x)(map(_as_arrays, x))
+    return x.numpy() if isinstance(x, Tensor) else x
 
 
 def _leaves(items: Iterable[Any]) -> Iterator[Any]:
@@ -120,6 +129,8 @@ def _supported_options(
     name: str, func: Function, function: Function, options: dict[str, Any]
 ) -> dict[str, Any]:
     """The options that `function` takes. Any other must be one that changes nothing."""
+    if any(p.kind is p.VAR_KEYWORD for p in _parameters(function).values()):
+        return options
     supported = {}
     for option, value in options.items():
         if value is _NO_VALUE:

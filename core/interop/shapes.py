@@ -225,6 +225,17 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Tensor:
     return pg.take(x, np.delete(np.arange(size(x, axis)), key), axis=axis)
 
 
+@implements(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(x: Tensor, window_shape: Any, axis: Any = None) -> Tensor:
+    sizes, ndim = as_ints(window_shape), x.ndim
+    axes = range(ndim) if axis is None else as_ints(axis)
+    if len(sizes) != len(axes):
+        raise ValueError(f"sliding_window_view: a window of {sizes} for {len(axes)} axes")
+    for size, index in zip(sizes, axes, strict=True):
+        x = x.unfold(normalize_axis(index, ndim, "sliding_window_view"), size, 1)
+    return x
+
+
 def _rows_of(m: Tensor) -> Tensor:
     return pg.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m
 

@@ -111,16 +111,6 @@ implements(np.var)(_spread(pg.var))
 implements(np.std)(_spread(pg.std))
 
 
-@implements(np.nansum)
-def nansum(a: Tensor, axis: Any = None, dtype: DTypeLike = None, keepdims: bool = False) -> Any:
-    return sum(a, axis, dtype, keepdims, where=~pg.isnan(a))
-
-
-@implements(np.nanmean)
-def nanmean(a: Tensor, axis: Any = None, dtype: DTypeLike = None, keepdims: bool = False) -> Any:
-    return mean(a, axis, dtype, keepdims, where=~pg.isnan(a))
-
-
 @implements(np.average)
 def average(
     a: ArrayLike, axis: AxisLike = None, weights: ArrayLike | None = None, keepdims: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -24,6 +25,17 @@ def is_sparse_product(caller: FrameType | None) -> bool:
         and caller.f_back is not None
         and caller.f_back.f_code.co_name == "__matmul__"
     )
+
+
+def is_plotting() -> bool:
+    """Whether Matplotlib is asking. It needs real arrays, and has no use for a gradient."""
+    frame: FrameType | None = sys._getframe() if "matplotlib" in sys.modules else None
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in ("plugrad", "numpy"):
+            return package in ("matplotlib", "mpl_toolkits")
+        frame = frame.f_back
+    return False
 
 
 class Protocols(Cell):

@@ -27,7 +27,7 @@ from plugrad.functions.tensor.elements import Elements
 from plugrad.functions.tensor.methods import ArrayMethods
 from plugrad.functions.tensor.operators import Operators
 from plugrad.functions.tensor.places import place_of
-from plugrad.functions.tensor.protocols import is_sparse_product
+from plugrad.functions.tensor.protocols import is_plotting, is_sparse_product
 from plugrad.functions.tensor.reductions import Reductions
 from plugrad.ops import conversion
 
@@ -255,7 +255,8 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
         if is_sparse_product(sys._getframe().f_back):
             return np.empty((), object)  # the only answer on which SciPy calls `__rmatmul__`
         value = read(self)
-        if value.level is not None or (value.node is not None and pg.is_grad_enabled()):
+        is_tracked = value.level is not None or (value.node is not None and pg.is_grad_enabled())
+        if is_tracked and not is_plotting():
             download(value, "conversion to a NumPy array")
             raise TypeError(
                 "converting this tensor to a NumPy array would lose its gradient. Use pg.asarray "

@@ -29,6 +29,9 @@ CONSTANTS = {
     "A": rng.normal(size=(4, 3)),
     "grid": np.array([-1.5, -0.4, 0, 0.3, 1, 1.2]),
     "mask": np.array([True, False, True]),
+    "gaps": np.array([[0, np.nan, 0], [0, 0, 0], [np.nan, 0, 0]]),
+    "windows": np.lib.stride_tricks.sliding_window_view,
+    "filled": lambda a, *rest: [copy := a * 1, np.fill_diagonal(copy, *rest)][0],
     "holes": np.array([np.nan, 1, -np.inf]),
 }
 
@@ -118,6 +121,33 @@ FAMILIES = {
         np.interp(3 * v, grid, w); np.interp(grid, np.sort(v), u, left=s); np.interp(v, [0], [1])
         np.convolve(v, w); np.convolve(w, v[:2], "same"); np.convolve(grid, v, mode="valid")
         np.polyval(v, m); np.polyval([1, 2], s)
+    """,
+    "missing": each(
+        "nansum nanprod nanmean nanvar nanstd nanmax nanmin nanmedian nanargmax nanargmin",
+        "np.@(q + gaps); np.@(q + gaps, axis=1, keepdims=True)",
+    )
+    + """
+        np.nancumsum(q + gaps); np.nancumprod(q + gaps, 1); np.nanvar(q + gaps, 1, ddof=1)
+        np.nanquantile(q + gaps, u, 1); np.nanpercentile(q + gaps, 30)
+    """,
+    "quantiles": """
+        np.quantile(w, s); np.quantile(t, u, (0, 2), keepdims=True); np.quantile(w, [0, 1])
+        np.percentile(m, [[25], [60]], axis=1); np.quantile(q + gaps, 0.4, 1)[1]
+    """,
+    "placing": """
+        np.bincount([3, 0, 3, 1, 0, 3], w); np.bincount(np.argsort(w) // 2, w, minlength=4)
+        np.insert(w, 2, s); np.insert(m, 1, v, axis=0); np.insert(m, [0, 2, 2], v, 1)
+        np.insert(A, slice(1, 3), s); filled(q, v); filled(t[0], v[:2]); filled(t[0].T, s, True)
+        np.piecewise(w, [w < 0, w > 0.5], [np.sin, np.sqrt, s]); np.piecewise(s, s > 0, [np.exp])
+        np.piecewise(m, [m > 0], [lambda x, a, b: a * np.log(x) + b], 2, b=s)
+        windows(w, 3); windows(t, (2, 2), axis=(-1, 1)); windows(m, (1, 2))
+    """,
+    "polynomials": """
+        np.vander(v); np.vander(v * mask, 4, True); np.polyfit(w, w**3, 2); np.polyfit(grid, w, 1)
+        np.polyfit(v, m.T, 1, w=u); np.polyfit(grid, w, 2, cov=True)
+        np.polyfit(v, m.T, 1, cov="unscaled"); np.polyfit(w, grid, 2, full=True)[1]
+        np.correlate(w, v); np.correlate(v[:2] + 1j, w + 2j, "same"); np.correlate(v, w, "full")
+        np.correlate(w, v[:2], "same"); np.correlate(np.tile(w, 20), np.tile(v, 13) * s)
     """,
     "products": """
         np.dot(A, v); np.dot(s, m); np.dot(m, t); np.dot(t, A); np.dot(u, v); np.matmul(A, q)
