@@ -38,7 +38,6 @@ _REDUCTIONS: dict[np.ufunc, Function] = {
     np.logaddexp: pg.logsumexp,
 }
 _ACCUMULATIONS = {np.add: pg.cumsum, np.multiply: pg.cumprod}
-_SCIPY_ALIASES = {"psi": "digamma"}
 
 
 def array_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -83,12 +82,11 @@ def _find(ufunc: np.ufunc) -> Function:
     if ufunc in UFUNCS:
         return resolve(UFUNCS[ufunc])
     # Whoever calls one of SciPy's ufuncs has imported it, so we never need to.
-    name = _SCIPY_ALIASES.get(ufunc.__name__, ufunc.__name__)
-    if getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
-        if name in pg.special.__all__:
-            return resolve(f"special.{name}")
-        if name in elementwise.SCIPY_UFUNCS:
-            return elementwise.SCIPY_UFUNCS[name]
+    name = ufunc.__name__
+    exported = getattr(sys.modules.get("scipy.special"), name, None)
+    # With SCIPY_ARRAY_API set, SciPy exports a wrapper in the ufunc's place.
+    if getattr(exported, "__wrapped__", exported) is ufunc and name in pg.special.__all__:
+        return resolve(f"special.{name}")
     raise unsupported(f"the ufunc {ufunc.__name__}")
 
 
