@@ -17,13 +17,18 @@ from plugrad.random.generator import Generator
 __all__ = [
     "Generator",
     "bernoulli",
+    "beta",
+    "binomial",
     "categorical",
     "choice",
     "default_generator",
+    "dirichlet",
+    "gamma",
     "integers",
     "multinomial",
     "normal",
     "permutation",
+    "poisson",
     "random",
     "seed",
     "standard_normal",
@@ -78,12 +83,17 @@ def _on_default(
 
 
 bernoulli = _on_default(Generator.bernoulli)
+beta = _on_default(Generator.beta)
+binomial = _on_default(Generator.binomial)
 categorical = _on_default(Generator.categorical)
 choice = _on_default(Generator.choice)
+dirichlet = _on_default(Generator.dirichlet)
+gamma = _on_default(Generator.gamma)
 integers = _on_default(Generator.integers)
 multinomial = _on_default(Generator.multinomial)
 normal = _on_default(Generator.normal)
 permutation = _on_default(Generator.permutation)
+poisson = _on_default(Generator.poisson)
 random = _on_default(Generator.random)
 standard_normal = _on_default(Generator.standard_normal)
 uniform = _on_default(Generator.uniform)

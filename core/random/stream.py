@@ -1,0 +1,67 @@
+"""The state of a generator, and the bits that it hands out."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from typing import Any
+
+import plugrad as pg
+from plugrad.engine import context, dtypes
+from plugrad.engine.mutation import assign
+from plugrad.engine.spec import Device, Shape
+from plugrad.functions.tensor.tensor import Tensor
+from plugrad.ops.random_bits import random_bits
+
+_lock = threading.RLock()
+
+
+class Stream:
+    """A key and a running counter."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        with context.eagerly():
+            self._key, self._counter = pg.tensor(0), pg.tensor(0)
+            self.seed(seed)
+
+    def seed(self, seed: int | None = None) -> None:
+        """Restart the stream from `seed`, or from fresh entropy."""
+        number = int.from_bytes(os.urandom(8)) if seed is None else seed.__index__()
+        key = (number + 2**63) % 2**64 - 2**63
+        assign([(self._key, pg.tensor(key)), (self._counter, pg.tensor(0))])
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The position in the stream."""
+        return {"key": self._key.clone(), "counter": self._counter.clone()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go back to a position from `state_dict`."""
+        key, counter = (pg.asarray(state[name], dtypes.int64) for name in ("key", "counter"))
+        assign([(self._key, key), (self._counter, counter)])
+
+    def bits(self, shape: Shape, device: Device) -> Tensor:
+        """64 random bits for each element, as int64."""
+        count = math.prod(shape)
+        offsets = pg.arange(count, device=device).reshape(shape)
+        for level in reversed(context.current().vmaps):
+            if level.randomness == "error":
+                raise RuntimeError(
+                    "a random draw inside vmap is ambiguous. Pass randomness='different' to vmap "
+                    "for a draw per example, or randomness='same' for one shared draw"
+                )
+            if level.randomness == "different":
+                example = level.example_index(device)
+                offsets, count = offsets + example * count, count * level.size
+        with _lock:
+            # The state follows the draws, so a compiled step keeps it on its own device.
+            key, start = self._key.to(device), self._counter.to(device).clone()
+            moved = [(self._key, key)] if key is not self._key else []
+            assign([*moved, (self._counter, start + count)])
+        return random_bits(key, start + offsets)
+
+    def _unit(self, shape: Shape, dtype: Any, device: Device) -> Tensor:
+        """Uniform on [0, 1), with as many bits as `dtype` holds exactly."""
+        digits = {dtypes.float64: 53, dtypes.float32: 24, dtypes.float16: 11, dtypes.bfloat16: 8}
+        top = (self.bits(shape, device) >> (64 - digits[dtype])) & (2 ** digits[dtype] - 1)
+        return top.astype(dtype) * 2.0 ** -digits[dtype]
