@@ -14,8 +14,6 @@ import plugrad as pg
 from plugrad import distributions as D
 from plugrad.distributions import divergence
 
-pytestmark = pytest.mark.usefixtures("any_backend")
-
 INF = np.inf
 
 

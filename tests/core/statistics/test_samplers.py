@@ -11,8 +11,6 @@ from numpy.testing import assert_allclose
 import plugrad as pg
 from plugrad import random
 
-pytestmark = pytest.mark.usefixtures("any_backend")
-
 N, UNLIKELY = 10_000, 1e-4
 
 

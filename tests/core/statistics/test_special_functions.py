@@ -15,8 +15,6 @@ from numpy.testing import assert_allclose
 import plugrad as pg
 from plugrad import special
 
-pytestmark = pytest.mark.usefixtures("any_backend")
-
 INF, NAN = np.inf, np.nan
 LINE = [-INF, -700, -170.5, -26, -3, -2.5, -1e-9, -0.0, 0, 1e-150, 1e-8, 0.3, 1, 2, 5, 7.9, 8.1]
 LINE += [12, 24.9, 25.1, 100, 171.5, 700, INF, NAN]

@@ -9,8 +9,6 @@ from numpy.testing import assert_allclose
 import plugrad as pg
 from plugrad import stats
 
-pytestmark = pytest.mark.usefixtures("any_backend")
-
 INF, NAN = np.inf, np.nan
 TAILS = ["cdf", "sf", "logcdf", "logsf"]
 STANDARD = np.array([-INF, -30, -2, -1e-9, 0, 2**-30, 0.25, 0.5, 0.875, 1, 3, 30, INF, NAN])

@@ -1,5 +1,10 @@
 """On every backend, and under `jit` and `vmap`, results are those of eager numpy."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -106,3 +111,11 @@ def test_jit_sees_a_change_to_a_frozen_distributions_array():
     assert slope(1.0).item() == -1
     loc += 3
     assert slope(1.0).item() == 2
+
+
+@pytest.mark.slow
+def test_the_other_files_pass_on_this_backend(backend):
+    """They use the default backend. jax takes minutes over them, as it compiles each op."""
+    here = Path(__file__)
+    command = [sys.executable, "-m", "pytest", "-m", "not slow", here.parent, f"--ignore={here}"]
+    subprocess.run(command, check=True, env=os.environ | {"PLUGRAD_BACKEND": backend})
