@@ -59,7 +59,7 @@ def test_an_array_takes_a_result_that_has_no_derivative(backend):
         (lambda x: A.dot(x), "detach"),
         (np.histogram, "numpy.histogram is not supported.*detach"),
         (np.frexp, "frexp is not supported"),
-        (scipy.special.j0, "j0 is not supported"),
+        (scipy.special.k0, "k0 is not supported"),
         (scipy.special.logsumexp, "detach"),
         (np.subtract.reduce, "subtract.reduce is not supported"),
         (lambda x: np.take(x, [5], mode="wrap"), "`mode` of numpy.take"),
