@@ -19,7 +19,7 @@ from plugrad.ops.indexing import scatter_add
 
 @implements(np.bincount)
 def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0) -> Tensor:
-    x, length = as_tensor(x), operator.index(minlength)
+    given, x, length = x, as_tensor(x), operator.index(minlength)
     if x._spec.inexact and x.size:
         raise TypeError(f"bincount: needs integers, not {x.dtype.name}")
     terms = pg.ones(x.shape, pg.int64) if weights is None else as_tensor(weights)
@@ -31,7 +31,8 @@ def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0)
     x = pg.asarray(x, pg.int64)
     raise_if(x < 0, ValueError, "bincount: a value is negative")
     try:
-        length = max(length, x.max().item() + 1 if x.size else 0)
+        values = x if isinstance(given, Tensor) else np.asarray(given)  # these jit can read
+        length = max(length, int(values.max()) + 1 if x.size else 0)
     except TraceError as error:
         if not length:
             raise TraceError("bincount: under jit or vmap, give the length as minlength") from error

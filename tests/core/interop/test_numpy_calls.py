@@ -179,6 +179,7 @@ EXPRESSIONS = {
     for family, text in FAMILIES.items()
 }
 EVERY = [expression for family in EXPRESSIONS.values() for expression in family]
+SLOW_TO_COMPILE = ("missing", "quantiles", "placing", "polynomials")
 # These read their operands' values, to choose a shape or a dtype or to give a Python bool.
 UNTRACEABLE = ("nonzero(m", "where(v > 0)", "argwhere", "allclose", "array_eq", "close(v + 0j")
 
@@ -225,7 +226,10 @@ def test_values_and_gradients(expression):
 
 
 @pytest.mark.filterwarnings("ignore:.*runs on the host")
-@pytest.mark.parametrize("family", EXPRESSIONS)
+@pytest.mark.parametrize(
+    "family",
+    [pytest.param(f, marks=[pytest.mark.extended] * (f in SLOW_TO_COMPILE)) for f in EXPRESSIONS],
+)
 @pytest.mark.parametrize(
     "backend", [pytest.param("numpy", marks=pytest.mark.slow), "jax", "cupy"], indirect=True
 )
