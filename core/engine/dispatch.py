@@ -60,13 +60,18 @@ def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
             raise level.leak_error()
         return level.process(plan, values)
 
+    tracked = tracked and context.grad_enabled and plan.differentiable
+    if tracked and op.multiple:
+        wanted = [value.node is not None for value in values]
+        if (results := op.before_reverse(plan, values, wanted)) is not None:
+            return results
     if trace is not None:
         results = trace.emit(plan, arrays, context.grad_enabled)
     elif op.multiple:
         results = list(map(Value, plan.kernel(*arrays), plan.outputs))
     else:
         results = [Value(plan.kernel(*arrays), plan.outputs[0])]
-    if tracked and context.grad_enabled and plan.differentiable:
+    if tracked:
         record_on_tape(plan, values, results)
     return results
 

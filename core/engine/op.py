@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from plugrad import Tensor
     from plugrad.engine.dtypes import DType
     from plugrad.engine.spec import Spec
+    from plugrad.engine.value import Value
 
 Rule: TypeAlias = Callable[..., Any]
 Tensors: TypeAlias = "Sequence[Tensor]"
@@ -149,6 +150,12 @@ class Op:
     def residuals(self, plan: Plan) -> Sequence[int] | None:
         """What `pull` reads, as indices into operands then results. None: trace it and see."""
         return range(len(plan.inputs) + len(plan.outputs)) if self.multiple else None
+
+    def before_reverse(
+        self, plan: Plan, values: Sequence[Value], wanted: Sequence[bool]
+    ) -> list[Value] | None:
+        """For an op with several results: apply a form of it that saves more for `pull`, if any."""
+        return None
 
     def push(
         self, inputs: Tensors, tangents: MaybeTensors, params: dict[str, Any]

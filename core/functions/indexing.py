@@ -213,7 +213,10 @@ def set_item(x: Tensor, key: Any, value: ArrayLike) -> None:
         value = value.reshape((*(part.shape[axis] for axis in index.axes), *rest))
         value = pg.moveaxis(value, range(len(index.axes)), index.axes)
     update = value.reshape([count for _, count, _ in index.window])
-    writes.apply(x, update_slice, update, window=index.window)
+    if index.arrays and index.window == whole(x.shape):
+        x._update(update)
+    else:
+        writes.apply(x, update_slice, update, window=index.window)
 
 
 def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor:

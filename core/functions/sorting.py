@@ -10,7 +10,6 @@ from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normal
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import sorting as ops
 from plugrad.ops.indexing import pick_along_axis
-from plugrad.ops.slicing import slice_axis
 
 
 class TopK(NamedTuple):
@@ -43,10 +42,7 @@ def argsort(
     """The indices that sort `x` along `axis`. Equal elements always keep their order."""
     x, axis = _along(x, axis, "argsort")
     rows = pg.swapaxes(x, axis, -1)
-    if descending:  # reversing twice keeps ties in order, and unlike negation suits every dtype
-        order = x.shape[axis] - 1 - pg.flip(ops.argsort(pg.flip(rows, -1)), -1)
-    else:
-        order = ops.argsort(rows)
+    order = ops.argsort_descending(rows) if descending else ops.argsort(rows)
     return pg.swapaxes(order, axis, -1)
 
 
@@ -56,7 +52,7 @@ def top_k(x: ArrayLike, k: int, /, axis: int | None = -1, *, largest: bool = Tru
     k = operator.index(k)
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"top_k: cannot take {k} elements from axis {axis} of shape {x.shape}")
-    indices = slice_axis(argsort(x, axis, descending=largest), axis, 0, k)
+    indices = pg.swapaxes(ops.top_k(pg.swapaxes(x, axis, -1), k=k, largest=bool(largest)), axis, -1)
     return TopK(pick_along_axis(x, indices, axis), indices)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
+from plugrad.engine.kinds import Fused
 from plugrad.engine.op import Op
 from plugrad.engine.plan import Plan
 
@@ -49,3 +50,13 @@ def raise_if(failed: Tensor, error: type[Exception], message: str) -> None:
     ValueError: x must not be negative
     """
     check.apply(pg.any(failed) if failed.ndim else failed, error=error, message=message)
+
+
+def _decompose_checked(x: Tensor, failed: Tensor, error: type[Exception], message: str) -> Tensor:
+    raise_if(failed, error, message)
+    return x
+
+
+# `x`, after `raise_if(failed, ...)`. A derivative rule's bare checks are dropped, as repeats of
+# those of the forward pass; this one stays for as long as its result is used.
+checked: Op = Fused("checked", _decompose_checked)

@@ -97,10 +97,13 @@ scatter_add: Op = Linear(
 def _transpose_scatter(
     g: Tensor, x: Tensor, indices: Tensor, updates: Tensor
 ) -> tuple[Tensor, None, Tensor]:
-    order = pg.arange(indices.size, device=x.device)
-    last_writer = scatter(pg.zeros(x.shape[:1], dtype=pg.int64, device=x.device), indices, order)
-    wins = (gather(last_writer, indices) == order).reshape((indices.size, *[1] * (x.ndim - 1)))
-    return scatter(g, indices, pg.zeros_like(updates)), None, pg.where(wins, gather(g, indices), 0)
+    written = gather(g, indices)
+    if indices.size > 1:  # of repeated writes, only the last counts
+        order = pg.arange(indices.size, device=x.device)
+        last = scatter(pg.zeros(x.shape[:1], dtype=pg.int64, device=x.device), indices, order)
+        wins = (gather(last, indices) == order).reshape((indices.size, *[1] * (x.ndim - 1)))
+        written = pg.where(wins, written, 0)
+    return scatter(g, indices, pg.zeros_like(updates)), None, written
 
 
 def _batch_scatter(batched: Sequence[bool], *inputs: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.kinds import Fused, broadcast_batch, promote_all
 from plugrad.engine.op import Op
@@ -34,6 +35,20 @@ sort: Op = Fused(
     lambda x: pick_along_axis(x, argsort(x), x.ndim - 1),
     infer=_ordered,
     batch=lambda batched, x: sort(x),
+)
+
+
+def argsort_descending(x: Tensor) -> Tensor:
+    """Reversing twice keeps ties in order, and unlike negation suits every dtype."""
+    return x.shape[-1] - 1 - pg.flip(argsort(pg.flip(x, -1)), -1)
+
+
+# The first `k` results of a stable argsort, ascending or from the `largest`.
+top_k: Op = Fused(
+    "top_k",
+    lambda x, k, largest: (argsort_descending if largest else argsort)(x)[..., :k],
+    infer=lambda x, k, largest: _ordered(x).like((*x.shape[:-1], k), dtypes.int64),
+    batch=lambda batched, x, **params: top_k(x, **params),
 )
 
 

@@ -17,6 +17,13 @@ def _search_rows(rows: np.ndarray, values: np.ndarray, side: str) -> np.ndarray:
 
 
 ROWS = [
+    Row(
+        "top_k",
+        lambda x, k, largest: np.argsort(-x if largest else x, stable=True)[..., :k],
+        [Case(draw.normal(2, 3), k=2, largest=True)],
+        [Case([2, 1, 2, 1, 3], k=4, largest=False), Case([2.0, 1, 2, 1, 3], k=3, largest=True)],
+        narrow=("float32",),
+    ),
     Row("argsort", lambda x: np.argsort(x, stable=True), [Case(draw.normal(2, 4))], SORT_EDGES),
     Row(
         "sort",

@@ -25,6 +25,10 @@ def doubled_past_ten(x: pg.Tensor) -> Any:
     return pg.while_loop(lambda y: y <= 10, lambda y: y * 2, x)
 
 
+def squared_past_ten(x: pg.Tensor) -> Any:
+    return pg.while_loop(lambda y: y.sum() <= 10, lambda y: y * y, x, max_steps=6)
+
+
 @pg.jit  # outside a trace, `cond` on a known predicate is a plain `if`
 def square_or_negate(x: pg.Tensor) -> Any:
     return pg.cond(x.sum() > 0, lambda: x * x, lambda: -x)
@@ -55,6 +59,14 @@ ROWS = [
         lambda x: x * 2.0 ** max(np.floor(np.log2(10 / x)) + 1, 0),
         edges=[Case(0.75), Case(11.0)],
         call=doubled_past_ten,
+    ),
+    Row("bounded_loop", lambda x: x**8, [Case([1.3, 1.4])], call=squared_past_ten, narrow=()),
+    Row(
+        "checked",
+        lambda x: x,
+        [Case(X)],
+        call=lambda x: get_op("checked")(x, pg.isnan(x).any(), error=ValueError, message="NaN"),
+        narrow=(),
     ),
     Row("branch", square_or_negate_reference, [Case(abs(X))], call=square_or_negate, narrow=()),
     Row("run_branch", square_or_negate_reference, edges=[Case(-abs(X))], call=square_or_negate),

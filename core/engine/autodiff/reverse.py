@@ -39,6 +39,10 @@ class ReverseLevel(Level):
     name = "grad"
 
     def process(self, plan: Plan, values: Sequence[Value]) -> list[Value]:
+        if plan.op.multiple and plan.differentiable:
+            wanted = [value.level is self for value in values]
+            if (results := plan.op.before_reverse(plan, values, wanted)) is not None:
+                return results
         inputs = self.unbox(values)
         outputs = bind(plan.op, inputs, plan.frozen_params)
         if not plan.differentiable:

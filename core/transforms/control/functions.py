@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import plugrad as pg
 from plugrad.engine import context, dtypes
@@ -16,23 +17,32 @@ from plugrad.engine.graph.trace import trace_pure
 from plugrad.engine.host import literal
 from plugrad.engine.mutation import keep_history, write_all
 from plugrad.engine.op import Tensors
+from plugrad.engine.operands import ArrayLike
 from plugrad.engine.spec import Spec
 from plugrad.functions.pytorch.size import Size
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.ops.checks import raise_if
 from plugrad.transforms import trees
 from plugrad.transforms.body import Body, commit_writes
+from plugrad.transforms.control import loop_op  # noqa: F401 (declares the ops)
 from plugrad.transforms.control.branch_op import branch
 from plugrad.transforms.control.derive import split
-from plugrad.transforms.control.loop_op import Loop, loop
+from plugrad.transforms.control.loop import Loop
+
+Carry = TypeVar("Carry")
+Rows = TypeVar("Rows")
+Result = TypeVar("Result")
 
 
 def scan(
-    f: Callable[[Any, Any], tuple[Any, Any]],
+    f: Callable[[Any, Any], tuple[Carry, Rows]],
     init: Any,
     xs: Any = None,
     length: int | None = None,
     reverse: bool = False,
-) -> tuple[Any, Any]:
+    *,
+    checkpoint: bool | int = False,
+) -> tuple[Carry, Rows]:
     """Run `carry, y = f(carry, x)` along the first axis of `xs`, as one op.
 
     Returns the last carry and the stacked `y`. All three may be pytrees. `f` is traced, not run
@@ -41,6 +51,12 @@ def scan(
     Args:
         length: The number of steps, needed only if there are no `xs`.
         reverse: Go from the last row to the first. `y` keeps the order of `xs`.
+        checkpoint: Have reverse mode keep one carry in so many steps, and run those steps again
+            when it comes to them. True chooses the square root of the length.
+
+    >>> total, sums = pg.scan(lambda s, x: (s + x, s + x), 0.0, pg.arange(4.0))
+    >>> total.item(), sums.tolist()
+    (6.0, [0.0, 1.0, 3.0, 6.0])
     """
     leaves, structure = trees.flatten(xs)
     sequences = trees.to_tensors(leaves, "scan: xs")
@@ -63,37 +79,77 @@ def scan(
         y_structures.append(y_structure)
         return carry.flatten(result[0], state) + trees.to_tensors(ys, "scan: y", inputs)
 
-    final, ys = _run_loop(step, carry, sequences, lengths.pop(), bool(reverse))
+    (length,) = lengths
+    segment = math.isqrt(length) if checkpoint is True else operator.index(checkpoint)
+    if segment < 0:
+        raise ValueError(f"scan: checkpoint must be a bool or a number of steps, not {checkpoint}")
+    shape = {"length": length, "reverse": bool(reverse)}
+    final, ys = _run_loop(step, carry, sequences, shape, segment if segment < length else 0)
     return trees.rebuild(carry.structure, final), trees.rebuild(y_structures[-1], ys)
 
 
 def while_loop(
-    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any
-) -> Any:
+    cond_fun: Callable[[Any], ArrayLike],
+    body_fun: Callable[[Any], Carry],
+    init_val: Any,
+    *,
+    max_steps: int | None = None,
+) -> Carry:
     """Run `val = body_fun(val)` for as long as `cond_fun(val)`, as one op, and return `val`.
 
-    Both functions are traced. The result has forward-mode derivatives only.
+    Both functions are traced, so `val` must keep its structure, shapes and dtypes.
+
+    Args:
+        max_steps: A loop that needs more raises RuntimeError, and reverse mode reserves room for
+            so many. With None the loop has no limit, and reverse mode runs it again in segments;
+            that reaches a million steps if `val` is small, and 1,024 however large it is.
+
+    >>> def root(a):
+    ...     return pg.while_loop(lambda x: abs(x * x - a) > 1e-12, lambda x: (x + a / x) / 2, a)
+    >>> round(pg.grad(root)(4.0).item(), 9)
+    0.25
     """
+    if max_steps is not None and operator.index(max_steps) < 0:
+        raise ValueError(f"while_loop: max_steps must not be negative, got {max_steps}")
     start = _Carry(init_val, "while_loop")
     going = _predicate(cond_fun(start.structure.unflatten(start.tensors)), "while_loop")
-    carry = _Carry((going, init_val), "while_loop")
+    counter = [] if max_steps is None else [pg.zeros((), dtypes.int64, device=going.device)]
+    carry = _Carry((going, counter, init_val), "while_loop")
 
-    def step(*state: Tensor) -> Tensors:
-        leaves = start.flatten(body_fun(start.structure.unflatten(state[1:])), state[1:])
+    def step(_: Tensor, *state: Tensor) -> Tensors:
+        taken, old = split(state, len(counter))
+        leaves = start.flatten(body_fun(start.structure.unflatten(old)), old)
         going = _predicate(cond_fun(start.structure.unflatten(leaves)), "while_loop")
-        return [going, *leaves]
+        return [going, *(count + 1 for count in taken), *leaves]
 
-    final, _ = _run_loop(step, carry, [], None, False)
-    return trees.rebuild(start.structure, final[1:])
+    shape = {} if max_steps is None else {"length": operator.index(max_steps), "is_bounded": True}
+    (unfinished, *final), _ = _run_loop(step, carry, [], shape)
+    if max_steps is not None:
+        raise_if(
+            unfinished, RuntimeError, f"while_loop: it has not ended after max_steps={max_steps}"
+        )
+    result: Carry = trees.rebuild(start.structure, final[len(counter) :])
+    return result
 
 
 def cond(
-    pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any
-) -> Any:
+    pred: ArrayLike,
+    true_fun: Callable[..., Result],
+    false_fun: Callable[..., Result],
+    *operands: Any,
+) -> Result:
     """`true_fun(*operands) if pred else false_fun(*operands)`, also under `jit` and `vmap`.
 
     There both functions are traced, so their results must match in structure, shapes and dtypes.
     Only the chosen one has effects, raises errors or contributes to derivatives.
+
+    Args:
+        pred: One boolean, or a number that counts as true unless it is 0.
+        operands: Pytrees for the functions, which may also close over tensors.
+
+    >>> safe_log = pg.vmap(lambda x: pg.cond(x > 0, pg.log, pg.zeros_like, x))
+    >>> safe_log(pg.tensor([-1.0, 1.0])).tolist()
+    [0.0, 0.0]
     """
     if not (callable(true_fun) and callable(false_fun)):
         raise TypeError("cond: the branches must be functions. To choose between values, use where")
@@ -207,7 +263,11 @@ class _Carry:
 
 
 def _run_loop(
-    step: Callable[..., Tensors], carry: _Carry, xs: Tensors, length: int | None, reverse: bool
+    step: Callable[..., Tensors],
+    carry: _Carry,
+    xs: Tensors,
+    shape: dict[str, Any],
+    segment: int = 0,
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Trace `step` and apply the loop. Each tensor that `step` writes to is one more carry."""
     count, rows = len(carry.tensors), [x._spec.like(x.shape[1:]) for x in xs]
@@ -222,7 +282,7 @@ def _run_loop(
             raise TypeError(f"{carry.caller}: a write in the body turns {before} into {after}")
         if before.device is not after.device:  # as a generator's first draw on a device does
             write_all([write.cell], [keep_history(write.before, convert(write.before, after))])
-            return _run_loop(step, carry, xs, length, reverse)
+            return _run_loop(step, carry, xs, shape, segment)
 
     constants = {key: value for key, value in body.closure.items() if key not in state}
     (carried, row), (results, ys) = split(body.arguments, count), split(body.results, count)
@@ -232,13 +292,15 @@ def _run_loop(
     )
     graph = _with_output_specs(graph, [var.spec for var in inputs + ys])
     operands = [*map(read, carry.tensors), *state.values(), *map(read, xs), *constants.values()]
-    it = Loop(graph, len(inputs), len(xs), length, reverse)
+    it = Loop(graph, len(inputs), len(xs), **shape)
     if not graph.outputs and not graph.has_effect:
         return [], []
-    if context.current().trace is not None and it.is_short():
+    if segment:
+        outputs = list(map(read, it.in_segments(list(map(wrap, operands)), segment)))
+    elif context.current().trace is not None and it.is_short():
         outputs = list(map(read, it.unrolled(list(map(wrap, operands)))))
     else:
-        outputs = bind(loop, operands, tuple(it._asdict().items()))
+        outputs = bind(it.op, operands, it.params)
     final, written, stacked = split(outputs, count, len(state))
     commit_writes(body.writes.values(), written)
     return list(map(wrap, final)), list(map(wrap, stacked))

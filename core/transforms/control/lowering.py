@@ -1,7 +1,7 @@
-"""The loop and the branch that backends run: no derivatives, and no checks in their bodies.
+"""The plainest loop and branch: no derivatives, and no checks in their bodies.
 
-A backend may bring kernels for `run_loop` and `run_branch`. The default ones call the compiled
-bodies from Python.
+A compiler may take `loop`, `bounded_loop` and `branch` whole, as numpy's does. Otherwise they come
+down to `run_loop` and `run_branch`, whose default kernels call the compiled bodies from Python.
 """
 
 from __future__ import annotations
@@ -13,12 +13,16 @@ import plugrad as pg
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.evaluate import evaluate
 from plugrad.engine.graph.ir import Graph
+from plugrad.engine.graph.trace import trace_pure
 from plugrad.engine.op import Op, Tensors
 from plugrad.engine.plan import Plan
 from plugrad.engine.spec import Device, Spec
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.checks import check
+from plugrad.ops.indexing import gather, scatter
 from plugrad.ops.shape import concat
+from plugrad.transforms.control.derive import specs_of, split
+from plugrad.transforms.control.loop import Loop
 
 _MAX_OPERANDS = 64  # of one concat; compilers are slow on thousands
 
@@ -56,6 +60,61 @@ class Lowered:
 def raise_failures(failures: Sequence[Failure], flags: Tensors) -> None:
     for failure, flag in zip(failures, flags, strict=True):
         check.apply(flag, error=failure.error, message=failure.message)
+
+
+def lower_loop(it: Loop, operands: Tensors) -> Tensors:
+    """`run_loop`, with further carries: a position, the failed checks, a bounded loop's rows."""
+    carry, xs, constants = it.split(operands)
+    body, stacks = Lowered(it.body), it.result_specs[it.carries :]
+    is_counted = it.length is not None and not it.is_bounded
+    blanks = (
+        []
+        if is_counted and it.length
+        else [pg.zeros(s.shape, s.dtype, device=s.device) for s in stacks]
+    )
+    if it.length == 0:
+        return [*carry, *blanks]
+    failures = list(dict.fromkeys(body.failures))
+
+    def goes_on(carry: Tensors, flags: Tensors) -> list[Tensor]:
+        """The first carry of `run_loop`. What follows a failure might never end."""
+        going = carry[0]
+        if it.is_bounded:
+            going = going & (carry[1] >= 0) & (carry[1] < (it.length or 0))
+        for flag in flags:
+            going = going & ~flag.to(going.device)
+        return [going]
+
+    def step(*inputs: Tensor) -> Tensors:
+        control, carry, flags, stacked, xs, constants = split(inputs, *counts, it.sequences)
+        position = carry[1] if it.is_bounded else control[0] if control else None
+        failed = dict(zip(failures, flags, strict=True))
+        row = [gather(x, position.to(x.device)) for x in xs] if position is not None else []
+        carry, rows = split(body([*carry, *row, *constants], failed), it.carries)
+        rows = [y.reshape((1, *y.shape)) for y in rows]
+        if is_counted:
+            return [*(index + it.stride for index in control), *carry, *failed.values(), *rows]
+        assert position is not None
+        pairs = zip(stacked, rows, strict=True)
+        stacked = [scatter(y, position.to(y.device).reshape(1), new) for y, new in pairs]
+        return [*goes_on(carry, list(failed.values())), *carry, *failed.values(), *stacked]
+
+    first = (it.length or 0) - 1 if it.reverse else 0
+    control = (
+        [pg.asarray(first, device=x.device) for x in xs[:1]] if is_counted else goes_on(carry, [])
+    )
+    counts = len(control), it.carries, len(failures), len(blanks)
+    state = [*control, *carry, *(failure.cleared() for failure in failures), *blanks]
+    inputs = [*state, *xs, *constants]
+    results = run_loop.apply(
+        *inputs,
+        body=trace_pure(step, specs_of(inputs)),
+        carries=len(state),
+        length=it.length if is_counted else None,
+    )
+    _, carry, flags, ys = split(results, *counts[:-1])
+    raise_failures(failures, flags)
+    return [*carry, *(pg.flip(y, axis=0) if it.reverse and is_counted else y for y in ys)]
 
 
 def _infer_loop(*specs: Spec, body: Graph, carries: int, length: int | None) -> list[Spec]:

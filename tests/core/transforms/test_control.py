@@ -208,7 +208,6 @@ MISTAKES = {
     "pg.cond": lambda: pg.scan(lambda c, x: (c if x > 0 else x, x), 0.0, pg.ones(2)),
     "use pg.grad": lambda: pg.scan(lambda c, x: (c, (W * x).backward()), 0.0, pg.ones(2)),
     "hooks": lambda: pg.scan(hooks, 0.0, length=1),
-    "Use scan": lambda: pg.grad(newton_sqrt)(2.0),
     "one boolean": lambda: pg.cond(pg.ones(2) > 0, lambda: 1, lambda: 2),
     "must match": lambda: pg.jit(lambda x: pg.cond(x > 0, lambda: pg.ones(2), lambda: x))(1.0),
     "branches return": lambda: pg.jit(lambda x: pg.cond(x > 0, lambda: (x, x), lambda: x))(1.0),

@@ -1,0 +1,177 @@
+"""Reverse mode through a loop: what its steps save, and the loop that runs backward over that."""
+
+from __future__ import annotations
+
+import functools
+import operator
+
+import plugrad as pg
+from plugrad.engine.autodiff import reverse
+from plugrad.engine.autodiff.rules import Pullback
+from plugrad.engine.graph import rewrite
+from plugrad.engine.graph.builder import GraphBuilder
+from plugrad.engine.graph.evaluate import evaluate
+from plugrad.engine.graph.ir import Equation, Graph, Var
+from plugrad.engine.graph.trace import trace_pure
+from plugrad.engine.kinds import Elementwise, Linear, OverGraphs
+from plugrad.engine.op import MaybeTensors, Tensors
+from plugrad.functions.tensor.tensor import Tensor
+from plugrad.ops.checks import checked
+from plugrad.transforms.control.derive import Flags, chosen, present, specs_of, split, spread
+from plugrad.transforms.control.loop import Loop, at_most
+from plugrad.transforms.differentiate import or_zeros
+
+# With no `max_steps`, a while loop is reversed in segments. This many steps make one, and as many
+# segments make the limit, as far as their carries fit in so many bytes.
+SEGMENT_RANGE = 32, 1024
+SEGMENT_BYTES = 64 * 2**20
+
+
+@functools.lru_cache(maxsize=64)
+def recording(it: Loop, wanted: tuple[bool, ...]) -> Loop:
+    """`it`, with further rows for what the backward loop should not have to compute again.
+
+    Arithmetic is quicker to repeat than to store, and an inner loop would store too much.
+    """
+    body, (moving, _) = it.body, it.settle(wanted, it.body.active_outputs)
+    carries, rows, _ = it.split(body.inputs)
+    varying, active = {*carries, *rows}, set(chosen(body.inputs, moving))
+    needed: set[Var] = set()
+    for plan, inputs, outputs, _ in body.equations:
+        varying.update(() if varying.isdisjoint(inputs) else outputs)
+        flags = tuple(var in active for var in inputs)
+        if plan.differentiable and any(flags):
+            active.update(chosen(outputs, plan.op.active_outputs(plan, flags)))
+            if plan.subgraphs:
+                needed.update(inputs)
+                continue
+            rule = plan.pullbacks.get((False, *flags)) or Pullback(plan, flags, on_tape=False)
+            needed.update(inputs[index] for index in rule.saved_inputs)
+            needed.update(outputs[index] for index in rule.saved_outputs)
+
+    needed &= varying
+    at_hand = {*rows, *body.outputs[it.carries :]}
+    saved = []
+    for equation in reversed(body.equations):
+        results = [var for var in equation.outputs if var in needed and var not in at_hand]
+        if results and _is_recomputed(equation, varying):
+            needed.update(varying.intersection(equation.inputs))
+        else:
+            saved += results
+    saved += [var for var in carries if var in needed and var not in at_hand]
+    return it._replace(body=Graph(body.inputs, body.equations, [*body.outputs, *saved]))
+
+
+def _is_recomputed(equation: Equation, varying: set[Var]) -> bool:
+    op = equation.op
+    if isinstance(op, OverGraphs):
+        return True
+    largest = max(var.spec.size for var in equation.inputs if var in varying)
+    if 4 * max(var.spec.size for var in equation.outputs) < largest:
+        return False  # a window of an array, or a sum: smaller to store than its operand
+    if isinstance(op, Elementwise):
+        return op.name == "divide" or not (op.floating or op.name in ("pow", "random_bits"))
+    return op.forwards is not None or (isinstance(op, Linear) and "fft" not in op.name)
+
+
+def _backward_step(it: Loop, moving: Flags, seeded: Flags) -> Graph:
+    """From the body's inputs, its rows and its seeded cotangents to the gradients of `moving`."""
+    body = rewrite.prune(it.body, keep_effects=False)
+    count = len(body.inputs)
+
+    def step(*operands: Tensor) -> Tensors:
+        inputs = operands[:count]
+        outputs, pull = reverse.linearize(lambda *xs: evaluate(body, xs), inputs, moving)
+        # It cannot know whether the zeros that reach it come from a selection.
+        gradients = pull(spread(operands[count:], seeded), masked=True)
+        return [
+            *outputs[it.carries :],
+            *or_zeros(chosen(gradients, moving), chosen(inputs, moving)),
+        ]
+
+    cotangent_specs = [spec.like() for spec in chosen(body.output_specs, seeded)]
+    graph = trace_pure(step, [*(var.spec for var in body.inputs), *cotangent_specs])
+    rows, gradients = split(graph.outputs, len(body.outputs) - it.carries)
+    stored = [Var(row.spec) for row in rows]
+    inputs = [*graph.inputs[:count], *stored, *graph.inputs[count:]]
+    builder = GraphBuilder(Graph(inputs, graph.equations, gradients))
+    at_hand = set(graph.inputs[it.carries :])
+    for row, substitute in zip(rows, stored, strict=True):
+        if row.constant is None and row not in at_hand:
+            builder.rename([row], [substitute])
+    for equation in graph.equations:
+        builder.keep(equation)
+    return rewrite.prune(builder.finish(), keep_effects=False)
+
+
+def pull(
+    it: Loop, cotangents: MaybeTensors, outputs: Tensors, inputs: Tensors, wanted: Flags
+) -> MaybeTensors:
+    """The gradients of a loop that has a length."""
+    carry, xs, constants = it.split(inputs)
+    moving, _ = it.settle(wanted, it.body.active_outputs)
+    in_carry, in_xs, in_constants = it.split(moving)
+    of_carry, of_ys = split(cotangents, it.carries)
+    backward = _backward_step(it, moving, in_carry + present(of_ys))
+    is_read = [False] * len(backward.inputs)
+    for index in rewrite.used_inputs(backward):
+        is_read[index] = True
+
+    # Carries that no row holds, if reverse mode did not get to `recording` first.
+    unsaved = chosen(it.body.inputs[: it.carries], is_read[: it.carries])
+    body = Graph(it.body.inputs, it.body.equations, [*it.body.outputs[: it.carries], *unsaved])
+    history = it._replace(body=body).apply(inputs)[it.carries :] if unsaved else []
+    ys = outputs[it.carries :]
+    row_is_read = [*it.split(is_read)[1], *is_read[len(inputs) :][: len(ys)]]
+    sequences = [*history, *chosen([*xs, *ys], row_is_read), *chosen(of_ys, present(of_ys))]
+    seeds = or_zeros(chosen(of_carry, in_carry), chosen(carry, in_carry))
+    totals = [pg.zeros_like(x) for x in chosen(constants, in_constants)]
+    counter, first = [], []
+    if it.is_bounded:
+        counter, first = [outputs[1] != carry[1], outputs[1] - it.stride], [carry[1]]
+    reader = Graph(chosen(backward.inputs, is_read), backward.equations, backward.outputs)
+
+    def step(state: list[Tensor], rows: list[Tensor], constants: list[Tensor]) -> Tensors:
+        counter, later, sums = split(state, 2 * it.is_bounded, len(seeds))
+        past, read_rows, of_rows = split(rows, len(history), sum(row_is_read))
+        x_rows, y_rows = split(spread(read_rows, row_is_read), len(xs))
+        first, constants = split(constants, it.is_bounded)
+        primals = [*spread(past, is_read[: it.carries]), *x_rows, *constants, *y_rows]
+        gradients = evaluate(reader, chosen([*primals, *later, *of_rows], is_read))
+        earlier, of_row, terms = split(gradients, len(seeds), sum(in_xs))
+        if it.is_bounded:
+            counter = [counter[1] != first[0], counter[1] - it.stride]
+        return [*counter, *earlier, *map(operator.add, sums, terms), *of_row]
+
+    results = it._replace(reverse=not it.reverse).run(
+        step, counter + seeds + totals, sequences, first + constants
+    )
+    _, to_carry, to_constants, to_xs = split(results, len(counter), len(seeds), len(totals))
+    return spread(to_carry + to_xs + to_constants, moving)
+
+
+def pull_unbounded(
+    it: Loop, cotangents: MaybeTensors, inputs: Tensors, wanted: Flags
+) -> MaybeTensors:
+    """The gradients of a while loop, from running it again as bounded segments."""
+    body = rewrite.prune(it.body, keep_effects=False)
+    fewest, most = SEGMENT_RANGE
+    carry_bytes = sum(spec.nbytes for spec in specs_of(inputs[: it.carries]))
+    steps = max(fewest, min(SEGMENT_BYTES // carry_bytes, most))
+
+    def segment(*operands: Tensor) -> Tensors:
+        return at_most(steps, lambda *xs: evaluate(body, xs), *split(operands, it.carries))
+
+    (unfinished, *_), pull_segments = reverse.linearize(
+        lambda *operands: at_most(steps, segment, *split(operands, it.carries)), inputs, wanted
+    )
+    message = (
+        f"while_loop: reverse mode can go back through {steps**2:,} steps of this loop, and it "
+        "took more. Pass max_steps"
+    )
+    return [
+        None
+        if g is None
+        else checked(g, unfinished.to(g.device), error=RuntimeError, message=message)
+        for g in pull_segments(cotangents, masked=True)
+    ]
