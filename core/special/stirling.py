@@ -50,10 +50,11 @@ def log_gamma_kernel(a: Tensor, x: Tensor) -> Tensor:
 
     See Loader, "Fast and accurate computation of binomial probabilities" (2000).
     """
-    log_x, log_a, excess = pg.log(x), pg.log(a), x - a
-    log_ratio = pg.where(x < a / 2, log_x - log_a, pg.log1p(excess / a))
-    peak = (log_a - math.log(math.tau)) / 2 - stirling_error(a)
-    return pg.where(a < LARGE, a * log_x - x - gammaln(a), a * log_ratio - excess + peak)
+    excess = x - a
+    log_ratio = pg.where(x < 0.75 * a, pg.log(x / a), pg.log1p(excess / a))
+    about_peak = a * log_ratio - excess + pg.log(a / math.tau) / 2 - stirling_error(a)
+    cancels = (a >= LARGE) & (x > 1e-9 * a)
+    return pg.where(cancels, about_peak, a * pg.log(x) - x - gammaln(a))
 
 
 def log_beta_kernel(a: Tensor, b: Tensor, x: Tensor, y: Tensor) -> Tensor:

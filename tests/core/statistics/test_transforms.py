@@ -62,6 +62,12 @@ def test_jit_gives_the_same_values_and_slopes(backend, program):
     assert_same(pg.jit(with_slopes(program))(pg.tensor(X)), on_eager_numpy(with_slopes(program)))
 
 
+@pytest.mark.slow
+def test_jit_gives_the_same_second_derivatives(backend):
+    hessian = pg.hessian(lambda x: special.betainc(x[0], x[1], x[2] / 100))
+    assert_same([pg.jit(hessian)(pg.tensor(X))], [on_eager_numpy(hessian)])
+
+
 @pytest.mark.extended
 @pytest.mark.parametrize("program", [functions, tails, samples])
 def test_jit_gives_the_same_values(backend, program):
