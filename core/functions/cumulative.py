@@ -9,6 +9,9 @@ from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.op import Op
 from plugrad.functions.arguments import ArrayLike, as_tensor, normalize_axis, with_length
+from plugrad.functions.pytorch.keywords import (
+    axis_or_dim,
+)
 from plugrad.functions.reduction import accumulable
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import cumulative as ops
@@ -53,13 +56,19 @@ def cumulative_prod(
     return _running(ops.cumulative_prod, accumulable(x, dtype), axis, initial)
 
 
-def cumsum(x: ArrayLike, /, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
+def cumsum(
+    x: ArrayLike, /, axis: int | None = None, dtype: DTypeLike = None, *, dim: int | None = None
+) -> Tensor:
     """NumPy's form of `cumulative_sum`: with no axis, it flattens."""
+    axis = axis_or_dim(axis, dim)
     return cumulative_sum(pg.ravel(x) if axis is None else x, axis=axis, dtype=dtype)
 
 
-def cumprod(x: ArrayLike, /, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
+def cumprod(
+    x: ArrayLike, /, axis: int | None = None, dtype: DTypeLike = None, *, dim: int | None = None
+) -> Tensor:
     """NumPy's form of `cumulative_prod`: with no axis, it flattens."""
+    axis = axis_or_dim(axis, dim)
     return cumulative_prod(pg.ravel(x) if axis is None else x, axis=axis, dtype=dtype)
 
 
@@ -70,8 +79,11 @@ def diff(
     axis: int = -1,
     prepend: ArrayLike | None = None,
     append: ArrayLike | None = None,
+    *,
+    dim: int = -1,
 ) -> Tensor:
     """The differences between neighbours along `axis`, taken `n` times."""
+    axis = axis_or_dim(axis, dim, -1)
     x = as_tensor(x)
     axis = normalize_axis(axis, x.ndim, "diff")
     if operator.index(n) < 0:

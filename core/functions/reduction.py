@@ -11,6 +11,12 @@ from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.op import Op
 from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
+from plugrad.functions.pytorch.keywords import (
+    as_numpy_reduction,
+    axis_or_dim,
+    extreme_axis,
+    spread_correction,
+)
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import reduction, softmax as softmax_ops
 from plugrad.ops.norm import norm
@@ -44,9 +50,17 @@ def _inexact(x: ArrayLike) -> Tensor:
 
 
 def sum(
-    x: ArrayLike, /, axis: AxisLike = None, dtype: DTypeLike = None, *, keepdims: bool = False
+    x: ArrayLike,
+    /,
+    axis: AxisLike = None,
+    dtype: DTypeLike = None,
+    *,
+    keepdims: bool = False,
+    dim: AxisLike = None,
+    keepdim: bool = False,
 ) -> Tensor:
     """The sum over `axis`."""
+    axis, dtype, keepdims = as_numpy_reduction(axis, dtype, keepdims, dim, keepdim)
     x, op = accumulable(x, dtype), reduction.reduce_sum
     if x._spec.size > reduction.MOST_ROWS and x._spec.inexact:
         op = reduction.long_sum if reduction.has_many_rows(x.shape, _axes(x, axis, "sum")) else op
@@ -54,20 +68,50 @@ def sum(
 
 
 def prod(
-    x: ArrayLike, /, axis: AxisLike = None, dtype: DTypeLike = None, *, keepdims: bool = False
+    x: ArrayLike,
+    /,
+    axis: AxisLike = None,
+    dtype: DTypeLike = None,
+    *,
+    keepdims: bool = False,
+    dim: AxisLike = None,
+    keepdim: bool = False,
 ) -> Tensor:
     """The product over `axis`. Its derivatives are right at zeros too."""
+    axis, dtype, keepdims = as_numpy_reduction(axis, dtype, keepdims, dim, keepdim)
     return _widened(reduction.reduce_prod, accumulable(x, dtype), axis, keepdims=bool(keepdims))
 
 
-def max(x: ArrayLike, /, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
-    """The maximum over `axis`. Ties share the gradient equally."""
+def max(
+    x: ArrayLike,
+    /,
+    axis: AxisLike = None,
+    *,
+    keepdims: bool = False,
+    dim: AxisLike = None,
+    keepdim: bool = False,
+) -> Tensor:
+    """The maximum over `axis`. Ties share the gradient equally.
+
+    >>> pg.grad(pg.max)(pg.tensor([2.0, 1.0, 2.0])).tolist()
+    [0.5, 0.0, 0.5]
+    """
+    axis, keepdims = extreme_axis("max", axis, dim), keepdims or keepdim
     x = as_tensor(x)
     return reduction.reduce_max(x, axes=_axes(x, axis, "max"), keepdims=bool(keepdims))
 
 
-def min(x: ArrayLike, /, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
+def min(
+    x: ArrayLike,
+    /,
+    axis: AxisLike = None,
+    *,
+    keepdims: bool = False,
+    dim: AxisLike = None,
+    keepdim: bool = False,
+) -> Tensor:
     """The minimum over `axis`. Ties share the gradient equally."""
+    axis, keepdims = extreme_axis("min", axis, dim), keepdims or keepdim
     x = as_tensor(x)
     return reduction.reduce_min(x, axes=_axes(x, axis, "min"), keepdims=bool(keepdims))
 
@@ -79,13 +123,31 @@ def _position(op: Op, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     return position.reshape([1] * x.ndim) if keepdims else position
 
 
-def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+def argmax(
+    x: ArrayLike,
+    /,
+    axis: int | None = None,
+    *,
+    keepdims: bool = False,
+    dim: int | None = None,
+    keepdim: bool = False,
+) -> Tensor:
     """The position of the first maximum along `axis`, or in the flattened tensor."""
+    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     return _position(reduction.argmax, as_tensor(x), axis, keepdims)
 
 
-def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+def argmin(
+    x: ArrayLike,
+    /,
+    axis: int | None = None,
+    *,
+    keepdims: bool = False,
+    dim: int | None = None,
+    keepdim: bool = False,
+) -> Tensor:
     """The position of the first minimum along `axis`, or in the flattened tensor."""
+    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     return _position(reduction.argmin, as_tensor(x), axis, keepdims)
 
 
@@ -97,25 +159,60 @@ def _truth(op: Op, x: ArrayLike, axis: AxisLike, keepdims: bool, if_empty: bool)
     return op(x, axes=axes, keepdims=bool(keepdims))
 
 
-def any(x: ArrayLike, /, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
+def any(
+    x: ArrayLike,
+    /,
+    axis: AxisLike = None,
+    *,
+    keepdims: bool = False,
+    dim: AxisLike = None,
+    keepdim: bool = False,
+) -> Tensor:
     """Whether some element over `axis` is non-zero."""
+    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     return _truth(reduction.reduce_max, x, axis, keepdims, if_empty=False)
 
 
-def all(x: ArrayLike, /, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
+def all(
+    x: ArrayLike,
+    /,
+    axis: AxisLike = None,
+    *,
+    keepdims: bool = False,
+    dim: AxisLike = None,
+    keepdim: bool = False,
+) -> Tensor:
     """Whether every element over `axis` is non-zero."""
+    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     return _truth(reduction.reduce_min, x, axis, keepdims, if_empty=True)
 
 
-def count_nonzero(x: ArrayLike, /, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
+def count_nonzero(
+    x: ArrayLike,
+    /,
+    axis: AxisLike = None,
+    *,
+    keepdims: bool = False,
+    dim: AxisLike = None,
+    keepdim: bool = False,
+) -> Tensor:
     """How many elements over `axis` are non-zero."""
+    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     return sum(pg.asarray(x, dtypes.bool_), axis, keepdims=keepdims)
 
 
 def mean(
-    x: ArrayLike, /, axis: AxisLike = None, dtype: DTypeLike = None, *, keepdims: bool = False
+    x: ArrayLike,
+    /,
+    axis: AxisLike = None,
+    dtype: DTypeLike = None,
+    *,
+    keepdims: bool = False,
+    dim: AxisLike = None,
+    keepdim: bool = False,
 ) -> Tensor:
     """The mean over `axis`."""
+    axis, dtype, keepdims = as_numpy_reduction(axis, dtype, keepdims, dim, keepdim)
     x = _inexact(x) if dtype is None else pg.asarray(x, dtype)
     axes = _axes(x, axis, "mean")
     total = sum(x, axes, dtypes.accumulator_of(x.dtype), keepdims=keepdims)
@@ -133,14 +230,24 @@ def var(
     /,
     axis: AxisLike = None,
     *,
-    correction: float = 0,
+    correction: float | None = None,
     keepdims: bool = False,
-    ddof: float = 0,
+    ddof: float | None = None,
+    dim: AxisLike = None,
+    keepdim: bool = False,
+    unbiased: bool | None = None,
 ) -> Tensor:
-    """The variance over `axis`, dividing by N - `correction`. `ddof` is NumPy's name for it."""
+    """The variance over `axis`, dividing by N - `correction`. `ddof` is NumPy's name for it.
+
+    >>> x = pg.tensor([1.0, 3.0])
+    >>> pg.var(x).item(), pg.var(x, correction=1).item()
+    (1.0, 2.0)
+    """
+    taken = spread_correction("var", axis, dim is not None or keepdim, correction, ddof, unbiased)
+    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     x = _inexact(x)
     axes = _axes(x, axis, "var")
-    deviation, count = _deviations(x, axes, correction or ddof)
+    deviation, count = _deviations(x, axes, taken)
     squares = pg.real(deviation * pg.conj(deviation)) if x._spec.kind == "c" else deviation**2
     return pg.asarray(sum(squares, axes, keepdims=keepdims) / count, dtypes.real_of(x.dtype))
 
@@ -150,28 +257,48 @@ def std(
     /,
     axis: AxisLike = None,
     *,
-    correction: float = 0,
+    correction: float | None = None,
     keepdims: bool = False,
-    ddof: float = 0,
+    ddof: float | None = None,
+    dim: AxisLike = None,
+    keepdim: bool = False,
+    unbiased: bool | None = None,
 ) -> Tensor:
     """The standard deviation over `axis`. Its gradient is 0 where it is 0."""
+    taken = spread_correction("std", axis, dim is not None or keepdim, correction, ddof, unbiased)
+    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     x = _inexact(x)
     axes = _axes(x, axis, "std")
-    deviation, count = _deviations(x, axes, correction or ddof)
+    deviation, count = _deviations(x, axes, taken)
     length = norm(deviation, axes=axes, keepdims=bool(keepdims), p=2.0)
     return pg.asarray(length / math.sqrt(count), dtypes.real_of(x.dtype))
 
 
-def softmax(x: ArrayLike, /, axis: AxisLike = -1) -> Tensor:
+def softmax(
+    x: ArrayLike, /, axis: AxisLike = -1, *, dim: AxisLike = -1, dtype: DTypeLike = None
+) -> Tensor:
     """exp(x), scaled to sum to 1 over `axis`."""
+    x, axis = x if dtype is None else pg.asarray(x, dtype), axis_or_dim(axis, dim, -1)
     return _widened(softmax_ops.softmax, _inexact(x), axis)
 
 
-def log_softmax(x: ArrayLike, /, axis: AxisLike = -1) -> Tensor:
+def log_softmax(
+    x: ArrayLike, /, axis: AxisLike = -1, *, dim: AxisLike = -1, dtype: DTypeLike = None
+) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
+    x, axis = x if dtype is None else pg.asarray(x, dtype), axis_or_dim(axis, dim, -1)
     return _widened(softmax_ops.log_softmax, _inexact(x), axis)
 
 
-def logsumexp(x: ArrayLike, /, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
+def logsumexp(
+    x: ArrayLike,
+    /,
+    axis: AxisLike = None,
+    *,
+    keepdims: bool = False,
+    dim: AxisLike = None,
+    keepdim: bool = False,
+) -> Tensor:
     """log(sum(exp(x))) over `axis`, without overflow."""
+    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     return _widened(softmax_ops.logsumexp, _inexact(x), axis, keepdims=bool(keepdims))

@@ -24,6 +24,15 @@ def axis_or_dim(axis: Axis, dim: Axis, default: Any = None) -> Axis:
     return dim
 
 
+def as_numpy_reduction(
+    axis: Axis, dtype: Any, keepdims: bool, dim: Axis, keepdim: bool
+) -> tuple[Axis, Any, bool]:
+    """The axis, dtype and keepdims. PyTorch has `keepdim` where NumPy has the dtype."""
+    if dtype is True or dtype is False:
+        dtype, keepdim = None, dtype
+    return axis if dim is None else axis_or_dim(axis, dim), dtype, keepdims or keepdim
+
+
 def shape_and_dtype(first: Any, more: tuple[Any, ...], dtype: Any) -> tuple[Any, Any]:
     """Tell NumPy's `zeros(shape, dtype)` from PyTorch's `zeros(rows, columns)`."""
     if not is_sequence(first) and not isinstance(more[0], type) and hasattr(more[0], "__index__"):
@@ -50,9 +59,15 @@ def extreme_axis(name: str, axis: Axis, dim: Axis) -> Axis:
 
 
 def spread_correction(
-    name: str, axis: Any, is_pytorchs: bool, correction: float | None, unbiased: bool | None
+    name: str,
+    axis: Any,
+    is_pytorchs: bool,
+    correction: float | None,
+    ddof: float | None,
+    unbiased: bool | None,
 ) -> float:
     """What `var` or `std` takes from N. By default NumPy takes 0, and PyTorch 1."""
+    correction = correction if ddof is None else correction or ddof
     if unbiased is not None:
         if correction is not None:
             raise TypeError(f"{name}: give either correction or unbiased, not both")

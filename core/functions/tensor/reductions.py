@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import plugrad as pg
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.functions.arguments import AxisLike
-from plugrad.functions.pytorch.keywords import axis_or_dim, extreme_axis, spread_correction
+from plugrad.functions.pytorch.keywords import axis_or_dim
 from plugrad.functions.tensor.protocols import Protocols
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Reductions(Protocols):
         keepdim: bool = False,
     ) -> Tensor:
         """The sum over `axis`."""
-        return pg.sum(self, axis_or_dim(axis, dim), dtype, keepdims=keepdims or keepdim)
+        return pg.sum(self, axis, dtype, keepdims=keepdims, dim=dim, keepdim=keepdim)
 
     def prod(
         self,
@@ -41,7 +41,7 @@ class Reductions(Protocols):
         keepdim: bool = False,
     ) -> Tensor:
         """The product over `axis`."""
-        return pg.prod(self, axis_or_dim(axis, dim), dtype, keepdims=keepdims or keepdim)
+        return pg.prod(self, axis, dtype, keepdims=keepdims, dim=dim, keepdim=keepdim)
 
     def mean(
         self,
@@ -53,7 +53,7 @@ class Reductions(Protocols):
         keepdim: bool = False,
     ) -> Tensor:
         """The mean over `axis`."""
-        return pg.mean(self, axis_or_dim(axis, dim), dtype, keepdims=keepdims or keepdim)
+        return pg.mean(self, axis, dtype, keepdims=keepdims, dim=dim, keepdim=keepdim)
 
     def var(
         self,
@@ -67,9 +67,16 @@ class Reductions(Protocols):
         unbiased: bool | None = None,
     ) -> Tensor:
         """The variance over `axis`. It divides by N, unless `correction=1`."""
-        given = correction if ddof is None else correction or ddof
-        taken = spread_correction("var", axis, dim is not None or keepdim, given, unbiased)
-        return pg.var(self, axis_or_dim(axis, dim), correction=taken, keepdims=keepdims or keepdim)
+        return pg.var(
+            self,
+            axis,
+            correction=correction,
+            keepdims=keepdims,
+            ddof=ddof,
+            dim=dim,
+            keepdim=keepdim,
+            unbiased=unbiased,
+        )
 
     def std(
         self,
@@ -83,9 +90,16 @@ class Reductions(Protocols):
         unbiased: bool | None = None,
     ) -> Tensor:
         """The standard deviation over `axis`. It divides by N, unless `correction=1`."""
-        given = correction if ddof is None else correction or ddof
-        taken = spread_correction("std", axis, dim is not None or keepdim, given, unbiased)
-        return pg.std(self, axis_or_dim(axis, dim), correction=taken, keepdims=keepdims or keepdim)
+        return pg.std(
+            self,
+            axis,
+            correction=correction,
+            keepdims=keepdims,
+            ddof=ddof,
+            dim=dim,
+            keepdim=keepdim,
+            unbiased=unbiased,
+        )
 
     def max(
         self,
@@ -96,7 +110,7 @@ class Reductions(Protocols):
         keepdim: bool = False,
     ) -> Tensor:
         """The maximum over `axis`, without the indices that PyTorch adds."""
-        return pg.max(self, extreme_axis("max", axis, dim), keepdims=keepdims or keepdim)
+        return pg.max(self, axis, keepdims=keepdims, dim=dim, keepdim=keepdim)
 
     def min(
         self,
@@ -107,7 +121,7 @@ class Reductions(Protocols):
         keepdim: bool = False,
     ) -> Tensor:
         """The minimum over `axis`, without the indices that PyTorch adds."""
-        return pg.min(self, extreme_axis("min", axis, dim), keepdims=keepdims or keepdim)
+        return pg.min(self, axis, keepdims=keepdims, dim=dim, keepdim=keepdim)
 
     def argmax(
         self,
@@ -118,7 +132,7 @@ class Reductions(Protocols):
         keepdim: bool = False,
     ) -> Tensor:
         """The position of the first maximum along `axis`, or in the flattened tensor."""
-        return pg.argmax(self, axis_or_dim(axis, dim), keepdims=keepdims or keepdim)
+        return pg.argmax(self, axis, keepdims=keepdims, dim=dim, keepdim=keepdim)
 
     def argmin(
         self,
@@ -129,7 +143,7 @@ class Reductions(Protocols):
         keepdim: bool = False,
     ) -> Tensor:
         """The position of the first minimum along `axis`, or in the flattened tensor."""
-        return pg.argmin(self, axis_or_dim(axis, dim), keepdims=keepdims or keepdim)
+        return pg.argmin(self, axis, keepdims=keepdims, dim=dim, keepdim=keepdim)
 
     def any(
         self,
@@ -140,7 +154,7 @@ class Reductions(Protocols):
         keepdim: bool = False,
     ) -> Tensor:
         """Whether some element over `axis` is non-zero."""
-        return pg.any(self, axis_or_dim(axis, dim), keepdims=keepdims or keepdim)
+        return pg.any(self, axis, keepdims=keepdims, dim=dim, keepdim=keepdim)
 
     def all(
         self,
@@ -151,7 +165,7 @@ class Reductions(Protocols):
         keepdim: bool = False,
     ) -> Tensor:
         """Whether every element over `axis` is non-zero."""
-        return pg.all(self, axis_or_dim(axis, dim), keepdims=keepdims or keepdim)
+        return pg.all(self, axis, keepdims=keepdims, dim=dim, keepdim=keepdim)
 
     def logsumexp(
         self,
@@ -162,27 +176,31 @@ class Reductions(Protocols):
         keepdim: bool = False,
     ) -> Tensor:
         """log(sum(exp(x))) over `axis`, without overflow."""
-        return pg.logsumexp(self, axis_or_dim(axis, dim), keepdims=keepdims or keepdim)
+        return pg.logsumexp(self, axis, keepdims=keepdims, dim=dim, keepdim=keepdim)
 
-    def softmax(self, axis: AxisLike = -1, *, dim: AxisLike = -1) -> Tensor:
+    def softmax(
+        self, axis: AxisLike = -1, *, dim: AxisLike = -1, dtype: DTypeLike = None
+    ) -> Tensor:
         """exp(x), scaled to sum to 1 over `axis`."""
-        return pg.softmax(self, axis_or_dim(axis, dim, -1))
+        return pg.softmax(self, axis, dim=dim, dtype=dtype)
 
-    def log_softmax(self, axis: AxisLike = -1, *, dim: AxisLike = -1) -> Tensor:
+    def log_softmax(
+        self, axis: AxisLike = -1, *, dim: AxisLike = -1, dtype: DTypeLike = None
+    ) -> Tensor:
         """The logarithm of `softmax`, without its underflow."""
-        return pg.log_softmax(self, axis_or_dim(axis, dim, -1))
+        return pg.log_softmax(self, axis, dim=dim, dtype=dtype)
 
     def cumsum(
         self, axis: int | None = None, dtype: DTypeLike = None, *, dim: int | None = None
     ) -> Tensor:
         """The running sum along `axis`, or of the flattened tensor."""
-        return pg.cumsum(self, axis_or_dim(axis, dim), dtype)
+        return pg.cumsum(self, axis, dtype, dim=dim)
 
     def cumprod(
         self, axis: int | None = None, dtype: DTypeLike = None, *, dim: int | None = None
     ) -> Tensor:
         """The running product along `axis`, or of the flattened tensor."""
-        return pg.cumprod(self, axis_or_dim(axis, dim), dtype)
+        return pg.cumprod(self, axis, dtype, dim=dim)
 
     def argsort(
         self,

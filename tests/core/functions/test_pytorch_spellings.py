@@ -20,6 +20,10 @@ torch.ones(2, 1, dtype=torch.long) + torch.ones(2, dtype=torch.int)
 torch.linspace(0, 1, steps=4, dtype=torch.double, device=torch.device("cpu")) * x
 torch.cat([x, x * 2], dim=1) + torch.cat(tensors=(x, x), dim=-2)
 torch.stack([x, -x], dim=2)
+torch.sum(x, dim=(0, 2), keepdim=True) + x.mean(1, True) + torch.prod(x, 2, True)
+torch.argmax(x, dim=1, keepdim=True) + torch.any(x > 1, dim=1, keepdim=True)
+torch.softmax(x.float(), dim=1, dtype=torch.double) + torch.cumsum(x, dim=0)
+torch.logsumexp(x, dim=1) + torch.var(x, dim=1, unbiased=True) + x.std(dim=1, correction=1)
 torch.clamp(x, min=-0.5, max=0.5) + x.clamp_min(0) - x.clamp_max(0)
 torch.rsqrt(x * x + 1) + x.abs().log2().neg()
 torch.topk(x, 2, dim=1, sorted=True).values
@@ -119,6 +123,7 @@ def test_bad_calls_are_refused(expression, error):
     ("expression", "advice", "as_numpy"),
     [
         ("x.max(dim=1)", "argmax", DATA.max(1)),
+        ("torch.min(x, dim=0)", "argmin", DATA.min(0)),
         ("x.std(dim=0)", "correction=1", DATA.std(0)),
         ("x.std(True)", "correction=1", DATA.std(1)),
         ("torch.split(x, 4, dim=2)[0]", r"x\.split\(4, dim=2\)", DATA[..., :1]),
