@@ -10,7 +10,13 @@ import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.op import Op
-from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
+from plugrad.functions.arguments import (
+    ArrayLike,
+    AxisLike,
+    as_tensor,
+    normalize_axes,
+    normalize_axis,
+)
 from plugrad.functions.pytorch.keywords import (
     as_numpy_reduction,
     axis_or_dim,
@@ -24,7 +30,10 @@ from plugrad.ops.precision import widened
 
 
 def _axes(x: Tensor, axis: AxisLike, caller: str) -> tuple[int, ...]:
-    return tuple(sorted(normalize_axes(axis, x.ndim, caller)))
+    ndim = x._spec.ndim
+    if type(axis) is int:
+        return (normalize_axis(axis, ndim, caller),)
+    return tuple(range(ndim) if axis is None else sorted(normalize_axes(axis, ndim, caller)))
 
 
 def _widened(op: Op, x: Tensor, axis: AxisLike, **params: Any) -> Tensor:

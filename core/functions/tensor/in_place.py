@@ -28,14 +28,15 @@ def _combined(function: Callable[..., Tensor], x: Any, *args: Any) -> Any:
     result, spec, name = function(x, *args), x._spec, function.__name__
     if spec.weak:
         return result
-    if result.shape != spec.shape:
+    made = result._spec
+    if made.shape != spec.shape:
         raise ValueError(f"{name}: cannot write shape {result.shape} into shape {spec.shape}")
-    if dtypes.RANK[result._spec.kind] > dtypes.RANK[spec.kind]:
+    if dtypes.RANK[made.kind] > dtypes.RANK[spec.kind]:
         raise TypeError(
             f"{name}: cannot write {result.dtype.name} into {spec.dtype.name} in place; "
             "write x = x + y rather than x += y"
         )
-    return result if result.dtype == spec.dtype else result.astype(spec.dtype)
+    return result if made.dtype == spec.dtype else result.astype(spec.dtype)
 
 
 def _augmented(combine: Operator) -> Operator:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
-from plugrad.engine.cell import read
+from plugrad.engine.cell import read, wrap
+from plugrad.engine.dispatch import bind, values_of
+from plugrad.engine.op import Op
 from plugrad.engine.operands import ArrayLike
 from plugrad.functions import indexing
 from plugrad.functions.tensor.protocols import Protocols
@@ -30,13 +32,19 @@ if TYPE_CHECKING:
 _NOT_OPERANDS = (type(None), str, bytes, dict, type, type(Ellipsis), slice)
 
 
-def _operate(function: Callable[[Any, Any], Tensor], x: Protocols, other: Any) -> Tensor:
+def _yield_to(other: Any, error: TypeError) -> Any:
+    """Let `other` try, if it has NumPy's mark for that."""
+    if getattr(other, "__array_ufunc__", True) is None:
+        return NotImplemented
+    raise error
+
+
+def _apply(op: Op, x1: Any, x2: Any) -> Tensor:
+    """`op(x1, x2)`, written out: calling an object costs more than calling a function."""
     try:
-        return function(x, other)
-    except TypeError:
-        if getattr(other, "__array_ufunc__", True) is None:  # NumPy's "leave it to me"
-            return NotImplemented
-        raise
+        return wrap(bind(op, values_of((x1, x2)))[0])
+    except TypeError as error:
+        return _yield_to(x1 if isinstance(x2, Protocols) else x2, error)
 
 
 class Operators(Protocols):
@@ -46,82 +54,91 @@ class Operators(Protocols):
     __hash__ = object.__hash__
 
     def __add__(self, other: ArrayLike) -> Tensor:
-        return _operate(add, self, other)
+        return _apply(add, self, other)
 
     def __radd__(self, other: ArrayLike) -> Tensor:
-        return add(other, self)
+        return _apply(add, other, self)
 
     def __sub__(self, other: ArrayLike) -> Tensor:
-        return _operate(subtract, self, other)
+        return _apply(subtract, self, other)
 
     def __rsub__(self, other: ArrayLike) -> Tensor:
-        return subtract(other, self)
+        return _apply(subtract, other, self)
 
     def __mul__(self, other: ArrayLike) -> Tensor:
-        return _operate(multiply, self, other)
+        return _apply(multiply, self, other)
 
     def __rmul__(self, other: ArrayLike) -> Tensor:
-        return multiply(other, self)
+        return _apply(multiply, other, self)
 
     def __truediv__(self, other: ArrayLike) -> Tensor:
-        return _operate(divide, self, other)
+        return _apply(divide, self, other)
 
     def __rtruediv__(self, other: ArrayLike) -> Tensor:
-        return divide(other, self)
+        return _apply(divide, other, self)
 
     def __floordiv__(self, other: ArrayLike) -> Tensor:
-        return _operate(pg.floor_divide, self, other)
+        try:
+            return pg.floor_divide(self, other)
+        except TypeError as error:
+            return _yield_to(other, error)
 
     def __rfloordiv__(self, other: ArrayLike) -> Tensor:
         return pg.floor_divide(other, self)
 
     def __mod__(self, other: ArrayLike) -> Tensor:
-        return _operate(remainder, self, other)
+        return _apply(remainder, self, other)
 
     def __rmod__(self, other: ArrayLike) -> Tensor:
-        return remainder(other, self)
+        return _apply(remainder, other, self)
 
     def __pow__(self, other: ArrayLike) -> Tensor:
-        return _operate(pg.pow, self, other)
+        try:
+            return pg.pow(self, other)
+        except TypeError as error:
+            return _yield_to(other, error)
 
     def __rpow__(self, other: ArrayLike) -> Tensor:
         return pg.pow(other, self)
 
     def __matmul__(self, other: ArrayLike) -> Tensor:
-        return _operate(pg.matmul, self, other)
+        try:
+            return pg.matmul(self, other)
+        except TypeError as error:
+            return _yield_to(other, error)
 
     def __rmatmul__(self, other: ArrayLike) -> Tensor:
         return pg.matmul(other, self)
 
     def __and__(self, other: ArrayLike) -> Tensor:
-        return _operate(bitwise_and, self, other)
+        return _apply(bitwise_and, self, other)
 
     def __rand__(self, other: ArrayLike) -> Tensor:
-        return bitwise_and(other, self)
+        return _apply(bitwise_and, other, self)
 
     def __or__(self, other: ArrayLike) -> Tensor:
-        return _operate(bitwise_or, self, other)
+        return _apply(bitwise_or, self, other)
 
     def __ror__(self, other: ArrayLike) -> Tensor:
-        return bitwise_or(other, self)
+        return _apply(bitwise_or, other, self)
 
     def __xor__(self, other: ArrayLike) -> Tensor:
-        return _operate(bitwise_xor, self, other)
+        return _apply(bitwise_xor, self, other)
 
     def __rxor__(self, other: ArrayLike) -> Tensor:
-        return bitwise_xor(other, self)
+        return _apply(bitwise_xor, other, self)
 
     def __lshift__(self, other: ArrayLike) -> Tensor:
-        return _operate(bitwise_left_shift, self, other)
+        return _apply(bitwise_left_shift, self, other)
 
     def __rlshift__(self, other: ArrayLike) -> Tensor:
-        return bitwise_left_shift(other, self)
+        return _apply(bitwise_left_shift, other, self)
 
     def __rshift__(self, other: ArrayLike) -> Tensor:
-        return _operate(bitwise_right_shift, self, other)
+        return _apply(bitwise_right_shift, self, other)
 
     def __rrshift__(self, other: ArrayLike) -> Tensor:
-        return bitwise_right_shift(other, self)
+        return _apply(bitwise_right_shift, other, self)
 
     def __divmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
         return pg.floor_divide(self, other), remainder(self, other)
@@ -136,16 +153,16 @@ class Operators(Protocols):
         return NotImplemented if isinstance(other, _NOT_OPERANDS) else not_equal(self, other)
 
     def __lt__(self, other: ArrayLike) -> Tensor:
-        return _operate(less, self, other)
+        return _apply(less, self, other)
 
     def __le__(self, other: ArrayLike) -> Tensor:
-        return _operate(less_equal, self, other)
+        return _apply(less_equal, self, other)
 
     def __gt__(self, other: ArrayLike) -> Tensor:
-        return _operate(pg.greater, self, other)
+        return _apply(less, other, self)
 
     def __ge__(self, other: ArrayLike) -> Tensor:
-        return _operate(pg.greater_equal, self, other)
+        return _apply(less_equal, other, self)
 
     def __neg__(self) -> Tensor:
         return negative(self)
