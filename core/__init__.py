@@ -538,7 +538,17 @@ __all__ = [
 ]
 
 # These are imported on first use, to keep `import plugrad` quick.
-_SUBMODULES = ("cuda", "fft", "linalg", "nn", "optim", "sparse", "special")
+_SUBMODULES = (
+    "cuda",
+    "distributions",
+    "fft",
+    "linalg",
+    "nn",
+    "optim",
+    "sparse",
+    "special",
+    "stats",
+)
 _HOMES = {
     "custom_jvp": "transforms.custom.function",
     "custom_linear_solve": "transforms.implicit",
@@ -554,7 +564,17 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from plugrad import cuda, fft, linalg, nn, optim, sparse, special  # noqa: F401
+    from plugrad import (  # noqa: F401
+        cuda,
+        distributions,
+        fft,
+        linalg,
+        nn,
+        optim,
+        sparse,
+        special,
+        stats,
+    )
     from plugrad.debug.anomaly import detect_anomaly
     from plugrad.debug.gradcheck import gradcheck
     from plugrad.debug.views import to_dot, to_text

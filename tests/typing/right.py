@@ -48,6 +48,7 @@ standardized(numbers, float)
 
 assert_type(2 * -x + np.float32(1) * 2 > 0, Tensor)
 assert_type(x.reshape(4, 1).T.clip(min=0).astype(int)[0], Tensor)
+assert_type(x.size(0) + x.size, int)
 assert_type(x.shape, tuple[int, ...])
 
 params = {"w": pg.ones(2)}
@@ -63,7 +64,9 @@ assert_type(pg.jvp(energy, (x,), (x,)), tuple[Tensor, Tensor])
 pg.grad(lambda p: p["w"].sum())(params)["w"].sum()
 pg.grad(lambda a, b: a * b, argnums=(0, 1))(1.0, 2.0)
 
-step: Tensor = pg.jit(energy)(x, 2.0)
+assert_type(pg.jit(energy)(x, 2.0), Tensor)
+assert_type(pg.jit(pg.grad(loss, has_aux=True))(params, x), tuple[Params, str])
+pg.jit(pg.grad(lambda p: p["w"].sum()))(params)["w"].sum()
 slope: Tensor = pg.jit(pg.grad(energy))(x)
 
 model = Classifier().eval()

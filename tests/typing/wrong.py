@@ -39,6 +39,8 @@ pg.grad(loss)({"w": x}).sum()  # type: ignore[attr-defined]
 pg.value_and_grad(energy)(x).item()  # type: ignore[attr-defined]
 pg.vmap(energy)(x, size=2)  # type: ignore[call-arg]
 pg.vmap(energy, randomness="always")  # type: ignore[arg-type]
+pg.jit(energy)(x, size=2)  # type: ignore[call-arg]
+text: str = pg.jit(energy)(x)  # type: ignore[assignment]
 pg.no_grad()(energy)()  # type: ignore[call-arg]
 
 Model()(x, x)  # type: ignore[call-arg]
