@@ -74,7 +74,7 @@ def _oscillating_near(x: Tensor, order: int) -> tuple[Tensor, Tensor]:
 
     rows = pg.asarray([weights(k) for k in range(_EVEN_ORDERS, 0, -1)], x.dtype, device=x.device)
     zero = pg.zeros_like(x)
-    (even, odd, norm, series), _ = pg.scan(descend, (zero + 1, zero, zero, zero), rows)
+    even, odd, norm, series = pg.scan(descend, (zero + 1, zero, zero, zero), rows)[0]
     norm, logarithm = norm + even, pg.log(x / 2) + np.euler_gamma
     if order:
         first, second = x / 2 * odd, x / 2 * ((logarithm - 1) * odd - series) - even / x
