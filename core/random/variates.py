@@ -114,7 +114,8 @@ def poisson(keys: Tensor, mean: Tensor) -> Tensor:
     a, height = 0.02483 * b - 0.059, 1.1239 + 1.1328 / (b - 3.4)
 
     def propose(u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        k, slope = _under_hat(u, a, b, mean + 0.43)
+        # With the usual shift, 0.43, the hat dips 0.6% below the masses for a mean near 14.
+        k, slope = _under_hat(u, a, b, mean + 0.445)
         return k, (k >= 0) & (pg.log(v * height * mean / slope) <= log_gamma_kernel(k + 1, mean))
 
     is_large = mean >= _SMALL_MEAN
