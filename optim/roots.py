@@ -28,10 +28,11 @@ class _Problem:
     """A function of pytrees as a function of one vector."""
 
     def __init__(self, caller: str, f: Callable[..., Any], x0: Any, args: Any) -> None:
+        device = next((x.device for x in pg.tree_leaves((x0, args)) if isinstance(x, Tensor)), None)
         if isinstance(x0, list) and x0 and all(isinstance(x, int | float) for x in x0):
-            x0 = pg.asarray(x0)
+            x0 = pg.asarray(x0, device=device)
         leaves, self._structure = pg.tree_flatten(x0)
-        self._like = [pg.asarray(x) for x in leaves]
+        self._like = [pg.asarray(x, device=device) for x in leaves]
         self._caller, self._f, self._args = caller, f, args if isinstance(args, tuple) else (args,)
         if not any(x.size for x in self._like):
             raise ValueError(f"{caller}: x0 is empty")
@@ -181,7 +182,17 @@ def fixed_point(
     >>> round(pg.optim.fixed_point(pg.cos, 1.0).x.item(), 6)
     0.739085
     """
-    problem, limit = _Problem("fixed_point", f, x0, args), checks.count("maxiter", maxiter)
+
+    def matched(x: Tensor, image: Any) -> Tensor:
+        if (result := pg.asarray(image, device=x.device)).shape != x.shape:
+            raise ValueError(f"fixed_point: f turns shape {x.shape} into {result.shape}")
+        return result
+
+    def f_in_order(x: Any, *args: Any) -> Any:
+        return pg.tree_map(matched, x, f(x, *args))  # a dict's keys may come in any order
+
+    problem = _Problem("fixed_point", f_in_order, x0, args)
+    limit = checks.count("maxiter", maxiter)
     tolerance = problem.eps**0.75 if tol is None else checks.positive("tol", tol)
     if matrix_free is None:
         matrix_free = problem.start.size > 100

@@ -9,6 +9,7 @@ from typing import Any
 
 import plugrad as pg
 from plugrad.engine import dtypes
+from plugrad.engine.dispatch import device_among
 from plugrad.engine.op import Tensors
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.linalg import solvers
@@ -130,7 +131,10 @@ def _solve(
     maxiter: int | None,
     M: Any,
 ) -> tuple[Any, Tensor]:
-    space = Unknowns(b if callable(A) else pg.asarray(b), caller, "b")
+    if not callable(A):
+        device = device_among(pg.tree_leaves([b, A]))
+        b, x0 = (x if x is None else pg.asarray(x, device=device) for x in (b, x0))
+    space = Unknowns(b, caller, "b")
     product, precondition = _on_vectors(A, space, "A"), _on_vectors(M, space, "M")
     side = space.join(space.tensors)
     dtype = dtypes.accumulator_of(product(side.detach()).dtype)
@@ -140,7 +144,7 @@ def _solve(
         raise ValueError(f"{caller}: maxiter must be positive, and rtol and atol not negative")
     start = pg.zeros_like(side)
     if x0 is not None:
-        start = space.join(space.leaves(x0 if callable(A) else pg.asarray(x0), "x0")).astype(dtype)
+        start = space.join(space.leaves(x0, "x0")).astype(dtype)
 
     def iterate(A: Linear, M: Linear, w: Tensor, x: Tensor, rtol: Any, atol: Any) -> Tensors:
         # Squares of a tiny or huge right-hand side would leave the range of floats.

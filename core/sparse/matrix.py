@@ -18,6 +18,7 @@ from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.indexing import gather, scatter_add
 from plugrad.sparse.ops import sparse_matmul
 from plugrad.sparse.pattern import Pattern
+from plugrad.transforms.jit.guards import Guarded
 from plugrad.transforms.trees import NAMESPACE
 
 
@@ -53,7 +54,7 @@ def _as_indices(indices: Any, caller: str) -> np.ndarray:
     return array.astype(np.int64)
 
 
-class Compressed:
+class Compressed(Guarded):
     """What `csr_array` and `csc_array` share. The second holds the pattern of its transpose."""
 
     format: ClassVar[str]

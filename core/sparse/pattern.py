@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from functools import cached_property
 from typing import Any
 
@@ -45,8 +44,9 @@ class Pattern:
 
     def filled(self, values: np.ndarray, transposed: bool) -> Any:
         """SciPy's matrix, which shares these values and this pattern's arrays."""
-        matrix = copy.copy(self._blanks[transposed])  # its constructor would check every index
-        matrix.data = values
+        blank = self._blanks[transposed]
+        matrix = object.__new__(type(blank))  # the constructor costs more than a small product
+        vars(matrix).update(vars(blank), data=values)
         return matrix
 
     @cached_property

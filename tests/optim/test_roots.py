@@ -86,7 +86,7 @@ def test_hard_problems(name):
 
 def test_pytrees_in_single_precision():
     start = {"a": pg.ones(2, pg.float32), "b": pg.ones((), pg.float32)}
-    found = optim.fixed_point(lambda x: {"a": x["a"] / 2 + x["b"], "b": pg.cos(x["b"])}, start)
+    found = optim.fixed_point(lambda x: {"b": pg.cos(x["b"]), "a": x["a"] / 2 + x["b"]}, start)
     assert found.success and found.x["a"].dtype == pg.float32
     assert_allclose(found.x["a"].numpy(), 2 * 0.739085, rtol=1e-4)
 
@@ -101,5 +101,7 @@ def test_bad_input():
         optim.root(pg.sum, [1.0, 2.0])
     with pytest.raises(TypeError, match="real unknowns"):
         optim.root(lambda x: x - 1j, 0.0)
+    with pytest.raises(ValueError, match=r"shape \(2, 3\) into \(3, 2\)"):
+        optim.fixed_point(pg.transpose, pg.ones((2, 3)))
     with pytest.raises(ValueError, match="maxiter"):
         optim.fixed_point(pg.cos, 0.0, maxiter=0)

@@ -120,6 +120,8 @@ def test_jit_tells_patterns_apart_and_sees_new_values():
     assert total().item() == 2
     x.data *= 3
     assert total().item() == 6
+    x.data = pg.tensor([1.0, 4.0])
+    assert total().item() == 5
 
 
 def test_the_tape_reaches_the_values():
