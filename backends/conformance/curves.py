@@ -80,6 +80,11 @@ def _tanh_gelu(x: Any) -> Any:
     return x * _sigmoid(mp.sqrt(8 / mp.pi) * (x + 0.044715 * x**3))
 
 
+def _tanhshrink(x: Any) -> Any:
+    with mp.extraprec(2 * max(-mp.mag(x), 0)):  # the bits that cancel
+        return x - _saturated(mp.tanh)(x)
+
+
 def _log_ndtr(x: Any) -> Any:
     return mp.log1p(-_ndtr(-x)) if x > 0 else mp.log(mp.ncdf(x))
 
@@ -169,6 +174,8 @@ CURVES = {
     "softplus": Curve(functools.partial(F.softplus, threshold=inf), _softplus, limits=_ramp(0)),
     "logsigmoid": Curve(F.logsigmoid, lambda x: -_softplus(-x), limits={-inf: (-inf, 1)}),
     "softsign": Curve(F.softsign, lambda x: x / (1 + abs(x)), _nonzero, _levels(-1, 1)),
+    "tanhshrink": Curve(F.tanhshrink, _tanhshrink, _nonzero, {0: (0, 0)}),
+    "softshrink": Curve(F.softshrink, lambda x: x - _clipped(x, -0.5, 0.5), limits={0.5: (0, 0)}),
     # Functions of two numbers, along each with the other held.
     "pow_base": Curve(lambda x: x**2.5, lambda x: x**2.5, _positive, {0: (0, 0)}),
     "pow_root": Curve(lambda x: x**-0.25, lambda x: x**-0.25, _positive, {inf: (0, 0)}),

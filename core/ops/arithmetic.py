@@ -33,7 +33,7 @@ multiply: Binary = Binary(
 divide: Binary = Binary(
     "divide",
     lambda t, out, x, y: t / y,
-    lambda t, out, x, y: t * -(out / y),
+    lambda t, out, x, y: (t / y) * -out,  # XLA would make out / y into x / y², which overflows
     floating=True,
     arithmetic=True,
     doc="x / y. Integers give the default float.",

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import plugrad as pg
 from plugrad import Tensor, extend
 from plugrad.nn.functional.arguments import beside, floating, require_choice, written
@@ -16,6 +19,29 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     """x where it is positive, and `negative_slope` times x elsewhere."""
     x = floating(input)
     return written(input, pg.where(x > 0, x, x * negative_slope), inplace)
+
+
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """`leaky_relu` with slopes drawn between two bounds in training, and otherwise their mean."""
+    if lower > upper:
+        raise ValueError(f"rrelu: lower {lower} is above upper {upper}")
+    if not training:
+        return leaky_relu(input, (lower + upper) / 2, inplace)
+    x = floating(input)
+    slopes = pg.random.uniform(lower, upper, size=x.shape, dtype=x.dtype, device=x.device)
+    return written(input, pg.where(x > 0, x, x * slopes), inplace)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """x where it is above `threshold`, and `value` elsewhere."""
+    x = beside(input, None)
+    return written(input, pg.where(x <= threshold, value, x), inplace)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -108,6 +134,30 @@ def softsign(input: Tensor) -> Tensor:
     return pg.where(nearness < 0.5, pg.sign(x) * (1 - nearness), x * nearness)
 
 
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """x, but 0 within `lambd` of 0."""
+    x = floating(input)
+    return pg.where(pg.abs(x) <= lambd, 0, x)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """x moved towards 0 by up to `lambd`."""
+    if lambd < 0:
+        raise ValueError(f"softshrink: lambd must not be negative, not {lambd}")
+    x = floating(input)
+    return pg.where(pg.abs(x) <= lambd, 0, x - lambd * pg.sign(x))
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    """x - tanh(x)."""
+    x = floating(input)
+    # The difference cancels near 0. There, Lambert's continued fraction has tanh(x) = x / (1 + r).
+    square, r = x * x, pg.zeros_like(x)
+    for odd in range(19, 1, -2):
+        r = square / (odd + r)
+    return pg.where(pg.abs(x) < 1, x * r / (1 + r), x - pg.tanh(x))
+
+
 def sigmoid(input: Tensor) -> Tensor:
     """1 / (1 + exp(-x))."""
     return pg.sigmoid(input)
@@ -118,14 +168,27 @@ def tanh(input: Tensor) -> Tensor:
     return pg.tanh(input)
 
 
-def softmax(input: Tensor, dim: int = -1) -> Tensor:
+def _along(function: Callable[..., Tensor], input: Tensor, dim: int | None, dtype: Any) -> Tensor:
+    x = floating(input) if dtype is None else pg.asarray(input, dtype)
+    axis = -1 if dim is None else dim
+    return function(x, axis=axis) if x.ndim else function(x[None], axis=axis)[0]
+
+
+def softmax(input: Tensor, dim: int | None = -1, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
     """exp(x), scaled to sum to 1 along `dim`."""
-    return pg.softmax(input, axis=dim)
+    return _along(pg.softmax, input, dim, dtype)
 
 
-def log_softmax(input: Tensor, dim: int = -1) -> Tensor:
+def softmin(input: Tensor, dim: int | None = -1, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    """The `softmax` of -x."""
+    return _along(lambda x, axis: pg.softmax(-x, axis), input, dim, dtype)
+
+
+def log_softmax(
+    input: Tensor, dim: int | None = -1, _stacklevel: int = 3, dtype: Any = None
+) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
-    return pg.log_softmax(input, axis=dim)
+    return _along(pg.log_softmax, input, dim, dtype)
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:

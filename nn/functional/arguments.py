@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeAlias
 import numpy as np
 
 import plugrad as pg
-from plugrad import Tensor
+from plugrad import Tensor, extend
 
 P = ParamSpec("P")
 Ints: TypeAlias = int | Sequence[int]
@@ -91,10 +91,24 @@ def written(input: Any, result: Tensor, inplace: bool) -> Tensor:
     return input.copy_(result) if inplace and isinstance(input, Tensor) else result
 
 
+def checked_indices(caller: str, indices: Tensor, count: int) -> Tensor:
+    """Indices as int64. A negative one is an error here, not a count from the end."""
+    indices = integers(caller, "indices", indices)
+    message = f"{caller}: an index is outside the range from 0 to {count - 1}"
+    extend.raise_if((indices < 0) | (indices >= count), IndexError, message)
+    return indices
+
+
+def integers(caller: str, name: str, values: Tensor) -> Tensor:
+    if values.dtype.kind not in "iu":
+        raise TypeError(f"{caller}: {name} must be integers, not {values.dtype.name}; use .long()")
+    return values.astype(pg.int64)
+
+
 def require_spatial(caller: str, x: Tensor, rank: int) -> None:
     """Check for channels and `rank` spatial axes, after a batch axis that may be left out."""
     if x.ndim not in (rank + 1, rank + 2):
-        axes = "C, L" if rank == 1 else "C, H, W"
+        axes = ("C, L", "C, H, W", "C, D, H, W")[rank - 1]
         raise ValueError(f"{caller}: expected shape (N, {axes}) or ({axes}), got {x.shape}")
 
 

@@ -98,6 +98,19 @@ def conv2d(
     return _conv(2, input, weight, bias, stride, padding, dilation, groups)
 
 
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Correlate (N, C, D, H, W) with a weight of shape (out, C / groups, depth, height, width)."""
+    return _conv(3, input, weight, bias, stride, padding, dilation, groups)
+
+
 def _conv_transpose(
     rank: int,
     input: Tensor,
@@ -166,3 +179,18 @@ def conv_transpose2d(
     """The transpose of `conv2d`, for a weight of shape (C, out / groups, height, width)."""
     options = (stride, padding, output_padding, groups, dilation)
     return _conv_transpose(2, input, weight, bias, *options)
+
+
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+) -> Tensor:
+    """The transpose of `conv3d`, for a weight of shape (C, out / groups, depth, height, width)."""
+    options = (stride, padding, output_padding, groups, dilation)
+    return _conv_transpose(3, input, weight, bias, *options)

@@ -9,7 +9,17 @@ import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor, extend
-from plugrad.nn.functional.arguments import Ints, beside, floating, narrowed, per_channel, widened
+from plugrad.nn.functional.arguments import (
+    Ints,
+    beside,
+    floating,
+    in_full_precision,
+    narrowed,
+    per_channel,
+    widened,
+)
+from plugrad.nn.functional.pooling import avg_pool1d
+from plugrad.nn.functional.resizing import pad
 
 _standardize = extend.get_op("standardize")
 
@@ -84,6 +94,46 @@ def group_norm(
     return _channel_affine("group_norm", narrowed(result, x), weight, bias)
 
 
+def _channel_norm(
+    caller: str,
+    input: Tensor,
+    statistics: tuple[Tensor | None, Tensor | None],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float | Tensor,
+    eps: float,
+) -> Tensor:
+    x = _channels_input(caller, input, weight)
+    running = [value for value in statistics if value is not None]
+    if len(running) != 2 and (running or not training):
+        raise ValueError(f"{caller}: give both running statistics, or in training neither")
+    shaped = [per_channel(caller, "running statistic", value, x) for value in running]
+    if not training:
+        result = (widened(x) - shaped[0]) * (1 / pg.sqrt(widened(shaped[1]) + eps))
+        return _channel_affine(caller, narrowed(result, x), weight, bias)
+
+    pooled = caller == "batch_norm"
+    axes = (0, *range(2, x.ndim)) if pooled else tuple(range(2, x.ndim))
+    count = math.prod(x.shape[axis] for axis in axes)
+    if count == 1:
+        advice = ". Drop the last, short batch, or call .eval()" if pooled else ""
+        raise ValueError(
+            f"{caller}: training needs more than one value per channel, but the input has shape "
+            f"{x.shape}{advice}"
+        )
+    result, mean, variance = _standardize.apply(widened(x), axes=axes, eps=eps)
+    result = _channel_affine(caller, narrowed(result, x), weight, bias)
+    if running and x.size:
+        observed = [mean.detach(), variance.detach() * (count / (count - 1))]
+        observed = [(value if pooled else pg.mean(value, 0)).flatten() for value in observed]
+        extend.assign(
+            (old, narrowed((1 - momentum) * old + momentum * new, old))
+            for old, new in zip(running, observed, strict=True)
+        )
+    return result
+
+
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -99,35 +149,47 @@ def batch_norm(
     In training it uses the batch's statistics, and moves the running ones towards them by the
     fraction `momentum`. Otherwise it uses the running ones.
     """
-    caller = "batch_norm"
-    x = _channels_input(caller, input, weight)
-    running = [value for value in (running_mean, running_var) if value is not None]
-    if len(running) != 2 and (running or not training):
-        raise ValueError(f"{caller}: give both running statistics, or in training neither")
-    shaped = [per_channel(caller, "running statistic", value, x) for value in running]
-    if not training:
-        result = (widened(x) - shaped[0]) * (1 / pg.sqrt(widened(shaped[1]) + eps))
-        return _channel_affine(caller, narrowed(result, x), weight, bias)
-
-    count = x.shape[0] * math.prod(x.shape[2:])
-    if count == 1:
-        raise ValueError(
-            f"{caller}: training needs more than one value per channel, but the input has shape "
-            f"{x.shape}. Drop the last, short batch, or call .eval()"
-        )
-    result, mean, variance = _standardize.apply(widened(x), axes=(0, *range(2, x.ndim)), eps=eps)
-    result = _channel_affine(caller, narrowed(result, x), weight, bias)
-    if running and count:
-        observed = mean.detach().flatten(), variance.detach().flatten() * (count / (count - 1))
-        extend.assign(
-            (old, narrowed((1 - momentum) * old + momentum * new, old))
-            for old, new in zip(running, observed, strict=True)
-        )
-    return result
+    return _channel_norm(
+        "batch_norm", input, (running_mean, running_var), weight, bias, training, momentum, eps
+    )
 
 
-def normalize(input: Tensor, p: float = 2.0, dim: Ints = 1, eps: float = 1e-12) -> Tensor:
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`batch_norm` of each example by itself. The running statistics follow their averages."""
+    running = running_mean, running_var
+    return _channel_norm(
+        "instance_norm", input, running, weight, bias, use_input_stats, momentum, eps
+    )
+
+
+@in_full_precision
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """x / (k + alpha * m) ** beta, where m is the mean square over `size` neighbouring channels."""
+    x = _channels_input("local_response_norm", input, None)
+    if x.size == 0:
+        return x.clone()
+    squares = pg.moveaxis(x * x, 1, -1).reshape((-1, x.shape[1]))
+    means = avg_pool1d(pad(squares, (size // 2, (size - 1) // 2)), size, stride=1)
+    means = pg.moveaxis(means.reshape((len(x), *x.shape[2:], x.shape[1])), -1, 1)
+    return x / (k + alpha * means) ** beta
+
+
+def normalize(
+    input: Tensor, p: float = 2.0, dim: Ints = 1, eps: float = 1e-12, out: Tensor | None = None
+) -> Tensor:
     """Divide by the p-norm along `dim`, or by `eps` if that is larger."""
     x = floating(input)
-    norm = pg.linalg.vector_norm(widened(x), axis=dim, keepdims=True, ord=p)
-    return narrowed(x / pg.maximum(norm, eps), x)
+    norm = pg.linalg.vector_norm(widened(x), axis=dim if x.ndim else None, keepdims=True, ord=p)
+    result = narrowed(x / pg.maximum(norm, eps), x)
+    return result if out is None else out.copy_(result)

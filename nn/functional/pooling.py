@@ -1,11 +1,11 @@
-"""Pooling over the last one or two axes. The stride defaults to the kernel size."""
+"""Pooling over the last one, two or three axes. The stride defaults to the kernel size."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from plugrad import Tensor, extend
 from plugrad.nn.functional.arguments import (
     Ints,
     floating,
+    in_full_precision,
     narrowed,
     per_axis,
     require_spatial,
@@ -23,8 +24,8 @@ from plugrad.nn.functional.arguments import (
 _max_pool = extend.get_op("max_pool")
 _unfold = extend.get_op("unfold")
 
-Sizes: TypeAlias = int | Sequence[int | None]
-"""An output size. None keeps an axis as it is."""
+Pooled: TypeAlias = "Tensor | Any"
+"""The maxima; with `return_indices`, a pair of them and their flat positions in each plane."""
 
 
 class _Axis(NamedTuple):
@@ -70,22 +71,51 @@ def _axes(
 ) -> list[_Axis]:
     require_spatial(caller, x, rank)
     size = per_axis(kernel_size, rank, "kernel_size")
-    steps = size if stride is None else per_axis(stride, rank, "stride")
+    steps = size if stride in (None, (), []) else per_axis(stride, rank, "stride")
     widths, gaps = per_axis(padding, rank, "padding", 0), per_axis(dilation, rank, "dilation")
     axes = list(map(_Axis, x.shape[-rank:], size, steps, widths, gaps, [ceil_mode] * rank))
     if any(axis.padding > axis.size // 2 for axis in axes):
         raise ValueError(f"{caller}: padding {widths} is over half of the kernel size {size}")
-    if any(axis.positions() < 1 for axis in axes):
+    if any(axis.length < 1 or axis.positions() < 1 for axis in axes):
         raise ValueError(f"{caller}: a kernel of size {size} does not fit in shape {x.shape}")
     return axes
 
 
-def _slide(op: extend.Op, x: Tensor, axes: list[_Axis], fill: float) -> Tensor:
+def _padded(x: Tensor, axes: list[_Axis], fill: float) -> Tensor:
     widths = [axis.widths() for axis in axes]
-    if any(map(any, widths)):
-        x = pg.pad(x, [(0, 0)] * (x.ndim - len(axes)) + widths, constant_values=fill)
+    if not any(map(any, widths)):
+        return x
+    return pg.pad(x, [(0, 0)] * (x.ndim - len(axes)) + widths, constant_values=fill)
+
+
+def _windows(axes: list[_Axis]) -> dict[str, tuple[int, ...]]:
     _, size, stride, _, dilation, _ = zip(*axes, strict=True)
-    return op(x, size=size, stride=stride, dilation=dilation)
+    return {"size": size, "stride": stride, "dilation": dilation}
+
+
+def window_maxima(
+    x: Tensor,
+    arrange: Callable[[Tensor, float], Tensor],
+    windows: dict[str, tuple[int, ...]],
+    return_indices: bool,
+) -> Pooled:
+    """Max-pool `arrange(x, fill)`, which pads or gathers the last axes."""
+    arranged = arrange(x, -math.inf)
+    maxima = _max_pool(arranged, **windows)
+    if not return_indices:
+        return maxima
+    rank = len(windows["size"])
+    count, within = math.prod(x.shape[-rank:]), tuple(range(-2 * rank, -rank))
+    plane = pg.arange(count, device=x.device).reshape(x.shape[-rank:])
+    values, places = (_unfold(t, **windows) for t in (arranged.detach(), arrange(plane, count)))
+    wins = (values == pg.max(values, within, keepdims=True)) | pg.isnan(values)
+    return maxima, pg.min(pg.where(wins, places, count), within)
+
+
+def _max_pool_nd(rank: int, input: Tensor, return_indices: bool, *geometry: Any) -> Pooled:
+    x = floating(input)
+    axes = _axes(f"max_pool{rank}d", x, rank, *geometry)
+    return window_maxima(x, lambda t, fill: _padded(t, axes, fill), _windows(axes), return_indices)
 
 
 def max_pool1d(
@@ -95,11 +125,10 @@ def max_pool1d(
     padding: Ints = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-) -> Tensor:
-    """The maximum of each window of (N, C, L). The first of equal elements gets the gradient."""
-    x = floating(input)
-    axes = _axes("max_pool1d", x, 1, kernel_size, stride, padding, dilation, ceil_mode)
-    return _slide(_max_pool, x, axes, -math.inf)
+    return_indices: bool = False,
+) -> Pooled:
+    """The maximum of each window of (N, C, L). The first of equals gets the gradient."""
+    return _max_pool_nd(1, input, return_indices, kernel_size, stride, padding, dilation, ceil_mode)
 
 
 def max_pool2d(
@@ -109,16 +138,31 @@ def max_pool2d(
     padding: Ints = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-) -> Tensor:
-    """The maximum of each window of (N, C, H, W). The first of equal elements gets the gradient."""
-    x = floating(input)
-    axes = _axes("max_pool2d", x, 2, kernel_size, stride, padding, dilation, ceil_mode)
-    return _slide(_max_pool, x, axes, -math.inf)
+    return_indices: bool = False,
+) -> Pooled:
+    """The maximum of each window of (N, C, H, W). The first of equals gets the gradient."""
+    return _max_pool_nd(2, input, return_indices, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def max_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Pooled:
+    """The maximum of each window of (N, C, D, H, W). The first of equals gets the gradient."""
+    return _max_pool_nd(3, input, return_indices, kernel_size, stride, padding, dilation, ceil_mode)
 
 
 def _average(x: Tensor, axes: list[_Axis], include_padding: bool, divisor: int | None) -> Tensor:
     rank = len(axes)
-    totals = pg.sum(_slide(_unfold, widened(x), axes, 0), axis=tuple(range(-2 * rank, -rank)))
+    if divisor == 0:
+        raise ValueError(f"avg_pool{rank}d: divisor_override must not be 0")
+    windows = _unfold(_padded(widened(x), axes, 0), **_windows(axes))
+    totals = pg.sum(windows, axis=tuple(range(-2 * rank, -rank)))
     if divisor is not None:
         return narrowed(totals / divisor, x)
     counts = functools.reduce(np.multiply.outer, [axis.counts(include_padding) for axis in axes])
@@ -151,80 +195,69 @@ def avg_pool2d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """The mean of each window of (N, C, H, W)."""
-    if divisor_override == 0:
-        raise ValueError("avg_pool2d: divisor_override must not be 0")
     x = floating(input)
     axes = _axes("avg_pool2d", x, 2, kernel_size, stride, padding, 1, ceil_mode)
     return _average(x, axes, count_include_pad, divisor_override)
 
 
-# Adaptive pooling
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window of (N, C, D, H, W)."""
+    x = floating(input)
+    axes = _axes("avg_pool3d", x, 3, kernel_size, stride, padding, 1, ceil_mode)
+    return _average(x, axes, count_include_pad, divisor_override)
 
 
-def _output_sizes(caller: str, x: Tensor, rank: int, output_size: Sizes) -> dict[int, int]:
-    """The size that each spatial axis is to have."""
-    require_spatial(caller, x, rank)
-    if isinstance(output_size, Sequence) and len(output_size) == rank:
-        pairs = zip(output_size, x.shape[-rank:], strict=True)
-        output_size = [length if size is None else size for size, length in pairs]
-    return dict(enumerate(per_axis(output_size, rank, "output_size"), x.ndim - rank))  # type: ignore[arg-type]
+def _lp_pool(
+    rank: int, input: Tensor, p: float, size: Ints, stride: Ints | None, ceil_mode: bool
+) -> Tensor:
+    x = floating(input)
+    axes = _axes(f"lp_pool{rank}d", x, rank, size, stride, 0, 1, ceil_mode)
+    if math.isinf(p):
+        sign = math.copysign(1, p)
+        return sign * _max_pool(_padded(sign * abs(x), axes, -math.inf), **_windows(axes))
+    totals = _average(x**p, axes, True, None) * math.prod(axis.size for axis in axes)
+    return pg.where(totals == 0, 0, totals ** (1 / p))
 
 
-def _bins(length: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each bin's indices, with the last repeated to fill its row, and which are not repeats."""
-    edges = np.arange(count + 1)[:, None] * length
-    starts, stops = edges[:-1] // count, -(-edges[1:] // count)
-    indices = starts + np.arange((stops - starts).max())
-    return np.minimum(indices, stops - 1), indices < stops
+@in_full_precision
+def lp_pool1d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """sum(x ** p) ** (1 / p) over each window of (N, C, L), with p = `norm_type`."""
+    return _lp_pool(1, input, norm_type, kernel_size, stride, ceil_mode)
 
 
-def average_bins(x: Tensor, axis: int, count: int) -> Tensor:
-    """Shrink or stretch one axis to `count` elements, each the mean of those that it covers."""
-    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if length % count == 0:
-        return pg.mean(x.reshape((*before, count, length // count, *after)), axis=axis + 1)
-    indices, inside = _bins(length, count)
-    inside = inside.reshape((*inside.shape, *[1] * len(after)))
-    totals = pg.sum(pg.where(inside, pg.take(x, indices, axis=axis), 0), axis=axis + 1)
-    return totals / pg.asarray(inside.sum(axis=1), x.dtype, device=x.device)
+@in_full_precision
+def lp_pool2d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """sum(x ** p) ** (1 / p) over each window of (N, C, H, W), with p = `norm_type`."""
+    return _lp_pool(2, input, norm_type, kernel_size, stride, ceil_mode)
 
 
-def _adaptive_avg_pool(x: Tensor, rank: int, output_size: Sizes) -> Tensor:
-    sizes = _output_sizes(f"adaptive_avg_pool{rank}d", x, rank, output_size)
-    if max(sizes.values()) == 1:
-        return pg.mean(x, axis=tuple(sizes), keepdims=True)
-    result = widened(x)
-    for axis, count in sizes.items():
-        result = average_bins(result, axis, count)
-    return narrowed(result, x)
-
-
-def _adaptive_max_pool(x: Tensor, rank: int, output_size: Sizes) -> Tensor:
-    """Lay the bins side by side, so that ordinary pooling can take over."""
-    size = []
-    for axis, count in _output_sizes(f"adaptive_max_pool{rank}d", x, rank, output_size).items():
-        indices, _ = _bins(x.shape[axis], count)
-        size.append(indices.shape[1])
-        if x.shape[axis] % count:
-            x = pg.take(x, indices.ravel(), axis=axis)
-    return _max_pool(x, size=tuple(size), stride=tuple(size), dilation=(1,) * rank)
-
-
-def adaptive_avg_pool1d(input: Tensor, output_size: Sizes) -> Tensor:
-    """Average (N, C, L) down to a given length."""
-    return _adaptive_avg_pool(floating(input), 1, output_size)
-
-
-def adaptive_avg_pool2d(input: Tensor, output_size: Sizes) -> Tensor:
-    """Average (N, C, H, W) down to a given height and width."""
-    return _adaptive_avg_pool(floating(input), 2, output_size)
-
-
-def adaptive_max_pool1d(input: Tensor, output_size: Sizes) -> Tensor:
-    """Max-pool (N, C, L) down to a given length."""
-    return _adaptive_max_pool(floating(input), 1, output_size)
-
-
-def adaptive_max_pool2d(input: Tensor, output_size: Sizes) -> Tensor:
-    """Max-pool (N, C, H, W) down to a given height and width."""
-    return _adaptive_max_pool(floating(input), 2, output_size)
+@in_full_precision
+def lp_pool3d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """sum(x ** p) ** (1 / p) over each window of (N, C, D, H, W), with p = `norm_type`."""
+    return _lp_pool(3, input, norm_type, kernel_size, stride, ceil_mode)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor
+from plugrad.nn.functional.adaptive_pooling import average_bins
 from plugrad.nn.functional.arguments import (
     Ints,
     beside,
@@ -18,7 +20,6 @@ from plugrad.nn.functional.arguments import (
     require_choice,
     widened,
 )
-from plugrad.nn.functional.pooling import average_bins
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _BLENDING_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
@@ -51,10 +52,16 @@ def _cropped(x: Tensor, widths: np.ndarray) -> Tensor:
     return x[tuple(slice(a, n - b) for (a, b), n in zip(crops, x.shape, strict=True))].clone()
 
 
-def _cubic(distance: np.ndarray, a: float = -0.75) -> np.ndarray:
-    """The kernel of Keys (1981)."""
+def cubic_lobes(distance: Any, a: float = -0.75) -> tuple[Any, Any]:
+    """The kernel of Keys (1981): its formula for a distance up to 1, and from there up to 2."""
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    return np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
+    return near, a * (((distance - 5) * distance + 8) * distance - 4)
+
+
+def _kernel(distance: np.ndarray, cubic: bool, a: float = -0.75) -> np.ndarray:
+    if cubic:
+        return np.select([distance <= 1, distance < 2], cubic_lobes(distance, a))
+    return np.maximum(1 - distance, 0)
 
 
 def _nearest(x: Tensor, axis: int, count: int, step: float, exact: bool) -> Tensor:
@@ -64,14 +71,32 @@ def _nearest(x: Tensor, axis: int, count: int, step: float, exact: bool) -> Tens
     return pg.take(x, np.minimum(sources, x.shape[axis] - 1), axis=axis)
 
 
-def _blend(x: Tensor, axis: int, count: int, step: float, cubic: bool, corners: bool) -> Tensor:
-    last = x.shape[axis] - 1
-    centers = np.linspace(0, last, count) if corners else (np.arange(count) + 0.5) * step - 0.5
+def _taps(
+    length: int, count: int, step: float, cubic: bool, corners: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each new element, the old ones that it blends, and their weights."""
+    centers = (
+        np.linspace(0, length - 1, count) if corners else (np.arange(count) + 0.5) * step - 0.5
+    )
     taps = np.floor(centers).astype(np.int64)[:, None] + ([-1, 0, 1, 2] if cubic else [0, 1])
-    distances = np.abs(taps - centers[:, None])
-    weights = _cubic(distances) if cubic else 1 - distances
+    return taps, _kernel(np.abs(taps - centers[:, None]), cubic)
+
+
+def _smoothing_taps(
+    length: int, count: int, step: float, cubic: bool, corners: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    if corners:
+        step = (length - 1) / (count - 1) if count > 1 else 0
+    centers, width = (np.arange(count)[:, None] + 0.5) * step - 0.5, max(step, 1)
+    reach = math.ceil(width * (2 if cubic else 1))
+    taps = np.floor(centers).astype(np.int64) + np.arange(1 - reach, reach + 1)
+    weights = _kernel(np.abs(taps - centers) / width, cubic, -0.5) * ((taps >= 0) & (taps < length))
+    return taps, weights / weights.sum(axis=1, keepdims=True)
+
+
+def _blend(x: Tensor, axis: int, taps: np.ndarray, weights: np.ndarray) -> Tensor:
     weights = weights.reshape((*taps.shape, *[1] * (x.ndim - axis - 1)))
-    samples = pg.take(x, np.clip(taps, 0, last), axis=axis)
+    samples = pg.take(x, np.clip(taps, 0, x.shape[axis] - 1), axis=axis)
     return pg.sum(samples * pg.asarray(weights, x.dtype, device=x.device), axis=axis + 1)
 
 
@@ -97,6 +122,7 @@ def interpolate(
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
 ) -> Tensor:
     """Resample the spatial axes of (N, C, ...) to `size`, or by `scale_factor`.
 
@@ -104,6 +130,7 @@ def interpolate(
         mode: "nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear" or "bicubic".
         align_corners: Whether the centres of the corner samples line up, not their outer edges.
         recompute_scale_factor: Whether to sample by the ratio of the rounded sizes.
+        antialias: Whether to widen the filter when shrinking, as Pillow does.
     """
     require_choice("mode", mode, ("nearest", "nearest-exact", "area", *_BLENDING_RANKS))
     x = beside(input, None)
@@ -112,6 +139,8 @@ def interpolate(
         raise ValueError(f"interpolate: {mode!r} needs N, C and {rank} more axes, not {x.shape}")
     if align_corners is not None and mode not in _BLENDING_RANKS:
         raise ValueError(f"interpolate: align_corners has no meaning for mode {mode!r}")
+    if antialias and mode not in _BLENDING_RANKS:
+        raise ValueError(f"interpolate: antialias has no meaning for mode {mode!r}")
     like = x if mode.startswith("nearest") else floating(x)
     x = x if mode.startswith("nearest") else widened(like)
     for axis, (count, factor) in enumerate(_targets(x.shape[2:], size, scale_factor), 2):
@@ -119,7 +148,8 @@ def interpolate(
         if mode == "area":
             x = average_bins(x, axis, count)
         elif mode in _BLENDING_RANKS:
-            x = _blend(x, axis, count, step, mode == "bicubic", bool(align_corners))
+            geometry = (x.shape[axis], count, step, mode == "bicubic", bool(align_corners))
+            x = _blend(x, axis, *(_smoothing_taps if antialias else _taps)(*geometry))
         else:
             x = _nearest(x, axis, count, step, mode == "nearest-exact")
     return narrowed(x, like)

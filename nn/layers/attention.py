@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
-import plugrad as pg
 from plugrad import Tensor
 from plugrad.nn import functional as F, init
 from plugrad.nn.containers import ModuleList
-from plugrad.nn.functional.arguments import beside, require_choice, require_fraction
+from plugrad.nn.functional import multi_head
+from plugrad.nn.functional.arguments import require_choice, require_fraction
 from plugrad.nn.layers.dense import Linear
 from plugrad.nn.layers.normalization import LayerNorm
 from plugrad.nn.layers.regularization import Dropout
@@ -25,13 +25,18 @@ class MultiheadAttention(Module):
     or without a batch, (length, features).
     """
 
+    bias_k: Tensor | None = None
+    bias_v: Tensor | None = None
+    add_zero_attn = False
+
     def __init__(
         self,
         embed_dim: int,
         num_heads: int,
         dropout: float = 0.0,
         bias: bool = True,
-        *,
+        add_bias_kv: bool = False,
+        add_zero_attn: bool = False,
         kdim: int | None = None,
         vdim: int | None = None,
         batch_first: bool = False,
@@ -54,28 +59,32 @@ class MultiheadAttention(Module):
                 new_parameter((embed_dim, width), device, dtype) for width in widths
             )
         self.in_proj_bias = new_parameter((3 * embed_dim,), device, dtype) if bias else None
+        if add_bias_kv:
+            self.bias_k, self.bias_v = (
+                new_parameter((1, 1, embed_dim), device, dtype) for _ in "kv"
+            )
+        self.add_zero_attn = add_zero_attn
         self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Draw the input projections afresh, and zero the biases."""
+        by_axes: dict[int, Callable[[Tensor], Tensor]] = {
+            1: init.zeros_,
+            2: init.xavier_uniform_,
+            3: init.xavier_normal_,
+        }
         for parameter in (*self.parameters(recurse=False), self.out_proj.bias):
             if parameter is not None:
-                (init.xavier_uniform_ if parameter.ndim == 2 else init.zeros_)(parameter)
+                by_axes[parameter.ndim](parameter)
 
-    def _project(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
-        packed, bias = self.in_proj_weight, self.in_proj_bias
-        if packed is None:
-            weights: list[Tensor] = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
-        elif query is key is value:
-            return list(pg.split(F.linear(cast_like(query, packed), packed, bias), 3, axis=-1))
+    def _project(self, *inputs: Tensor) -> list[Tensor]:
+        if self.in_proj_weight is None:
+            weights = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
         else:
-            weights = list(pg.split(packed, 3))
-        biases = [None] * 3 if bias is None else pg.split(bias, 3)
-        return [
-            F.linear(cast_like(x, weight), weight, shift)
-            for x, weight, shift in zip((query, key, value), weights, biases, strict=True)
-        ]
+            weights = [self.in_proj_weight]
+        cast = {id(x): cast_like(x, weights[0]) for x in inputs}  # one tensor stays one
+        return multi_head.project([cast[id(x)] for x in inputs], weights, self.in_proj_bias)
 
     def forward(
         self,
@@ -89,30 +98,26 @@ class MultiheadAttention(Module):
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         """The output and the attention weights. The masks are `F.multi_head_attention`'s."""
-        q, k, v = self._project(query, key, value)
-        batched = q.ndim != 2
-        if not batched:
-            q, k, v = q[None], k[None], v[None]
-            if key_padding_mask is not None:
-                key_padding_mask = beside(key_padding_mask, q)[None]
-        elif not self.batch_first:
-            q, k, v = (x.swapaxes(0, 1) for x in (q, k, v))
-        dropout = self.dropout if self.training else 0.0
-        out, weights = F.multi_head_attention(
-            q, k, v, self.num_heads, key_padding_mask, attn_mask, dropout, is_causal
+        out, weights = multi_head.attend(
+            self._project(query, key, value),
+            self.num_heads,
+            key_padding_mask,
+            attn_mask,
+            batch_first=self.batch_first,
+            bias_k=self.bias_k,
+            bias_v=self.bias_v,
+            add_zero_attn=self.add_zero_attn,
+            dropout_p=self.dropout if self.training else 0.0,
+            is_causal=is_causal,
         )
-        if not batched:
-            out, weights = out[0], weights[0]
-        elif not self.batch_first:
-            out = out.swapaxes(0, 1)
-        out = self.out_proj(out)
-        if not need_weights:
-            return out, None
-        return out, pg.mean(weights, axis=-3) if average_attn_weights else weights
+        return self.out_proj(out), multi_head.reported(weights, need_weights, average_attn_weights)
 
 
-class TransformerEncoderLayer(Module):
-    """Self-attention, then a feed-forward network, each with a skip connection and a norm."""
+class TransformerLayer(Module):
+    """Attention, then a feed-forward network, each with a skip connection, dropout and a norm."""
+
+    _attentions: ClassVar[tuple[str, ...]]
+    self_attn: MultiheadAttention
 
     def __init__(
         self,
@@ -129,19 +134,55 @@ class TransformerEncoderLayer(Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        common = {"bias": bias, "device": device, "dtype": dtype}
-        self.self_attn = MultiheadAttention(
-            d_model, nhead, dropout, batch_first=batch_first, **common
-        )
+        common: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
+        for name in self._attentions:
+            attention = MultiheadAttention(
+                d_model, nhead, dropout, batch_first=batch_first, **common
+            )
+            setattr(self, name, attention)
         self.linear1 = Linear(d_model, dim_feedforward, **common)
         self.dropout = Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, **common)
-        self.norm1, self.norm2 = (LayerNorm(d_model, layer_norm_eps, **common) for _ in range(2))
-        self.dropout1, self.dropout2 = Dropout(dropout), Dropout(dropout)
+        for number in range(1, len(self._attentions) + 2):
+            setattr(self, f"norm{number}", LayerNorm(d_model, layer_norm_eps, **common))
+            setattr(self, f"dropout{number}", Dropout(dropout))
         self.norm_first = norm_first
         if isinstance(activation, str):
             require_choice("activation", activation, ("relu", "gelu"))
         self.activation = getattr(F, activation) if isinstance(activation, str) else activation
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        return self.linear2(self.dropout(self.activation(self.linear1(x))))
+
+    def _run(self, input: Tensor, *attentions: Callable[[Tensor], Tensor]) -> Tensor:
+        x = cast_like(input, self.linear1.weight)
+        for number, block in enumerate((*attentions, self._feed_forward), 1):
+            norm, drop = getattr(self, f"norm{number}"), getattr(self, f"dropout{number}")
+            x = x + drop(block(norm(x))) if self.norm_first else norm(x + drop(block(x)))
+        return x
+
+
+def attending(
+    layer: MultiheadAttention,
+    memory: Tensor | None,
+    mask: Tensor | None,
+    padding: Tensor | None,
+    causal: bool | None,
+) -> Callable[[Tensor], Tensor]:
+    """A block that attends to `memory`, or with None to its own input."""
+
+    def block(x: Tensor) -> Tensor:
+        source = x if memory is None else memory
+        masks: dict[str, Any] = {"attn_mask": mask, "key_padding_mask": padding}
+        return layer(x, source, source, need_weights=False, is_causal=bool(causal), **masks)[0]
+
+    return block
+
+
+class TransformerEncoderLayer(TransformerLayer):
+    """Self-attention, then a feed-forward network, each with a skip connection and a norm."""
+
+    _attentions = ("self_attn",)
 
     def forward(
         self,
@@ -150,38 +191,33 @@ class TransformerEncoderLayer(Module):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        def attend(x: Tensor) -> Tensor:
-            masks: dict[str, Any] = {
-                "attn_mask": src_mask,
-                "key_padding_mask": src_key_padding_mask,
-            }
-            out, _ = self.self_attn(x, x, x, need_weights=False, is_causal=is_causal, **masks)
-            return self.dropout1(out)
-
-        def feed_forward(x: Tensor) -> Tensor:
-            return self.dropout2(self.linear2(self.dropout(self.activation(self.linear1(x)))))
-
-        x = cast_like(src, self.linear1.weight)
-        for block, norm in ((attend, self.norm1), (feed_forward, self.norm2)):
-            x = x + block(norm(x)) if self.norm_first else norm(x + block(x))
-        return x
+        return self._run(
+            src, attending(self.self_attn, None, src_mask, src_key_padding_mask, is_causal)
+        )
 
 
 class TransformerEncoder(Module):
     """A stack of copies of an encoder layer, which start equal, and an optional final norm."""
 
-    def __init__(self, encoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
+    def __init__(
+        self,
+        encoder_layer: Module,
+        num_layers: int,
+        norm: Module | None = None,
+        enable_nested_tensor: bool = True,
+        mask_check: bool = True,
+    ) -> None:
         super().__init__()
         self.layers = ModuleList(copy.deepcopy(encoder_layer) for _ in range(num_layers))
-        self.norm = norm
+        self.num_layers, self.norm = num_layers, norm
 
     def forward(
         self,
         src: Tensor,
         mask: Tensor | None = None,
         src_key_padding_mask: Tensor | None = None,
-        is_causal: bool = False,
+        is_causal: bool | None = False,
     ) -> Tensor:
         for layer in self.layers:
-            src = layer(src, mask, src_key_padding_mask, is_causal)
+            src = layer(src, mask, src_key_padding_mask, bool(is_causal))
         return src if self.norm is None else self.norm(src)

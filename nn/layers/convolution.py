@@ -103,6 +103,12 @@ class Conv2d(_Conv):
     _rank, _function = 2, F.conv2d
 
 
+class Conv3d(_Conv):
+    """A convolution over (N, C, D, H, W). `padding` may also be "same" or "valid"."""
+
+    _rank, _function = 3, F.conv3d
+
+
 class _ConvTranspose(_Filters):
     _transposed = True
 
@@ -117,13 +123,14 @@ class _ConvTranspose(_Filters):
         groups: int = 1,
         bias: bool = True,
         dilation: Ints = 1,
-        *,
+        padding_mode: str = "zeros",
         device: Any = None,
         dtype: Any = None,
     ) -> None:
         super().__init__(
             in_channels, out_channels, kernel_size, stride, dilation, groups, bias, device, dtype
         )
+        require_choice("padding_mode", padding_mode, ("zeros",))
         self.padding = per_axis(padding, self._rank, "padding", 0)
         self.output_padding = per_axis(output_padding, self._rank, "output_padding", 0)
 
@@ -160,3 +167,9 @@ class ConvTranspose2d(_ConvTranspose):
     """The transpose of `Conv2d`, which upsamples by its stride."""
 
     _rank, _function = 2, F.conv_transpose2d
+
+
+class ConvTranspose3d(_ConvTranspose):
+    """The transpose of `Conv3d`, which upsamples by its stride."""
+
+    _rank, _function = 3, F.conv_transpose3d

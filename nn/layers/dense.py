@@ -10,7 +10,7 @@ import plugrad as pg
 from plugrad import Tensor
 from plugrad.nn import functional as F, init
 from plugrad.nn.containers import Sequential
-from plugrad.nn.functional.dense import padding_row
+from plugrad.nn.functional.embeddings import padding_row
 from plugrad.nn.layers.activations import ReLU
 from plugrad.nn.layers.regularization import Dropout
 from plugrad.nn.module import Module
@@ -42,6 +42,36 @@ class Linear(Module):
         return F.linear(cast_like(input, self.weight), self.weight, self.bias)
 
 
+class Bilinear(Module):
+    """input1 @ weight[k] @ input2 + bias[k], over the last axes."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        self.in1_features, self.in2_features = in1_features, in2_features
+        self.out_features = out_features
+        self.weight = new_parameter((out_features, in1_features, in2_features), device, dtype)
+        self.bias = new_parameter((out_features,), device, dtype) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw the parameters afresh."""
+        bound = max(self.in1_features, 1) ** -0.5
+        for parameter in self.parameters():
+            init.uniform_(parameter, -bound, bound)
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        x, y = cast_like(input1, self.weight), cast_like(input2, self.weight)
+        return F.bilinear(x, y, self.weight, self.bias)
+
+
 class MLP(Sequential):
     """Linear layers with an activation, and perhaps dropout, between each and the next.
 
@@ -68,35 +98,40 @@ class MLP(Sequential):
             self.append(Linear(inputs, outputs, bias, device, dtype))
 
 
-class Embedding(Module):
-    """A table with a learned row for each index. Row `padding_idx` starts at 0 and stays put."""
+class _Table(Module):
+    max_norm: float | None = None
+    norm_type = 2.0
+    scale_grad_by_freq = False
 
     def __init__(
         self,
-        num_embeddings: int,
-        embedding_dim: int,
-        padding_idx: int | None = None,
-        *,
-        device: Any = None,
-        dtype: Any = None,
+        rows: int,
+        columns: int,
+        padding_idx: int | None,
+        given: Tensor | None,
+        device: Any,
+        dtype: Any,
     ) -> None:
         super().__init__()
-        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.padding_idx = None if padding_idx is None else padding_row(padding_idx, num_embeddings)
-        self.weight = new_parameter((num_embeddings, embedding_dim), device, dtype)
-        self.reset_parameters()
+        self.num_embeddings, self.embedding_dim = rows, columns
+        self.padding_idx = None if padding_idx is None else padding_row(padding_idx, rows)
+        self.weight = (
+            new_parameter((rows, columns), device, dtype) if given is None else Parameter(given)
+        )
+        if given is None:
+            self.reset_parameters()
+        elif self.weight.shape != (rows, columns):
+            raise ValueError(
+                f"the table must have shape {(rows, columns)}, not {self.weight.shape}"
+            )
 
     @classmethod
-    def from_pretrained(
-        cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None
-    ) -> Self:
-        """A layer whose table is a copy of `embeddings`."""
-        weight = Parameter(embeddings, requires_grad=not freeze)
-        if weight.ndim != 2:
-            raise ValueError(f"embeddings must be a matrix, not of shape {weight.shape}")
-        layer = cls(weight.shape[0], 0, padding_idx)  # no columns, so nothing is drawn in vain
-        layer.embedding_dim, layer.weight = weight.shape[1], weight
-        return layer
+    def _holding(cls, embeddings: Tensor, freeze: bool, **options: Any) -> Self:
+        table = pg.asarray(embeddings)
+        if table.ndim != 2:
+            raise ValueError(f"embeddings must be a matrix, not of shape {table.shape}")
+        options["_weight"] = table
+        return cls(table.shape[0], table.shape[1], **options).requires_grad_(not freeze)
 
     def reset_parameters(self) -> None:
         """Draw the table afresh."""
@@ -105,5 +140,111 @@ class Embedding(Module):
             with pg.no_grad():
                 self.weight[self.padding_idx] = 0
 
+    def _scaling(self) -> tuple[float | None, float, bool]:
+        return self.max_norm, self.norm_type, self.scale_grad_by_freq
+
+
+class Embedding(_Table):
+    """A table with a learned row for each index. Row `padding_idx` starts at 0 and stays put."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(num_embeddings, embedding_dim, padding_idx, _weight, device, dtype)
+        self.max_norm, self.norm_type = max_norm, norm_type
+        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
+        self.requires_grad_(not _freeze)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+    ) -> Self:
+        """A layer whose table is a copy of `embeddings`."""
+        return cls._holding(
+            embeddings,
+            freeze,
+            padding_idx=padding_idx,
+            max_norm=max_norm,
+            norm_type=norm_type,
+            scale_grad_by_freq=scale_grad_by_freq,
+            sparse=sparse,
+        )
+
     def forward(self, input: Tensor) -> Tensor:
-        return F.embedding(input, self.weight, self.padding_idx)
+        return F.embedding(input, self.weight, self.padding_idx, *self._scaling())
+
+
+class EmbeddingBag(_Table):
+    """The sum, mean or maximum of a table's rows over each bag. See `functional.embedding_bag`."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(num_embeddings, embedding_dim, padding_idx, _weight, device, dtype)
+        self.max_norm, self.norm_type = max_norm, norm_type
+        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+    ) -> Self:
+        """A layer whose table is a copy of `embeddings`."""
+        return cls._holding(
+            embeddings,
+            freeze,
+            max_norm=max_norm,
+            norm_type=norm_type,
+            scale_grad_by_freq=scale_grad_by_freq,
+            mode=mode,
+            sparse=sparse,
+            include_last_offset=include_last_offset,
+            padding_idx=padding_idx,
+        )
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        bags = (per_sample_weights, self.include_last_offset, self.padding_idx)
+        return F.embedding_bag(
+            input, self.weight, offsets, *self._scaling(), self.mode, self.sparse, *bags
+        )

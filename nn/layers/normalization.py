@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import plugrad as pg
 from plugrad import Tensor, extend
 from plugrad.nn import functional as F, init
-from plugrad.nn.functional.arguments import Ints
+from plugrad.nn.functional.arguments import Ints, require_spatial
 from plugrad.nn.module import Module
 from plugrad.nn.parameter import cast_like, filled, new_parameter
 
@@ -86,10 +86,12 @@ class GroupNorm(_Norm):
         affine: bool = True,
         device: Any = None,
         dtype: Any = None,
+        *,
+        bias: bool = True,
     ) -> None:
         if num_groups < 1 or num_channels % num_groups:
             raise ValueError(f"{num_channels} channels do not split into {num_groups} groups")
-        super().__init__((num_channels,), affine, affine, device, dtype)
+        super().__init__((num_channels,), affine, bias, device, dtype)
         self.num_groups, self.num_channels, self.eps = num_groups, num_channels, eps
         self.affine = affine
 
@@ -98,8 +100,9 @@ class GroupNorm(_Norm):
         return F.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
 
 
-class _BatchNorm(_Norm):
-    _layouts: ClassVar[dict[int, str]]
+class _ChannelNorm(_Norm):
+    """May keep running statistics for each channel."""
+
     running_mean: Tensor | None
     running_var: Tensor | None
     num_batches_tracked: Tensor | None
@@ -113,8 +116,10 @@ class _BatchNorm(_Norm):
         track_running_stats: bool = True,
         device: Any = None,
         dtype: Any = None,
+        *,
+        bias: bool = True,
     ) -> None:
-        super().__init__((num_features,), affine, affine, device, dtype)
+        super().__init__((num_features,), affine, bias, device, dtype)
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         for name, start in self._starting_stats(device, dtype).items():
@@ -137,6 +142,10 @@ class _BatchNorm(_Norm):
         """Go back to the starting values, running statistics included."""
         super().reset_parameters()
         self.reset_running_stats()
+
+
+class _BatchNorm(_ChannelNorm):
+    _layouts: ClassVar[dict[int, str]]
 
     def forward(self, input: Tensor) -> Tensor:
         x = cast_like(input, self.running_mean if self.weight is None else self.weight)
@@ -168,3 +177,69 @@ class BatchNorm2d(_BatchNorm):
     """Standardizes each channel of (N, C, H, W), as `BatchNorm1d` does."""
 
     _layouts: ClassVar = {4: "(N, C, H, W)"}
+
+
+class BatchNorm3d(_BatchNorm):
+    """Standardizes each channel of (N, C, D, H, W), as `BatchNorm1d` does."""
+
+    _layouts: ClassVar = {5: "(N, C, D, H, W)"}
+
+
+class _InstanceNorm(_ChannelNorm):
+    _rank: ClassVar[int]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(
+            num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        x = cast_like(input, self.running_mean if self.weight is None else self.weight)
+        require_spatial(type(self).__name__, x, self._rank)
+        batched, own = x.ndim == self._rank + 2, self.training or not self.track_running_stats
+        state = (self.running_mean, self.running_var, self.weight, self.bias)
+        result = F.instance_norm(
+            x if batched else x[None], *state, own, self.momentum or 0, self.eps
+        )
+        return result if batched else result[0]
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Standardizes each channel of each example of (N, C, L)."""
+
+    _rank = 1
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """Standardizes each channel of each example of (N, C, H, W)."""
+
+    _rank = 2
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """Standardizes each channel of each example of (N, C, D, H, W)."""
+
+    _rank = 3
+
+
+class LocalResponseNorm(Module):
+    """Divides by a power of the mean square over `size` neighbouring channels."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size, self.alpha = size, alpha
+        self.beta, self.k = beta, k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)

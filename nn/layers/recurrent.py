@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import plugrad as pg
@@ -9,6 +10,7 @@ from plugrad import Tensor
 from plugrad.nn import functional as F, init
 from plugrad.nn.functional import recurrent
 from plugrad.nn.functional.arguments import require_choice, require_fraction
+from plugrad.nn.functional.packing import PackedSequence, gathered, reordered, spread
 from plugrad.nn.functional.recurrent import State
 from plugrad.nn.module import Module
 from plugrad.nn.parameter import cast_like, new_parameter
@@ -20,13 +22,14 @@ _CELLS: dict[str, tuple[recurrent.Advance, int, int]] = {
     "gru": (recurrent.advance_gru, 3, 1),
     "lstm": (recurrent.advance_lstm, 4, 2),
 }
-_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 
 
 class _Recurrent(Module):
     """Owns a set of parameters for each cell, told apart by a suffix."""
 
     _kind: str
+    proj_size = 0
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
@@ -36,9 +39,20 @@ class _Recurrent(Module):
 
     def _add_cell(self, suffix: str, inputs: int, device: Any, dtype: Any) -> None:
         rows = _CELLS[self._kind][1] * self.hidden_size
-        shapes = [(rows, inputs), (rows, self.hidden_size), *[(rows,)] * (2 * self.bias)]
-        for name, shape in zip(_NAMES, shapes, strict=False):
+        shapes = [
+            (rows, inputs),
+            (rows, self._output_size),
+            (rows,),
+            (rows,),
+            (self.proj_size, self.hidden_size),
+        ]
+        present = (True, True, self.bias, self.bias, self.proj_size)
+        for name, shape in itertools.compress(zip(_NAMES, shapes, strict=True), present):
             setattr(self, name + suffix, new_parameter(shape, device, dtype))
+
+    @property
+    def _output_size(self) -> int:
+        return self.proj_size or self.hidden_size
 
     def _cell(self, suffix: str) -> list[Any]:
         return [getattr(self, name + suffix, None) for name in _NAMES]
@@ -60,13 +74,14 @@ class _Recurrent(Module):
 
     def _state(self, hx: Any, x: Tensor, *leading: int) -> State:
         """The starting state as a tuple: `hx`, checked, or else zeros."""
-        shape, count = (*leading, self.hidden_size), _CELLS[self._kind][2]
+        count = _CELLS[self._kind][2]
+        shapes = [(*leading, self._output_size), (*leading, self.hidden_size)][:count]
         if hx is None:
-            return (pg.zeros(shape, x.dtype, device=x.device),) * count
+            return tuple(pg.zeros(shape, x.dtype, device=x.device) for shape in shapes)
         if count == 2 and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise TypeError(f"{type(self).__name__}: the state must be a pair (h, c)")
         state = tuple(cast_like(part, x) for part in (hx if count == 2 else [hx]))
-        for part in state:
+        for part, shape in zip(state, shapes, strict=True):
             if part.shape != shape:
                 raise ValueError(
                     f"{type(self).__name__}: the state must have shape {shape}, not {part.shape}"
@@ -92,7 +107,7 @@ class _Cell(_Recurrent):
         self.reset_parameters()
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
-        w_ih, w_hh, b_ih, b_hh = self._cell("")
+        w_ih, w_hh, b_ih, b_hh, _ = self._cell("")
         x = self._input(input, w_ih, 2)
         state = self._state(hx, x, *x.shape[:-1])
         return _unpacked(_CELLS[self._kind][0](F.linear(x, w_ih, b_ih), state, w_hh, b_hh))
@@ -137,7 +152,7 @@ class _Stack(_Recurrent):
         batch_first: bool = False,
         dropout: float = 0.0,
         bidirectional: bool = False,
-        *,
+        proj_size: int = 0,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
@@ -145,51 +160,83 @@ class _Stack(_Recurrent):
         require_fraction("the dropout probability", dropout)
         if num_layers < 1:
             raise ValueError(f"num_layers must be at least 1, not {num_layers}")
+        if proj_size and (self._kind != "lstm" or not 0 < proj_size < hidden_size):
+            raise ValueError(
+                f"proj_size is for an LSTM, and below its hidden_size; got {proj_size}"
+            )
+        self.proj_size = proj_size
         self.num_layers, self.batch_first = num_layers, batch_first
         self.dropout, self.bidirectional = dropout, bidirectional
         for layer in range(num_layers):
             suffixes = self._suffixes(layer)
             for suffix in suffixes:
-                inputs = hidden_size * len(suffixes) if layer else input_size
+                inputs = self._output_size * len(suffixes) if layer else input_size
                 self._add_cell(suffix, inputs, device, dtype)
         self.reset_parameters()
 
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
 
-    def _sweep(self, suffix: str, x: Tensor, start: State) -> tuple[State, Tensor]:
+    def flatten_parameters(self) -> None:
+        """Does nothing. PyTorch's lays the parameters out for cuDNN."""
+
+    def _sweep(
+        self, suffix: str, x: Tensor, start: State, exists: Tensor | None
+    ) -> tuple[State, Tensor]:
         """Run one cell along the first axis: its last state, and its output at every step."""
-        w_ih, w_hh, b_ih, b_hh = self._cell(suffix)
+        w_ih, w_hh, b_ih, b_hh, w_hr = self._cell(suffix)
         advance = _CELLS[self._kind][0]
 
-        def step(state: State, share: Tensor) -> tuple[State, Tensor]:
-            state = advance(share, state, w_hh, b_hh)
-            return state, state[0]
+        def step(state: State, inputs: tuple[Tensor, Tensor | None]) -> tuple[State, Tensor]:
+            share, running = inputs
+            new = advance(share, state, w_hh, b_hh)
+            if w_hr is not None:
+                new = (F.linear(new[0], w_hr), *new[1:])
+            if running is not None:
+                new = tuple(pg.where(running, *pair) for pair in zip(new, state, strict=True))
+            return new, new[0]
 
-        return pg.scan(step, start, F.linear(x, w_ih, b_ih), reverse=suffix.endswith("_reverse"))
+        inputs = (F.linear(x, w_ih, b_ih), exists)
+        return pg.scan(step, start, inputs, reverse=suffix.endswith("_reverse"))
 
-    def forward(self, input: Tensor, hx: Any = None) -> tuple[Tensor, Any]:
-        """The last layer's output at every step, and every cell's last state.
+    def _starts(self, hx: Any, x: Tensor) -> State:
+        return self._state(hx, x, self.num_layers * (1 + self.bidirectional), *x.shape[1:-1])
 
-        The input has shape (length, batch, features); with `batch_first`, (batch, length,
-        features); or without a batch, (length, features). A state has shape (layers *
-        directions, [batch,] hidden_size), and starts as zeros unless `hx` gives it.
-        """
-        x = self._input(input, self._cell("_l0")[0], 3)
-        swapped = self.batch_first and x.ndim == 3
-        x = x.swapaxes(0, 1) if swapped else x
-        starts = self._state(hx, x, self.num_layers * (1 + self.bidirectional), *x.shape[1:-1])
+    def _run(self, x: Tensor, starts: State, exists: Tensor | None = None) -> tuple[Tensor, State]:
         ends: list[State] = []
         for layer in range(self.num_layers):
             x = F.dropout(x, self.dropout, self.training and layer > 0)
             outputs = []
             for suffix in self._suffixes(layer):
-                end, output = self._sweep(suffix, x, tuple(part[len(ends)] for part in starts))
+                start = tuple(part[len(ends)] for part in starts)
+                end, output = self._sweep(suffix, x, start, exists)
                 ends.append(end)
                 outputs.append(output)
             x = pg.concat(outputs, axis=-1)
-        last = tuple(map(pg.stack, zip(*ends, strict=True)))
-        return x.swapaxes(0, 1) if swapped else x, _unpacked(last)
+        return x, tuple(map(pg.stack, zip(*ends, strict=True)))
+
+    def _run_packed(self, packed: PackedSequence, hx: Any) -> tuple[PackedSequence, Any]:
+        padded, exists = spread(packed)
+        x = self._input(padded, self._cell("_l0")[0], 3)
+        starts = tuple(reordered(part, packed.sorted_indices, 1) for part in self._starts(hx, x))
+        x, ends = self._run(x, starts, exists)
+        output = packed._replace(data=gathered(x, packed.batch_sizes, len(packed.data)))
+        return output, _unpacked(tuple(reordered(end, packed.unsorted_indices, 1) for end in ends))
+
+    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Tensor | Any, Any]:
+        """The last layer's output at every step, and every cell's last state.
+
+        The input has shape (length, batch, features); with `batch_first`, (batch, length,
+        features); or without a batch, (length, features). If it is packed, so is the output. A
+        state has shape (layers * directions, [batch,] size), and is zeros unless `hx` gives it.
+        """
+        if isinstance(input, PackedSequence):
+            return self._run_packed(input, hx)
+        x = self._input(input, self._cell("_l0")[0], 3)
+        swapped = self.batch_first and x.ndim == 3
+        x = x.swapaxes(0, 1) if swapped else x
+        x, ends = self._run(x, self._starts(hx, x))
+        return x.swapaxes(0, 1) if swapped else x, _unpacked(ends)
 
 
 class RNN(_Stack):
@@ -205,13 +252,13 @@ class RNN(_Stack):
         batch_first: bool = False,
         dropout: float = 0.0,
         bidirectional: bool = False,
-        *,
+        proj_size: int = 0,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
         require_choice("nonlinearity", nonlinearity, ("tanh", "relu"))
         self._kind = self.nonlinearity = nonlinearity
-        options = (num_layers, bias, batch_first, dropout, bidirectional)
+        options = (num_layers, bias, batch_first, dropout, bidirectional, proj_size)
         super().__init__(input_size, hidden_size, *options, device=device, dtype=dtype)
 
 

@@ -66,3 +66,71 @@ class Upsample(Module):
     def forward(self, input: Tensor) -> Tensor:
         options = (self.mode, self.align_corners, self.recompute_scale_factor)
         return F.interpolate(input, self.size, self.scale_factor, *options)
+
+
+class PixelShuffle(Module):
+    """Rearranges (..., C * r², H, W) into (..., C, H * r, W * r)."""
+
+    def __init__(self, upscale_factor: int) -> None:
+        super().__init__()
+        self.upscale_factor = upscale_factor
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pixel_shuffle(input, self.upscale_factor)
+
+
+class PixelUnshuffle(Module):
+    """The inverse of `PixelShuffle`."""
+
+    def __init__(self, downscale_factor: int) -> None:
+        super().__init__()
+        self.downscale_factor = downscale_factor
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pixel_unshuffle(input, self.downscale_factor)
+
+
+class ChannelShuffle(Module):
+    """Interleaves so many groups of the channels of (N, C, ...)."""
+
+    def __init__(self, groups: int) -> None:
+        super().__init__()
+        self.groups = groups
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.channel_shuffle(input, self.groups)
+
+
+class Unfold(Module):
+    """The windows of (N, C, H, W) as columns."""
+
+    def __init__(
+        self, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.dilation = kernel_size, dilation
+        self.padding, self.stride = padding, stride
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+class Fold(Module):
+    """Adds columns into an image: the transpose of `Unfold`."""
+
+    def __init__(
+        self,
+        output_size: Ints,
+        kernel_size: Ints,
+        dilation: Ints = 1,
+        padding: Ints = 0,
+        stride: Ints = 1,
+    ) -> None:
+        super().__init__()
+        self.output_size, self.kernel_size = output_size, kernel_size
+        self.dilation, self.padding = dilation, padding
+        self.stride = stride
+
+    def forward(self, input: Tensor) -> Tensor:
+        windows = (self.kernel_size, self.dilation, self.padding, self.stride)
+        return F.fold(input, self.output_size, *windows)

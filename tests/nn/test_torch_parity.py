@@ -12,7 +12,7 @@ from plugrad import nn
 
 torch = pytest.importorskip("torch")
 
-pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore:enable_nested")
 
 rng = np.random.default_rng(0)
 
@@ -58,6 +58,7 @@ ACTIVATIONS = """
     ReLU LeakyReLU Hardtanh ReLU6 Hardswish ELU CELU SELU GELU SiLU Mish Softplus
     Softsign Sigmoid LogSigmoid Tanh GLU PReLU Identity
 """
+VOLUMES, BAGS = x(2, 2, 3, 4, 5), np.array([0, 3, 3, 5])
 IGNORED = np.array([0, -100, 3, 1, 1])
 FUTURE = np.triu(np.ones((3, 3), bool), 1)
 PADDED = np.array([[False, False, True], [False, False, False]])
@@ -171,6 +172,42 @@ FAMILIES = {
         layer("SmoothL1Loss", beta=0.5, reduction="none").on(KINKS, x(2, 6)),
         layer("KLDivLoss", reduction="batchmean").on(x(5, 4), unit(5, 4)),
         layer("KLDivLoss", reduction="sum", log_target=True).on(x(5, 4), x(5, 4)),
+    ],
+    "volumes and patches": [
+        layer("Conv3d", 2, 3, 2, padding=1, stride=(1, 2, 1)).on(VOLUMES),
+        layer("ConvTranspose3d", 2, 3, 2, stride=2).on(VOLUMES),
+        layer("MaxPool3d", 3, 2, 1, return_indices=True).on(ties(2, 2, 3, 4, 5)),
+        layer("AdaptiveMaxPool3d", (2, None, 3), True).on(VOLUMES),
+        layer("FractionalMaxPool3d", 2, 3, None, True, unit(2, 2, 3)).on(x(2, 2, 5, 7, 6)),
+        layer("MaxUnpool1d", 2).on(x(1, 2, 2), np.array([[[1, 2], [0, 3]]])),
+        layer("AvgPool3d", 3, 2, 1, count_include_pad=False).on(VOLUMES),
+        layer("InstanceNorm3d", 2, affine=True, track_running_stats=True).on(VOLUMES),
+        layer("Unfold", (2, 3), 2, 1, 2).on(IMAGES),
+        layer("Fold", (4, 5), (2, 3), 1, (1, 0), (2, 1)).on(x(2, 12, 9)),
+        layer("Fold", 7, 6).on(x(36, 4)),
+        layer("PixelShuffle", 2).on(IMAGES),
+        layer("PixelUnshuffle", 2).on(x(2, 4, 6)),
+        layer("ChannelShuffle", 2).on(IMAGES),
+        layer("CircularPad2d", (-1, 2, 1, 0)).on(IMAGES),
+    ],
+    "bags, margins and decoders": [
+        layer("EmbeddingBag", 4, 3, padding_idx=1).on(classes(7), BAGS),
+        layer("EmbeddingBag", 4, 3, mode="max", padding_idx=1).on(classes(7), BAGS),
+        layer("EmbeddingBag", 4, 3, mode="sum").on(classes(2, 3), per_sample_weights=x(2, 3)),
+        layer("Embedding", 4, 3, max_norm=0.5, scale_grad_by_freq=True).on(classes(2, 5)),
+        layer("CosineSimilarity").on(x(5, 4), x(5, 4)),
+        layer("PairwiseDistance", 3).on(x(5, 4), x(5, 4)),
+        layer("TripletMarginLoss", swap=True).on(x(5, 4), x(5, 4), x(5, 4)),
+        layer("TripletMarginWithDistanceLoss", margin=2).on(x(5, 4), x(5, 4), x(5, 4)),
+        layer("MultiMarginLoss", 2, weight=unit(4)).on(x(5, 4), classes(5)),
+        layer("MultiLabelMarginLoss").on(x(2, 4), np.array([[3, 0, -1, 1], [2, 2, 1, -1]])),
+        layer("LSTM", 4, 3, 2, bidirectional=True, proj_size=2).on(TOKENS),
+        layer("MultiheadAttention", 4, 2, 0.0, True, True, True).on(
+            TOKENS, x(3, 2, 4), x(3, 2, 4), attn_mask=FUTURE, is_causal=True
+        ),
+        layer("Transformer", 4, 2, 1, 2, 6, 0.0).on(
+            TOKENS, x(3, 2, 4), tgt_mask=FUTURE, memory_key_padding_mask=PADDED
+        ),
     ],
 }
 CASES = [case for family in FAMILIES.values() for case in family]
