@@ -1,8 +1,8 @@
 """A gradient through `solve_ivp` under `pg.jit`, against Diffrax's under `jax.jit`.
 
 Run `python -m benchmarks.ode`. Each solver gets the loosest tolerance at which its gradient is
-right to ACCURACY, measured against Diffrax at a far tighter one. Diffrax runs with its default
-adjoint, and the quicker of its solvers counts.
+within ACCURACY of plugrad's at a far tighter one, so the two also check each other. Diffrax runs
+with its default adjoint. Its Tsit5 is quicker on these problems than its Dopri5.
 """
 
 import argparse
@@ -24,7 +24,7 @@ class Problem(NamedTuple):
     y0: np.ndarray
     times: np.ndarray
     method: str
-    rivals: list
+    rival: str
     atol_per_rtol: float = 1.0
 
 
@@ -34,7 +34,7 @@ def lotka_volterra():
         return xp.stack([(p[0] - p[1] * y[1]) * y[0], (p[3] * y[0] - p[2]) * y[1]])
 
     rates, y0 = np.array([0.55, 0.028, 0.8, 0.024]), np.array([34.0, 5.9])
-    return Problem(field, [rates], y0, np.arange(21.0), "RK45", ["Tsit5", "Dopri5"])
+    return Problem(field, [rates], y0, np.arange(21.0), "RK45", "Tsit5")
 
 
 def neural():
@@ -46,7 +46,7 @@ def neural():
     shapes = [(n, width), (width,), (width, n)]
     weights = [rng.normal(size=shape) / shape[0] ** 0.5 for shape in shapes]
     times = np.linspace(0, 10, 11)
-    return Problem(field, weights, rng.normal(size=n), times, "RK45", ["Tsit5", "Dopri5"])
+    return Problem(field, weights, rng.normal(size=n), times, "RK45", "Tsit5")
 
 
 def robertson():
@@ -56,7 +56,7 @@ def robertson():
         return xp.stack([back - slow, slow - back - fast, fast])
 
     rates, times = np.log([0.04, 3e7, 1e4]), np.array([0, 1, 10, 100, 1000.0])
-    return Problem(field, [rates], np.array([1.0, 0, 0]), times, "Radau", ["Kvaerno5"], 1e-3)
+    return Problem(field, [rates], np.array([1.0, 0, 0]), times, "Radau", "Kvaerno5", 1e-3)
 
 
 PROBLEMS = {problem.__name__: problem for problem in (lotka_volterra, neural, robertson)}
@@ -82,7 +82,7 @@ def with_plugrad(problem):
     return lambda rtol: functools.partial(gradient, parameters, pg.tensor(rtol))
 
 
-def with_diffrax(problem, solver):
+def with_diffrax(problem):
     import diffrax
     import jax
     import jax.numpy as jnp
@@ -92,7 +92,7 @@ def with_diffrax(problem, solver):
     def loss(parameters, rtol):
         found = diffrax.diffeqsolve(
             diffrax.ODETerm(lambda t, y, parameters: problem.field(jnp, y, parameters)),
-            getattr(diffrax, solver)(),
+            getattr(diffrax, problem.rival)(),
             problem.times[0],
             problem.times[-1],
             None,
@@ -130,17 +130,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-p", "--problems", nargs="+", choices=PROBLEMS, default=PROBLEMS)
     names = parser.parse_args().problems
-    print("| Problem | Solver | rtol | Error | Time (ms) | Over Diffrax's best |")
+    print("| Problem | Solver | rtol | Error | Time (ms) | Over Diffrax's |")
     print("|---|---|---|---|---|---|")
     for name in names:
         problem = PROBLEMS[name]()
-        rivals = {f"Diffrax {solver}": with_diffrax(problem, solver) for solver in problem.rivals}
-        exact = flat(next(iter(rivals.values()))(REFERENCE_TOLERANCE)())
-        rows = {label: measure(rival, exact) for label, rival in rivals.items()}
-        best = min(seconds for _, _, seconds in rows.values())
-        rows[f"plugrad {problem.method}"] = measure(with_plugrad(problem), exact)
+        ours = with_plugrad(problem)
+        exact = flat(ours(REFERENCE_TOLERANCE)())
+        theirs = measure(with_diffrax(problem), exact)
+        rows = {
+            f"Diffrax {problem.rival}": theirs,
+            f"plugrad {problem.method}": measure(ours, exact),
+        }
         for label, (rtol, error, seconds) in rows.items():
-            figures = f"{rtol:.1e} | {error:.1e} | {seconds * 1e3:.3f} | {seconds / best:.2f}"
+            figures = f"{rtol:.1e} | {error:.1e} | {seconds * 1e3:.3f} | {seconds / theirs[2]:.2f}"
             print(f"| {name} | {label} | {figures} |", flush=True)
 
 
