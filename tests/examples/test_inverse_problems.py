@@ -14,6 +14,7 @@ def plot(tmp_path):
     assert path.read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.extended
 def test_the_fitted_rates_are_those_of_carpenters_case_study(plot):
     rates, error = lynx_and_hares.main(rtol=1e-6, plot=plot)
     np.testing.assert_allclose(rates, [0.55, 0.028, 0.80, 0.024], rtol=0.04)

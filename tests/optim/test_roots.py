@@ -30,20 +30,25 @@ def check_equilibrium(solve):
 
 
 @pytest.mark.parametrize("solve", [by_root, by_iteration])
+@pytest.mark.parametrize(
+    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow), "cupy"], indirect=True
+)
 def test_an_equilibrium_and_its_gradient(solve, backend):
     check_equilibrium(solve)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("solve", [by_root, by_iteration])
 def test_without_a_matrix(solve):
     check_equilibrium(pg.jit(lambda w, b: solve(w, b, matrix_free=True)))
 
 
+@pytest.mark.extended
 def test_second_derivatives_in_every_mode():
     pg.gradcheck(by_iteration, (W, B), order=2, eps=1e-5)
 
 
+@pytest.mark.extended
 def test_lambert_w_with_a_failure_in_the_batch():
     def lambert(z):
         found = optim.root(lambda w: w * pg.exp(w) - z, 0.5)
@@ -75,7 +80,7 @@ HARD = {
 }
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("name", HARD)
 def test_hard_problems(name):
     f, x0, expected = HARD[name]

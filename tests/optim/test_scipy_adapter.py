@@ -18,6 +18,9 @@ def loss(x, target):
 
 
 @pytest.mark.parametrize("method", ["L-BFGS-B", "SLSQP", "BFGS", "trust-exact"])
+@pytest.mark.parametrize(
+    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow), "cupy"], indirect=True
+)
 def test_minimize(method, backend):
     options = {"hess": for_scipy(pg.hessian(loss))} if method == "trust-exact" else {}
     minimize = functools.partial(scipy.optimize.minimize, jac=True, method=method, **options)

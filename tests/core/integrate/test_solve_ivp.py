@@ -47,6 +47,7 @@ def robertson(t, y, rates):
     return [back - slow, slow - back - fast, fast]
 
 
+@pytest.mark.extended
 def test_radau_crosses_sixteen_decades_of_a_stiff_problem():
     arguments = {"method": "Radau", "t_eval": [1e-5, 1, 1e5, 1e11], "args": ([0.04, 3e7, 1e4],)}
     problem, tolerances = (robertson, (0, 1e11), [1, 0, 0]), {"rtol": 1e-6, "atol": 1e-16}
@@ -56,7 +57,7 @@ def test_radau_crosses_sixteen_decades_of_a_stiff_problem():
     assert found.nfev < 6000
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_stiff_sensitivities_match_finite_differences_of_scipy():
     def final(solve, logs, rtol):
         rates = np.exp(logs)
@@ -90,13 +91,16 @@ POINT = np.array([2.0, 0.7, 0.3, 1.9, 1.1])
 
 
 @methods
+@pytest.mark.parametrize(
+    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow), "cupy"], indirect=True
+)
 def test_the_gradient_by_state_parameter_and_times(method, backend):
     exact, solved = (pg.jit(pg.value_and_grad(f))(POINT) for f in forced(method))
     assert_allclose(solved[0].item(), exact[0].item(), rtol=1e-9)
     assert_allclose(solved[1].numpy(), exact[1].numpy(), rtol=1e-6)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "outer", "inner"),
     [
@@ -115,6 +119,7 @@ def test_second_derivatives(method, outer, inner):
         assert_allclose(hessian(point).numpy(), pg.hessian(exact)(point).numpy(), 2e-4, 1e-7)
 
 
+@pytest.mark.slow
 def test_the_tape_reaches_a_modules_parameters():
     layer, y0 = pg.nn.Linear(2, 2, bias=False).to(pg.float64), np.array([[1.0, 2], [0, -1]])
     solve_ivp(lambda t, y: layer(y), (0, 1), y0, **TIGHT).y[..., -1].sum().backward()
@@ -122,6 +127,7 @@ def test_the_tape_reaches_a_modules_parameters():
     assert_allclose(layer.weight.grad.numpy(), expected.numpy(), rtol=1e-7)
 
 
+@pytest.mark.extended
 def test_a_solution_at_rest_still_has_accurate_derivatives():
     def final(p):
         field = lambda t, y: p[1] * pg.cos(5 * t) - y  # noqa: E731
@@ -131,6 +137,7 @@ def test_a_solution_at_rest_still_has_accurate_derivatives():
     assert_allclose(pg.jacfwd(final)(np.zeros(2)).numpy(), expected, rtol=1e-5)
 
 
+@pytest.mark.extended
 def test_a_rejected_step_leaves_no_nan_in_the_gradient():
     def final(matrix):
         field = lambda t, y: -matrix @ pg.sqrt(y) ** 2  # noqa: E731 (NaN after an overshoot)
@@ -145,6 +152,7 @@ def blow_up(y0, method="RK45", **options):
 
 
 @methods
+@pytest.mark.slow
 def test_under_vmap_a_failure_stays_with_its_example(method):
     def last(y0):
         found = blow_up(y0, method, t_eval=[0.5, 2])
@@ -163,12 +171,14 @@ def test_without_t_eval_a_failure_still_ends_in_nan():
     assert pg.isfinite(found.y[0, :-1]).all() and pg.isnan(found.y[0, -1])
 
 
+@pytest.mark.extended
 def test_max_steps_is_a_failure():
     found = blow_up([0.45], max_steps=3)
     assert found.status == -2 and "max_steps" in found.message
     assert found.t.shape == (5,) and pg.isnan(found.y[0, -1])
 
 
+@pytest.mark.slow
 def test_without_t_eval_a_transform_gets_both_ends():
     for transform in pg.vmap, pg.jit:
         found = transform(blow_up)(np.array([0.25]))
@@ -182,6 +192,7 @@ def test_an_empty_span():
 
 
 @pytest.mark.parametrize("dtype", [pg.float32, pg.complex128])
+@pytest.mark.slow
 def test_the_state_keeps_its_dtype(dtype):
     rate = np.array(1j if dtype == pg.complex128 else -1.0)
     found = solve_ivp(lambda t, y: rate * y, (0, 1), pg.ones(1, dtype), t_eval=[1], rtol=0)

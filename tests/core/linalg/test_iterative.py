@@ -21,6 +21,9 @@ def exactly(solver, **options):
 
 
 @solvers
+@pytest.mark.parametrize(
+    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow), "cupy"], indirect=True
+)
 def test_values_and_gradients(solver, backend, maybe_jit):
     def loss(solve):
         return pg.value_and_grad(lambda a, b: (solve(a, b) ** 2).sum(), (0, 1))
@@ -31,7 +34,7 @@ def test_values_and_gradients(solver, backend, maybe_jit):
         assert_allclose(x.numpy(), y.numpy(), rtol=1e-8)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @solvers
 @pytest.mark.parametrize("a", [REAL, COMPLEX], ids=["real", "complex"])
 def test_second_derivatives(solver, a):
@@ -41,6 +44,7 @@ def test_second_derivatives(solver, a):
 
 
 @solvers
+@pytest.mark.extended
 def test_any_scale_and_a_zero_side_under_vmap(solver):
     scales = np.array([[0], [1e-200], [1], [1e200]])
     found = pg.vmap(exactly(solver), (None, 0))(pg.tensor(REAL), scales * B)
@@ -48,6 +52,7 @@ def test_any_scale_and_a_zero_side_under_vmap(solver):
 
 
 @solvers
+@pytest.mark.extended
 def test_a_solve_that_falls_short_says_so_and_has_no_gradient(solver):
     options = {"maxiter": 1} | ({"restart": 2} if solver is gmres else {})
     x, pull, info = pg.vjp(lambda b: solver(suited(solver, REAL), b, **options), B, has_aux=True)
@@ -63,6 +68,7 @@ def test_neither_the_guess_nor_atol_reaches_a_derivative():
     assert_allclose(pg.jvp(solution, (B,), (1e-9 * B,))[1].numpy(), 1e-9 * B / diagonal)
 
 
+@pytest.mark.extended
 def test_restarts_and_a_preconditioner_on_scipys_sparse_matrix():
     bands = [np.full(39, -1.3), np.linspace(2.5, 40, 40), np.full(39, -0.7)]
     a, b = scipy.sparse.diags_array(bands, offsets=[-1, 0, 1]), np.ones(40)
@@ -79,6 +85,7 @@ def test_pytrees_and_single_precision():
     assert_allclose([*x["u"].numpy().ravel(), x["v"].item()], [0.5] * 4 + [1], rtol=1e-5)
 
 
+@pytest.mark.extended
 def test_a_singular_system_is_a_failure():
     assert gmres(np.diag([1.0, 0.0]), np.ones(2))[1].item() > 0
 

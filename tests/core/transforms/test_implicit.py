@@ -22,6 +22,9 @@ def kepler(anomaly, eccentricity):
     )
 
 
+@pytest.mark.parametrize(
+    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.extended), "cupy"], indirect=True
+)
 def test_a_root_from_another_library(backend, maybe_jit):
     x, slope = maybe_jit(pg.value_and_grad(kepler))(1.0, 0.3)
     assert slope.item() == pytest.approx(1 / (1 - 0.3 * np.cos(x.item())))
@@ -76,6 +79,9 @@ def richardson(matvec, b):
     return pg.while_loop(unfinished, lambda x: x + (b - matvec(x)) / 4, pg.zeros_like(b))
 
 
+@pytest.mark.parametrize(
+    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow), "cupy"], indirect=True
+)
 def test_an_iteration_serves_both_modes_given_a_transpose_solve(backend):
     def solution(a, b):
         return pg.custom_linear_solve(lambda x: a @ x, b, richardson, richardson)
