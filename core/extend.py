@@ -6,7 +6,8 @@ from plugrad.engine.dtypes import DTYPES
 from plugrad.engine.graph.builder import GraphBuilder
 from plugrad.engine.graph.executable import straight_line
 from plugrad.engine.graph.ir import Equation, Graph, Var
-from plugrad.engine.graph.rewrite import to_kernels
+from plugrad.engine.graph.rewrite import simplify, to_kernels
+from plugrad.engine.graph.trace import trace_pure
 from plugrad.engine.kinds import Bilinear, Elementwise, Fused, Linear
 from plugrad.engine.mutation import assign
 from plugrad.engine.op import Op
@@ -52,6 +53,8 @@ __all__ = [
     "list_ops",
     "plugin_samples",
     "raise_if",
+    "simplify",
     "straight_line",
     "to_kernels",
+    "trace_pure",
 ]

@@ -1,9 +1,12 @@
+import os
 import types
 
 import pytest
 
 import plugrad as pg
 from plugrad.engine.plugins import registry, selection
+
+os.environ.setdefault("PLUGRAD_VERIFY", "1")
 
 
 @pytest.fixture(params=["numpy", "jax", "cupy"])

@@ -5,10 +5,12 @@
 | File | Job |
 |---|---|
 | `views` | buffers, and strided views of them |
-| `tasks` | the lowered program: loops, matrix products and row moves |
+| `tasks`, `listing` | the lowered program, and its text |
 | `lower` | one task per op; reshapes, transposes, slices and windows become views |
+| `block`, `padding`, `products` | the steps that lowerings share, and the two long ones |
 | `cluster` | grouping the nodes of a DAG without making a cycle |
 | `fuse` | merging loops, so that intermediate arrays become registers |
+| `verify` | checks on types, bounds and aliasing |
 | `expressions` | each elementwise op as an expression that is valid C and CUDA |
 """
 

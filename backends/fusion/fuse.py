@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from plugrad.backends.fusion.cluster import cluster
 from plugrad.backends.fusion.expressions import TRANSCENDENTAL
-from plugrad.backends.fusion.tasks import Apply, Loop, Program, Store, Task
+from plugrad.backends.fusion.tasks import Apply, Loop, Program, Store, Task, runs_of
 from plugrad.backends.fusion.views import Buffer, View, shape_from_cuts
 
 # Compilers take more than linear time over a long loop body. Cutting a long chain into pieces
@@ -16,11 +16,16 @@ from plugrad.backends.fusion.views import Buffer, View, shape_from_cuts
 MAX_PATH = 96
 MAX_WEIGHT = 400
 TRANSCENDENTAL_WEIGHT = 16
+REDUCTION_WEIGHT = 32  # each takes 4 KiB of a stack that may be small
 
 
 def fuse_loops(program: Program) -> Program:
     """Fuse the loops of a freshly lowered program, and give each its simplest shape."""
-    writers = collections.Counter(v.buffer for task in program.tasks for v in task.writes())
+    return program._replace(tasks=_fuse_block(program.tasks))
+
+
+def _fuse_block(tasks: Sequence[Task]) -> list[Task]:
+    writers = collections.Counter(view.buffer for task in tasks for view in task.writes())
 
     def joins(producer: Task, consumer: Task, buffer: Buffer) -> bool:
         if not isinstance(producer, Loop) or not isinstance(consumer, Loop) or writers[buffer] > 1:
@@ -29,17 +34,21 @@ def fuse_loops(program: Program) -> Program:
         loads = [view for view in consumer.reads() if view.buffer is buffer]
         return store.combine is None and all(view.is_whole for view in (store.view, *loads))
 
-    groups = [
-        part
-        for group in cluster(program.tasks, joins, _is_scalar, _weight, MAX_PATH)
-        for part in _split(group)
-    ]
+    groups: list[list[Task]] = []
+    for run in runs_of(tasks):
+        if isinstance(run, list):
+            clusters = cluster(run, joins, _is_scalar, _weight, MAX_PATH)
+            groups += [part for group in clusters for part in _split(group)]
+        else:
+            for block in run.blocks:
+                block[:] = _fuse_block(block)
+            groups.append([run])
     readers: dict[Buffer, set[int]] = collections.defaultdict(set)
     for number, group in enumerate(groups):
         for task in group:
             for view in task.reads():
                 readers[view.buffer].add(number)
-    tasks: list[Task] = []
+    fused: list[Task] = []
     for number, group in enumerate(groups):
         loops = [task for task in group if isinstance(task, Loop)]
         written = [view.buffer for loop in loops for view in loop.writes()]
@@ -48,8 +57,8 @@ def fuse_loops(program: Program) -> Program:
             for buffer in written
             if buffer.role == "temporary" and readers[buffer] == {number} and writers[buffer] == 1
         }
-        tasks += [_merge(loops, registers)] if loops else group
-    return program._replace(tasks=tasks)
+        fused += [_merge(loops, registers)] if loops else group
+    return fused
 
 
 def _is_scalar(task: Task) -> bool:
@@ -57,8 +66,9 @@ def _is_scalar(task: Task) -> bool:
 
 
 def _weight(task: Task) -> int:
-    body = task.body if isinstance(task, Loop) else []
-    return sum(TRANSCENDENTAL_WEIGHT if apply.op in TRANSCENDENTAL else 1 for apply in body)
+    if not isinstance(task, Loop):
+        return 0
+    return sum(TRANSCENDENTAL_WEIGHT if apply.op in TRANSCENDENTAL else 1 for apply in task.body)
 
 
 def _cuts(task: Task) -> set[int]:
@@ -67,6 +77,9 @@ def _cuts(task: Task) -> set[int]:
 
 def _split(group: Sequence[Task]) -> Iterator[list[Task]]:
     """Cut a group where it grows too long, or where its views stop sharing a loop shape."""
+    if len(group) == 1:
+        yield list(group)
+        return
     part, cuts, weight = [group[0]], _cuts(group[0]), _weight(group[0])
     for task in group[1:]:
         assert isinstance(task, Loop)
@@ -76,13 +89,16 @@ def _split(group: Sequence[Task]) -> Iterator[list[Task]]:
             part, cuts, weight = [], set(), 0
         part.append(task)
         cuts, weight = cuts | own, weight + _weight(task)
+        weight += REDUCTION_WEIGHT * (task.stores[0].combine is not None)
     yield part
 
 
 def _merge(loops: Sequence[Loop], registers: set[Buffer]) -> Loop:
     shape = shape_from_cuts(math.prod(loops[0].shape), set().union(*map(_cuts, loops)))
     assert shape is not None
-    merged = Loop(shape, [], [])
+    merged = Loop(
+        shape, [], [], lines=[*dict.fromkeys(line for loop in loops for line in loop.lines)]
+    )
     computed: dict[Buffer, Apply | View] = {}
 
     def reshaped(view: View) -> View:

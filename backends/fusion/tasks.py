@@ -1,9 +1,13 @@
-"""The lowered program: tasks that read and write views, in an order that respects their data."""
+"""The lowered program: tasks that read and write views, one after another.
+
+It knows nothing of Python. `Loop`, `Product` and `MoveRows` serve every target; the other tasks
+are for one that runs the whole program natively.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -30,8 +34,8 @@ def dtype_of(operand: Apply | View) -> np.dtype[Any]:
 class Store(NamedTuple):
     """Writes `value` to `view`.
 
-    With `combine` it is a reduction: the whole buffer starts at the identity, nothing else
-    writes to it, and the view may visit an element many times.
+    With `combine` it is a reduction: the whole buffer starts at the identity, and the view may
+    visit an element many times.
     """
 
     view: View
@@ -40,7 +44,24 @@ class Store(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False)
-class Loop:
+class Task:
+    lines: Sequence[Any] = dataclasses.field(default=(), kw_only=True)
+    """Those of the user's code that it comes from."""
+
+    def reads(self) -> Iterable[View]:
+        return ()
+
+    def writes(self) -> Iterable[View]:
+        return ()
+
+    @property
+    def blocks(self) -> Sequence[list[Task]]:
+        """The lists of tasks inside a region."""
+        return ()
+
+
+@dataclasses.dataclass(eq=False)
+class Loop(Task):
     """For each index of `shape`, evaluates `body` in order and then does the stores.
 
     After fusion, every view has the loop's shape, which has at least one axis.
@@ -50,17 +71,17 @@ class Loop:
     body: list[Apply]
     stores: list[Store]
 
-    def reads(self) -> Iterator[View]:
+    def reads(self) -> list[View]:
         operands = [operand for apply in self.body for operand in apply.operands]
         operands += [store.value for store in self.stores]
-        return (operand for operand in operands if isinstance(operand, View))
+        return [operand for operand in operands if isinstance(operand, View)]
 
-    def writes(self) -> Iterator[View]:
-        return (store.view for store in self.stores)
+    def writes(self) -> list[View]:
+        return [store.view for store in self.stores]
 
 
 @dataclasses.dataclass(eq=False)
-class Product:
+class Product(Task):
     """`out = left @ right`. All three have the same stack axes.
 
     `out` covers its buffer, with unit stride along its last axis. Along a stack axis where its
@@ -71,34 +92,154 @@ class Product:
     left: View
     right: View
 
-    def reads(self) -> Iterator[View]:
-        return iter((self.left, self.right))
+    def reads(self) -> list[View]:
+        return [self.left, self.right]
 
-    def writes(self) -> Iterator[View]:
-        return iter((self.out,))
+    def writes(self) -> list[View]:
+        return [self.out]
 
 
 @dataclasses.dataclass(eq=False)
-class MoveRows:
-    """Moves rows between contiguous matrices, as the 1-d int64 `indices` say.
+class MoveRows(Task):
+    """Moves rows along `axis`, as the 1-d int64 `indices` say. The other axes are alike.
 
-    gather: `out[i] = source[indices[i]]`. scatter: `out[indices[i]] = source[i]`, in order.
-    scatter_add: `out[indices[i]] += source[i]`, from zeros.
+    | `op` | For each `i` in order |
+    |---|---|
+    | gather | `out[i] = source[indices[i]]` |
+    | scatter | `out[indices[i]] = source[i]` |
+    | accumulate | `out[indices[i]] += source[i]` |
+    | scatter_add | the same, on an `out` that starts as zeros |
     """
 
     op: str
     out: View
     source: View
     indices: View
+    axis: int = 0
 
-    def reads(self) -> Iterator[View]:
-        return iter((self.source, self.indices, *([self.out] if self.op == "scatter" else [])))
+    def reads(self) -> list[View]:
+        is_update = self.op in ("scatter", "accumulate")
+        return [self.source, self.indices, *[self.out] * is_update]
 
-    def writes(self) -> Iterator[View]:
-        return iter((self.out,))
+    def writes(self) -> list[View]:
+        return [self.out]
 
 
-Task = Loop | Product | MoveRows
+@dataclasses.dataclass(eq=False)
+class Routine(Task):
+    """Runs the C of `routines/<name>.c` on each row of its operands, which are whole matrices."""
+
+    name: str
+    outputs: list[View]
+    inputs: list[View]
+    constants: dict[str, int]
+    cycles: float  # for one row, roughly
+    calls: Sequence[str] = ()
+    """Library functions that it is given pointers to."""
+
+    def reads(self) -> list[View]:
+        return self.inputs
+
+    def writes(self) -> list[View]:
+        return self.outputs
+
+
+@dataclasses.dataclass(eq=False)
+class Check(Task):
+    """If `failed`, ends the program with an error `code`. Of several, the lowest counts."""
+
+    failed: View
+    code: int
+
+    def reads(self) -> list[View]:
+        return [self.failed]
+
+
+@dataclasses.dataclass(eq=False)
+class Fence(Task):
+    """No task moves across it."""
+
+
+class Rows(NamedTuple):
+    """At each step, `window` is one row of `stack`, whose second axis is contiguous."""
+
+    window: Buffer
+    stack: View
+
+
+@dataclasses.dataclass(eq=False)
+class Repeat(Task):
+    """Runs `body` once for each of `length` rows, or with None for ever, but only while `flag`.
+
+    The rows go in order or in `reverse`, unless the body keeps their `position` itself. After
+    each step the first buffer of each pair in `carries` takes over the contents of the second.
+    """
+
+    body: list[Task]
+    length: int | None
+    reverse: bool
+    flag: Buffer | None
+    position: Buffer | None
+    read_rows: list[Rows]
+    written_rows: list[Rows]
+    carries: list[tuple[Buffer, Buffer]]
+
+    @property
+    def blocks(self) -> list[list[Task]]:
+        return [self.body]
+
+    def reads(self) -> list[View]:
+        own = [self.flag, self.position, *(buffer for pair in self.carries for buffer in pair)]
+        inner = [view for task in self.body for view in task.reads()]
+        return [
+            *(View.of(b, (b.size,)) for b in own if b),
+            *(r.stack for r in self.read_rows),
+            *inner,
+        ]
+
+    def writes(self) -> list[View]:
+        moved = [View.of(buffer, (buffer.size,)) for buffer, _ in self.carries]
+        inner = [view for task in self.body for view in task.writes()]
+        return [*moved, *(rows.stack for rows in self.written_rows), *inner]
+
+
+@dataclasses.dataclass(eq=False)
+class Branch(Task):
+    """Runs `arms[flag]`."""
+
+    flag: View
+    arms: list[list[Task]]
+
+    @property
+    def blocks(self) -> list[list[Task]]:
+        return self.arms
+
+    def reads(self) -> list[View]:
+        return [self.flag, *(view for arm in self.arms for task in arm for view in task.reads())]
+
+    def writes(self) -> list[View]:
+        return [view for arm in self.arms for task in arm for view in task.writes()]
+
+
+def walk(tasks: Iterable[Task]) -> Iterator[Task]:
+    """Every task, each region before those inside it."""
+    for task in tasks:
+        yield task
+        for block in task.blocks:
+            yield from walk(block)
+
+
+def runs_of(tasks: Iterable[Task]) -> Iterator[list[Task] | Repeat | Branch | Fence]:
+    """The regions and fences, and the lists of other tasks between them."""
+    run: list[Task] = []
+    for task in tasks:
+        if isinstance(task, Repeat | Branch | Fence):
+            yield from [run] * bool(run)
+            yield task
+            run = []
+        else:
+            run.append(task)
+    yield from [run] * bool(run)
 
 
 class Program(NamedTuple):
@@ -107,30 +248,5 @@ class Program(NamedTuple):
     inputs: Sequence[Buffer]
     tasks: Sequence[Task]
     outputs: Sequence[Buffer]
-
-    def __str__(self) -> str:
-        names: dict[Any, str] = {}
-
-        def show(item: Apply | View) -> str:
-            if isinstance(item, Apply):
-                return names.setdefault(item, f"r{len(names)}")
-            buffer = item.buffer
-            if buffer.contents is not None and buffer.size == 1:
-                return str(buffer.contents.item())
-            name = names.setdefault(buffer, f"{buffer.role}{len(names)}")
-            return f"{name}[{item.offset} + {item.strides}]"
-
-        lines = []
-        for task in self.tasks:
-            if isinstance(task, Loop):
-                lines.append(f"loop {task.shape}:")
-                lines += [
-                    f"  {show(a)} = {a.op}({', '.join(map(show, a.operands))})" for a in task.body
-                ]
-                lines += [
-                    f"  {show(s.view)} {s.combine or ''}= {show(s.value)}" for s in task.stores
-                ]
-            else:
-                reads = ", ".join(f"{show(view)} {view.shape}" for view in task.reads())
-                lines.append(f"{show(task.out)} = {getattr(task, 'op', 'product')}({reads})")
-        return "\n".join(lines)
+    errors: Sequence[tuple[type[Exception], str]] = ()
+    """What each `Check` means. Codes count from 1."""

@@ -12,17 +12,40 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 Shape = tuple[int, ...]
-Role = Literal["input", "output", "constant", "temporary", "counter"]
+Role = Literal[
+    "input", "output", "constant", "temporary", "counter", "carried", "swapped", "window", "control"
+]
 
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Buffer:
-    """A flat array. A "counter" has no memory: its element `i` is `i`."""
+    """A flat array.
+
+    | Role | Memory |
+    |---|---|
+    | input, output, constant | the caller's |
+    | temporary | scratch, or a register if it never leaves one loop |
+    | carried | scratch that tasks overwrite in place, or that outlives the block that writes it |
+    | swapped | the same, but it trades places with another after each step of a `Repeat` |
+    | window | the present step's row of another buffer |
+    | counter | none: element `i` is `i` |
+    | control | the runtime's own: the error code and the poll for Ctrl-C |
+    """
 
     dtype: np.dtype[Any]
     size: int
     role: Role = "temporary"
     contents: np.ndarray | None = None  # of a constant
+    is_widened: bool = False  # a mask in 32 bits, so that it fills vector lanes as float32 does
+
+    @property
+    def storage(self) -> np.dtype[Any]:
+        """The type of an element in memory."""
+        return np.dtype("int32") if self.is_widened else self.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.storage.itemsize
 
 
 def row_major(shape: Sequence[int]) -> Shape:
@@ -42,6 +65,14 @@ class View(NamedTuple):
     @classmethod
     def of(cls, buffer: Buffer, shape: Shape) -> View:
         return cls(buffer, shape, row_major(shape))
+
+    @classmethod
+    def empty(cls, shape: Shape, dtype: np.dtype[Any], role: Role = "temporary") -> View:
+        return cls.of(Buffer(dtype, math.prod(shape), role), shape)
+
+    @classmethod
+    def constant(cls, array: np.ndarray) -> View:
+        return cls.of(Buffer(array.dtype, array.size, "constant", array.flatten()), array.shape)
 
     @property
     def size(self) -> int:
@@ -65,6 +96,23 @@ class View(NamedTuple):
     def is_whole(self) -> bool:
         """Whether it visits all of its buffer, in order."""
         return self.size == self.buffer.size and self.runs() in ([], [(self.size, 1)])
+
+    @property
+    def memory_order(self) -> list[int]:
+        """The axes, from the longest stride to the shortest."""
+        return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
+
+    @property
+    def is_permutation(self) -> bool:
+        """Whether it visits all of its buffer once, in any order of the axes."""
+        return self.transpose(self.memory_order).is_whole
+
+    def positions(self) -> list[int]:
+        """Where each element lies in the buffer."""
+        positions = [self.offset]
+        for length, stride in zip(self.shape, self.strides, strict=True):
+            positions = [start + index * stride for start in positions for index in range(length)]
+        return positions
 
     def reshape(self, shape: Shape) -> View | None:
         """The view in another shape, or None if strides cannot express that."""

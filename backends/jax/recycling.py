@@ -1,13 +1,12 @@
-"""Letting XLA write a step's results over the results of the step before last.
+"""Letting XLA write a step's results over arrays that nothing holds any more.
 
-New memory costs a page fault for every 4 KiB. Donating the inputs would avoid that too, but a
-step that raises must leave them as they were.
+Donating the inputs would save the page faults too, but a step that raises must leave them as they
+were.
 """
 
 from __future__ import annotations
 
-import collections
-import sys
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,49 +14,34 @@ import jax
 import numpy as np
 
 from plugrad.backends.jax import staging
-from plugrad.extend import Graph
+from plugrad.extend import ArrayPool, Graph, Spec
 
-MIN_BYTES = 64 * 1024
-
-
-def _references(arrays: Sequence[Any]) -> list[int]:
-    return list(map(sys.getrefcount, arrays))
-
-
-(_UNSHARED,) = _references([object()])
+_pool = ArrayPool()
 
 
 def large_outputs(graph: Graph) -> list[int]:
     """The positions of the results that are worth it."""
-    specs = enumerate(graph.output_specs)
-    return [index for index, spec in specs if spec.size * spec.dtype.itemsize >= MIN_BYTES]
+    return [index for index, spec in enumerate(graph.output_specs) if _pool.suits(spec)]
 
 
 def compile_recycling(graph: Graph, device: Any) -> Callable[..., Sequence[Any]]:
-    function, large = staging.traceable(graph), large_outputs(graph)
-    specs = [graph.output_specs[index] for index in large]
+    function = staging.traceable(graph)
+    specs = {index: graph.output_specs[index] for index in large_outputs(graph)}
     compiled = staging.jit(
         lambda spare, *arrays: function(*arrays), device, donate_argnums=0, keep_unused=True
     )
-    recent: collections.deque[list[Any]] = collections.deque(maxlen=2)
 
-    def spare_arrays() -> list[Any]:
-        try:
-            old = recent.popleft() if len(recent) == 2 else []
-        except IndexError:  # other threads got there first
-            old = []
-        counts = _references(old)
-        return [
-            old[index]
-            if old and counts[index] == _UNSHARED
-            else jax.device_put(np.empty(spec.shape, spec.dtype), device, may_alias=False)
-            for index, spec in enumerate(specs)
-        ]
+    def spare(spec: Spec) -> Any:
+        if (idle := _pool.take(spec)) is not None:
+            return idle
+        return jax.device_put(np.empty(spec.shape, spec.dtype), device, may_alias=False)
 
     def run(*arrays: Any) -> Sequence[Any]:
         with jax.enable_x64(True):
-            outputs: Sequence[Any] = compiled(spare_arrays(), *arrays)
-        recent.append([outputs[index] for index in large])
+            outputs: Sequence[Any] = compiled(list(map(spare, specs.values())), *arrays)
+        for index, spec in specs.items():
+            _pool.keep(spec, outputs[index])
         return outputs
 
+    weakref.finalize(run, _pool.sweep, forget=True).atexit = False
     return run

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextvars
-import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from plugrad.backends.numpy import eager, recycling
+from plugrad.backends.numpy import eager, native, pools
 from plugrad.backends.numpy.kernels import KERNELS
 from plugrad.extend import Backend, Equation, Graph, Plan, Var, as_slices
 
@@ -20,36 +18,12 @@ _quiet = contextvars.Context()
 _quiet.run(np.seterr, all="ignore")
 
 
-@functools.cache
-def _has_compiler() -> bool:
-    from plugrad.backends.numpy.compiler import toolchain
-
-    try:
-        toolchain.load("int works;")
-    except toolchain.CompilerError as error:
-        warnings.warn(
-            f"plugrad runs NumPy's kernels one by one, which is slower: {error}. "
-            "Install gcc or clang, or name one in the CC environment variable",
-            stacklevel=2,
-        )
-        return False
-    return True
-
-
-def _has_much_to_fuse(graph: Graph) -> bool:
-    """For a single op, NumPy's kernel is as good and needs no compiling."""
-    from plugrad.backends.fusion.lower import VIEW_OPS
-
-    return sum(equation.op.name not in VIEW_OPS for equation in graph.equations) > 1
-
-
 class NumpyBackend(Backend):
     """Arrays are ndarrays or, for some 0-d results, NumPy scalars."""
 
     name = "numpy"
     kernels = KERNELS
     version = np.__version__
-    unroll_limit = 2000  # steps then fuse with each other, and share their packed weights
 
     def from_numpy(self, array: np.ndarray, device: str) -> np.ndarray:
         return array
@@ -58,14 +32,14 @@ class NumpyBackend(Backend):
         return np.asarray(array)
 
     def kernel_for(self, plan: Plan) -> Callable[..., Any] | None:
-        kernel = super().kernel_for(plan)
-        if kernel is not None and eager.pays_alone(plan) and self._generates(plan):
+        if eager.pays_alone(plan) and self._generates(plan):
             inputs, outputs = tuple(map(Var, plan.inputs)), tuple(map(Var, plan.outputs))
-            run = eager.ByLayout(Graph(inputs, [Equation(plan, inputs, outputs)], outputs))
-            return lambda *arrays: run(*arrays)[0]
-        if isinstance(kernel, np.ufunc) and recycling.allocator(plan.outputs[0]) is not np.empty:
-            shape, dtype = plan.outputs[0].shape, plan.outputs[0].dtype
-            return lambda *arrays: kernel(*arrays, out=recycling.empty(shape, dtype))
+            run = self._eagerly(Graph(inputs, [Equation(plan, inputs, outputs)], outputs))
+            return run if plan.op.multiple else lambda *arrays: run(*arrays)[0]
+        kernel = super().kernel_for(plan)
+        if isinstance(kernel, np.ufunc) and pools.EAGER.suits(plan.outputs[0]):
+            allocate = pools.allocator(pools.EAGER, plan.outputs[0])
+            return lambda *arrays: kernel(*arrays, out=allocate())
         return kernel
 
     def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
@@ -82,25 +56,36 @@ class NumpyBackend(Backend):
             return f"none: {error}"
 
     def compiles(self, plan: Plan) -> bool:
-        return self._generates(plan) if _has_compiler() else super().compiles(plan)
+        return self._generates(plan) if native.is_available() else super().compiles(plan)
+
+    def why_not_compiled(self, plan: Plan) -> str:
+        return native.refusal(self, plan) or super().why_not_compiled(plan)
 
     def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
-        if not (_has_compiler() and _has_much_to_fuse(graph)):
-            return super().interpret(graph)
-        from plugrad.backends.numpy.compiler.executable import Executable
-
-        return Executable(graph)
+        compiled = native.compile_graph(self, graph) if eager.is_worth_compiling(graph) else None
+        return compiled or super().interpret(graph)
 
     def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:
         plans = [equation.plan for equation in graph.equations]
-        if eager.pays_for(plans) and _has_much_to_fuse(graph) and all(map(self._generates, plans)):
-            return eager.ByLayout(graph)
+        if (
+            eager.pays_for(plans)
+            and eager.has_much_to_fuse(graph)
+            and all(map(self._generates, plans))
+        ):
+            return self._eagerly(graph)
         return super().interpret(graph)
 
-    def _generates(self, plan: Plan) -> bool:
-        from plugrad.backends.fusion import can_lower
+    def _eagerly(self, graph: Graph) -> Callable[..., Sequence[Any]]:
+        """`graph` compiled when it is first called. NumPy's kernels stand in if that fails."""
+        return eager.ByLayout(
+            graph,
+            lambda strides: (
+                native.compile_graph(self, graph, strides) or Backend.interpret(self, graph)
+            ),
+        )
 
-        return can_lower(plan) and plan.op.name not in self.overridden and _has_compiler()
+    def _generates(self, plan: Plan) -> bool:
+        return native.refusal(self, plan) is None
 
     def overwrite(self, plan: Plan, array: Any, *operands: Any) -> bool:
         if not isinstance(array, np.ndarray) or array.base is not None:

@@ -1,4 +1,4 @@
-"""Compiled code for eager mode, where it pays: on large float32 arrays.
+"""Compiled code for eager mode, where it pays: on loops, and on large float32 arrays.
 
 Matrix products go this way too. BLAS would be as quick, but its threads and ours would spin
 against each other for the same cores.
@@ -6,15 +6,14 @@ against each other for the same cores.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from plugrad.extend import Graph, Plan
 
-if TYPE_CHECKING:
-    from plugrad.backends.numpy.compiler.executable import Executable
+Strides = tuple[tuple[int, ...], ...]
 
 MAX_LAYOUTS = 8
 _LARGE = 2**14  # elements
@@ -41,26 +40,50 @@ def _multiplications(product: Plan) -> int:
 def pays_alone(plan: Plan) -> bool:
     """Whether one op by itself is better compiled."""
     name = plan.op.name
-    if name == "random_bits":
-        return plan.outputs[0].size >= _LARGE
+    if name in ("loop", "bounded_loop"):
+        return True
+    if name in ("random_bits", "top_k"):
+        return max(spec.size for spec in plan.inputs) >= _LARGE
     return (name == "matmul" or name in _EXACT_OPS or name in _SLOW_OPS) and pays_for([plan])
+
+
+def has_much_to_fuse(graph: Graph) -> bool:
+    """For a single op, NumPy's kernel is as good and needs no compiling."""
+    from plugrad.backends.fusion.lower import VIEW_OPS
+
+    return sum(equation.op.name not in {*VIEW_OPS, "check"} for equation in graph.equations) > 1
+
+
+def is_worth_compiling(graph: Graph) -> bool:
+    """Under `jit`. Of single ops, those that NumPy is slow at or lacks are compiled too."""
+    from plugrad.backends.fusion.expressions import TRANSCENDENTAL
+
+    plans = [equation.plan for equation in graph.equations]
+    is_slow = any(p.op.name in TRANSCENDENTAL and p.outputs[0].size >= _LARGE for p in plans)
+    return is_slow or any(plan.subgraphs for plan in plans) or has_much_to_fuse(graph)
 
 
 class ByLayout:
     """A graph compiled for each layout of its inputs, since eager results are often views."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._executables: dict[tuple[tuple[int, ...], ...], Executable] = {}
+    def __init__(
+        self, graph: Graph, compile: Callable[[Strides | None], Callable[..., Any]]
+    ) -> None:
+        self._compile = compile
+        # A loop may as well copy its inputs, and a complex array must be contiguous.
+        self._is_whole = any(
+            equation.plan.subgraphs or any(var.spec.kind == "c" for var in equation.inputs)
+            for equation in graph.equations
+        )
+        self._compiled: dict[Strides, Callable[..., Any]] = {}
 
     def __call__(self, *arrays: Any) -> Sequence[np.ndarray]:
-        layout = tuple([array.strides for array in arrays])
-        executable = self._executables.get(layout)
-        if executable is None:
-            from plugrad.backends.numpy.compiler.executable import Executable
-
-            if len(self._executables) >= MAX_LAYOUTS:
-                self._executables.clear()
-            strides = [tuple(step // x.itemsize for step in x.strides) for x in arrays]
-            executable = self._executables[layout] = Executable(self._graph, strides)
-        return executable(*map(np.asarray, arrays))
+        layout = () if self._is_whole else tuple([array.strides for array in arrays])
+        compiled = self._compiled.get(layout)
+        if compiled is None:
+            if len(self._compiled) >= MAX_LAYOUTS:
+                self._compiled.clear()
+            strides = tuple(tuple(step // x.itemsize for step in x.strides) for x in arrays)
+            compiled = self._compiled[layout] = self._compile(None if self._is_whole else strides)
+        results: Sequence[np.ndarray] = compiled(*map(np.asarray, arrays))
+        return results

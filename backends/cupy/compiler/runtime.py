@@ -29,6 +29,7 @@ class Executable:
         self._outputs = list(zip(program.outputs, output_shapes, strict=True))
         steps: list[Step] = []
         for task in program.tasks:
+            assert isinstance(task, Loop | Product | MoveRows)
             steps += launches(task) if isinstance(task, Loop) else [task]
         definitions = dict.fromkeys(step.definition for step in steps if isinstance(step, Launch))
         names = {definition: f"fused{number}" for number, definition in enumerate(definitions)}

@@ -1,13 +1,16 @@
-"""The numpy backend's `jit`: a whole graph as one native call on one thread pool.
+"""The numpy backend's `jit`: a whole graph, loops included, as one native call.
 
-| Pass | File | Job |
+| Pass | Where | Job |
 |---|---|---|
-| lower, fuse | `plugrad.backends.fusion` | ops to fused loops and matrix products |
-| kernels | `loops`, `products`, `rows` | each task as a C function over a range of its outer axis |
+| prepare | `graph/` | narrow loops, hoist what they repeat, split complex numbers |
+| lower | `lowering/`, `backends.fusion` | ops to loops, products, routines and regions |
+| fuse | `backends.fusion` | merge loops over the same elements |
+| kernels | `kernels/` | each task as a C function; a small region as one, on registers |
 | schedule | `schedule` | kernels into stages that run chunk by chunk, in cache |
 | memory | `memory` | every temporary to a reused place in one arena |
-| build | `toolchain` | C to shared libraries, cached on disk |
-| link | `executable` | the tables that `c/runtime.c` walks |
+| build | `libraries`, `toolchain` | C to shared libraries, cached on disk |
+| link | `tables`, `executable` | what `c/runtime.c` walks, and the call into it |
 
-`PLUGRAD_DEBUG=graph,lower,fuse,source,schedule` prints the program after any of them.
+`PLUGRAD_DEBUG=graph,lower,fuse,schedule,source` prints the program after any of them, and
+`PLUGRAD_VERIFY=1` checks it after each.
 """

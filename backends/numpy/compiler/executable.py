@@ -1,29 +1,35 @@
-"""A compiled graph: the tables that `c/runtime.c` walks, and the call into it."""
+"""A compiled graph: the passes that make it, and the call into it."""
 
 from __future__ import annotations
 
-import collections
+import copy
+import functools
 import os
 import sys
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from plugrad.backends.fusion import fuse_loops, lower
+from plugrad.backends.fusion import fuse_loops
+from plugrad.backends.fusion.listing import listing
 from plugrad.backends.fusion.tasks import Program
-from plugrad.backends.fusion.views import Buffer, Shape
-from plugrad.backends.numpy import recycling
+from plugrad.backends.fusion.verify import verify_program
+from plugrad.backends.fusion.views import Shape
+from plugrad.backends.numpy import pools
 from plugrad.backends.numpy.compiler import libraries
-from plugrad.backends.numpy.compiler.kernel import Argument, Kernel, stored_dtype
-from plugrad.backends.numpy.compiler.memory import ALIGNMENT, Place, plan_memory
-from plugrad.backends.numpy.compiler.schedule import CYCLES_TO_SHARE, Schedule, schedule
-from plugrad.backends.numpy.compiler.verify import verify_schedule
-from plugrad.extend import Graph
+from plugrad.backends.numpy.compiler.lowering.native import lower
+from plugrad.backends.numpy.compiler.memory import ALIGNMENT, plan_memory, steering
+from plugrad.backends.numpy.compiler.schedule import Region, describe, nodes_in, schedule, stages_in
+from plugrad.backends.numpy.compiler.tables import Tables
+from plugrad.backends.numpy.compiler.verify import verify_memory, verify_schedule
+from plugrad.extend import Graph, Spec
 
 MAX_THREADS = 256  # mirrors c/runtime.c
-_NOT_CONTIGUOUS = 1
+_BAD_LAYOUT = -2  # mirrors c/python.c
 _CONTIGUOUS, _ALIGNED = 0x1, 0x100  # NumPy's flags
+_BRIEF = 20_000  # cycles: too few to let go of Python's lock for
 
 _idle_arenas: list[np.ndarray] = []  # shared by all programs: one for each call in progress
 
@@ -36,149 +42,116 @@ def thread_count() -> int:
     return min(int(setting or libraries.core_count()), MAX_THREADS)
 
 
-def _after(name: str, result: Any) -> Any:
+def is_verifying() -> bool:
+    return os.environ.get("PLUGRAD_VERIFY") == "1"
+
+
+def _show(name: str, text: Callable[[], object]) -> None:
     if name in os.environ.get("PLUGRAD_DEBUG", "").split(","):
-        print(f"--- {name}\n{result}", file=sys.stderr)
-    return result
+        print(f"--- {name}\n{text()}", file=sys.stderr)
+
+
+def _after(name: str, program: Program) -> Program:
+    _show(name, lambda: listing(program))
+    if is_verifying():
+        verify_program(program)
+    return program
 
 
 class Executable:
-    """Call it with arrays for the graph's inputs.
+    """Call it with arrays for the inputs of a prepared `graph`, to get arrays of `specs`.
 
     With `strides`, it is a piece of eager mode that reads views of that layout in place. Without,
-    it is a whole step: it copies inputs that are not contiguous, and reuses its own old results.
+    it is a whole step, and copies the inputs that are not contiguous.
     """
 
-    def __init__(self, graph: Graph, strides: Sequence[Shape] | None = None) -> None:
-        program = _after(
-            "fuse", fuse_loops(_after("lower", lower(_after("graph", graph), strides)))
-        )
-        plan: Schedule = _after("schedule", schedule(program, thread_count()))
-        if os.environ.get("PLUGRAD_VERIFY") == "1":
-            verify_schedule(plan)
-        kernels = [k for phase in plan.phases for s in phase for k in (*s.setup, *s.kernels)]
-        _after(
-            "source", libraries.source_of(list(dict.fromkeys(k.body for k in kernels if k.body)))
-        )
+    def __init__(
+        self, graph: Graph, specs: Sequence[Spec], strides: Sequence[Shape] | None = None
+    ) -> None:
+        _show("graph", lambda: graph)
+        program = _after("fuse", fuse_loops(_after("lower", lower(graph, strides))))
+        nodes = schedule(program, thread_count())
+        layout, stages = plan_memory(nodes), stages_in(nodes)
+        kernels = [kernel for stage in stages for kernel in (*stage.setup, *stage.kernels)]
+        _show("schedule", lambda: "\n".join(describe(nodes)))
+        _show("source", lambda: libraries.source_of([*{k.body: None for k in kernels if k.body}]))
+        self._arena_size, self._poisons = layout.size + ALIGNMENT, is_verifying()
+        if self._poisons:
+            verify_schedule(nodes)
+            verify_memory(nodes, layout)
         addresses, self._libraries = libraries.build(kernels)
 
-        constants = {
-            a.buffer: None for k in kernels for a in k.arguments if a.buffer.role == "constant"
-        }
+        regions = [node.task for node in nodes_in(nodes) if isinstance(node, Region)]
+        used = [
+            *(a.buffer for k in kernels for a in k.arguments),
+            *(b for r in regions for b in steering(r)),
+        ]
+        constants = [buffer for buffer in dict.fromkeys(used) if buffer.role == "constant"]
         self._constants = [buffer.contents for buffer in constants]
-        self._outputs = [(recycling.allocator(s), s.shape, s.dtype) for s in graph.output_specs]
+        arrays = [*program.inputs, *program.outputs, *constants]
+        self._tables = Tables(nodes, arrays, layout.places, addresses)
+        self._errors = program.errors
+        self.threads = max((stage.threads for stage in stages), default=1)
+
         self._is_whole_step = strides is None
-        self._recent: collections.deque[list[np.ndarray]] = collections.deque(maxlen=2)
-        layout = plan_memory(plan)
-        self._arena_size = layout.size + ALIGNMENT
-        self._tables = _Tables(program, list(constants), layout.places, addresses).of(
-            plan, self._is_whole_step
-        )
-        self._address = self._tables[0].ctypes.data
-        self._run = libraries.runtime().pg_run
+        pool = pools.STEPS if self._is_whole_step else pools.EAGER
+        self._allocators = [pools.allocator(pool, spec) for spec in specs]
+        if self._is_whole_step:
+            weakref.finalize(self, _give_memory_back).atexit = False
+        repeats = regions or any(kernel.label == "scalar loop" for kernel in kernels)
+        is_brief = not repeats and sum(kernel.cost for kernel in kernels) < _BRIEF
+        flags = _ALIGNED | _CONTIGUOUS * self._is_whole_step
+        self._call = np.array([self._tables.address, flags, is_brief, 0], np.int64)
+        self._run = functools.partial(libraries.runtime().pg_call, self._call.ctypes.data)
 
     def __call__(self, *inputs: Any) -> list[np.ndarray]:
-        outputs = self._fresh_outputs()
-        arena = _take_arena(self._arena_size)
+        outputs = [allocate() for allocate in self._allocators]
+        try:
+            arena = _idle_arenas.pop()
+        except IndexError:
+            arena = None
+        if arena is None or arena.size < self._arena_size:
+            arena = np.empty(self._arena_size, np.uint8)
+        if self._poisons:  # as NaN, or as -1
+            for array in (arena[: self._arena_size], *outputs):
+                array.reshape(-1).view(np.uint8)[:] = 0xFF
         try:
             rest = (*outputs, *self._constants, arena)
-            if self._run(self._address, (*inputs, *rest)) == _NOT_CONTIGUOUS:
+            status = self._run((*inputs, *rest))
+            if status == _BAD_LAYOUT and self._is_whole_step:
                 dense = [np.require(array, requirements=["C", "A", "E"]) for array in inputs]
-                if not self._is_whole_step or self._run(self._address, (*dense, *rest)):
-                    raise RuntimeError(
-                        "plugrad's C runtime does not know this NumPy's array layout"
-                    )
+                status = self._run((*dense, *rest))
         finally:
             _idle_arenas.append(arena)
-        if self._is_whole_step:
-            self._recent.append(outputs)
-        return outputs.copy()
+        if status == _BAD_LAYOUT:
+            raise RuntimeError("plugrad's C runtime does not know this NumPy's array layout")
+        if status:
+            error, message = self._errors[status - 1]
+            raise error(message)
+        return outputs
 
-    def _fresh_outputs(self) -> list[np.ndarray]:
-        """A training step's state alternates between two sets of arrays."""
-        if not self._is_whole_step:
-            return [allocate(shape, dtype) for allocate, shape, dtype in self._outputs]
-        try:
-            arrays = self._recent.popleft() if len(self._recent) == 2 else []
-        except IndexError:  # other threads got there first
-            arrays = []
-        if not arrays:
-            return [np.empty(shape, dtype) for _, shape, dtype in self._outputs]
-        counts = recycling.references(arrays)
-        if max(counts) > recycling.UNSHARED:
-            for index, count in enumerate(counts):
-                if count > recycling.UNSHARED:
-                    arrays[index] = np.empty(*self._outputs[index][1:])
-        return arrays
-
-
-def _take_arena(size: int) -> np.ndarray:
-    try:
-        arena = _idle_arenas.pop()
-    except IndexError:
-        return np.empty(size, np.uint8)
-    return arena if arena.size >= size else np.empty(size, np.uint8)
-
-
-class _Tables:
-    """Lays a schedule out as the structs of `c/runtime.c`, every field of which is 64 bits."""
-
-    def __init__(
-        self,
-        program: Program,
-        constants: Sequence[Buffer],
-        places: dict[Buffer, Place],
-        addresses: dict[Kernel, int],
-    ) -> None:
-        arrays = [*program.inputs, *program.outputs, *constants]
-        self._slots = {buffer: slot for slot, buffer in enumerate(arrays)}
-        self._places, self._addresses = places, addresses
-        self._steps: list[tuple[int, ...]] = []
-        self._arguments: list[tuple[int, ...]] = []
-        self._params: list[int] = []
-
-    def of(self, plan: Schedule, is_dense: bool) -> list[np.ndarray]:
-        """The `Program` struct, then the arrays that it points to."""
-        phases: list[tuple[int, ...]] = []
-        stages: list[tuple[int, ...]] = []
-        for phase in plan.phases:
-            is_shared = any(s.threads > 1 and s.cost >= CYCLES_TO_SHARE for s in phase)
-            phases.append((len(stages), len(stages) + len(phase), is_shared))
-            for stage in phase:
-                first = len(self._steps)
-                for kernel in stage.setup:
-                    self._add_step(kernel, 1)
-                for kernel in stage.kernels:
-                    self._add_step(kernel, stage.units)
-                bounds = first, first + len(stage.setup), len(self._steps)
-                stages.append((*bounds, stage.units, stage.chunk, stage.threads))
-        rows = phases, stages, self._steps, self._arguments, self._params
-        tables = [np.array(table, np.int64) for table in rows]
-        python = id(np.ndarray), object.__basicsize__, tuple.__basicsize__
-        header = [
-            *(t.ctypes.data for t in tables),
-            len(phases),
-            plan.threads,
-            len(self._slots) + 1,
-            *python,
-            _ALIGNED | _CONTIGUOUS * is_dense,
-        ]
-        return [np.array(header, np.int64), *tables]
-
-    def _add_step(self, kernel: Kernel, units: int) -> None:
-        arguments = len(self._arguments), len(kernel.arguments)
-        self._steps.append(
-            (self._addresses[kernel], kernel.extent // units, *arguments, len(self._params))
-        )
-        self._arguments += map(self._locate, kernel.arguments)
-        self._params += kernel.params
-
-    def _locate(self, argument: Argument) -> tuple[int, ...]:
-        buffer, itemsize = argument.buffer, stored_dtype(argument.buffer).itemsize
-        place = self._places.get(buffer, Place(0))
+    def summary(self) -> str:
+        """What `explain` says of it."""
+        count, megabytes = len(self._tables.kernels), self._arena_size / 1e6
         return (
-            self._slots.get(buffer, len(self._slots)),  # the arena comes last
-            place.offset + argument.offset * itemsize,
-            place.per_thread + argument.thread_stride * itemsize,
-            place.per_unit,
+            f"{count} kernels on {self.threads} threads, with {megabytes:.3g} MB of scratch memory"
         )
+
+    def profile(
+        self, *inputs: Any
+    ) -> tuple[list[np.ndarray], list[tuple[str, Sequence[Any], float]]]:
+        """The results of one run, and each kernel's label, lines and seconds on all threads."""
+        kernels = self._tables.kernels
+        nanoseconds = np.zeros(len(kernels), np.int64)
+        timed = copy.copy(self)
+        timed._call = np.array([*self._call[:-1], nanoseconds.ctypes.data], np.int64)
+        timed._run = functools.partial(self._run.func, timed._call.ctypes.data)
+        results = timed(*inputs)
+        return results, [
+            (k.label, k.lines, t / 1e9) for k, t in zip(kernels, nanoseconds.tolist(), strict=True)
+        ]
+
+
+def _give_memory_back() -> None:
+    _idle_arenas.clear()
+    pools.STEPS.sweep(forget=True)

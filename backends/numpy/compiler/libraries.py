@@ -5,80 +5,108 @@ from __future__ import annotations
 import _ctypes
 import ctypes
 import functools
+import importlib
 import os
-import re
 import weakref
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from plugrad.backends.fusion.expressions import HELPERS
 from plugrad.backends.numpy.compiler import toolchain
-from plugrad.backends.numpy.compiler.kernel import SIGNATURE, Kernel
+from plugrad.backends.numpy.compiler.kernels.kernel import SIGNATURE, Kernel
+from plugrad.backends.numpy.compiler.toolchain import Unit, read_c
 
 _CHARACTERS_PER_UNIT = 3000  # less source than this is not worth another compiler process
+_MAX_RECENT = 128
+_SCIPY = {
+    "blas": "scipy.linalg.cython_blas",
+    "lapack": "scipy.linalg.cython_lapack",
+    "special": "scipy.special.cython_special",
+}
 
-
-@functools.cache
-def read_c(name: str) -> str:
-    """A file of `c/`, with the text of each one that it includes."""
-    text = Path(__file__).with_name("c").joinpath(name).read_text(encoding="utf-8")
-    return re.sub(r'#include "(.+)"\n', lambda include: read_c(include[1]), text)
+_permanent: dict[Unit, ctypes.CDLL] = {}
+_recent: dict[Unit, ctypes.CDLL] = {}
 
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 @functools.cache
-def runtime() -> ctypes.CDLL:
-    library = toolchain.load(read_c("runtime.c"))
-    library.pg_run.argtypes = [ctypes.c_void_p, ctypes.py_object]
+def function_address(name: str) -> int:
+    """Of a function that SciPy offers to compiled code, such as "lapack.dgetrf"."""
+    library, _, function = name.partition(".")
+    capsule = importlib.import_module(_SCIPY[library]).__pyx_capi__[function]
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    signature = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return int(pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))
+
+
+@functools.cache
+def runtime() -> ctypes.PyDLL:
+    """`c/python.c`. Call `build` first."""
+    built = _permanent[Unit(read_c("python.c"))]
+    library = ctypes.PyDLL(built._name, handle=built._handle)
+    library.pg_call.argtypes = [ctypes.c_void_p, ctypes.py_object]
+    names = "PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals", "PyErr_NoMemory"
+    fields: list[Any] = [_address(ctypes.pythonapi[name]) for name in names]
+    fields += [id(np.ndarray), object.__basicsize__, tuple.__basicsize__]
+    (ctypes.c_int64 * len(fields)).in_dll(library, "pg_python")[:] = fields
     return library
 
 
-@functools.cache
-def _products(element: str) -> ctypes.CDLL:
+def _products(element: str) -> Unit:
     size = {"float": 4, "double": 8}[element]
-    return toolchain.load(
-        read_c("gemm.c"), f"-DT={element}", f"-DT_BYTES={size}", "-ffp-contract=fast"
-    )
+    return Unit(read_c("gemm.c"), (f"-DT={element}", f"-DT_BYTES={size}", "-ffp-contract=fast"))
 
 
 def source_of(bodies: Sequence[str]) -> str:
     return "".join(f"\nvoid kernel{n}{SIGNATURE} {{\n{body}\n}}\n" for n, body in enumerate(bodies))
 
 
-@functools.lru_cache(maxsize=128)
-def _generated(bodies: tuple[str, ...]) -> ctypes.CDLL:
-    library = toolchain.load(read_c("math.h") + HELPERS + source_of(bodies))
-    weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
-    return library
+def _shares(bodies: Sequence[str]) -> list[list[str]]:
+    """The bodies, dealt out to compiler processes so that each gets about as much."""
+    count = min(core_count(), 1 + sum(map(len, bodies)) // _CHARACTERS_PER_UNIT, len(bodies))
+    shares: list[list[str]] = [[] for _ in range(count)]
+    sizes = [0] * count
+    for body in sorted(bodies, key=len, reverse=True):
+        lightest = sizes.index(min(sizes))
+        shares[lightest].append(body)
+        sizes[lightest] += len(body)
+    return shares
 
 
 def build(kernels: Sequence[Kernel]) -> tuple[dict[Kernel, int], list[ctypes.CDLL]]:
-    """The address of each kernel, and the libraries that must stay loaded. All build at once."""
-    bodies = sorted(dict.fromkeys(k.body for k in kernels if k.builtin is None), key=len)
-    count = min(core_count(), 1 + sum(map(len, bodies)) // _CHARACTERS_PER_UNIT, len(bodies))
-    units = [tuple(bodies[start::count]) for start in range(count)]
+    """The address of each kernel, and the libraries that must stay loaded."""
+    shares = _shares([*{kernel.body: None for kernel in kernels if kernel.builtin is None}])
+    prelude = read_c("math.h") + HELPERS + read_c("control.h") + read_c("routines.h")
+    generated = [Unit(prelude + source_of(share)) for share in shares]
     elements = {kernel.builtin[0] for kernel in kernels if kernel.builtin}
-    toolchain.cache_folder()  # settle it before several threads ask
-    with ThreadPoolExecutor(len(units) + 3) as pool:
-        shared = [pool.submit(runtime), *(pool.submit(_products, name) for name in elements)]
-        libraries = list(pool.map(_generated, units))
-        for future in shared:
-            future.result()
+    fixed = [Unit(read_c("python.c")), *map(_products, elements)]
+    loaded = {unit: _permanent.get(unit) or _recent.get(unit) for unit in (*fixed, *generated)}
+    missing = [unit for unit, library in loaded.items() if library is None]
+    for unit, library in zip(missing, toolchain.load_all(missing), strict=True):
+        if unit in fixed:
+            loaded[unit] = _permanent.setdefault(unit, library)
+            continue
+        if len(_recent) >= _MAX_RECENT:
+            _recent.clear()
+        loaded[unit] = _recent[unit] = library
+        weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+
+    libraries = list(filter(None, map(loaded.get, generated)))
     functions = {
-        body: library[f"kernel{number}"]
-        for unit, library in zip(units, libraries, strict=True)
-        for number, body in enumerate(unit)
+        body: _address(library[f"kernel{number}"])
+        for share, library in zip(shares, libraries, strict=True)
+        for number, body in enumerate(share)
     }
-    addresses = {}
-    for kernel in kernels:
-        function = (
-            _products(kernel.builtin[0])[kernel.builtin[1]]
-            if kernel.builtin
-            else functions[kernel.body]
-        )
-        addresses[kernel] = ctypes.cast(function, ctypes.c_void_p).value or 0
-    return addresses, libraries
+    builtins = {kernel.builtin for kernel in kernels if kernel.builtin}
+    products = {(e, name): _address(_permanent[_products(e)][name]) for e, name in builtins}
+    return {k: products[k.builtin] if k.builtin else functions[k.body] for k in kernels}, libraries

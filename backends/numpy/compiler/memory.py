@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
+from plugrad.backends.fusion.tasks import Branch, Repeat
 from plugrad.backends.fusion.views import Buffer
-from plugrad.backends.numpy.compiler.kernel import stored_dtype
-from plugrad.backends.numpy.compiler.schedule import Schedule, Stage
+from plugrad.backends.numpy.compiler.schedule import Node, Phase, Region, Stage, nodes_in, stages_in
 
 ALIGNMENT = 64
+IN_ARENA = ("temporary", "carried", "swapped")
+Tenant = TypeVar("Tenant", bound=Hashable)
 
 
 class Place(NamedTuple):
@@ -27,70 +29,97 @@ class Layout(NamedTuple):
     size: int
 
 
-def plan_memory(schedule: Schedule) -> Layout:
-    """A buffer that never leaves its stage needs room for only one chunk on each thread."""
-    stage_of: dict[Buffer, Stage | None] = {}
-    for phase in schedule.phases:
-        for stage in phase:
-            for argument in (a for kernel in stage.kernels for a in kernel.arguments):
-                if argument.buffer.role == "temporary":
-                    is_local = argument.aligned and stage_of.get(argument.buffer, stage) is stage
-                    stage_of[argument.buffer] = stage if is_local else None
+def steering(task: Repeat | Branch) -> list[Buffer]:
+    """The buffers that the runtime itself uses for a region."""
+    if isinstance(task, Branch):
+        return [task.flag.buffer]
+    stacks = [rows.stack.buffer for rows in (*task.read_rows, *task.written_rows)]
+    moved = [buffer for pair in task.carries for buffer in pair]
+    return [*filter(None, (task.flag, task.position)), *stacks, *moved]
 
-    nbytes = {buffer: buffer.size * stored_dtype(buffer).itemsize for buffer in stage_of}
-    sizes = {
-        buffer: nbytes[buffer] // stage.units * stage.chunk if stage else nbytes[buffer]
-        for buffer, stage in stage_of.items()
-    }
-    shared, shared_size = _allocate(
-        [
-            [
-                a.buffer
-                for s in phase
-                for k in s.kernels
-                for a in k.arguments
-                if stage_of.get(a.buffer, s) is None
-            ]
-            for phase in schedule.phases
-        ],
-        sizes,
+
+def plan_memory(nodes: Sequence[Node]) -> Layout:
+    """A buffer that never leaves its stage needs room for only one chunk on each thread."""
+    stages, regions = stages_in(nodes), [n for n in nodes_in(nodes) if isinstance(n, Region)]
+    stage_of: dict[Buffer, Stage | None] = {}
+    for region in regions:
+        stage_of.update((b, None) for b in steering(region.task) if b.role in IN_ARENA)
+    for stage in stages:
+        for argument in (a for kernel in stage.kernels for a in kernel.arguments):
+            if argument.buffer.role in IN_ARENA:
+                is_local = argument.aligned and stage_of.get(argument.buffer, stage) is stage
+                stage_of[argument.buffer] = stage if is_local else None
+    local = {buffer: stage for buffer, stage in stage_of.items() if stage}
+
+    # Buffers that trade places live as long as any of them does.
+    households: dict[Buffer, tuple[Buffer, ...]] = {b: (b,) for b in stage_of if b not in local}
+    for task in (region.task for region in regions if isinstance(region.task, Repeat)):
+        members = tuple(dict.fromkeys(buffer for pair in task.carries for buffer in pair))
+        households.update(dict.fromkeys(members, members))
+    timeline = [
+        [households[b] for b in moment if b in households] for moment in _moments(nodes, {})
+    ]
+    sizes = {house: sum(_rounded(b.nbytes) for b in house) for house in households.values()}
+    starts, shared_size = _allocate(timeline, sizes)
+    places = {}
+    for house, offset in starts.items():
+        for buffer in house:
+            places[buffer] = Place(offset)
+            offset += _rounded(buffer.nbytes)
+
+    kernels = [kernel for stage in stages for kernel in stage.kernels]
+    per_unit = {buffer: buffer.nbytes // stage.units for buffer, stage in local.items()}
+    offsets, local_size = _allocate(
+        [[a.buffer for a in kernel.arguments if a.buffer in local] for kernel in kernels],
+        {buffer: _rounded(per_unit[buffer] * stage.chunk) for buffer, stage in local.items()},
     )
-    local, local_size = _allocate(
-        [
-            [a.buffer for a in kernel.arguments if stage_of.get(a.buffer)]
-            for phase in schedule.phases
-            for stage in phase
-            for kernel in stage.kernels
-        ],
-        sizes,
-    )
-    places = {buffer: Place(offset) for buffer, offset in shared.items()}
-    for buffer, offset in local.items():
-        owner = stage_of[buffer]
-        assert owner is not None
-        places[buffer] = Place(shared_size + offset, local_size, nbytes[buffer] // owner.units)
-    return Layout(places, shared_size + schedule.threads * local_size)
+    for buffer, offset in offsets.items():
+        places[buffer] = Place(shared_size + offset, local_size, per_unit[buffer])
+    threads = max((stage.threads for stage in stages), default=1)
+    return Layout(places, shared_size + threads * local_size)
+
+
+def _moments(nodes: Iterable[Node], seen: dict[Buffer, None]) -> Iterator[list[Buffer]]:
+    """The buffers in use at each moment. What a loop uses from before it, it uses until it ends."""
+    for node in nodes:
+        if isinstance(node, Phase):
+            kernels = (kernel for stage in node.stages for kernel in stage.kernels)
+            used = [argument.buffer for kernel in kernels for argument in kernel.arguments]
+        else:
+            yield (own := steering(node.task))
+            inner_seen = seen | dict.fromkeys(own)
+            inside = [moment for block in node.blocks for moment in _moments(block, inner_seen)]
+            yield from inside
+            used = [*own, *(buffer for moment in inside for buffer in moment if buffer in seen)]
+            seen.update(inner_seen)
+        seen.update(dict.fromkeys(used))
+        yield used
+
+
+def _rounded(size: int) -> int:
+    """Without a gap, arrays of 4 KiB multiples would compete for the same cache sets."""
+    size = -(-size // ALIGNMENT) * ALIGNMENT
+    return size if size % 4096 else size + 5 * ALIGNMENT
 
 
 def _allocate(
-    steps: Sequence[Iterable[Buffer]], sizes: Mapping[Buffer, int]
-) -> tuple[dict[Buffer, int], int]:
-    """Offsets for buffers that live from the first step that names them to the last."""
-    last_use = {buffer: number for number, step in enumerate(steps) for buffer in step}
+    moments: Sequence[Iterable[Tenant]], sizes: Mapping[Tenant, int]
+) -> tuple[dict[Tenant, int], int]:
+    """Offsets for what lives from the first moment that names it to the last."""
+    last_use = {tenant: number for number, moment in enumerate(moments) for tenant in moment}
     free: dict[int, list[int]] = collections.defaultdict(list)  # the warmest comes off first
-    offsets: dict[Buffer, int] = {}
+    offsets: dict[Tenant, int] = {}
     end = 0
-    for number, step in enumerate(steps):
-        rounded = {buffer: -(-sizes[buffer] // ALIGNMENT) * ALIGNMENT for buffer in step}
-        for buffer, size in rounded.items():
-            if buffer in offsets:
+    for number, moment in enumerate(moments):
+        present = {tenant: sizes[tenant] for tenant in moment}
+        for tenant, size in present.items():
+            if tenant in offsets:
                 continue
             if free[size]:
-                offsets[buffer] = free[size].pop()
+                offsets[tenant] = free[size].pop()
             else:
-                # Without a gap, arrays of 4 KiB multiples would compete for the same cache sets.
-                offsets[buffer], end = end, end + size + (0 if size % 4096 else 5 * ALIGNMENT)
-        for buffer, size in rounded.items():
-            if last_use[buffer] == number:
-                free[size].append(offsets[buffer])
+                offsets[tenant], end = end, end + size
+        for tenant, size in present.items():
+            if last_use[tenant] == number:
+                free[size].append(offsets[tenant])
     return offsets, end

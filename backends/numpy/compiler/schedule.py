@@ -10,25 +10,48 @@ Stages with no data between them share a *phase*. Threads meet only between phas
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from plugrad.backends.fusion.cluster import cluster
 from plugrad.backends.fusion.expressions import identity_value
-from plugrad.backends.fusion.tasks import Apply, Loop, Product, Program, Store
+from plugrad.backends.fusion.tasks import (
+    Apply,
+    Branch,
+    Check,
+    Loop,
+    MoveRows,
+    Product,
+    Program,
+    Repeat,
+    Routine,
+    Store,
+    Task,
+    runs_of,
+)
 from plugrad.backends.fusion.views import Buffer, View
-from plugrad.backends.numpy.compiler.kernel import Kernel, stored_dtype
-from plugrad.backends.numpy.compiler.loops import as_one_row, loop_kernel
-from plugrad.backends.numpy.compiler.products import ProductPlanner
-from plugrad.backends.numpy.compiler.rows import rows_kernel
+from plugrad.backends.numpy.compiler.kernels.kernel import Kernel
+from plugrad.backends.numpy.compiler.kernels.loops import as_one_row, loop_kernel
+from plugrad.backends.numpy.compiler.kernels.products import ProductPlanner
+from plugrad.backends.numpy.compiler.kernels.routines import check_kernel, routine_kernel
+from plugrad.backends.numpy.compiler.kernels.rows import rows_kernel
+from plugrad.backends.numpy.compiler.kernels.scalars import (
+    MAX_STATEMENTS,
+    scalar_kernel,
+    statements,
+)
 
 CYCLES_PER_THREAD = 15_000  # a program with less work than this for a thread does without it
 CYCLES_TO_SHARE = 8_000  # a stage with less runs on one thread
 SMALL_ARRAY = 64  # a program with none larger is not worth cutting up at all
+TINY_ARRAY = 8
 CHUNK_BYTES = 512 * 1024
+_SCRATCH = ("temporary", "carried", "swapped")
 
 
 @dataclasses.dataclass(eq=False)
@@ -46,22 +69,133 @@ class Stage:
         return sum(kernel.cost for kernel in self.kernels)
 
 
-@dataclasses.dataclass
-class Schedule:
-    phases: list[list[Stage]]
+@dataclasses.dataclass(eq=False)
+class Phase:
+    stages: list[Stage]
     threads: int
 
-    def __str__(self) -> str:
-        return "\n".join(
-            f"phase {number}: {len(stage.kernels)} kernels, {stage.cost:.3g} cycles, "
-            f"{stage.units} units in chunks of {stage.chunk} on {stage.threads} threads"
-            for number, phase in enumerate(self.phases)
-            for stage in phase
-        )
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is worth waking other threads for. If not, one runs every share."""
+        return any(stage.threads > 1 and stage.cost >= CYCLES_TO_SHARE for stage in self.stages)
 
 
-def schedule(program: Program, max_threads: int) -> Schedule:
-    kernels = _kernels(program, max_threads)
+@dataclasses.dataclass(eq=False)
+class Region:
+    """A loop or branch that the runtime steers, with a schedule for each of its blocks."""
+
+    task: Repeat | Branch
+    blocks: list[list[Node]]
+
+
+Node: TypeAlias = Phase | Region
+
+
+def nodes_in(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Every node, each region before those inside it."""
+    for node in nodes:
+        yield node
+        for block in node.blocks if isinstance(node, Region) else ():
+            yield from nodes_in(block)
+
+
+def stages_in(nodes: Iterable[Node]) -> list[Stage]:
+    return [stage for node in nodes_in(nodes) if isinstance(node, Phase) for stage in node.stages]
+
+
+def describe(nodes: Iterable[Node], indent: str = "") -> Iterator[str]:
+    for number, node in enumerate(nodes):
+        if isinstance(node, Region):
+            for block in node.blocks:
+                yield f"{indent}{type(node.task).__name__.lower()}:"
+                yield from describe(block, indent + "  ")
+            continue
+        for stage in node.stages:
+            yield (
+                f"{indent}phase {number}: {len(stage.kernels)} kernels, {stage.cost:.3g} cycles, "
+                f"{stage.units} units in chunks of {stage.chunk} on {stage.threads} threads"
+            )
+
+
+def schedule(program: Program, max_threads: int) -> list[Node]:
+    return _Scheduler(program, max_threads).block(program.tasks, None, [])
+
+
+def _touches(tasks: Iterable[Task]) -> collections.Counter[Buffer]:
+    return collections.Counter(v.buffer for task in tasks for v in (*task.reads(), *task.writes()))
+
+
+class _Scheduler:
+    def __init__(self, program: Program, max_threads: int) -> None:
+        self._max_threads = max_threads
+        self._touches = _touches(program.tasks)
+        self._outermost = program.tasks
+
+    def block(self, tasks: Sequence[Task], loop: Repeat | None, before: list[Kernel]) -> list[Node]:
+        """`tasks` are the body of `loop`, if given, and `before` takes what can run ahead of it."""
+        changing = {view.buffer for view in loop.writes()} if loop else set()
+        changing.update(rows.window for rows in (loop.read_rows if loop else ()))
+        nodes: list[Node] = []
+        for run in runs_of(tasks):
+            if isinstance(run, list):
+                planner = ProductPlanner(
+                    self._max_threads, lambda b: loop is not None and b not in changing, before
+                )
+                kernels = self._kernels(run, planner, is_nested=tasks is not self._outermost)
+                nodes += _phases(kernels, self._max_threads)
+            elif isinstance(run, Repeat | Branch) and statements(run) <= MAX_STATEMENTS:
+                nodes += _phases([self._scalar_kernel([run])], 1)
+            elif isinstance(run, Repeat | Branch):
+                ahead: list[Kernel] = []
+                inner = run if isinstance(run, Repeat) else None
+                blocks = [self.block(block, inner, ahead) for block in run.blocks]
+                nodes += [*_phases(ahead, self._max_threads), Region(run, blocks)]
+        return nodes
+
+    def _scalar_kernel(self, tasks: Sequence[Task]) -> Kernel:
+        own = _touches(tasks)
+        return scalar_kernel(tasks, lambda b: b.role in _SCRATCH and own[b] == self._touches[b])
+
+    def _kernels(
+        self, tasks: list[Task], products: ProductPlanner, is_nested: bool
+    ) -> list[Kernel]:
+        is_small = all(view.size < SMALL_ARRAY for task in tasks for view in task.writes())
+        kernels = []
+        for group in _tiny_groups(tasks) if is_nested else ([task] for task in tasks):
+            task = group[0]
+            if len(group) > 1:
+                kernels.append(self._scalar_kernel(group))
+                continue
+            if isinstance(task, Loop):
+                made = [loop_kernel(as_one_row(task) if is_small else task)]
+            elif isinstance(task, Product):
+                made = products.kernels(task)
+            elif isinstance(task, MoveRows):
+                made = [rows_kernel(task, self._max_threads)]
+            else:
+                assert isinstance(task, Routine | Check)
+                made = [routine_kernel(task) if isinstance(task, Routine) else check_kernel(task)]
+            for kernel in made:
+                kernel.lines = task.lines
+            kernels += made
+        return kernels
+
+
+def _tiny_groups(tasks: Iterable[Task]) -> Iterator[list[Task]]:
+    """Neighbours that take less time to do than to call, together; every other task alone."""
+    group: list[Task] = []
+    room: float = 0
+    for task in tasks:
+        size = statements(task, TINY_ARRAY)
+        if size > room:
+            yield from [group] * bool(group)
+            group, room = [], MAX_STATEMENTS / 4
+        group.append(task)
+        room -= size
+    yield group
+
+
+def _phases(kernels: Sequence[Kernel], max_threads: int) -> list[Phase]:
     threads = max(1, min(max_threads, int(sum(k.cost for k in kernels) / CYCLES_PER_THREAD)))
     kernels = [part for kernel in kernels for part in _privatize(kernel, threads)]
 
@@ -73,32 +207,20 @@ def schedule(program: Program, max_threads: int) -> Schedule:
             producer.extent, consumer.extent, threads
         )
 
-    groups = [
-        part for group in cluster(kernels, joins, _prepares) for part in _split(group, threads)
-    ]
-    phases: list[list[Stage]] = [[]]
+    phases: list[Phase] = []
     written: set[Buffer] = set()
-    for group in groups:
-        if any(a.buffer in written for kernel in group for a in kernel.arguments):
-            phases.append([])
-            written = set()
-        phases[-1].append(_stage(group, threads))
-        written.update(a.buffer for kernel in group for a in kernel.writes())
-    return Schedule(phases, threads)
-
-
-def _kernels(program: Program, threads: int) -> list[Kernel]:
-    products = ProductPlanner(threads)
-    is_small = all(view.size < SMALL_ARRAY for task in program.tasks for view in task.writes())
-    kernels = []
-    for task in program.tasks:
-        if isinstance(task, Loop):
-            kernels.append(loop_kernel(as_one_row(task) if is_small else task))
-        elif isinstance(task, Product):
-            kernels += products.kernels(task)
-        else:
-            kernels.append(rows_kernel(task, threads))
-    return kernels
+    touched: set[Buffer] = set()
+    for group in cluster(kernels, joins, _prepares):
+        for part in _split(group, threads):
+            writes = {a.buffer for kernel in part for a in kernel.writes()}
+            touches = {a.buffer for kernel in part for a in kernel.arguments}
+            if not (phases and written.isdisjoint(touches) and touched.isdisjoint(writes)):
+                phases.append(Phase([], threads))
+                written, touched = set(), set()
+            phases[-1].stages.append(_stage(part, threads))
+            written |= writes
+            touched |= touches
+    return phases
 
 
 def _privatize(kernel: Kernel, threads: int) -> Iterator[Kernel]:
@@ -109,7 +231,8 @@ def _privatize(kernel: Kernel, threads: int) -> Iterator[Kernel]:
             continue
         result, size = argument.buffer, argument.buffer.size
         argument.thread_stride = -(-size // 64) * 64  # no two threads share a cache line
-        argument.buffer = Buffer(result.dtype, threads * argument.thread_stride)
+        copies_size = threads * argument.thread_stride
+        argument.buffer = Buffer(result.dtype, copies_size, is_widened=result.is_widened)
         copies = [
             View(argument.buffer, (size,), (1,), t * argument.thread_stride) for t in range(threads)
         ]
@@ -117,7 +240,9 @@ def _privatize(kernel: Kernel, threads: int) -> Iterator[Kernel]:
         body = []
         for copy in copies[1:]:
             body.append(total := Apply(argument.combine, (total, copy), result.dtype, {}))
-        yield loop_kernel(Loop((size,), body, [Store(View.of(result, (size,)), total)]))
+        yield loop_kernel(
+            Loop((size,), body, [Store(View.of(result, (size,)), total)], lines=kernel.lines)
+        )
 
 
 def _prepares(kernel: Kernel) -> bool:
@@ -147,13 +272,13 @@ def _stage(kernels: list[Kernel], threads: int) -> Stage:
     units = math.gcd(*(kernel.extent for kernel in kernels))
     setup = [fill for kernel in kernels for fill in _fills(kernel)]
     cost = sum(kernel.cost for kernel in kernels)
-    if not setup and cost < CYCLES_TO_SHARE:
+    if not setup and (cost < CYCLES_TO_SHARE or units == 1):
         threads = 1
 
     # A chunk should fit in cache, yet be large enough to pay for reading the weights again.
     sliced, shared = (
         sum(
-            buffer.size * stored_dtype(buffer).itemsize
+            buffer.nbytes
             for buffer in {a.buffer for k in kernels for a in k.arguments if a.aligned == aligned}
         )
         for aligned in (True, False)

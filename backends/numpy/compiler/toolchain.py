@@ -14,7 +14,9 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 MAX_CACHE_BYTES = 256 * 1024 * 1024
 
@@ -32,6 +34,8 @@ class CompilerError(RuntimeError):
 @functools.cache
 def command() -> tuple[str, ...]:
     """The compiler from `CC` or the path, with our flags and any in `PLUGRAD_CFLAGS`."""
+    if not hasattr(os, "getuid"):
+        raise CompilerError("its runtime needs a POSIX system")
     name, *options = shlex.split(os.environ.get("CC", "")) or [
         next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")
     ]
@@ -83,31 +87,71 @@ def _remove(folder: Path, creator: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+@functools.cache
+def read_c(name: str) -> str:
+    """A file of `c/`, with the text of each one that it includes."""
+    text = Path(__file__).with_name("c").joinpath(name).read_text(encoding="utf-8")
+    return re.sub(r'#include "(.+)"\n', lambda include: read_c(include[1]), text)
+
+
+class Unit(NamedTuple):
+    """One run of the compiler."""
+
+    source: str
+    flags: tuple[str, ...] = ()
+
+
 def load(source: str, *flags: str) -> ctypes.CDLL:
     """The shared library that `source` compiles to."""
-    folder = cache_folder()
-    library = folder / f"{_digest(repr((_machine(), flags, source)).encode())}.so"
+    return load_all([Unit(source, flags)])[0]
+
+
+def load_all(units: Sequence[Unit]) -> list[ctypes.CDLL]:
+    """The library of each unit. Those that the cache lacks are built at the same time."""
+    try:
+        machine, folder = _machine(), cache_folder()
+        paths = [folder / f"{_digest(repr((machine, *unit)).encode())}.so" for unit in units]
+        loaded = dict(zip(paths, map(_load_cached, paths), strict=True))
+        if missing := {
+            path: unit for path, unit in zip(paths, units, strict=True) if not loaded[path]
+        }:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                loaded.update(_build(missing, Path(scratch)))
+            _evict(folder)
+    except OSError as error:
+        raise CompilerError(f"compiled code cannot be stored or loaded: {error}") from error
+    return [library for path in paths if (library := loaded[path])]
+
+
+def _load_cached(library: Path) -> ctypes.CDLL | None:
     # Loading a truncated library would crash the process, so a checksum lies beside each.
-    checksum = library.with_suffix(".sum")
     with contextlib.suppress(OSError):
-        if checksum.read_bytes() == _digest(library.read_bytes()).encode():
+        if library.with_suffix(".sum").read_bytes() == _digest(library.read_bytes()).encode():
             library.touch()
             return ctypes.CDLL(str(library))
+    return None
 
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        built, summed = Path(scratch, library.name), Path(scratch, checksum.name)
-        arguments = [*command(), *flags, "-o", str(built), "-x", "c", "-", "-lm"]
-        result = subprocess.run(
-            arguments, input=source, capture_output=True, text=True, check=False
-        )
-        if result.returncode:
-            raise CompilerError(f"{arguments[0]} failed: {result.stderr.strip()[:2000]}")
-        loaded = ctypes.CDLL(str(built))
-        summed.write_text(_digest(built.read_bytes()))
-        built.replace(library)
-        summed.replace(checksum)
-    _evict(folder)
+
+def _build(units: dict[Path, Unit], scratch: Path) -> dict[Path, ctypes.CDLL]:
+    """It starts processes and no threads, since Python refuses those while it shuts down."""
+    loaded = {}
+    with contextlib.ExitStack() as running:
+        compilers = []
+        for library, (source, flags) in units.items():
+            built = scratch / library.name
+            built.with_suffix(".c").write_text(source, encoding="utf-8")
+            arguments = [*command(), *flags, "-o", str(built), str(built.with_suffix(".c")), "-lm"]
+            process = subprocess.Popen(arguments, stderr=subprocess.PIPE, errors="replace")
+            compilers.append((library, built, running.enter_context(process)))
+        for library, built, process in compilers:
+            _, complaint = process.communicate()
+            if process.returncode:
+                raise CompilerError(f"{command()[0]} failed: {complaint.strip()[:2000]}")
+            loaded[library] = ctypes.CDLL(str(built))
+            built.with_suffix(".sum").write_text(_digest(built.read_bytes()))
+            built.replace(library)
+            built.with_suffix(".sum").replace(library.with_suffix(".sum"))
     return loaded
 
 

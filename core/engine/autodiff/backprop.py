@@ -86,7 +86,9 @@ def backpropagate(
         sum_for(node).add(value, masked)
     useful = None if targets is None else _leading_to(targets, [s.node for s in pending.values()])
     gradients: dict[Node, Value] = {}
-    watcher = current().watcher if current().trace is None else None
+    trace = current().trace
+    watcher = current().watcher if trace is None else None
+    outer_line = trace.line if trace else None
 
     while heap:
         entry = pending.pop(heappop(heap))
@@ -120,6 +122,8 @@ def backpropagate(
                 )
             continue
 
+        if trace is not None:
+            trace.line = trace.line_of(node) or outer_line
         saved, plan = node.saved, pullback.plan
         if saved is None:
             raise RuntimeError(
@@ -151,6 +155,8 @@ def backpropagate(
             values = watcher.pull(node, graph, cotangents, saved)
         for position, (operand, is_masked) in enumerate(owners):
             sum_for(node.parents[operand]).add(values[position], is_masked)  # type: ignore[arg-type]
+    if trace is not None:
+        trace.line = outer_line
     return gradients
 
 

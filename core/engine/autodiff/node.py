@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from plugrad.engine.autodiff.rules import Pullback
     from plugrad.engine.cell import Cell
 
-_countdown = itertools.count(0, -1)
+next_rank = itertools.count(0, -1).__next__
 
 
 class Node:
@@ -34,7 +34,7 @@ class Node:
         self.pullback = pullback
         self.parents = parents
         self.saved = saved
-        self.rank = next(_countdown)
+        self.rank = next_rank()
         self.hooks: tuple[Callable[..., Any], ...] = ()
         self.keeper: weakref.ref[Cell] | None = None  # the tensor whose .grad this fills
 

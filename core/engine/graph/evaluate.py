@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 def replay(graph: Graph, values: Sequence[Value]) -> list[Value]:
     """Dispatch the graph's ops one by one, as the traced code did."""
     scope = dict(zip(graph.inputs, values, strict=True))
+    trace = context.current().trace
+    outer_line = trace.line if trace else None
     for plan, inputs, outputs, taped in graph.equations:
+        if trace is not None:
+            trace.line = (outputs[0].line if outputs else None) or outer_line
         operands = [var.constant or scope[var] for var in inputs]
         if taped:
             results = dispatch.bind(plan.op, operands, plan.frozen_params)
@@ -25,6 +29,8 @@ def replay(graph: Graph, values: Sequence[Value]) -> list[Value]:
             with context.changed(grad_enabled=False):
                 results = dispatch.bind(plan.op, operands, plan.frozen_params)
         scope.update(zip(outputs, results, strict=True))
+    if trace is not None:
+        trace.line = outer_line
     return [var.constant or scope[var] for var in graph.outputs]
 
 

@@ -25,9 +25,16 @@ class Step(NamedTuple):
     inputs: Sequence[Var]
     outputs: Sequence[Var]
     returns_sequence: bool
+    source: Graph | Equation | None = None
 
 
 def build(graph: Graph, native: bool) -> Executable:
+    """A function of the backends' arrays. `native` asks for their compilers."""
+    graph, steps = partition(graph, native)
+    return _link(graph.inputs, steps, graph.outputs)
+
+
+def partition(graph: Graph, native: bool) -> tuple[Graph, list[Step]]:
     """Give each backend the longest runs of ops that it can take, and call the rest singly."""
 
     @functools.cache
@@ -43,12 +50,12 @@ def build(graph: Graph, native: bool) -> Executable:
         return parts is not None and all(dissolves(part.plan) for part in parts)
 
     @functools.cache
-    def expands(plan: Plan) -> bool:
+    def keeps(plan: Plan) -> bool:
         if taker(plan):
-            return False
-        return plan.device.backend.kernel_for(plan) is None or dissolves(plan)
+            return True
+        return plan.device.backend.kernel_for(plan) is not None and not dissolves(plan)
 
-    graph = rewrite.prune(rewrite.deduplicate(rewrite.inline(graph, expands)))
+    graph = rewrite.simplify(graph, keeps)
     # A check only raises, so it can wait until the end instead of cutting the graph in two.
     equations = sorted(graph.equations, key=lambda equation: equation.op.name == "check")
     last_use = {var: index for index, equation in enumerate(equations) for var in equation.inputs}
@@ -60,7 +67,7 @@ def build(graph: Graph, native: bool) -> Executable:
         run = list(group)
         end += len(run)
         if device is None:
-            steps += [Step(e.plan.kernel, e.inputs, e.outputs, e.op.multiple) for e in run]
+            steps += [Step(e.plan.kernel, e.inputs, e.outputs, e.op.multiple, e) for e in run]
             continue
         results = [var for e in run for var in e.outputs if last_use.get(var, -1) >= end]
         part = _subgraph(run, results)
@@ -69,8 +76,8 @@ def build(graph: Graph, native: bool) -> Executable:
             function = backend.compile(backend.apply_passes(part))
         else:
             function = backend.interpret(part)
-        steps.append(Step(function, part.inputs, part.outputs, True))
-    return _link(graph.inputs, steps, graph.outputs)
+        steps.append(Step(function, part.inputs, part.outputs, True, part))
+    return graph, steps
 
 
 def _subgraph(equations: Sequence[Equation], outputs: Sequence[Var]) -> Graph:
@@ -99,7 +106,7 @@ def straight_line(graph: Graph) -> Executable:
 
 def _link(inputs: Sequence[Var], steps: Sequence[Step], outputs: Sequence[Var]) -> Executable:
     """One function that calls each step, and drops each result after its last use."""
-    if len(steps) == 1 and steps[0][1:] == (inputs, outputs, True):
+    if len(steps) == 1 and steps[0][1:4] == (inputs, outputs, True):
         return steps[0].function
     source = Source()
     names = {var: f"v{number}" for number, var in enumerate(inputs)}

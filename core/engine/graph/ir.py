@@ -11,6 +11,7 @@ import numpy as np
 from plugrad.engine.graph import render
 
 if TYPE_CHECKING:
+    from plugrad.engine.caller import Line
     from plugrad.engine.op import Op
     from plugrad.engine.plan import Plan
     from plugrad.engine.spec import Spec
@@ -25,12 +26,13 @@ class Var:
     (float64[2], None)
     """
 
-    __slots__ = ("constant", "spec", "trace_order")
+    __slots__ = ("constant", "line", "spec", "trace_order")
 
     def __init__(self, spec: Spec, constant: Value | None = None, trace_order: int = -1) -> None:
         self.spec = spec
         self.constant = constant
         self.trace_order = trace_order
+        self.line: Line | None = None  # of the user's code, where it was computed
 
     def to_numpy(self) -> np.ndarray:
         """The elements of a constant."""

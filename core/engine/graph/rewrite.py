@@ -9,6 +9,7 @@ from plugrad.engine.graph.builder import GraphBuilder
 from plugrad.engine.graph.ir import Graph, Var
 
 if TYPE_CHECKING:
+    from plugrad.engine.caller import Line
     from plugrad.engine.plan import Plan
 
 
@@ -51,22 +52,39 @@ def inline(graph: Graph, expands: Callable[[Plan], bool]) -> Graph:
     """
     builder = GraphBuilder(graph)
 
-    def expand(body: Graph, operands: Sequence[Var]) -> list[Var]:
+    def expand(body: Graph, operands: Sequence[Var], outer_line: Line | None) -> list[Var]:
         scope = dict(zip(body.inputs, operands, strict=True))
         for plan, inputs, outputs, _ in body.equations:
             arguments = [scope.get(var, var) for var in inputs]
+            line = (outputs[0].line if outputs else None) or outer_line
             results: Sequence[Var]
             if plan.op.forwards is not None:
                 results = [arguments[plan.op.forwards]]
             elif plan.op.decomposition is not None and expands(plan):
-                results = expand(plan.decomposition, arguments)
+                results = expand(plan.decomposition, arguments, line)
             else:
                 results = builder.emit(plan, arguments)
+                for var in results:
+                    var.line = line
             scope.update(zip(outputs, results, strict=True))
         return [scope.get(var, var) for var in body.outputs]
 
-    outputs = expand(graph, graph.inputs)
+    outputs = expand(graph, graph.inputs, None)
     return Graph(graph.inputs, builder.equations, outputs)
+
+
+def simplify(graph: Graph, keeps: Callable[[Plan], bool]) -> Graph:
+    """`graph` made ready to run: decomposed, with no repeated or unused work.
+
+    Args:
+        graph: Any graph. The result no longer says where derivatives stop.
+        keeps: Whether an op that has a decomposition is to stay whole.
+
+    >>> graph = pg.jit(lambda x: pg.relu(x) + pg.relu(x)).graph(pg.ones(2))
+    >>> [equation.op.name for equation in pg.extend.simplify(graph, lambda plan: False).equations]
+    ['maximum', 'add']
+    """
+    return prune(deduplicate(inline(graph, lambda plan: not keeps(plan))))
 
 
 def to_kernels(graph: Graph) -> Graph:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from plugrad.engine import cell as cells, context
 from plugrad.engine.autodiff import node as nodes
+from plugrad.engine.caller import Line, users_line
 from plugrad.engine.errors import TraceError
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.ir import Equation, Graph, Var
@@ -71,7 +74,7 @@ class Trace:
     The first read of a cell makes it a graph input. Writes go to the journal, `accesses`.
     """
 
-    def __init__(self, body_of: str | None = None) -> None:
+    def __init__(self, body_of: str | None = None, is_rule: bool = False) -> None:
         self.body_of = body_of  # the transform that will run the graph, unless that is jit
         self.parent = context.current().trace
         self.scope = context.Scope(self)
@@ -82,6 +85,10 @@ class Trace:
         self.observer: Observer | None = self.parent.observer if self.parent else None
         self.probes: dict[Callable[[], Any], Any] = {}  # what these must still return on a replay
         self.has_hooks = False
+        self.line: Line | None = None
+        """The line that new equations belong to, if it is not the one that is running."""
+        self._is_rule = is_rule  # its graph is cached, and serves many lines
+        self._lines: list[tuple[int, Line | None]] = []  # after the negated rank of the next node
         self._lifted: dict[int, tuple[Value, Value]] = {}
 
     def running(self, **fields: Any) -> context.changed:
@@ -95,7 +102,16 @@ class Trace:
         results = list(map(self.new_input, plan.outputs))
         outputs = tuple(result.data for result in results)
         self.equations.append(Equation(plan, tuple(inputs), outputs, taped))
+        line = self.line or (None if self._is_rule else users_line())
+        for var in outputs:
+            var.line = line
+        self._lines.append((-nodes.next_rank(), line))
         return results
+
+    def line_of(self, node: nodes.Node) -> Line | None:
+        """The line of the op that `node` stands for, which is the last to come before it."""
+        position = bisect.bisect(self._lines, -node.rank, key=operator.itemgetter(0))
+        return self._lines[position - 1][1] if position else None
 
     def lift(self, value: Value) -> Value:
         """`value` as this trace sees it: one from outside becomes a constant or an input."""
@@ -198,14 +214,24 @@ class Trace:
         """Drop the recording, which a leaked tensor would otherwise keep alive."""
         self.__dict__.update(equations=[], accesses={}, captured=[], born=[], probes={})
         self.observer = None
-        self._lifted = {}
+        self._lifted, self._lines = {}, []
         self.scope = context.Scope(None)  # breaks the cycle between a trace and its scope
 
 
 def trace_pure(function: Callable[..., Sequence[Tensor]], specs: Sequence[Spec]) -> Graph:
-    """The graph of a rule: a function of tensors that uses no tensor but its arguments."""
+    """The graph of a function of tensors that uses no tensor but its arguments.
+
+    Args:
+        function: From one tensor for each spec to a sequence of tensors.
+        specs: The shape, dtype and device of each argument.
+
+    >>> spec = pg.extend.Spec((3,), pg.float32, pg.ones(1).device)
+    >>> graph = pg.extend.trace_pure(lambda x: [pg.sin(x) * x], [spec])
+    >>> [equation.op.name for equation in graph.equations]
+    ['sin', 'multiply']
+    """
     with context.eagerly():
-        trace = Trace()
+        trace = Trace(is_rule=True)
     try:
         device = specs[0].device if specs else None
         with trace.running(grad_enabled=True, vmaps=(), views=False, device=device):

@@ -96,6 +96,10 @@ class Backend(abc.ABC):
         """Whether `compile` takes this op. Others are decomposed, or run between compiled parts."""
         return self.kernel_for(plan) is not None
 
+    def why_not_compiled(self, plan: Plan) -> str:
+        """What `explain` says of an op that `compiles` declines."""
+        return f"the {self.name} backend's compiler does not take it"
+
     def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
         """A function from arrays for the graph's inputs to arrays for its outputs."""
         return self.interpret(graph)

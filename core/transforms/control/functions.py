@@ -30,19 +30,18 @@ from plugrad.transforms.control.derive import split
 from plugrad.transforms.control.loop import Loop
 
 Carry = TypeVar("Carry")
-Rows = TypeVar("Rows")
 Result = TypeVar("Result")
 
 
 def scan(
-    f: Callable[[Any, Any], tuple[Carry, Rows]],
+    f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
     xs: Any = None,
     length: int | None = None,
     reverse: bool = False,
     *,
     checkpoint: bool | int = False,
-) -> tuple[Carry, Rows]:
+) -> tuple[Any, Any]:
     """Run `carry, y = f(carry, x)` along the first axis of `xs`, as one op.
 
     Returns the last carry and the stacked `y`. All three may be pytrees. `f` is traced, not run

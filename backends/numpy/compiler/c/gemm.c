@@ -213,7 +213,11 @@ static void copy_block(T *to, Matrix from, Index depth, Index rows) {
 // A packed operand is its panels one after another, each holding every row.
 static void multiply(T *out, Index out_stride, Matrix left, Matrix right, Index rows,
                      Index columns, Index depth, Index is_packed, Index adds) {
-    _Alignas(64) T panels[DEPTH_BLOCK * PANEL * PANEL_BLOCK], block[DEPTH_BLOCK * ROW_BLOCK];
+    // Too large for the stack of a caller's thread, which may be as small as 128 KiB.
+    static _Thread_local _Alignas(64) struct {
+        T panels[DEPTH_BLOCK * PANEL * PANEL_BLOCK], block[DEPTH_BLOCK * ROW_BLOCK];
+    } scratch;
+    T *panels = scratch.panels, *block = scratch.block;
     // Far-apart elements of a transposed left operand would fall into a few cache sets.
     Index packs_left = left.row == 1 && left.column * T_BYTES >= 512;
     // Packing the right operand does not pay for a few rows, unless it too would share cache sets.

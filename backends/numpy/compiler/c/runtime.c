@@ -1,45 +1,74 @@
-// Runs a schedule on one pool of threads. executable.py writes the tables.
+// Runs a program on one pool of threads. tables.py writes the structs.
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
+#include <time.h>
+#include "control.h"
 
 #define MAX_THREADS 256
 #define SPINS_BEFORE_YIELD 256
 #define SPINS_BEFORE_SLEEP 2048  // about a millisecond, which outlasts Python's work between steps
 
 typedef void Kernel(char **pointers, int64_t lo, int64_t hi, const int64_t *params);
-typedef struct { int64_t array, offset, per_thread, per_unit; } Argument;
-typedef struct { Kernel *kernel; int64_t per_unit, first_argument, argument_count, params; } Step;
+typedef struct { int64_t first, end; } Range;
+typedef struct { int64_t slot, offset, per_thread, per_unit; } Argument;
+typedef struct { Kernel *kernel; int64_t per_unit; Range arguments; int64_t params; } Step;
 typedef struct { int64_t setup, first, end, units, chunk, threads; } Stage;
-typedef struct { int64_t first, end, shared; } Phase;
+typedef struct { Range stages; int64_t threads, shared; } Phase;
+typedef struct { int64_t slot, stack, stride; } Window;
+typedef struct { int64_t first, second; } Swap;
+// `flag`, `position` and a window's `stack` are indices of arguments. What is absent is negative.
+typedef struct { Range body, windows, swaps; int64_t length, reverse, flag, position, cycles; } Repeat;
+typedef struct { Range arms[2]; int64_t flag; } Branch;
+enum { PHASE, REPEAT, BRANCH };
+typedef struct { int64_t kind, index; } Node;
 typedef struct {
+    const Node *nodes;
     const Phase *phases;
+    const Repeat *repeats;
+    const Branch *branches;
     const Stage *stages;
     const Step *steps;
     const Argument *arguments;
     const int64_t *params;
-    int64_t phase_count, threads, array_count;
-    const void *ndarray_type;
-    int64_t object_header, tuple_header, required_flags;
+    const Window *windows;
+    const Swap *swaps;
+    const int64_t *homes;  // where in the arena each slot after the control's starts out
+    Range whole;
+    int64_t arena_slot, slot_count, threads;
 } Program;
 
-// What follows the object header in an ndarray. This is part of NumPy's stable ABI.
-typedef struct { char *data; int ndim; void *shape, *strides, *base, *dtype; int flags; } Array;
+typedef struct {
+    const Program *program;
+    char **slots;
+    Control *control;
+    int has_pool;
+    const Phase *phase;
+} Job;
 
-typedef struct { const Program *program; const Phase *phase; char **arrays; } Job;
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000ll + now.tv_nsec;
+}
 
 static void run_step(const Job *job, const Step *step, int64_t thread, int64_t lo, int64_t hi) {
-    const Argument *arguments = job->program->arguments + step->first_argument;
-    char *pointers[step->argument_count];
-    for (int64_t i = 0; i < step->argument_count; i++) {
+    const Argument *arguments = job->program->arguments + step->arguments.first;
+    int64_t count = step->arguments.end - step->arguments.first;
+    char *pointers[count];
+    for (int64_t i = 0; i < count; i++) {
         const Argument *a = arguments + i;
-        pointers[i] = (char *)((uintptr_t)job->arrays[a->array] + a->offset +
+        pointers[i] = (char *)((uintptr_t)job->slots[a->slot] + a->offset +
                                thread * a->per_thread - lo * a->per_unit);
     }
+    long long *totals = job->control->nanoseconds, began = totals ? nanoseconds() : 0;
     step->kernel(pointers, lo * step->per_unit, hi * step->per_unit,
                  job->program->params + step->params);
+    if (totals)
+        __atomic_add_fetch(totals + (step - job->program->steps), nanoseconds() - began,
+                           __ATOMIC_RELAXED);
 }
 
 static int64_t share_start(const Stage *stage, int64_t thread) {
@@ -50,7 +79,7 @@ static int64_t share_start(const Stage *stage, int64_t thread) {
 // The share depends on `thread` alone, so results are the same whoever runs it.
 static void run_share(const Job *job, int64_t thread) {
     const Step *steps = job->program->steps;
-    for (int64_t s = job->phase->first; s < job->phase->end; s++) {
+    for (int64_t s = job->phase->stages.first; s < job->phase->stages.end; s++) {
         const Stage *stage = job->program->stages + s;
         if (thread >= stage->threads) continue;
         for (int64_t k = stage->setup; k < stage->first; k++) run_step(job, steps + k, thread, 0, 1);
@@ -145,29 +174,66 @@ static void run_together(const Job *job, int64_t threads) {
     for (int spins = 0; pool.unfinished; spins += spins < SPINS_BEFORE_YIELD) relax(spins);
 }
 
-// `tuple` holds the inputs, outputs, constants and arena. Asking ctypes for each address would
-// take longer than a small training step.
-// Returns 1, having done nothing, if one is laid out wrongly.
-int pg_run(const Program *program, const char *tuple) {
-    char *const *objects = (char *const *)(tuple + program->tuple_header);
-    char *arrays[program->array_count];
-    for (int64_t i = 0; i < program->array_count; i++) {
-        const char *body = objects[i] + program->object_header;
-        if (((void *const *)body)[-1] != program->ndarray_type) return 1;
-        const Array *array = (const Array *)body;
-        if (~array->flags & program->required_flags) return 1;
-        arrays[i] = array->data;
-    }
-    char **arena = arrays + program->array_count - 1;
-    *arena += -(uintptr_t)*arena & 63;
+static void run_block(Job *job, Range block);
 
-    // A second caller runs every share itself.
-    int has_pool = program->threads > 1 && !atomic_exchange(&pool.in_use, 1);
-    for (int64_t i = 0; i < program->phase_count; i++) {
-        Job job = {program, program->phases + i, arrays};
-        if (has_pool && job.phase->shared) run_together(&job, program->threads);
-        else for (int64_t thread = 0; thread < program->threads; thread++) run_share(&job, thread);
+static char *address(const Job *job, int64_t argument) {
+    const Argument *a = job->program->arguments + argument;
+    return job->slots[a->slot] + a->offset;
+}
+
+static void run_repeat(Job *job, const Repeat *loop) {
+    const Program *program = job->program;
+    Control *control = job->control;
+    for (int64_t step = 0; step != loop->length && !control->error; step++) {
+        int64_t row = loop->reverse ? loop->length - 1 - step : step;
+        if (loop->flag >= 0 && !*address(job, loop->flag)) return;
+        if (loop->position >= 0) {
+            row = *(int64_t *)address(job, loop->position);
+            if (row < 0 || row >= loop->length) return;
+        }
+        for (int64_t i = loop->windows.first; i < loop->windows.end; i++) {
+            const Window *window = program->windows + i;
+            job->slots[window->slot] = address(job, window->stack) + row * window->stride;
+        }
+        run_block(job, loop->body);
+        for (int64_t i = loop->swaps.first; i < loop->swaps.end; i++) {
+            char **first = job->slots + program->swaps[i].first, *kept = *first;
+            *first = job->slots[program->swaps[i].second];
+            job->slots[program->swaps[i].second] = kept;
+        }
+        if ((control->fuel -= loop->cycles) < 0) control->fuel = FUEL, pg_must_stop(control);
     }
-    if (has_pool) pool.in_use = 0;
-    return 0;
+}
+
+static void run_block(Job *job, Range block) {
+    const Program *program = job->program;
+    for (int64_t i = block.first; i < block.end && !job->control->error; i++) {
+        Node node = program->nodes[i];
+        if (node.kind == REPEAT) {
+            run_repeat(job, program->repeats + node.index);
+        } else if (node.kind == BRANCH) {
+            const Branch *branch = program->branches + node.index;
+            run_block(job, branch->arms[*address(job, branch->flag) != 0]);
+        } else {
+            job->phase = program->phases + node.index;
+            if (job->has_pool && job->phase->shared) run_together(job, job->phase->threads);
+            else for (int64_t thread = 0; thread < job->phase->threads; thread++) run_share(job, thread);
+        }
+    }
+}
+
+// The one entry point. `slots` has room for `slot_count` pointers, and holds those to the inputs,
+// the outputs, the constants and the arena. Returns `control->error`.
+int64_t pg_run(const Program *program, char **slots, Control *control) {
+    char **arena = slots + program->arena_slot;
+    *arena += -(uintptr_t)*arena & 63;
+    arena[1] = (char *)control;
+    for (int64_t i = 0; i < program->slot_count - program->arena_slot - 2; i++)
+        arena[2 + i] = *arena + program->homes[i];
+    control->error = 0, control->fuel = FUEL;
+    // A second caller runs every share itself.
+    Job job = {program, slots, control, program->threads > 1 && !atomic_exchange(&pool.in_use, 1)};
+    run_block(&job, program->whole);
+    if (job.has_pool) pool.in_use = 0;
+    return control->error;
 }

@@ -22,7 +22,13 @@ from plugrad.backends.fusion.expressions import (
 )
 from plugrad.backends.fusion.tasks import Apply, Loop, Store, dtype_of
 from plugrad.backends.fusion.views import Buffer, View
-from plugrad.backends.numpy.compiler.kernel import Argument, Kernel, declare_pointers, is_aligned
+from plugrad.backends.numpy.compiler.kernels.kernel import (
+    Argument,
+    Kernel,
+    Parameters,
+    declare_pointers,
+    is_aligned,
+)
 
 LANES = 16
 ROW_BLOCK = 512  # a reduction along the inner axis goes through a stack array this long
@@ -35,7 +41,14 @@ def loop_kernel(loop: Loop) -> Kernel:
     size = math.prod(loop.shape)
     work = sum(20 if apply.op in TRANSCENDENTAL else 1 for apply in loop.body)
     cost = size * (work + 4 * len(writer.arguments)) / LANES + 8 * size / loop.shape[-1]
-    return Kernel(loop.shape[0], list(writer.arguments.values()), cost, body, params=writer.params)
+    return Kernel(
+        loop.shape[0],
+        list(writer.arguments.values()),
+        cost,
+        body,
+        params=writer.params.values,
+        lines=loop.lines,
+    )
 
 
 def as_one_row(loop: Loop) -> Loop:
@@ -51,10 +64,10 @@ def as_one_row(loop: Loop) -> Loop:
     for apply in loop.body:
         body[apply] = dataclasses.replace(apply, operands=tuple(map(widened, apply.operands)))
     stores = [Store(widened(view), widened(value), combine) for view, value, combine in loop.stores]
-    return Loop(shape, list(body.values()), stores)
+    return Loop(shape, list(body.values()), stores, lines=loop.lines)
 
 
-def _register_type(dtype: np.dtype[Any]) -> str:
+def register_type(dtype: np.dtype[Any]) -> str:
     return "int32_t" if dtype.kind == "b" else C_TYPES[dtype]
 
 
@@ -62,9 +75,9 @@ class _LoopWriter:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self.arguments: dict[Buffer, Argument] = {}
-        self.params: list[int] = []
+        self.params = Parameters()
+        self._number = self.params.integer
         self._pointers: dict[Buffer, str] = {}
-        self._numbers: dict[int, str] = {}
         self._names: dict[Apply | View, str] = {}
         self._varying: set[Apply | View] = set()  # along the inner axis
         self._setup: list[str] = []
@@ -92,6 +105,7 @@ class _LoopWriter:
             )
         lines = [
             *declare_pointers(list(self.arguments.values())),
+            *self.params.declarations,
             *self._setup,
             *(f"for (int64_t i{n} = {a}; i{n} < {b}; i{n}++)" for n, (a, b) in enumerate(outer)),
             "{",
@@ -125,23 +139,10 @@ class _LoopWriter:
             f"    const int64_t {index} = {vector} + lane;",
         ]
 
-    def _parameter(self, kind: str, cast: str, bits: int) -> str:
-        name = f"n{len(self.params)}"
-        self._setup.append(f"const {kind} {name} = {cast}(params[{len(self.params)}]);")
-        self.params.append(bits)
-        return name
-
-    def _number(self, number: int) -> str:
-        if abs(number) <= 3:  # the compiler must see a small stride to use whole vectors
-            return str(number)
-        if number not in self._numbers:
-            self._numbers[number] = self._parameter("int64_t", "", number)
-        return self._numbers[number]
-
     def _define(self, value: Apply | View, text: str, varies: bool) -> None:
         name = self._names[value] = f"v{len(self._names)}"
         lines = self._inner if varies else self._per_row
-        lines.append(f"const {_register_type(dtype_of(value))} {name} = {text};")
+        lines.append(f"const {register_type(dtype_of(value))} {name} = {text};")
         if varies:
             self._varying.add(value)
 
@@ -155,7 +156,7 @@ class _LoopWriter:
             if buffer.dtype.kind != "f" or number in (0, 1):
                 return literal(number, buffer.dtype)
             bits = int(np.float64(number).view(np.int64))
-            self._names[value] = self._parameter(C_TYPES[buffer.dtype], "as_double", bits)
+            self._names[value] = self.params.add(C_TYPES[buffer.dtype], "as_double", bits)
         elif buffer.role == "counter":
             self._define(value, self._position(value, value.offset), value.strides[-1] != 0)
         else:
@@ -204,7 +205,7 @@ class _LoopWriter:
         # Along the inner axis: collect a block of terms, then reduce that in vector lanes.
         # An overlapping vector may start before the block does, hence the room in front.
         terms, term_dtype = f"terms{len(self._after_block)}", dtype_of(store.value)
-        kind = _register_type(term_dtype)
+        kind = register_type(term_dtype)
         self._setup.append(f"_Alignas(64) {kind} {terms}[{LANES + ROW_BLOCK}];")
         self._inner.append(f"{terms}[{LANES} + i{len(view.shape) - 1} - first] = {value};")
         if term_dtype.kind == "f":

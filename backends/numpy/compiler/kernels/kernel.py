@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -33,20 +34,25 @@ class Argument:
     """What the kernel's code takes the buffer to hold."""
 
     def __post_init__(self) -> None:
-        self.element = stored_dtype(self.buffer)
+        self.element = self.buffer.storage
 
 
 @dataclasses.dataclass(eq=False)
 class Kernel:
-    """`body` is generated C; without one, `builtin` names a function in `c/gemm.c`."""
+    """`body` is generated C; without one, `builtin` names a function in `c/gemm.c`.
+
+    A parameter that is a string names a library's function, and becomes its address.
+    """
 
     extent: int
     arguments: list[Argument]
     cost: float  # roughly, in cycles
     body: str = ""
     builtin: tuple[str, str] | None = None  # element type, function
-    params: Sequence[int] = ()
+    params: Sequence[int | str] = ()
     grain: int = 1  # it runs well on ranges at least this long
+    lines: Sequence[Any] = ()  # of the user's code
+    label: str = "loop"
 
     def reads(self) -> Iterator[Argument]:
         return (argument for argument in self.arguments if not argument.written)
@@ -70,16 +76,32 @@ def is_aligned(view: View, axis: int = 0) -> bool:
     )
 
 
-def stored_dtype(buffer: Buffer) -> np.dtype[np.generic]:
-    """Temporary booleans take 32 bits, so that they fill vector lanes as float32 does."""
-    is_mask = buffer.dtype.kind == "b" and buffer.role == "temporary"
-    return np.dtype("int32") if is_mask else buffer.dtype
+class Parameters:
+    """Numbers that a kernel is given when it runs, so that other sizes can share its code."""
+
+    def __init__(self) -> None:
+        self.values: list[int | str] = []
+        self.declarations: list[str] = []
+        self._integers: dict[int, str] = {}
+
+    def add(self, kind: str, conversion: str, value: int | str) -> str:
+        name = f"n{len(self.values)}"
+        self.declarations.append(f"const {kind} {name} = {conversion}(params[{len(self.values)}]);")
+        self.values.append(value)
+        return name
+
+    def integer(self, number: int) -> str:
+        if abs(number) <= 3:  # the compiler must see a small stride to use whole vectors
+            return str(number)
+        if number not in self._integers:
+            self._integers[number] = self.add("int64_t", "", number)
+        return self._integers[number]
 
 
 def declare_pointers(arguments: Sequence[Argument]) -> list[str]:
     """C declarations of `a0`, `a1`, ..."""
     return [
-        f"{'' if argument.written else 'const '}{C_TYPES[stored_dtype(argument.buffer)]} "
+        f"{'' if argument.written else 'const '}{C_TYPES[argument.element]} "
         f"*restrict a{number} = (void *)p[{number}];"
         for number, argument in enumerate(arguments)
     ]

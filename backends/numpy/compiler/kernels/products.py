@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from plugrad.backends.fusion.expressions import C_TYPES
 from plugrad.backends.fusion.tasks import Product
 from plugrad.backends.fusion.views import Buffer, View
-from plugrad.backends.numpy.compiler.kernel import Argument, Kernel, is_aligned
+from plugrad.backends.numpy.compiler.kernels.kernel import (
+    Argument,
+    Kernel,
+    Parameters,
+    declare_pointers,
+    is_aligned,
+)
 
 # These mirror c/gemm.c.
 ALONG_ROWS, ALONG_DEPTH, ALONG_STACK = range(3)
@@ -17,17 +24,21 @@ _WORTH_PACKING = 2048  # elements
 _FEW_ROWS = 8
 _ROW_GRAIN = 64
 _FLOPS_PER_CYCLE = 48
+_SMALL = 8  # with no side longer, a tile would be mostly padding
 
 
 class ProductPlanner:
     """Makes the kernels of each product. A right operand is packed once for all its uses."""
 
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
+    def __init__(self, threads: int, fixed: Callable[[Buffer], bool], before: list[Kernel]) -> None:
+        """In a loop, an operand that is `fixed` is packed by a kernel that runs `before` it."""
+        self._threads, self._fixed, self._before = threads, fixed, before
         self._used: set[View] = set()
         self._packed: dict[View, Buffer] = {}
 
     def kernels(self, task: Product) -> list[Kernel]:
+        if len(task.out.shape) > 2 and _is_small(task):
+            return [_small_products(task)]
         kept = [axis for axis, length in enumerate(task.out.shape[:-2]) if length > 1]
         ndim = len(task.out.shape)
         out, left, right = (
@@ -64,7 +75,10 @@ class ProductPlanner:
         ]
         cost = 2 * math.prod(out.shape) * depth / _FLOPS_PER_CYCLE
         builtin = C_TYPES[out.buffer.dtype], "pg_product"
-        return [*kernels, Kernel(extent, arguments, cost, "", builtin, params, grain)]
+        return [
+            *kernels,
+            Kernel(extent, arguments, cost, "", builtin, params, grain, label="product"),
+        ]
 
     def _splits_depth(self, out: View, left: View, right: View) -> bool:
         """A weight's gradient sums over the batch. If it is small, sum it slice by slice."""
@@ -73,19 +87,63 @@ class ProductPlanner:
 
     def _packs(self, right: View, rows: int) -> bool:
         """Left to itself, a product packs its right operand again for each range of rows."""
-        is_costly = right in self._used or right.strides[-1] != 1
+        is_costly = right in self._used or self._fixed(right.buffer) or right.strides[-1] != 1
         self._used.add(right)
         return right.size >= _WORTH_PACKING and rows > (_FEW_ROWS if is_costly else _ROW_GRAIN)
 
     def _pack(self, right: View, kernels: list[Kernel]) -> Buffer:
-        if right not in self._packed:
+        if right not in self._packed or right.buffer.role in ("carried", "swapped"):
             depth, columns = right.shape
             extent = -(-columns // PACK_COLUMNS)
             packed = self._packed[right] = Buffer(right.buffer.dtype, extent * PACK_COLUMNS * depth)
             arguments = [Argument(packed, written=True), Argument(right.buffer, right.offset)]
             builtin = C_TYPES[packed.dtype], "pg_pack"
             params = [depth, columns, *right.strides]
-            kernels.append(
-                Kernel(extent, arguments, right.size / 2, builtin=builtin, params=params)
+            (self._before if self._fixed(right.buffer) else kernels).append(
+                Kernel(
+                    extent,
+                    arguments,
+                    right.size / 2,
+                    builtin=builtin,
+                    params=params,
+                    label="packing",
+                )
             )
         return self._packed[right]
+
+
+def _is_small(task: Product) -> bool:
+    stack = zip(task.out.shape[:-2], task.out.strides, strict=False)
+    is_summed = any(length > 1 and stride == 0 for length, stride in stack)
+    return not is_summed and max(*task.left.shape[-2:], task.right.shape[-1]) <= _SMALL
+
+
+def _small_products(task: Product) -> Kernel:
+    """A stack of small matrices, each product written out in full."""
+    views, params = (task.out, task.left, task.right), Parameters()
+    arguments = [Argument(view.buffer, view.offset, is_aligned(view)) for view in views]
+    arguments[0].written = True
+    (*stack, rows, columns), depth = task.out.shape, task.left.shape[-1]
+    bounds = [("lo", "hi"), *(("0", params.integer(length)) for length in stack[1:])]
+
+    def element(number: int, row: str, column: str) -> str:
+        *outer, down, across = views[number].strides
+        start = " + ".join(f"s{n} * {params.integer(stride)}" for n, stride in enumerate(outer))
+        return f"a{number}[{start} + {row} * {down} + {column} * {across}]"
+
+    terms = " + ".join(
+        f"{element(1, 'i', str(k))} * {element(2, str(k), 'j')}" for k in range(depth)
+    )
+    statement = f"{element(0, 'i', 'j')} = {terms};"
+    lines = [
+        *declare_pointers(arguments),
+        *params.declarations,
+        *(f"for (int64_t s{n} = {a}; s{n} < {b}; s{n}++)" for n, (a, b) in enumerate(bounds)),
+        f"for (int64_t i = 0; i < {rows}; i++)",
+        "#pragma omp simd",
+        f"for (int64_t j = 0; j < {columns}; j++) {statement}",
+    ]
+    cost = task.out.size * depth / 2
+    return Kernel(
+        stack[0], arguments, cost, "\n".join(lines), params=params.values, label="product"
+    )

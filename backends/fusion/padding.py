@@ -1,0 +1,99 @@
+"""Lowering `unslice`: parts added into an array of zeros, each at its window."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from plugrad.backends.fusion.block import Block
+from plugrad.backends.fusion.tasks import Apply, Loop, Store
+from plugrad.backends.fusion.views import Shape, View
+from plugrad.extend import as_slices
+
+Window = Sequence[tuple[int, int, int]]
+
+_WIDE_ROW = 64  # with shorter rows, clearing everything is quicker than clearing around a part
+_MAX_INTERLEAVED = 16
+_MAX_BORDERED = 3
+
+
+def unslice(block: Block, parts: Sequence[View], shape: Shape, windows: Sequence[Window]) -> View:
+    overlaps, is_covered = _coverage(shape, windows)
+    is_solid = all(step == 1 for window in windows for _, _, step in window)
+    distinct = len(set(parts))
+    is_stencil = any(overlaps) and distinct < len(parts) and distinct <= _MAX_BORDERED
+    if is_solid and (len(parts) == 1 or is_stencil):
+        return _sum_of_shifts(block, parts, shape, windows)
+
+    out = View.empty(shape, parts[0].buffer.dtype)
+    if any(overlaps) or not is_covered:
+        block.clear(out)
+    stores = [Store(out.window(w), part) for part, w in zip(parts, windows, strict=True)]
+    if not any(overlaps) and _interleave(stores):
+        block.tasks.append(Loop(parts[0].shape, [], stores))
+        return out
+    for (target, part, _), adds in zip(stores, overlaps, strict=True):
+        block.store(target, Apply("add", (target, part), out.buffer.dtype, {}) if adds else part)
+    return out
+
+
+def _coverage(shape: Shape, windows: Sequence[Window]) -> tuple[list[bool], bool]:
+    """Whether each window overlaps an earlier one, and whether together they cover the array."""
+    cut_axes = [axis for axis, n in enumerate(shape) if any(w[axis][1] != n for w in windows)]
+    covered = np.zeros([shape[axis] for axis in cut_axes], bool)
+    overlaps = []
+    for window in windows:
+        place = as_slices(tuple(window[axis] for axis in cut_axes))
+        overlaps.append(bool(covered[place].any()))
+        covered[place] = True
+    return overlaps, bool(covered.all())
+
+
+def _interleave(stores: Sequence[Store]) -> bool:
+    """Whether these are a few strided stores that one loop would turn into contiguous ones."""
+    layouts = {(store.view.shape, store.view.strides) for store in stores}
+    is_strided = stores[0].view.strides[-1:] != (1,)
+    return len(stores) <= _MAX_INTERLEAVED and len(layouts) == 1 and is_strided
+
+
+def _sum_of_shifts(
+    block: Block, parts: Sequence[View], shape: Shape, windows: Sequence[Window]
+) -> View:
+    """Give each part a border of zeros, once. Every shift of it is then a view, and sums fuse."""
+    starts = [[start for start, _, _ in window] for window in windows]
+    bordered: dict[View, tuple[View, list[int]]] = {}
+    for part in dict.fromkeys(parts):
+        own = np.array([start for other, start in zip(parts, starts, strict=True) if other == part])
+        before, spread = own.max(axis=0).tolist(), np.ptp(own, axis=0).tolist()
+        outer = tuple(n + extra for n, extra in zip(shape, spread, strict=True))
+        bordered[part] = _with_border(block, part, outer, before), before
+    total = None
+    for part, start in zip(parts, starts, strict=True):
+        padded, before = bordered[part]
+        shifted = padded.window(
+            [(b - s, n, 1) for b, s, n in zip(before, start, shape, strict=True)]
+        )
+        dtype = part.buffer.dtype
+        total = (
+            shifted if total is None else block.elementwise("add", [total, shifted], shape, dtype)
+        )
+    assert total is not None
+    return total
+
+
+def _with_border(block: Block, part: View, shape: Shape, before: Sequence[int]) -> View:
+    out = View.empty(shape, part.buffer.dtype)
+    inner = [(start, count, 1) for start, count in zip(before, part.shape, strict=True)]
+    cut_axes = [axis for axis, n in enumerate(shape) if n != part.shape[axis]]
+    if len(cut_axes) > 2 or (cut_axes and part.shape[-1] < _WIDE_ROW):
+        block.clear(out)
+    else:
+        for axis in cut_axes:
+            start, count, _ = inner[axis]
+            for first, length in [(0, start), (start + count, shape[axis] - start - count)]:
+                slab = [*inner[:axis], (first, length, 1), *((0, n, 1) for n in shape[axis + 1 :])]
+                if length:
+                    block.clear(out.window(slab))
+    block.store(out.window(inner), part)
+    return out

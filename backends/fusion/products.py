@@ -1,0 +1,64 @@
+"""Lowering `matmul`, with its result laid out as its user wants it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from plugrad.backends.fusion.block import Block
+from plugrad.backends.fusion.tasks import Product
+from plugrad.backends.fusion.views import Shape, View
+
+_TILE_COLUMNS = 16
+_TRANSPOSING = 24  # multiplications' worth of time for each element of a right operand
+
+
+def is_thin(shape: Shape, depth: int) -> bool:
+    """Whether a tile would be nearly all padding for a product of this result and depth."""
+    *stack, rows, columns = shape
+    return depth == 1 or columns == 1 or (rows == 1 and not stack)
+
+
+def thin_product(block: Block, left: View, right: View, shape: Shape) -> View:
+    """As a loop that multiplies and sums."""
+    dtype = left.buffer.dtype
+    if left.shape[-1] == 1:
+        return block.elementwise("multiply", [left, right], shape, dtype)
+    # A matrix, each of whose rows meets the one row of `vector`.
+    matrix, vector = (left, right.mT) if shape[-1] == 1 else (right.mT, left)
+    summed = len(shape) - 1
+    if matrix.strides[-2] == 1:  # run along its columns, where its elements are adjacent
+        matrix, vector, summed = matrix.mT, vector.mT, summed - 1
+    terms = block.elementwise("multiply", [matrix, vector], matrix.shape, dtype)
+    return block.reshape(block.reduce(terms, (summed,), "add"), shape)
+
+
+def tiled_product(
+    block: Block, left: View, right: View, stored: Shape, wanted_order: Sequence[int] | None
+) -> View:
+    """`stored` is the result's shape, with 1 for each stack axis over which it is summed.
+
+    `wanted_order` is that of a transpose which is its only user, and which then costs nothing.
+    """
+    ndim, rows = len(stored), stored[-2]
+    order = list(range(ndim))
+    # A small result is cheap for its users to read in either order.
+    is_small = 8 * math.prod(stored) < max(left.size, right.size)
+    if rows > 1 and is_small and 3 * _cost(right.mT, left.mT) < 2 * _cost(left, right):
+        order[-2:] = ndim - 1, ndim - 2
+    elif rows > 1 and wanted_order is not None and wanted_order[-1] >= ndim - 2:
+        order = list(wanted_order)
+    in_memory = View.empty(tuple(stored[axis] for axis in order), left.buffer.dtype)
+    out = in_memory.transpose(map(order.index, range(ndim)))
+    target = out.broadcast((*left.shape[:-1], right.shape[-1]))
+    if target.strides[-1] != 1:
+        target, left, right = target.mT, right.mT, left.mT
+    block.tasks.append(Product(target, block.in_memory(left), block.in_memory(right)))
+    return out
+
+
+def _cost(left: View, right: View) -> int:
+    """Per step of depth, in multiplications."""
+    rows, columns = left.shape[-2], right.shape[-1]
+    tiled_columns = math.ceil(columns / _TILE_COLUMNS) * _TILE_COLUMNS
+    return rows * tiled_columns + (0 if right.strides[-1] == 1 else _TRANSPOSING * columns)

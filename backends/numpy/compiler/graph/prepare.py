@@ -1,0 +1,72 @@
+"""Which ops the compiler takes, and the graph that it lowers them from."""
+
+from __future__ import annotations
+
+from plugrad.backends.fusion import can_lower
+from plugrad.backends.fusion.expressions import C_TYPES
+from plugrad.backends.numpy.compiler.graph import complex_pairs, regions
+from plugrad.backends.numpy.compiler.lowering import routines
+from plugrad.extend import Backend, Graph, Plan, simplify
+
+
+class Preparer:
+    """Answers for one backend, whose plugins may claim ops or add passes."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._refusals: dict[Plan, str | None] = {}
+
+    def takes(self, plan: Plan) -> bool:
+        return self.refusal(plan) is None
+
+    def refusal(self, plan: Plan) -> str | None:
+        """Why an op cannot be part of a native call, or None if it can."""
+        if plan not in self._refusals:
+            self._refusals[plan] = self._refusal(plan)
+        return self._refusals[plan]
+
+    def _refusal(self, plan: Plan) -> str | None:
+        name, specs = plan.op.name, (*plan.inputs, *plan.outputs)
+        if name in self._backend.overridden:
+            return "a plugin supplies its kernel"
+        if plan.op.host is not None or name == "pure_callback":
+            return "it calls Python"
+        for spec in specs:
+            if spec.device.backend is not self._backend:
+                return "it involves another backend"
+            if spec.size == 0:
+                return "one of its arrays is empty"
+            if spec.dtype not in C_TYPES and spec.kind != "c":
+                return f"there is no generated code for {spec.dtype.name}"
+        if name in regions.OPS:
+            return self._refusal_of_region(plan)
+        if name in ("check", "barrier"):
+            return None
+        if any(spec.kind == "c" for spec in specs):
+            return None if complex_pairs.can_split(plan) else "it has no code for complex numbers"
+        return None if can_lower(plan) or routines.can_lower(plan) else "it has no generated code"
+
+    def _refusal_of_region(self, plan: Plan) -> str | None:
+        if plan.params.get("length") == 0:
+            return "it takes no step"
+        for body in plan.subgraphs:
+            for equation in self._simplified(body).equations:
+                if (reason := self.refusal(equation.plan)) is not None:
+                    return f"of {equation.op.name} inside it: {reason}"
+        return None
+
+    def _simplified(self, graph: Graph) -> Graph:
+        return simplify(graph, self.takes)
+
+    def prepared(self, graph: Graph) -> Graph:
+        """`graph`, all of whose ops are taken, with real numbers only and lean regions."""
+        if any(var.spec.kind == "c" for e in graph.walk() for var in (*e.inputs, *e.outputs)):
+            graph = self._simplified(complex_pairs.split(graph, self._simplified))
+        if not any(equation.plan.subgraphs for equation in graph.equations):
+            return graph
+        narrowed = regions.narrow(graph, self._simplified)
+        return self._simplified(regions.hoist(narrowed, self._prepared_body))
+
+    def _prepared_body(self, body: Graph) -> Graph:
+        with_passes = self._simplified(self._backend.apply_passes(self._simplified(body)))
+        return regions.delay_writes(self.prepared(with_passes))

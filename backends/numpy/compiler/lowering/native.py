@@ -1,0 +1,208 @@
+"""Lowering for the native runtime: loops and branches as regions, and checks that end the call."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Sequence
+
+from plugrad.backends.fusion.lower import input_views
+from plugrad.backends.fusion.tasks import Branch, Check, Fence, Loop, Program, Repeat, Rows, walk
+from plugrad.backends.fusion.views import Buffer, Shape, View
+from plugrad.backends.numpy.compiler.graph.regions import LOOPS
+from plugrad.backends.numpy.compiler.lowering import routines
+from plugrad.backends.numpy.compiler.lowering.in_place import InPlaceLowering
+from plugrad.extend import Equation, Graph, Var
+
+Errors = list[tuple[type[Exception], str]]
+
+
+def lower(graph: Graph, strides: Sequence[Shape] | None = None) -> Program:
+    """The tasks that compute `graph`, from inputs that are contiguous or have these `strides`."""
+    errors: Errors = []
+    program = _NativeLowering(graph, input_views(graph, strides), (), errors).program()
+    _widen_masks(program)
+    return program._replace(errors=errors)
+
+
+def _widen_masks(program: Program) -> None:
+    """Of the masks that only loops see."""
+    masks: set[Buffer] = set()
+    exposed: set[Buffer] = set()
+    for task in walk(program.tasks):
+        if isinstance(task, Loop):
+            masks.update(view.buffer for view in task.writes())
+        elif isinstance(task, Repeat):
+            exposed.update(rows.stack.buffer for rows in (*task.read_rows, *task.written_rows))
+        else:
+            views = [task.flag] if isinstance(task, Branch) else (*task.reads(), *task.writes())
+            exposed.update(view.buffer for view in views)
+    for buffer in masks - exposed:
+        buffer.is_widened = buffer.dtype.kind == "b" and buffer.role == "temporary"
+
+
+def _origins(graph: Graph) -> list[set[int]]:
+    """For each output, the inputs that it is a chain of writes to, or simply is."""
+    origins: dict[Var, set[int]] = {var: {index} for index, var in enumerate(graph.inputs)}
+    sparse: set[Var] = set()
+    for equation in graph.equations:
+        name, results = equation.op.name, equation.outputs
+        operands = [origins.get(var, set()) for var in equation.inputs]
+        is_view = name in ("reshape", "transpose")
+        if name == "scatter_add" or (is_view and equation.inputs[0] in sparse):
+            sparse.update(results)
+        elif is_view or name in ("scatter", "update_slice"):
+            origins[results[0]] = operands[0]
+        elif name == "add" and not sparse.isdisjoint(equation.inputs):
+            origins[results[0]] = operands[0] | operands[1]
+        elif equation.plan.subgraphs:
+            for result, operand in zip(results, _kept_in_place(equation), strict=False):
+                origins[result] = set() if operand is None else operands[operand]
+    return [origins.get(var, set()) for var in graph.outputs]
+
+
+def _kept_in_place(region: Equation) -> list[int | None]:
+    """For each carry of a loop or result of a branch, the operand whose buffer it can keep."""
+    if region.op.name in LOOPS:
+        origins = _origins(region.params["body"])[: region.params["carries"]]
+        return [index if index in origin else None for index, origin in enumerate(origins)]
+    kept: list[int | None] = []
+    for first, second in zip(*map(_origins, region.params["branches"]), strict=True):
+        free = {1 + index for index in first & second}.difference(kept)  # after the flag
+        kept.append(min(free, default=None))
+    return kept
+
+
+@dataclasses.dataclass
+class _Carry:
+    """Where a region keeps one value, and whether the body is to leave the next value there."""
+
+    view: View
+    is_in_place: bool
+
+
+class _NativeLowering(InPlaceLowering):
+    def __init__(
+        self, graph: Graph, inputs: Sequence[View], owned: Collection[Buffer], errors: Errors
+    ) -> None:
+        super().__init__(graph, inputs, owned)
+        self._errors = errors
+
+    def lower(self, equation: Equation, *operands: View) -> View | list[View]:
+        name = equation.op.name
+        if name in LOOPS:
+            return self._loop(equation, operands)
+        if name == "branch":
+            return self._branch(equation, operands)
+        if name == "check":
+            self._errors.append((equation.params["error"], equation.params["message"]))
+            self.tasks.append(Check(operands[0], len(self._errors)))
+            return []
+        if name == "barrier":
+            self.tasks.append(Fence())
+            return list(operands)
+        if routines.can_lower(equation.plan):
+            return routines.lower(self, equation.plan, operands)
+        return super().lower(equation, *operands)
+
+    def _inner(
+        self, body: Graph, inputs: Sequence[View], carries: Sequence[_Carry]
+    ) -> _NativeLowering:
+        return _NativeLowering(body, inputs, [carry.view.buffer for carry in carries], self._errors)
+
+    def _take_over(self, operands: Sequence[View], index: int) -> View:
+        """Operand `index` in a buffer that a region may overwrite: its own, if that is free."""
+        view, others = operands[index], [*operands[:index], *operands[index + 1 :]]
+        is_alone = all(other.buffer is not view.buffer for other in others)
+        if view.is_whole and is_alone and self.release(view, others):
+            return view
+        out = self.copy(view)
+        out.buffer.role = "carried"
+        return out
+
+    def _loop(self, loop: Equation, operands: Sequence[View]) -> list[View]:
+        body, count, length = (loop.params[name] for name in ("body", "carries", "length"))
+        carries = []
+        for index, kept in enumerate(_kept_in_place(loop)):
+            if kept is None:
+                view = View.empty(operands[index].shape, operands[index].buffer.dtype, "swapped")
+                self.store(view, operands[index])
+            carries.append(
+                _Carry(view if kept is None else self._take_over(operands, index), kept is not None)
+            )
+        first_constant = count + loop.params["sequences"]
+        read_rows = [self._rows(stack) for stack in operands[count:first_constant]]
+        stacks = [View.empty(var.spec.shape, var.spec.dtype) for var in loop.outputs[count:]]
+        written_rows = list(map(self._rows, stacks))
+        is_bounded = loop.op.name == "bounded_loop"
+        for var, stack in zip(loop.outputs[count:], stacks, strict=True):
+            if is_bounded and var in self.graph.outputs:  # the caller sees the unvisited rows
+                self.clear(stack)
+
+        windows = [
+            View.of(rows.window, stack.shape[1:])
+            for rows, stack in zip(read_rows, operands[count:], strict=False)
+        ]
+        inputs = [*(carry.view for carry in carries), *windows, *operands[first_constant:]]
+        inner = self._inner(body, inputs, carries)
+        results = inner.run()
+        for rows, result in zip(written_rows, results[count:], strict=True):
+            inner.store(View.of(rows.window, result.shape), result)
+        moves = inner._pass_on(carries, results[:count])
+        flag = carries[0].view.buffer if is_bounded or length is None else None
+        position = carries[1].view.buffer if is_bounded else None
+        reverse = loop.params["reverse"]
+        self.tasks.append(
+            Repeat(inner.tasks, length, reverse, flag, position, read_rows, written_rows, moves)
+        )
+        return [*(carry.view for carry in carries), *stacks]
+
+    def _rows(self, stack: View) -> Rows:
+        length = stack.shape[0]
+        width = stack.size // length
+        matrix = self.in_memory(stack).reshape((length, width))
+        if matrix is None or (width > 1 and matrix.strides[1] != 1):
+            matrix = self.dense(stack, length)
+        return Rows(Buffer(stack.buffer.dtype, width, "window"), matrix)
+
+    def _pass_on(
+        self, carries: Sequence[_Carry], results: Sequence[View]
+    ) -> list[tuple[Buffer, Buffer]]:
+        """End a body: put each result where the next step will look, or say where it lies."""
+        swapped = {carry.view.buffer for carry in carries if not carry.is_in_place}
+        changed = []
+        for carry, result in zip(carries, results, strict=True):
+            if result.buffer is carry.view.buffer and result.is_whole:
+                swapped.discard(result.buffer)
+            else:
+                changed.append((carry, result))
+        moves, copies = [], []
+        for carry, result in changed:
+            if carry.is_in_place:  # not yet: another result may be a view of the old value
+                copies.append((carry.view, self.copy(result)))
+            elif result.buffer in swapped and result.is_whole:  # as in `before, now = now, after`
+                swapped.remove(result.buffer)
+                moves.append((carry.view.buffer, result.buffer))
+            else:
+                following = View.empty(result.shape, result.buffer.dtype, "swapped")
+                self.store(following, result)
+                moves.append((carry.view.buffer, following.buffer))
+        for target, source in copies:
+            self.store(target, source)
+        return moves
+
+    def _branch(self, branch: Equation, operands: Sequence[View]) -> list[View]:
+        inputs, carries = list(operands), []
+        for var, kept in zip(branch.outputs, _kept_in_place(branch), strict=True):
+            if kept is None:
+                view = View.empty(var.spec.shape, var.spec.dtype, "carried")
+            else:
+                inputs[kept] = self._take_over(operands, kept)
+                view = View.of(inputs[kept].buffer, var.spec.shape)
+            carries.append(_Carry(view, is_in_place=True))
+        arms = []
+        for arm in branch.params["branches"]:
+            inner = self._inner(arm, inputs[1:], carries)
+            inner._pass_on(carries, inner.run())
+            arms.append(inner.tasks)
+        self.tasks.append(Branch(operands[0], arms))
+        return [carry.view for carry in carries]

@@ -1,0 +1,61 @@
+"""The way into the C compiler, which is imported on first use and may turn out not to work."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plugrad.extend import Backend, Graph, Plan
+
+_works: bool | None = None
+
+
+def is_available() -> bool:
+    global _works
+    if _works is None:
+        from plugrad.backends.numpy.compiler import toolchain
+
+        try:
+            toolchain.load("int works;")
+            _works = True
+        except toolchain.CompilerError as error:
+            _give_up(error)
+    return bool(_works)
+
+
+def _give_up(error: Exception) -> None:
+    global _works
+    _works = False
+    warnings.warn(
+        f"plugrad runs NumPy's kernels one by one, which is slower: {error}. Install gcc or clang, "
+        "or name one in the CC environment variable; PLUGRAD_CACHE_DIR says where its output goes",
+        stacklevel=2,
+    )
+
+
+def refusal(backend: Backend, plan: Plan) -> str | None:
+    """Why the compiler does not take an op, or None if it does."""
+    from plugrad.backends.numpy.compiler.graph.prepare import Preparer
+
+    reason = Preparer(backend).refusal(plan)
+    return reason or (None if is_available() else "there is no working C compiler")
+
+
+def compile_graph(
+    backend: Backend, graph: Graph, strides: Sequence[tuple[int, ...]] | None = None
+) -> Callable[..., Sequence[Any]] | None:
+    """`graph` as one native call, or None if the C compiler has stopped working."""
+    from plugrad.backends.numpy.compiler.executable import Executable, is_verifying
+    from plugrad.backends.numpy.compiler.graph.prepare import Preparer
+    from plugrad.backends.numpy.compiler.toolchain import CompilerError
+
+    if not is_available():
+        return None
+    try:
+        return Executable(Preparer(backend).prepared(graph), graph.output_specs, strides)
+    except CompilerError as error:
+        if is_verifying():  # then it is likelier to be our C that is at fault
+            raise
+        _give_up(error)
+        return None

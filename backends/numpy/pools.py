@@ -1,0 +1,27 @@
+"""Where large results get their memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from plugrad.extend import ArrayPool, Spec
+
+STEPS = ArrayPool()
+"""For compiled steps. All their traces share it, so a new shape does not hold the state again."""
+EAGER = ArrayPool(max_bytes=256 * 2**20)
+"""Nothing says when eager mode is done with its arrays, so this one has a limit."""
+
+
+def allocator(pool: ArrayPool, spec: Spec) -> Callable[[], np.ndarray]:
+    """A function like `np.empty` for one spec."""
+    empty = functools.partial(np.empty, spec.shape, spec.dtype)
+
+    def reused() -> np.ndarray:
+        idle = pool.take(spec)
+        array: np.ndarray = pool.keep(spec, empty() if idle is None else idle)
+        return array
+
+    return reused if pool.suits(spec) else empty
