@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from plugrad.backends.fusion.tasks import Apply, Combine, Loop, Store, Task
-from plugrad.backends.fusion.views import Shape, View
+from plugrad.backends.fusion.views import Buffer, Shape, View
 
 _LONGEST_FLOAT32_SUM = 2048
+SHORT_AXIS = 12  # an inner loop no longer than this wastes most of its vectors
+_LONG_AXIS = 128
+_SMALL_OPERAND = 8  # times smaller than its loop: cheap to lay out anew
 
 
 class Block:
@@ -19,6 +22,8 @@ class Block:
 
     def __init__(self) -> None:
         self.tasks: list[Task] = []
+        self.rotated: set[Buffer] = set()
+        """Results laid out with their longest axis innermost, since their last is too short."""
 
     def store(self, view: View, value: Apply | View, combine: Combine | None = None) -> None:
         body = [value] if isinstance(value, Apply) else []
@@ -55,13 +60,54 @@ class Block:
         views = [view.broadcast(shape) for view in operands]
         if op == "astype" and views[0].buffer.dtype == dtype:
             return views[0]
+        if op == "masked_multiply" and _is_finite_and_nonzero(views[1].buffer):
+            op, params = "multiply", {}
         # Along an axis where every operand repeats, so does the result.
         needed = tuple(
             n if any(view.strides[axis] for view in views) else 1 for axis, n in enumerate(shape)
         )
-        out = View.empty(needed, dtype)
-        self.store(out, Apply(op, tuple(v._replace(shape=needed) for v in views), dtype, params))
+        views = [view._replace(shape=needed) for view in views]
+        if (order := self._rotation(views)) is None:
+            out = View.empty(needed, dtype)
+            self.store(out, Apply(op, tuple(views), dtype, params))
+        else:
+            out = self.rotated_empty(needed, dtype, order)
+            along = tuple(self._with_unit_stride(view.transpose(order)) for view in views)
+            self.store(out.transpose(order), Apply(op, along, dtype, params))
         return out.broadcast(shape)
+
+    def _rotation(self, operands: Sequence[View]) -> list[int] | None:
+        """The order of axes for a loop on these operands, unless it is their own.
+
+        A result that is made by broadcasting, like all pairs of points in space, is free to put a
+        long axis innermost. What is computed from it follows suit.
+        """
+        shape = operands[0].shape
+        full = [
+            x for x in operands if all(s or n == 1 for n, s in zip(shape, x.strides, strict=True))
+        ]
+        for view in full:
+            if view.buffer in self.rotated and view.is_permutation:
+                return view.memory_order
+        if full or not shape or not 1 < shape[-1] <= SHORT_AXIS or max(shape) < _LONG_AXIS:
+            return None
+        longest = max(reversed(range(len(shape))), key=shape.__getitem__)
+        return [*(axis for axis in range(len(shape)) if axis != longest), longest]
+
+    def rotated_empty(self, shape: Shape, dtype: np.dtype[Any], order: Sequence[int]) -> View:
+        out = View.empty_in_order(shape, dtype, order)
+        if sum(length > 1 for length in shape) > 1:
+            self.rotated.add(out.buffer)
+        return out
+
+    def _with_unit_stride(self, view: View) -> View:
+        distinct = tuple(
+            n if stride else 1 for n, stride in zip(view.shape, view.strides, strict=True)
+        )
+        is_small = _SMALL_OPERAND * math.prod(distinct) <= view.size
+        if view.strides[-1] in (0, 1) or view.buffer.role == "counter" or not is_small:
+            return view
+        return self.copy(view._replace(shape=distinct)).broadcast(view.shape)
 
     def reduce(self, x: View, axes: Shape, combine: Combine) -> View:
         """The reduced axes stay, with length 1."""
@@ -70,6 +116,18 @@ class Block:
             return x
         dtype, terms = x.buffer.dtype, x.size // math.prod(kept)
         widens = combine == "add" and dtype == np.float32 and terms > _LONGEST_FLOAT32_SUM
-        out = View.empty(kept, np.dtype("float64") if widens else dtype)
-        self.store(out.broadcast(x.shape), x, combine)
+        total_dtype = np.dtype("float64") if widens else dtype
+        if x.buffer in self.rotated and x.is_permutation:
+            order = x.memory_order
+            out = self.rotated_empty(kept, total_dtype, order)
+            self.store(out.broadcast(x.shape).transpose(order), x.transpose(order), combine)
+        else:
+            out = View.empty(kept, total_dtype)
+            self.store(out.broadcast(x.shape), x, combine)
         return self.elementwise("astype", [out], kept, dtype)
+
+
+def _is_finite_and_nonzero(buffer: Buffer) -> bool:
+    return (
+        buffer.contents is not None and buffer.size == 1 and 0 < abs(buffer.contents[0]) < math.inf
+    )

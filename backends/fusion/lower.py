@@ -16,7 +16,12 @@ from plugrad.extend import Equation, Graph, Plan, Var
 VIEW_OPS = frozenset(
     ["reshape", "transpose", "broadcast_to", "slice", "unfold", "materialize", "iota"]
 )
-_COMBINES: dict[str, Combine] = {"sum": "add", "max": "maximum", "min": "minimum"}
+_COMBINES: dict[str, Combine] = {
+    "sum": "add",
+    "long_sum": "add",
+    "max": "maximum",
+    "min": "minimum",
+}
 _COPIES = frozenset(["concat", "unslice", "update_slice", "fold", "gather", "scatter"])
 
 
@@ -121,7 +126,7 @@ class Lowering(Block):
                 windows = out.unfold(operands[0].shape, params["stride"], params["dilation"])
                 self.store(windows, operands[0], "add")
                 return out
-            case "sum" | "max" | "min":
+            case "sum" | "long_sum" | "max" | "min":
                 reduced = self.reduce(operands[0], params["axes"], _COMBINES[name])
                 return self.reshape(reduced, spec.shape)
             case "matmul":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from plugrad.backends.fusion.block import Block
+from plugrad.backends.fusion.block import SHORT_AXIS, Block
 from plugrad.backends.fusion.tasks import Product
 from plugrad.backends.fusion.views import Shape, View
 
@@ -48,8 +48,14 @@ def tiled_product(
         order[-2:] = ndim - 1, ndim - 2
     elif rows > 1 and wanted_order is not None and wanted_order[-1] >= ndim - 2:
         order = list(wanted_order)
-    in_memory = View.empty(tuple(stored[axis] for axis in order), left.buffer.dtype)
-    out = in_memory.transpose(map(order.index, range(ndim)))
+    if left.buffer in block.rotated and left.strides[-2] == 1 and stored[-1] <= SHORT_AXIS < rows:
+        out = block.rotated_empty(stored, left.buffer.dtype, [*range(ndim - 2), ndim - 1, ndim - 2])
+    elif (
+        right.buffer in block.rotated and right.strides[-1] == 1 and rows <= SHORT_AXIS < stored[-1]
+    ):
+        out = block.rotated_empty(stored, left.buffer.dtype, range(ndim))
+    else:
+        out = View.empty_in_order(stored, left.buffer.dtype, order)
     target = out.broadcast((*left.shape[:-1], right.shape[-1]))
     if target.strides[-1] != 1:
         target, left, right = target.mT, right.mT, left.mT

@@ -71,6 +71,12 @@ class View(NamedTuple):
         return cls.of(Buffer(dtype, math.prod(shape), role), shape)
 
     @classmethod
+    def empty_in_order(cls, shape: Shape, dtype: np.dtype[Any], order: Sequence[int]) -> View:
+        """One whose axes lie in memory in this order."""
+        in_memory = cls.empty(tuple(shape[axis] for axis in order), dtype)
+        return in_memory.transpose(map(order.index, range(len(shape))))
+
+    @classmethod
     def constant(cls, array: np.ndarray) -> View:
         return cls.of(Buffer(array.dtype, array.size, "constant", array.flatten()), array.shape)
 

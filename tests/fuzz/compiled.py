@@ -6,6 +6,7 @@ same program on NumPy's own kernels, where loops and branches are Python's.
 
 import argparse
 import contextlib
+import functools
 import os
 import random
 import sys
@@ -17,6 +18,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.backends.numpy import eager
+from tests.fuzz.compiled_control import REGIONS, Compiled, InPython
 from tests.fuzz.compiled_steps import (
     DTYPES,
     LONG,
@@ -28,6 +30,7 @@ from tests.fuzz.compiled_steps import (
     steps_for,
 )
 
+DAMPED = ["float32", "float64", "complex64", "complex128"]
 THREADS = [1, 2, 3, 7, 16]
 
 
@@ -56,25 +59,37 @@ class Program:
         self.differentiates &= self.input.dtype != np.float16
         self.precision = np.finfo(np.float64).eps
 
-    def chain(self, seed, x, length):
+    def chain(self, flow, seed, x, length, depth=2):
         rng, values = random.Random(seed), [x]
         for _ in range(length):
             x = rng.choice(values[-2:])
             steps = [s for s in steps_for(x.dtype) if not (self.differentiates and s in ORDERED)]
             step = rng.choice(steps)
+            if depth and rng.random() < 0.12:
+                body = functools.partial(self.keeping_shape, flow, rng.random(), depth - 1)
+                step = functools.partial(rng.choice(REGIONS), flow, f=body)
             if x.size < MAX_SIZE and (result := step(Draw(rng, x, values))).size < 2 * MAX_SIZE:
                 values.append(result if result.ndim else result[None])
                 if result.dtype in (np.float32, np.complex64):
                     self.precision = np.finfo(np.float32).eps
         return values[-2:]
 
-    def __call__(self, x):
+    def keeping_shape(self, flow, seed, depth, x):
+        """A short chain, whose result is cut or repeated to the shape of `x`."""
+        result = self.chain(flow, seed, x, 2, depth)[-1]
+        if result.dtype.kind != x.dtype.kind and x.dtype.kind in "biu":
+            return x  # rounding would magnify the differences between two runs
+        flat = pg.tile(result.flatten(), -(-x.size // result.size))[: x.size]
+        result = flat.reshape(x.shape).astype(x.dtype)
+        return result / (1 + abs(result) ** 2) if x.dtype.name in DAMPED else result
+
+    def __call__(self, flow, x):
         def forward(x):
-            results = self.chain(self.seed, x, 4)
+            results = self.chain(flow, self.seed, x, 3)
             return sum(pg.sin(pg.real(y)).sum() for y in results), results
 
         if not self.differentiates:
-            return self.chain(self.seed, x, 5)
+            return self.chain(flow, self.seed, x, 4)
         gradient, results = pg.grad(forward, has_aux=True)(x)
         return [*results, gradient]
 
@@ -101,10 +116,12 @@ def check(seeds, threads):
     """Compile the programs of these seeds in one call, and raise unless each is right."""
     programs = list(map(Program, seeds))
     inputs = [pg.tensor(program.input) for program in programs]
-    with mock.patch.object(eager, "pays_for", lambda plans: False):
-        expected = [program(x) for program, x in zip(programs, inputs, strict=True)]
+    with mock.patch.multiple(eager, pays_for=lambda plans: False, pays_alone=lambda plan: False):
+        expected = [program(InPython, x) for program, x in zip(programs, inputs, strict=True)]
     with compiling_for(threads):
-        jitted = pg.jit(lambda inputs: [p(x) for p, x in zip(programs, inputs, strict=True)])
+        jitted = pg.jit(
+            lambda inputs: [p(Compiled, x) for p, x in zip(programs, inputs, strict=True)]
+        )
         for _ in range(2):  # the second call meets used memory
             for program, actual, wanted in zip(programs, jitted(inputs), expected, strict=True):
                 program.compare(actual, wanted)

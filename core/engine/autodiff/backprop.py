@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from plugrad.engine.plan import Plan
 
 
+_STENCIL = 32
+
+
 class CrossesTrace(TraceError):
     """A backward pass inside a trace reached history that was recorded outside it."""
 
@@ -49,7 +52,8 @@ class Sum:
             self.reads, self.read_size = {}, 0
         self.reads.setdefault(plan.op, []).append((plan, value, saved))
         self.read_size += value.spec.size
-        if self.read_size > plan.inputs[0].size:
+        # A compiler does better with all the shifts of a stencil at once.
+        if self.read_size > plan.inputs[0].size * (1 if current().trace is None else _STENCIL):
             self.merge_reads()
 
     def merge_reads(self) -> None:

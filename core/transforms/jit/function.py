@@ -21,6 +21,7 @@ from plugrad.engine.graph.ir import Graph
 from plugrad.engine.plugins.selection import default_device
 from plugrad.engine.spec import Device
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.transforms.jit import report
 from plugrad.transforms.jit.arguments import Arguments, Static, static_arguments
 from plugrad.transforms.jit.capture import Capture
 from plugrad.transforms.jit.guards import Observer, tensors_near
@@ -149,6 +150,31 @@ class Jitted(Generic[Parameters, Result]):
     def graph(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Graph:
         """The graph that a call with these arguments would run. Nothing is run or changed."""
         return self._trace(self._sort_arguments(args, kwargs)).capture.graph
+
+    def explain(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> None:
+        """Print how a call with these arguments would run. Nothing is run or changed.
+
+        It lists the native calls with their threads and memory, and each op that falls between
+        them, with your line and the reason.
+
+        >>> pg.jit(lambda x: pg.fft.rfft(pg.sin(x) * 2)).explain(pg.ones(8))  # doctest: +ELLIPSIS
+        1 native call, 1 op outside; ...
+          rfft: it has no generated code for complex numbers...
+        """
+        capture = self._trace(self._sort_arguments(args, kwargs)).capture
+        if capture.impurity:
+            print(f"It is traced on every call and not compiled, because {capture.impurity}")
+        else:
+            print(report.explanation(capture.graph))
+
+    def profile(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> None:
+        """Time a call with these arguments, and print each kernel's share by your line.
+
+        The call's writes are not committed.
+        """
+        call = self._sort_arguments(args, kwargs)
+        capture, _, device = self._trace(call)
+        print(report.timings(capture.graph, capture.input_arrays(call.tensors(device))))
 
     @property
     def _name(self) -> str:

@@ -43,7 +43,11 @@ class Preparer:
         if name in ("check", "barrier"):
             return None
         if any(spec.kind == "c" for spec in specs):
-            return None if complex_pairs.can_split(plan) else "it has no code for complex numbers"
+            return (
+                None
+                if complex_pairs.can_split(plan)
+                else "it has no generated code for complex numbers"
+            )
         return None if can_lower(plan) or routines.can_lower(plan) else "it has no generated code"
 
     def _refusal_of_region(self, plan: Plan) -> str | None:

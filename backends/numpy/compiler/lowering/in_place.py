@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 from plugrad.backends.fusion.lower import Lowering
-from plugrad.backends.fusion.tasks import MoveRows, Task
-from plugrad.backends.fusion.views import Buffer, View
+from plugrad.backends.fusion.tasks import Apply, MoveRows, Task
+from plugrad.backends.fusion.views import Buffer, Shape, View
 from plugrad.extend import Equation, Graph, Var
 
 _MUTABLE = ("carried", "swapped")
 _SPARSE = 4  # a part counts as small beside an array this many times its size
+
+
+class _Sparse(NamedTuple):
+    """An array of zeros but for a small part. Adding it to another can cost just that part."""
+
+    tasks: range  # those that make it
+    shape: Shape
+    add_into: Callable[[View], None]
 
 
 class InPlaceLowering(Lowering):
@@ -26,7 +35,7 @@ class InPlaceLowering(Lowering):
         self._last_use = {var: index for index, e in enumerate(graph.equations) for var in e.inputs}
         self._last_use.update(dict.fromkeys(graph.outputs, len(graph.equations)))
         self._viewers: dict[Buffer, list[Var]] = collections.defaultdict(list)
-        self._sparse_sums: dict[Buffer, int] = {}  # the position of the task that makes each
+        self._sparse: dict[Buffer, _Sparse] = {}
 
     def bind(self, var: Var, view: View) -> None:
         super().bind(var, view)
@@ -43,6 +52,10 @@ class InPlaceLowering(Lowering):
                 return out
             case "scatter_add":
                 return self._scatter_add(equation.outputs[0], *operands)
+            case "unslice" if (
+                _SPARSE * sum(x.size for x in operands) <= equation.outputs[0].spec.size
+            ):
+                return self._sparse_unslice(equation, operands)
             case "update_slice":
                 out = self.writable(operands[0], operands[1:])
                 self.store(out.window(equation.params["window"]), self.apart(operands[1], out))
@@ -93,39 +106,58 @@ class InPlaceLowering(Lowering):
         order = table.memory_order if indices.size > 1 and all(table.strides) else None
         order = order or list(range(len(table.shape)))
         shape = (indices.size, *table.shape[1:])
-        in_memory = View.empty(tuple(shape[axis] for axis in order), table.buffer.dtype)
-        out = in_memory.transpose(map(order.index, range(len(order))))
+        out = View.empty_in_order(shape, table.buffer.dtype, order)
         self._move("gather", table, out, indices)
         return self.reshape(out, (*indices.shape, *table.shape[1:]))
 
+    def _unchanging(self, view: View) -> View:
+        """`_add_sparse` may read it later, after its buffer has been overwritten in place."""
+        return self.copy(view) if view.buffer.role in _MUTABLE else self.in_memory(view)
+
     def _scatter_add(self, result: Var, indices: View, rows: View) -> View:
         out = View.empty(result.spec.shape, result.spec.dtype)
-        # `_add_sparse` may move this task past a write to a buffer that is overwritten in place.
-        indices, rows = (self.copy(v) if v.buffer.role in _MUTABLE else v for v in (indices, rows))
+        is_sparse = _SPARSE * rows.size <= out.size
+        if is_sparse:
+            indices, rows = self._unchanging(indices), self._unchanging(rows)
+        first = len(self.tasks)
         self._move("scatter_add", out, rows, indices)
-        if _SPARSE * rows.size <= out.size:
-            self._sparse_sums[out.buffer] = len(self.tasks) - 1
+        if is_sparse:
+            self._sparse[out.buffer] = _Sparse(
+                range(first, len(self.tasks)),
+                out.shape,
+                lambda table: self._move("accumulate", table, rows, indices),
+            )
+        return out
+
+    def _sparse_unslice(self, equation: Equation, operands: Sequence[View]) -> View:
+        parts, first = list(map(self._unchanging, operands)), len(self.tasks)
+        out = super().lower(equation, *parts)
+        assert isinstance(out, View)
+
+        def add_into(whole: View) -> None:
+            for part, window in zip(parts, equation.params["windows"], strict=True):
+                target = whole.window(window)
+                self.store(target, Apply("add", (target, part), target.buffer.dtype, {}))
+
+        if out.is_whole:
+            self._sparse[out.buffer] = _Sparse(range(first, len(self.tasks)), out.shape, add_into)
         return out
 
     def _add_sparse(self, dense: View, sparse: View) -> View | None:
-        """`dense + sparse` in place, if `sparse` is zeros but for a few rows that it alone needs."""
-        position = self._sparse_sums.get(sparse.buffer)
-        if position is None or dense.shape != sparse.shape or not sparse.is_permutation:
+        """`dense + sparse` in place, if nothing else needs either."""
+        made = self._sparse.get(sparse.buffer)
+        if made is None or dense.shape != sparse.shape or not sparse.is_permutation:
             return None
-        task, later = self.tasks[position], self.tasks[position + 1 :]
-        assert isinstance(task, MoveRows)
-        is_read = any(view.buffer is sparse.buffer for other in later for view in other.reads())
-        table = dense.transpose(sparse.memory_order).reshape(task.out.shape)
-        if (
-            is_read
-            or self._alive(sparse.buffer)
-            or table is None
-            or not self.release(dense, [sparse])
-        ):
+        target = dense.transpose(sparse.memory_order).reshape(made.shape)
+        if target is None or self._alive(sparse.buffer) or dense.buffer.role not in _MUTABLE:
             return None
-        del self._sparse_sums[sparse.buffer]
-        self.tasks[position] = Task()  # other positions stay valid
-        self.tasks.append(MoveRows("accumulate", table, task.source, task.indices, task.axis))
+        later = self.tasks[made.tasks.stop :]
+        is_read = any(view.buffer is sparse.buffer for task in later for view in task.reads())
+        if is_read or not self.release(dense, [sparse]):
+            return None
+        for position in self._sparse.pop(sparse.buffer).tasks:
+            self.tasks[position] = Task()  # so that other positions stay valid
+        made.add_into(target)
         return dense
 
     def run(self) -> list[View]:

@@ -7,8 +7,9 @@ from collections.abc import Collection, Sequence
 
 from plugrad.backends.fusion.lower import input_views
 from plugrad.backends.fusion.tasks import Branch, Check, Fence, Loop, Program, Repeat, Rows, walk
-from plugrad.backends.fusion.views import Buffer, Shape, View
+from plugrad.backends.fusion.views import Buffer, Role, Shape, View
 from plugrad.backends.numpy.compiler.graph.regions import LOOPS
+from plugrad.backends.numpy.compiler.kernels.scalars import MAX_ELEMENTS
 from plugrad.backends.numpy.compiler.lowering import routines
 from plugrad.backends.numpy.compiler.lowering.in_place import InPlaceLowering
 from plugrad.extend import Equation, Graph, Var
@@ -48,7 +49,7 @@ def _origins(graph: Graph) -> list[set[int]]:
         name, results = equation.op.name, equation.outputs
         operands = [origins.get(var, set()) for var in equation.inputs]
         is_view = name in ("reshape", "transpose")
-        if name == "scatter_add" or (is_view and equation.inputs[0] in sparse):
+        if name in ("scatter_add", "unslice") or (is_view and equation.inputs[0] in sparse):
             sparse.update(results)
         elif is_view or name in ("scatter", "update_slice"):
             origins[results[0]] = operands[0]
@@ -132,7 +133,6 @@ class _NativeLowering(InPlaceLowering):
         first_constant = count + loop.params["sequences"]
         read_rows = [self._rows(stack) for stack in operands[count:first_constant]]
         stacks = [View.empty(var.spec.shape, var.spec.dtype) for var in loop.outputs[count:]]
-        written_rows = list(map(self._rows, stacks))
         is_bounded = loop.op.name == "bounded_loop"
         for var, stack in zip(loop.outputs[count:], stacks, strict=True):
             if is_bounded and var in self.graph.outputs:  # the caller sees the unvisited rows
@@ -145,8 +145,11 @@ class _NativeLowering(InPlaceLowering):
         inputs = [*(carry.view for carry in carries), *windows, *operands[first_constant:]]
         inner = self._inner(body, inputs, carries)
         results = inner.run()
-        for rows, result in zip(written_rows, results[count:], strict=True):
-            inner.store(View.of(rows.window, result.shape), result)
+        written_rows = []
+        for stack, result in zip(stacks, results[count:], strict=True):
+            is_carried = any(result.buffer is other.buffer for other in results[:count])
+            window = inner._as(result, "window", may_keep=not is_carried)
+            written_rows.append(self._rows(stack)._replace(window=window))
         moves = inner._pass_on(carries, results[:count])
         flag = carries[0].view.buffer if is_bounded or length is None else None
         position = carries[1].view.buffer if is_bounded else None
@@ -163,6 +166,16 @@ class _NativeLowering(InPlaceLowering):
         if matrix is None or (width > 1 and matrix.strides[1] != 1):
             matrix = self.dense(stack, length)
         return Rows(Buffer(stack.buffer.dtype, width, "window"), matrix)
+
+    def _as(self, result: View, role: Role, may_keep: bool = True) -> Buffer:
+        """A buffer of `role` that holds `result`: the one that it was computed in, if possible."""
+        is_own = result.buffer.role == "temporary" and result.buffer not in self._foreign
+        is_large = result.size > MAX_ELEMENTS  # a small one is better left to registers
+        buffer = (
+            result if may_keep and is_own and is_large and result.is_whole else self.copy(result)
+        ).buffer
+        buffer.role = role
+        return buffer
 
     def _pass_on(
         self, carries: Sequence[_Carry], results: Sequence[View]
@@ -183,9 +196,7 @@ class _NativeLowering(InPlaceLowering):
                 swapped.remove(result.buffer)
                 moves.append((carry.view.buffer, result.buffer))
             else:
-                following = View.empty(result.shape, result.buffer.dtype, "swapped")
-                self.store(following, result)
-                moves.append((carry.view.buffer, following.buffer))
+                moves.append((carry.view.buffer, self._as(result, "swapped")))
         for target, source in copies:
             self.store(target, source)
         return moves

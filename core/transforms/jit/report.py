@@ -1,0 +1,92 @@
+"""What `explain` and `profile` print."""
+
+from __future__ import annotations
+
+import collections
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from plugrad.engine.caller import Line
+from plugrad.engine.graph.executable import Step, partition
+from plugrad.engine.graph.ir import Equation, Graph
+
+_LOOPS_AND_BRANCHES = {"loop": "loop", "bounded_loop": "loop", "branch": "branch"}
+
+
+def _lines_of(source: Graph | Equation | None) -> list[Line]:
+    equations = source.equations if isinstance(source, Graph) else [source] if source else []
+    return [var.line for equation in equations for var in equation.outputs if var.line]
+
+
+def _place(lines: Sequence[Line]) -> str:
+    """The line that most of an op or a kernel comes from."""
+    if not lines:
+        return "(no line)"
+    ((line, _),) = collections.Counter(lines).most_common(1)
+    return f"{os.path.basename(line.file)}:{line.number}  {line.text}".rstrip()
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def explanation(graph: Graph) -> str:
+    """The calls that run `graph`, and the reason for each op that falls between them."""
+    graph, steps = partition(graph, native=True)
+    native = sum(isinstance(step.source, Graph) for step in steps)
+    results = sum(spec.nbytes for spec in graph.output_specs) / 1e6
+    headline = f"{_counted(native, 'native call')}, {_counted(len(steps) - native, 'op')} outside"
+    return "\n".join([f"{headline}; {results:.3g} MB of results", *_explain(steps, "  ")])
+
+
+def _explain(steps: Iterable[Step], indent: str) -> Iterator[str]:
+    for step in steps:
+        if isinstance(part := step.source, Graph):
+            ops = [_LOOPS_AND_BRANCHES.get(equation.op.name, "op") for equation in part.walk()]
+            counts = ", ".join(_counted(n, kind) for kind, n in collections.Counter(ops).items())
+            summary = f": {step.function.summary()}" if hasattr(step.function, "summary") else ""
+            yield f"{indent}native call of {counts}{summary}"
+        elif part is not None:
+            plan = part.plan
+            reason = plan.device.backend.why_not_compiled(plan)
+            if plan.subgraphs:
+                reason = "Python steers it, since its body is more than one native call"
+            yield f"{indent}{plan.op.name}: {reason}"
+            if lines := _lines_of(part):
+                yield f"{indent}    {_place(lines)}"
+            for body in plan.subgraphs:
+                yield from _explain(partition(body, native=True)[1], indent + "    ")
+
+
+def timings(graph: Graph, arrays: Sequence[Any]) -> str:
+    """Run `graph` on `arrays`, and list the time of each kernel by the user's line."""
+    graph, steps = partition(graph, native=True)
+    for _ in range(2):  # the first run warms the caches, and compiles what is left
+        seconds: collections.defaultdict[tuple[str, str], float] = collections.defaultdict(float)
+        scope = dict(zip(graph.inputs, arrays, strict=True))
+        for step in steps:
+            operands = [var.constant.data if var.constant else scope[var] for var in step.inputs]
+            results, kernels = _timed(step, operands)
+            scope.update(zip(step.outputs, results, strict=True))
+            for label, lines, duration in kernels:
+                seconds[label, _place(lines)] += duration
+    total = sum(seconds.values())
+    rows = [f"{'ms':>10} {'%':>5}  {'kernel':<16} line"]
+    for (label, place), duration in sorted(seconds.items(), key=lambda item: -item[1]):
+        rows.append(f"{duration * 1e3:10.3f} {100 * duration / total:5.1f}  {label:<16} {place}")
+    return "\n".join([*rows, f"{total * 1e3:10.3f} {100:5.1f}  on all threads together"])
+
+
+def _timed(step: Step, operands: Sequence[Any]) -> tuple[Sequence[Any], list[Any]]:
+    if hasattr(step.function, "profile"):
+        results, kernels = step.function.profile(*operands)
+        return results, kernels
+    began = time.perf_counter()
+    results = step.function(*operands)
+    results = results if step.returns_sequence else [results]
+    for var, result in zip(step.outputs[:1], results, strict=False):
+        var.spec.device.backend.to_numpy(result)  # a backend may return before it has finished
+    label = step.source.op.name if isinstance(step.source, Equation) else "native call"
+    return results, [(label, _lines_of(step.source), time.perf_counter() - began)]
