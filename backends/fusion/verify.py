@@ -31,7 +31,7 @@ def require(condition: object, rule: str, culprit: object) -> None:
 
 
 def verify_program(program: Program) -> None:
-    written = _verify_block(program.tasks, set())
+    written = _verify_block(program.tasks, set(program.inputs))
     require(len(set(program.outputs)) == len(program.outputs), "outputs share a buffer", program)
     for buffer in program.outputs:
         require(buffer in written, "an output is never written", buffer)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,11 @@ class NumpyBackend(Backend):
     def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
         compiled = native.compile_graph(self, graph) if eager.is_worth_compiling(graph) else None
         return compiled or super().interpret(graph)
+
+    def compile_in_place(
+        self, graph: Graph, candidates: Mapping[int, int]
+    ) -> tuple[Callable[..., Sequence[Any]], list[int]] | None:
+        return native.compile_in_place(self, graph, candidates)
 
     def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:
         plans = [equation.plan for equation in graph.equations]

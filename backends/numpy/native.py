@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from plugrad.extend import Backend, Graph, Plan
+from plugrad.extend import Backend, Graph, Plan, simplify
+
+Compiled = Callable[..., Sequence[Any]]
 
 _works: bool | None = None
 
@@ -44,16 +46,37 @@ def refusal(backend: Backend, plan: Plan) -> str | None:
 
 def compile_graph(
     backend: Backend, graph: Graph, strides: Sequence[tuple[int, ...]] | None = None
-) -> Callable[..., Sequence[Any]] | None:
+) -> Compiled | None:
     """`graph` as one native call, or None if the C compiler has stopped working."""
-    from plugrad.backends.numpy.compiler.executable import Executable, is_verifying
     from plugrad.backends.numpy.compiler.graph.prepare import Preparer
+
+    return _executable(Preparer(backend).prepared(graph), graph, strides=strides)
+
+
+def compile_in_place(
+    backend: Backend, graph: Graph, candidates: Mapping[int, int]
+) -> tuple[Compiled, list[int]] | None:
+    """See `Backend.compile_in_place`."""
+    from plugrad.backends.numpy.compiler.graph.prepare import Preparer
+    from plugrad.backends.numpy.compiler.graph.updates import checks_first
+
+    preparer = Preparer(backend)
+    graph = backend.apply_passes(simplify(graph, preparer.takes))
+    if not all(preparer.takes(equation.plan) for equation in graph.equations):
+        return None
+    ordered = checks_first(preparer.prepared(graph), candidates)
+    compiled = ordered and _executable(ordered[0], graph, overwritten=ordered[1])
+    return (compiled, ordered[1]) if ordered and compiled else None
+
+
+def _executable(prepared: Graph, original: Graph, **options: Any) -> Compiled | None:
+    from plugrad.backends.numpy.compiler.executable import Executable, is_verifying
     from plugrad.backends.numpy.compiler.toolchain import CompilerError
 
     if not is_available():
         return None
     try:
-        return Executable(Preparer(backend).prepared(graph), graph.output_specs, strides)
+        return Executable(prepared, original.output_specs, **options)
     except CompilerError as error:
         if is_verifying():  # then it is likelier to be our C that is at fault
             raise

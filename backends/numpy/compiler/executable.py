@@ -62,14 +62,19 @@ class Executable:
     """Call it with arrays for the inputs of a prepared `graph`, to get arrays of `specs`.
 
     With `strides`, it is a piece of eager mode that reads views of that layout in place. Without,
-    it is a whole step, and copies the inputs that are not contiguous.
+    it is a whole step, and copies the inputs that are not contiguous. The inputs
+    at the positions `overwritten` are the call's to destroy, and may come back as results.
     """
 
     def __init__(
-        self, graph: Graph, specs: Sequence[Spec], strides: Sequence[Shape] | None = None
+        self,
+        graph: Graph,
+        specs: Sequence[Spec],
+        strides: Sequence[Shape] | None = None,
+        overwritten: Sequence[int] = (),
     ) -> None:
         _show("graph", lambda: graph)
-        program = _after("fuse", fuse_loops(_after("lower", lower(graph, strides))))
+        program = _after("fuse", fuse_loops(_after("lower", lower(graph, strides, overwritten))))
         nodes = schedule(program, thread_count())
         layout, stages = plan_memory(nodes), stages_in(nodes)
         kernels = [kernel for stage in stages for kernel in (*stage.setup, *stage.kernels)]
@@ -96,6 +101,14 @@ class Executable:
         self._is_whole_step = strides is None
         pool = pools.STEPS if self._is_whole_step else pools.EAGER
         self._allocators = [pools.allocator(pool, spec) for spec in specs]
+        self._overwritten = overwritten
+        self._reused = [
+            (program.outputs.index(program.inputs[position]), position)
+            for position in overwritten
+            if program.inputs[position] in program.outputs
+        ]
+        for output, _ in self._reused:
+            self._allocators[output] = functools.partial(np.empty, 0)
         if self._is_whole_step:
             weakref.finalize(self, _give_memory_back).atexit = False
         repeats = regions or any(kernel.label == "scalar loop" for kernel in kernels)
@@ -115,6 +128,8 @@ class Executable:
         if self._poisons:  # as NaN, or as -1
             for array in (arena[: self._arena_size], *outputs):
                 array.reshape(-1).view(np.uint8)[:] = 0xFF
+        if self._overwritten:
+            inputs = self._lend(list(inputs), outputs)
         try:
             rest = (*outputs, *self._constants, arena)
             status = self._run((*inputs, *rest))
@@ -129,6 +144,14 @@ class Executable:
             error, message = self._errors[status - 1]
             raise error(message)
         return outputs
+
+    def _lend(self, inputs: list[Any], outputs: list[np.ndarray]) -> tuple[Any, ...]:
+        """Make inputs stand for the outputs that replace them. A view's memory is another's too."""
+        for position in self._overwritten:
+            inputs[position] = np.require(inputs[position], requirements=["C", "A", "E", "W", "O"])
+        for output, position in self._reused:
+            outputs[output] = inputs[position]
+        return tuple(inputs)
 
     def summary(self) -> str:
         """What `explain` says of it."""

@@ -104,6 +104,16 @@ class Backend(abc.ABC):
         """A function from arrays for the graph's inputs to arrays for its outputs."""
         return self.interpret(graph)
 
+    def compile_in_place(
+        self, graph: Graph, candidates: Mapping[int, int]
+    ) -> tuple[Callable[..., Sequence[Any]], list[int]] | None:
+        """A function for a whole jitted graph that overwrites some inputs, and their positions.
+
+        `candidates` has, for some outputs, the input that each replaces. No other tensor will
+        hold those inputs. The function must not write to them if it raises. None declines.
+        """
+        return None
+
     def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:
         """Like `compile`, for the small graphs of eager mode: a fused op, or a derivative rule."""
         device = graph.equations[0].plan.device

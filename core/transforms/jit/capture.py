@@ -24,6 +24,7 @@ from plugrad.ops.random_bits import random_bits
 from plugrad.transforms import trees
 from plugrad.transforms.jit.call import call
 from plugrad.transforms.jit.guards import Guards, Observer
+from plugrad.transforms.jit.in_place import compile_in_place, overwriting
 from plugrad.transforms.jit.journal import Journal, Result, result_of
 from plugrad.transforms.jit.replay import History, replayer, unchanged
 
@@ -172,8 +173,13 @@ class Capture:
 
     @functools.cached_property
     def _run_on_arrays(self) -> Callable[..., list[Tensor]]:
-        run, lent = self.graph.compiled, [value.data for value in self.guards.borrowed]
-        return self._replayer(functools.partial(_unaliased, run, lent) if lent else run, True)
+        run, overwritten = compile_in_place(self.graph, self._wiring) or (self.graph.compiled, [])
+        if lent := [value.data for value in self.guards.borrowed]:
+            run = functools.partial(_unaliased, run, lent)
+        call = self._replayer(run, True)
+        return (
+            functools.partial(overwriting, call, overwritten, self.cells) if overwritten else call
+        )
 
     @functools.cached_property
     def _run_as_op(self) -> Callable[..., list[Tensor]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from plugrad.backends.fusion import can_lower
 from plugrad.backends.fusion.expressions import C_TYPES
-from plugrad.backends.numpy.compiler.graph import complex_pairs, regions
+from plugrad.backends.numpy.compiler.graph import complex_pairs, regions, updates
 from plugrad.backends.numpy.compiler.lowering import routines
 from plugrad.extend import Backend, Graph, Plan, simplify
 
@@ -73,4 +73,4 @@ class Preparer:
 
     def _prepared_body(self, body: Graph) -> Graph:
         with_passes = self._simplified(self._backend.apply_passes(self._simplified(body)))
-        return regions.delay_writes(self.prepared(with_passes))
+        return updates.delay_writes(self.prepared(with_passes))

@@ -6,14 +6,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plugrad.backends.fusion.lower import VIEW_OPS
 from plugrad.extend import Equation, Graph, GraphBuilder, Var
 
 LOOPS = ("loop", "bounded_loop")
 OPS = (*LOOPS, "branch")
 Pass = Callable[[Graph], Graph]
 
-_WRITES = ("scatter", "update_slice")
 _FOLDED = 64  # elements: what a body makes from constants alone stays in it, where it costs nothing
 
 
@@ -127,21 +125,3 @@ def _hoist_from(loop: Equation, body: Graph, outer: GraphBuilder) -> Equation:
         loop.outputs,
         body=Graph([*body.inputs[:varying], *constants], staying, body.outputs),
     )
-
-
-def delay_writes(body: Graph) -> Graph:
-    """Put each write after as many reads as it can go, so that it may take its operand's place."""
-    ordered: list[Equation] = []
-    waiting: list[Equation] = []
-    awaited: set[Var] = set()
-    for equation in body.equations:
-        follows = not awaited.isdisjoint(equation.inputs)
-        if equation.op.name in _WRITES or (follows and equation.op.name in VIEW_OPS):
-            waiting.append(equation)
-            awaited.update(equation.outputs)
-            continue
-        if follows:
-            ordered += waiting
-            waiting, awaited = [], set()
-        ordered.append(equation)
-    return Graph(body.inputs, ordered + waiting, body.outputs)

@@ -9,18 +9,30 @@ from plugrad.backends.fusion.lower import input_views
 from plugrad.backends.fusion.tasks import Branch, Check, Fence, Loop, Program, Repeat, Rows, walk
 from plugrad.backends.fusion.views import Buffer, Role, Shape, View
 from plugrad.backends.numpy.compiler.graph.regions import LOOPS
+from plugrad.backends.numpy.compiler.graph.updates import kept_in_place
 from plugrad.backends.numpy.compiler.kernels.scalars import MAX_ELEMENTS
 from plugrad.backends.numpy.compiler.lowering import routines
 from plugrad.backends.numpy.compiler.lowering.in_place import InPlaceLowering
-from plugrad.extend import Equation, Graph, Var
+from plugrad.extend import Equation, Graph
 
 Errors = list[tuple[type[Exception], str]]
 
 
-def lower(graph: Graph, strides: Sequence[Shape] | None = None) -> Program:
-    """The tasks that compute `graph`, from inputs that are contiguous or have these `strides`."""
+def lower(
+    graph: Graph, strides: Sequence[Shape] | None = None, overwritten: Collection[int] = ()
+) -> Program:
+    """The tasks that compute `graph`, from inputs that are contiguous or have these `strides`.
+
+    The inputs at the positions `overwritten` may become outputs.
+    """
     errors: Errors = []
-    program = _NativeLowering(graph, input_views(graph, strides), (), errors).program()
+    inputs = input_views(graph, strides)
+    owned = [inputs[position].buffer for position in overwritten]
+    for buffer in owned:
+        buffer.role = "carried"
+    program = _NativeLowering(graph, inputs, owned, errors).program()
+    for buffer in owned:
+        buffer.role = "output"
     _widen_masks(program)
     return program._replace(errors=errors)
 
@@ -39,38 +51,6 @@ def _widen_masks(program: Program) -> None:
             exposed.update(view.buffer for view in views)
     for buffer in masks - exposed:
         buffer.is_widened = buffer.dtype.kind == "b" and buffer.role == "temporary"
-
-
-def _origins(graph: Graph) -> list[set[int]]:
-    """For each output, the inputs that it is a chain of writes to, or simply is."""
-    origins: dict[Var, set[int]] = {var: {index} for index, var in enumerate(graph.inputs)}
-    sparse: set[Var] = set()
-    for equation in graph.equations:
-        name, results = equation.op.name, equation.outputs
-        operands = [origins.get(var, set()) for var in equation.inputs]
-        is_view = name in ("reshape", "transpose")
-        if name in ("scatter_add", "unslice") or (is_view and equation.inputs[0] in sparse):
-            sparse.update(results)
-        elif is_view or name in ("scatter", "update_slice"):
-            origins[results[0]] = operands[0]
-        elif name == "add" and not sparse.isdisjoint(equation.inputs):
-            origins[results[0]] = operands[0] | operands[1]
-        elif equation.plan.subgraphs:
-            for result, operand in zip(results, _kept_in_place(equation), strict=False):
-                origins[result] = set() if operand is None else operands[operand]
-    return [origins.get(var, set()) for var in graph.outputs]
-
-
-def _kept_in_place(region: Equation) -> list[int | None]:
-    """For each carry of a loop or result of a branch, the operand whose buffer it can keep."""
-    if region.op.name in LOOPS:
-        origins = _origins(region.params["body"])[: region.params["carries"]]
-        return [index if index in origin else None for index, origin in enumerate(origins)]
-    kept: list[int | None] = []
-    for first, second in zip(*map(_origins, region.params["branches"]), strict=True):
-        free = {1 + index for index in first & second}.difference(kept)  # after the flag
-        kept.append(min(free, default=None))
-    return kept
 
 
 @dataclasses.dataclass
@@ -123,7 +103,7 @@ class _NativeLowering(InPlaceLowering):
     def _loop(self, loop: Equation, operands: Sequence[View]) -> list[View]:
         body, count, length = (loop.params[name] for name in ("body", "carries", "length"))
         carries = []
-        for index, kept in enumerate(_kept_in_place(loop)):
+        for index, kept in enumerate(kept_in_place(loop)):
             if kept is None:
                 view = View.empty(operands[index].shape, operands[index].buffer.dtype, "swapped")
                 self.store(view, operands[index])
@@ -203,7 +183,7 @@ class _NativeLowering(InPlaceLowering):
 
     def _branch(self, branch: Equation, operands: Sequence[View]) -> list[View]:
         inputs, carries = list(operands), []
-        for var, kept in zip(branch.outputs, _kept_in_place(branch), strict=True):
+        for var, kept in zip(branch.outputs, kept_in_place(branch), strict=True):
             if kept is None:
                 view = View.empty(var.spec.shape, var.spec.dtype, "carried")
             else:
