@@ -16,12 +16,14 @@ import numpy as np
 from plugrad.backends.jax import staging
 from plugrad.extend import ArrayPool, Graph, Spec
 
+MIN_BYTES = 2**16
+
 _pool = ArrayPool()
 
 
 def large_outputs(graph: Graph) -> list[int]:
     """The positions of the results that are worth it."""
-    return [index for index, spec in enumerate(graph.output_specs) if _pool.suits(spec)]
+    return [index for index, spec in enumerate(graph.output_specs) if spec.nbytes >= MIN_BYTES]
 
 
 def compile_recycling(graph: Graph, device: Any) -> Callable[..., Sequence[Any]]:

@@ -18,6 +18,9 @@ _quiet = contextvars.Context()
 _quiet.run(np.seterr, all="ignore")
 
 
+_WORTH_POOLING = 2**16  # bytes: the C library reuses smaller blocks well enough for single ops
+
+
 class NumpyBackend(Backend):
     """Arrays are ndarrays or, for some 0-d results, NumPy scalars."""
 
@@ -37,7 +40,7 @@ class NumpyBackend(Backend):
             run = self._eagerly(Graph(inputs, [Equation(plan, inputs, outputs)], outputs))
             return run if plan.op.multiple else lambda *arrays: run(*arrays)[0]
         kernel = super().kernel_for(plan)
-        if isinstance(kernel, np.ufunc) and pools.EAGER.suits(plan.outputs[0]):
+        if isinstance(kernel, np.ufunc) and plan.outputs[0].nbytes >= _WORTH_POOLING:
             allocate = pools.allocator(pools.EAGER, plan.outputs[0])
             return lambda *arrays: kernel(*arrays, out=allocate())
         return kernel

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 import math
 import threading
 from typing import Any
 
-from plugrad.engine import references
+from plugrad.engine.references import is_unshared
 from plugrad.engine.spec import Spec
 
 _SLACK = 64 * 2**20
+_WARM = 4  # so many of the newest arrays may still be in cache
 
 
 class ArrayPool:
@@ -32,7 +34,7 @@ class ArrayPool:
 
     def __init__(self, max_bytes: float = math.inf) -> None:
         self._max_bytes = max_bytes
-        self._shelves: dict[Spec, list[Any]] = {}  # the newest first: it may still be in cache
+        self._shelves: dict[Spec, collections.deque[Any]] = {}  # the newest first
         self._bytes = 0
         self._sweep_at = min(_SLACK, max_bytes)
         # Never waited for: a caller that finds it taken, as after a fork, does without the pool.
@@ -40,19 +42,19 @@ class ArrayPool:
 
     def suits(self, spec: Spec) -> bool:
         """Whether an array of this size is worth pooling."""
-        return 2**16 <= spec.nbytes <= self._max_bytes / 8
+        return 2**14 <= spec.nbytes <= self._max_bytes / 8
 
     def take(self, spec: Spec) -> Any:
         """An idle array, which the pool forgets, or None."""
         if self._lock.locked():
             return None
         with self._lock:
-            shelf = self._shelves.get(spec, [])
-            position = references.first_unshared(shelf)
-            if position is None:
+            if (shelf := self._shelves.get(spec)) is None or (index := _find_idle(shelf)) is None:
                 return None
+            array = shelf[index]
+            del shelf[index]
             self._bytes -= spec.nbytes
-            return shelf.pop(position)
+            return array
 
     def keep(self, spec: Spec, array: Any) -> Any:
         """Remember `array`, and return it."""
@@ -60,7 +62,7 @@ class ArrayPool:
             self.sweep()
         if self._bytes + spec.nbytes <= self._max_bytes and not self._lock.locked():
             with self._lock:
-                self._shelves.setdefault(spec, []).insert(0, array)
+                self._shelves.setdefault(spec, collections.deque()).appendleft(array)
                 self._bytes += spec.nbytes
         return array
 
@@ -69,7 +71,23 @@ class ArrayPool:
         if self._lock.locked():
             return
         with self._lock:
-            kept = {} if forget else {s: references.shared(a) for s, a in self._shelves.items()}
+            kept = {} if forget else {s: _in_use(a) for s, a in self._shelves.items()}
             self._shelves = {spec: arrays for spec, arrays in kept.items() if arrays}
             self._bytes = sum(spec.nbytes * len(arrays) for spec, arrays in kept.items())
             self._sweep_at = 1.5 * self._bytes + _SLACK
+
+
+def _find_idle(shelf: collections.deque[Any]) -> int | None:
+    """One of the newest, or else the oldest. Those in use go to the front, out of the way."""
+    for index in range(min(_WARM, len(shelf))):
+        if is_unshared(shelf, index):
+            return index
+    for _ in range(len(shelf) - _WARM):
+        if is_unshared(shelf, -1):
+            return -1
+        shelf.rotate()
+    return None
+
+
+def _in_use(shelf: collections.deque[Any]) -> collections.deque[Any]:
+    return collections.deque([shelf[i] for i in range(len(shelf)) if not is_unshared(shelf, i)])

@@ -6,15 +6,15 @@ Each count is compared with that of a probe that is known to be alone, so none i
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
 from plugrad.engine.value import Value
 
 
-def _counts(objects: Iterable[Any]) -> list[int]:
-    return list(map(sys.getrefcount, objects))
+def _count_at(objects: Sequence[Any], index: int) -> int:
+    return sys.getrefcount(objects[index])
 
 
 def _holders(cell: Any) -> tuple[int, int]:
@@ -39,20 +39,13 @@ class _Probe:
 
 
 _Probe()[0] = 0
-(_ONLY_IN_LIST,) = _counts([object()])
+_ONLY_AT = _count_at([object()], 0)
 _SOLE_HOLDER = _holders(_Probe)
 
 
-def first_unshared(objects: list[Any]) -> int | None:
-    """The position of the first object that nothing but this list holds."""
-    counts = _counts(objects)
-    return counts.index(_ONLY_IN_LIST) if _ONLY_IN_LIST in counts else None
-
-
-def shared(objects: list[Any]) -> list[Any]:
-    """The objects that something besides this list holds."""
-    counts = _counts(objects)
-    return [obj for obj, count in zip(objects, counts, strict=True) if count > _ONLY_IN_LIST]
+def is_unshared(objects: Sequence[Any], index: int) -> bool:
+    """Whether nothing but the sequence holds the object at `index`."""
+    return _count_at(objects, index) == _ONLY_AT
 
 
 def is_sole_holder(cell: Any) -> bool:

@@ -16,7 +16,6 @@ from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.host import literal, upload
 from plugrad.engine.plugins.selection import foreign_to_host, resolve_device
 from plugrad.engine.spec import SCALAR_SPECS, Device, Spec
-from plugrad.engine.value import Value
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor
 from plugrad.functions.pytorch.keywords import axis_or_dim, shape_and_dtype
 from plugrad.functions.tensor.protocols import DLPACK_CPU
@@ -33,12 +32,16 @@ def _holds_tensors(data: Any) -> TypeGuard[Sequence[ArrayLike]]:
     return not set(map(type, data)) <= SCALAR_SPECS.keys() and any(map(_holds_tensors, data))
 
 
-def _borrowed(data: Any, device: Device) -> Value | None:
+def _borrowed(data: Any, device: Device) -> Tensor | None:
     """Under `jit`, an array from outside the function is read where it lies, at each call."""
     trace = context.current().trace
     if trace is None or trace.observer is None or type(data) not in (np.ndarray, np.memmap):
         return None
-    return trace.observer.borrow(data, device) if data.dtype in dtypes.KINDS else None
+    is_transposed = data.flags.f_contiguous and not data.flags.c_contiguous
+    value = (
+        trace.observer.borrow(data, device, is_transposed) if data.dtype in dtypes.KINDS else None
+    )
+    return None if value is None else wrap(value).T if is_transposed else wrap(value)
 
 
 def asarray(
@@ -73,7 +76,7 @@ def asarray(
             dtype = dtypes.promote([dtypes.bool_], [scalar.dtype]) if dtype is None else dtype
             return wrap(literal(cast(complex, obj), Spec((), dtype, target)))
         if (borrowed := _borrowed(obj, target)) is not None:
-            return asarray(wrap(borrowed), dtype)
+            return asarray(borrowed, dtype)
         return wrap(upload(foreign_to_host(obj), target, dtype))
 
     result, spec = obj, obj._spec

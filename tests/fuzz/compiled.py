@@ -131,7 +131,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=20_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--batch", type=int, default=20, help="programs in one compiler call")
+    parser.add_argument("--batch", type=int, default=50, help="programs in one compiler call")
     parser.add_argument("--threads", type=int, nargs="+", default=THREADS)
     options = parser.parse_args()
     warnings.simplefilter("error")
@@ -145,7 +145,7 @@ def main():
         except Exception as error:
             failures += 1
             print(f"seeds {first} to {seeds[-1]}, {threads} threads: {error!r:.300}", flush=True)
-        if number % 25 == 24 or seeds.stop == firsts.stop:
+        if number % 10 == 9 or seeds.stop == firsts.stop:
             done, minutes = seeds.stop - options.first, (time.monotonic() - began) / 60
             print(f"{done} programs, {failures} failed batches, {minutes:.1f} minutes", flush=True)
     sys.exit(failures > 0)

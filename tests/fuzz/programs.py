@@ -6,7 +6,7 @@ import numpy as np
 
 import plugrad as pg
 import plugrad.nn.functional as F
-from plugrad import linalg, special
+from plugrad import linalg, sparse, special
 
 SHAPE = (3, 4)
 
@@ -58,18 +58,11 @@ def rows(function, x):
     return pg.vmap(lambda row: function(x + row)[0])(x)
 
 
-def repeated(function, x, y):
-    """A `while_loop` has no reverse mode, so it takes its rule from the steps written out."""
+def repeated(function, x, y, max_steps=None):
+    def step(state):
+        return state[0] + 1, function(state[1])
 
-    def twice(z):
-        return function(function(z))
-
-    @pg.custom_jvp
-    def looped(z):
-        return pg.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, function(s[1])), (0, z))[1]
-
-    looped.defjvp(lambda primals, tangents: pg.jvp(twice, primals, tangents))
-    return looped(x) * y
+    return pg.while_loop(lambda state: state[0] < 2, step, (0, x), max_steps=max_steps)[1] * y
 
 
 @pg.custom_jvp
@@ -96,6 +89,10 @@ OPERATIONS = [
     lambda x, y: pg.softmax(x, axis=0) + pg.log_softmax(y) + pg.logsumexp(x, axis=0),
     lambda x, y: pg.cumsum(x, axis=1) - pg.cumprod(y, axis=0),
     lambda x, y: pg.sort(x + pg.arange(4) / 7.3, axis=1) * y,
+    lambda x, y: pg.top_k(x + pg.arange(4) / 7.3, 1).values * y,
+    lambda x, y: linalg.cg(definite(x), y[:, 0], rtol=1e-14)[0][:, None] * x,
+    lambda x, y: sparse.csr_array(np.tril(np.ones((3, 3)))) @ x * y,
+    lambda x, y: sparse.spsolve(sparse.diags_array(positive(x[:, 0]) + 1), y),
     lambda x, y: x @ y.T @ x / 4 + x[0] @ y[1],
     lambda x, y: pg.einsum("ij,ik,lk->lj", x, y, x) / 4,
     lambda x, y: x.T.reshape(SHAPE) + pg.roll(y, 1, axis=1)[::-1],
@@ -152,6 +149,7 @@ TRANSFORMS = [
     lambda f, x, y: pg.checkpoint(lambda z: f(z) * y)(x),
     lambda f, x, y: pg.cond(x[0, 0] > 0.11, f, lambda z: z * y, x),
     repeated,
+    lambda f, x, y: repeated(f, x, y, max_steps=3),
     lambda f, x, y: pg.scan(lambda carry, row: (f(carry + row), carry[0] * y[1]), x, y)[1],
 ]
 

@@ -9,7 +9,16 @@ from tests.fuzz.programs import OPERATIONS, SHAPE, TRANSFORMS, drawn
 from tests.fuzz.run import check, check_slope
 
 # These appear only as a graph is built for a backend, or move data between cells and devices.
-PLUMBING = {"call", "run_branch", "run_loop", "straight_through", "transfer", "unrecorded_write"}
+# The last takes an array of many thousand rows; the compiler's fuzzer has those.
+PLUMBING = {
+    "call",
+    "run_branch",
+    "run_loop",
+    "straight_through",
+    "transfer",
+    "unrecorded_write",
+    "long_sum",
+}
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -19,7 +19,7 @@ from plugrad.backends.numpy.compiler.kernels.kernel import SIGNATURE, Kernel
 from plugrad.backends.numpy.compiler.toolchain import Unit, read_c
 
 _CHARACTERS_PER_UNIT = 3000  # less source than this is not worth another compiler process
-_MAX_RECENT = 128
+_MAX_RECENT = 20_000  # kernels; a library is unloaded once nothing refers to it
 _SCIPY = {
     "blas": "scipy.linalg.cython_blas",
     "lapack": "scipy.linalg.cython_lapack",
@@ -27,7 +27,7 @@ _SCIPY = {
 }
 
 _permanent: dict[Unit, ctypes.CDLL] = {}
-_recent: dict[Unit, ctypes.CDLL] = {}
+_recent: dict[str, tuple[int, ctypes.CDLL]] = {}  # by the kernel's body
 
 
 def core_count() -> int:
@@ -84,29 +84,28 @@ def _shares(bodies: Sequence[str]) -> list[list[str]]:
 
 
 def build(kernels: Sequence[Kernel]) -> tuple[dict[Kernel, int], list[ctypes.CDLL]]:
-    """The address of each kernel, and the libraries that must stay loaded."""
-    shares = _shares([*{kernel.body: None for kernel in kernels if kernel.builtin is None}])
-    prelude = read_c("math.h") + HELPERS + read_c("control.h") + read_c("routines.h")
-    generated = [Unit(prelude + source_of(share)) for share in shares]
-    elements = {kernel.builtin[0] for kernel in kernels if kernel.builtin}
-    fixed = [Unit(read_c("python.c")), *map(_products, elements)]
-    loaded = {unit: _permanent.get(unit) or _recent.get(unit) for unit in (*fixed, *generated)}
-    missing = [unit for unit, library in loaded.items() if library is None]
-    for unit, library in zip(missing, toolchain.load_all(missing), strict=True):
-        if unit in fixed:
-            loaded[unit] = _permanent.setdefault(unit, library)
-            continue
-        if len(_recent) >= _MAX_RECENT:
-            _recent.clear()
-        loaded[unit] = _recent[unit] = library
-        weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+    """The address of each kernel, and the libraries that must stay loaded.
 
-    libraries = list(filter(None, map(loaded.get, generated)))
-    functions = {
-        body: _address(library[f"kernel{number}"])
-        for share, library in zip(shares, libraries, strict=True)
-        for number, body in enumerate(share)
-    }
+    Most kernels take their sizes as parameters, so a new shape usually finds them all compiled.
+    """
+    known = {k.body: _recent.get(k.body) for k in kernels if k.builtin is None}
+    functions = {body: found for body, found in known.items() if found is not None}
+    shares = _shares([body for body in known if body not in functions])
     builtins = {kernel.builtin for kernel in kernels if kernel.builtin}
+    needed = [Unit(read_c("python.c")), *(_products(element) for element, _ in builtins)]
+    fixed = [unit for unit in dict.fromkeys(needed) if unit not in _permanent]
+    prelude = read_c("math.h") + HELPERS + read_c("control.h") + read_c("routines.h")
+    built = toolchain.load_all([*fixed, *(Unit(prelude + source_of(share)) for share in shares)])
+    for unit, library in zip(fixed, built, strict=False):
+        _permanent.setdefault(unit, library)
+    for share, library in zip(shares, built[len(fixed) :], strict=True):
+        weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+        for number, body in enumerate(share):
+            functions[body] = _address(library[f"kernel{number}"]), library
+    if len(_recent) > _MAX_RECENT:
+        _recent.clear()
+    _recent.update(functions)
+
     products = {(e, name): _address(_permanent[_products(e)][name]) for e, name in builtins}
-    return {k: products[k.builtin] if k.builtin else functions[k.body] for k in kernels}, libraries
+    addresses = {k: products[k.builtin] if k.builtin else functions[k.body][0] for k in kernels}
+    return addresses, [*{library: None for _, library in functions.values()}]

@@ -33,6 +33,7 @@ from plugrad.backends.fusion.tasks import (
     Store,
     Task,
     runs_of,
+    walk,
 )
 from plugrad.backends.fusion.views import Buffer, View
 from plugrad.backends.numpy.compiler.kernels.kernel import Kernel
@@ -41,7 +42,6 @@ from plugrad.backends.numpy.compiler.kernels.products import ProductPlanner
 from plugrad.backends.numpy.compiler.kernels.routines import check_kernel, routine_kernel
 from plugrad.backends.numpy.compiler.kernels.rows import rows_kernel
 from plugrad.backends.numpy.compiler.kernels.scalars import (
-    MAX_STATEMENTS,
     scalar_kernel,
     statements,
 )
@@ -50,6 +50,8 @@ CYCLES_PER_THREAD = 15_000  # a program with less work than this for a thread do
 CYCLES_TO_SHARE = 8_000  # a stage with less runs on one thread
 SMALL_ARRAY = 64  # a program with none larger is not worth cutting up at all
 TINY_ARRAY = 8
+# In the scalar form. C compilers take more than linear time, which a few steps do not repay.
+MAX_STATEMENTS, FEW_STATEMENTS, FEW_STEPS = 3000, 500, 8
 CHUNK_BYTES = 512 * 1024
 _SCRATCH = ("temporary", "carried", "swapped")
 
@@ -135,15 +137,16 @@ class _Scheduler:
         """`tasks` are the body of `loop`, if given, and `before` takes what can run ahead of it."""
         changing = {view.buffer for view in loop.writes()} if loop else set()
         changing.update(rows.window for rows in (loop.read_rows if loop else ()))
+        is_nested = tasks is not self._outermost
         nodes: list[Node] = []
         for run in runs_of(tasks):
             if isinstance(run, list):
                 planner = ProductPlanner(
                     self._max_threads, lambda b: loop is not None and b not in changing, before
                 )
-                kernels = self._kernels(run, planner, is_nested=tasks is not self._outermost)
+                kernels = self._kernels(run, planner, is_nested)
                 nodes += _phases(kernels, self._max_threads)
-            elif isinstance(run, Repeat | Branch) and statements(run) <= MAX_STATEMENTS:
+            elif isinstance(run, Repeat | Branch) and _suits_scalars(run, is_nested):
                 nodes += _phases([self._scalar_kernel([run])], 1)
             elif isinstance(run, Repeat | Branch):
                 ahead: list[Kernel] = []
@@ -181,6 +184,12 @@ class _Scheduler:
         return kernels
 
 
+def _suits_scalars(region: Repeat | Branch, is_nested: bool) -> bool:
+    loops = [task for task in walk([region]) if isinstance(task, Repeat)]
+    is_brief = not is_nested and math.prod(loop.length or math.inf for loop in loops) <= FEW_STEPS
+    return statements(region) <= (FEW_STATEMENTS if is_brief else MAX_STATEMENTS)
+
+
 def _tiny_groups(tasks: Iterable[Task]) -> Iterator[list[Task]]:
     """Neighbours that take less time to do than to call, together; every other task alone."""
     group: list[Task] = []
@@ -189,7 +198,7 @@ def _tiny_groups(tasks: Iterable[Task]) -> Iterator[list[Task]]:
         size = statements(task, TINY_ARRAY)
         if size > room:
             yield from [group] * bool(group)
-            group, room = [], MAX_STATEMENTS / 4
+            group, room = [], FEW_STATEMENTS
         group.append(task)
         room -= size
     yield group

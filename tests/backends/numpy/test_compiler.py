@@ -2,7 +2,6 @@
 
 import os
 import platform
-import runpy
 import shutil
 import subprocess
 import sys
@@ -13,42 +12,64 @@ import numpy as np
 import pytest
 
 import plugrad as pg
+from tests.fuzz.compiled import THREADS, check, compiling_for
 
-PROGRAMS = Path(__file__).with_name("programs.py")
-check_program = runpy.run_path(str(PROGRAMS))["check"]
+ROOT = Path(__file__).parents[3]
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 CPU")
 
 
 def run_programs(first, count, **environment):
-    command = [sys.executable, "-W", "error", PROGRAMS, str(first), str(first + count)]
-    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr[-3000:]
+    options = ["--first", str(first), "--count", str(count), "--threads", "3"]
+    command = [sys.executable, "-m", "tests.fuzz.compiled", *options]
+    result = subprocess.run(
+        command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, (result.stdout + result.stderr)[-3000:]
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_random_programs_agree_with_eager(seed, monkeypatch):
-    monkeypatch.setenv("PLUGRAD_NUM_THREADS", str(1 + seed % 3))
-    check_program(seed)
+@pytest.mark.parametrize("threads", THREADS)
+def test_random_programs_agree_with_numpys_kernels(threads):
+    check(range(12 * threads, 12 * threads + 12), threads)
 
 
+@pytest.mark.parametrize("threads", [2, 7])
+@pytest.mark.parametrize("reduction", [pg.any, pg.all, pg.max])
+def test_a_mask_reduced_over_rows_by_several_threads(reduction, threads):
+    with compiling_for(threads):
+        assert pg.jit(lambda x: reduction(x > 0, axis=0))(pg.ones((1000, 128))).sum().item() == 128
+
+
+@pytest.mark.extended
 @pytest.mark.skipif(not shutil.which("clang"), reason="clang is not installed")
 def test_clang():
-    run_programs(100, 5, CC="clang")
+    run_programs(1000, 20, CC="clang")
 
 
 @x86_only
+@pytest.mark.extended
 @pytest.mark.parametrize("flags", ["-mno-avx512f", "-march=x86-64"])
 def test_narrower_vectors(flags):
-    run_programs(100, 5, PLUGRAD_CFLAGS=flags)
+    run_programs(1000, 12, PLUGRAD_CFLAGS=flags)
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is not installed")
-def test_address_sanitizer():
-    found = subprocess.run(["gcc", "-print-file-name=libasan.so"], capture_output=True, text=True)
+@pytest.mark.parametrize(
+    ("kind", "library"),
+    [
+        pytest.param("address", "libasan.so", marks=pytest.mark.extended),
+        pytest.param("thread", "libtsan.so", marks=pytest.mark.slow),
+    ],
+)
+def test_sanitizers(kind, library):
+    found = subprocess.run(["gcc", f"-print-file-name={library}"], capture_output=True, text=True)
     if not Path(runtime := found.stdout.strip()).is_absolute():
-        pytest.skip("gcc has no AddressSanitizer here")
-    sanitizer = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
-    run_programs(110, 6, CC="gcc", PLUGRAD_CFLAGS="-fsanitize=address", **sanitizer)
+        pytest.skip(f"gcc has no {library} here")
+    sanitizer = {
+        "LD_PRELOAD": runtime,
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    run_programs(1100, 12, CC="gcc", PLUGRAD_CFLAGS=f"-fsanitize={kind}", **sanitizer)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

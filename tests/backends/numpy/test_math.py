@@ -284,8 +284,11 @@ FAMILIAR = [
 )
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_compositions_vectorise(dtype, functions, monkeypatch, tmp_path):
-    sources, load = [], toolchain.load
-    monkeypatch.setattr(toolchain, "load", lambda *job: sources.append(job[0]) or load(*job))
+    monkeypatch.setattr("plugrad.backends.numpy.compiler.libraries._recent", {})
+    sources, load = [], toolchain.load_all
+    monkeypatch.setattr(
+        toolchain, "load_all", lambda units: sources.extend(u.source for u in units) or load(units)
+    )
     arrays = [pg.ones(1000 + n, dtype, backend="numpy") for n in range(len(functions))]
     pg.jit(lambda arrays: list(map(with_gradient, functions, arrays)))(arrays)  # a loop for each
     generated = [source for source in sources if read_c("math.h") in source]

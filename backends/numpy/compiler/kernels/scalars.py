@@ -48,7 +48,6 @@ Scalar: TypeAlias = str | np.generic
 Element: TypeAlias = tuple[Buffer, int]
 
 MAX_ELEMENTS = 64  # of a buffer in registers
-MAX_STATEMENTS = 6000  # C compilers take more than linear time
 _FOLDS = {
     name: getattr(np, name)
     for name in "add bitwise_and bitwise_or equal less less_equal not_equal subtract".split()  # noqa: SIM905

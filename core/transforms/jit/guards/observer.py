@@ -165,12 +165,13 @@ class Observer:
                 return  # this trace made it, and the next will make another
         self.reach.use(obj)
 
-    def borrow(self, array: np.ndarray, device: Device) -> Value | None:
+    def borrow(self, array: np.ndarray, device: Device, transposed: bool) -> Value | None:
         """The value for an op's operand, if it is an outside array that calls can read in place."""
         known = self.reach.snapshot.objects
         owner = array if id(array) in known else array.base
         if id(owner) not in known or device.backend.name != "numpy":
             return None
+        array = array.T if transposed else array
         value = upload(array, device)
         if value.spec.dtype != array.dtype or not array.flags.aligned:
             return None
