@@ -148,6 +148,7 @@ from plugrad.nn.layers.transformer import Transformer, TransformerDecoder, Trans
 from plugrad.nn.module import Module
 from plugrad.nn.parameter import Buffer, Parameter
 from plugrad.nn.stateless import functional_call, stack_module_state
+from plugrad.nn.torch_import import from_torch
 
 __all__ = [
     "CELU",
@@ -294,6 +295,7 @@ __all__ = [
     "ZeroPad2d",
     "ZeroPad3d",
     "data",
+    "from_torch",
     "functional",
     "functional_call",
     "init",

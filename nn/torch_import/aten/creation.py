@@ -1,0 +1,73 @@
+"""New tensors, random draws, copies, and checks on values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import plugrad as pg
+from plugrad import Tensor, extend
+from plugrad.nn.torch_import.aten.table import lowers, rows
+
+rows(
+    {
+        "arange.start_step": pg.arange,
+        "empty.memory_format": pg.zeros,
+        "empty_strided empty_permuted": lambda size, layout, dtype: pg.zeros(size, dtype),
+        "full": pg.full,
+        "full_like": pg.full_like,
+        "fill.Scalar fill.Tensor": pg.full_like,
+        "scalar_tensor": pg.asarray,
+        "prims.iota": lambda n, start, step, dtype, requires_grad: start + step * pg.arange(n),
+        "alias clone lift_fresh lift_fresh_copy": lambda x: x,
+        "_to_copy": lambda x, dtype: x,
+        "prims.convert_element_type": lambda x, dtype: x,
+        "copy": lambda x, source, non_blocking: pg.broadcast_to(source, x.shape),
+        "detach": pg.stop_gradient,
+        "rand": lambda size, dtype: pg.random.random(size, dtype),
+        "rand_like": lambda x, dtype: pg.random.random(x.shape, dtype),
+        "randn": lambda size, dtype: pg.random.standard_normal(size, dtype),
+        "randn_like": lambda x, dtype: pg.random.standard_normal(x.shape, dtype),
+        "randint": lambda high, size, dtype: pg.random.integers(0, high, size),
+        "randint.low": lambda low, high, size, dtype: pg.random.integers(low, high, size),
+        "randint_like": lambda x, high, dtype: pg.random.integers(0, high, x.shape),
+        "randint_like.low_dtype": lambda x, low, high, dtype: pg.random.integers(
+            low, high, x.shape
+        ),
+        "randperm": lambda n, dtype: pg.random.permutation(n),
+        "bernoulli": lambda p: pg.random.bernoulli(p.detach()),
+        "bernoulli.p bernoulli.Tensor": lambda x, p: pg.random.bernoulli(p, x.shape),
+        "uniform": lambda x, low, high: pg.random.uniform(low, high, x.shape, dtype=x.dtype),
+        "normal_functional": lambda x, mean, std: pg.random.normal(
+            mean, std, x.shape, dtype=x.dtype
+        ),
+        "exponential": lambda x, rate: -pg.log1p(-pg.random.random(x.shape, x.dtype)) / rate,
+        "multinomial": pg.random.multinomial,
+    }
+)
+rows({"_local_scalar_dense": Tensor.item}, reads_values=True)
+
+
+@lowers("normal.Tensor_float normal.float_Tensor normal.Tensor_Tensor")
+def _normal(mean: Any, std: Any) -> Tensor:
+    """PyTorch's gradient of this draw is zero."""
+    return pg.random.normal(mean, std, dtype=pg.result_type(mean, std)).detach()
+
+
+@lowers("native_dropout")
+def _dropout(x: Tensor, p: float, train: bool | None) -> Sequence[Tensor]:
+    if train is False or p == 0:
+        return x, pg.ones_like(x, pg.bool)
+    kept = pg.random.random(x.shape, pg.float32) >= p
+    return pg.where(kept, x * (1 / (1 - p) if p < 1 else 0.0), 0), kept
+
+
+@lowers("_assert_async _assert_async.msg")
+def _assert_tensor(holds: Tensor, message: str = "an assertion failed") -> None:
+    extend.raise_if(pg.logical_not(holds), RuntimeError, message)
+
+
+@lowers("_assert_scalar")
+def _assert_scalar(holds: bool, message: str) -> None:
+    if not holds:
+        raise RuntimeError(message)

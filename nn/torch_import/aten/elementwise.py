@@ -1,0 +1,129 @@
+"""Arithmetic, logic and activations."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import plugrad as pg
+from plugrad import Tensor, special
+from plugrad.nn import functional as F
+from plugrad.nn.torch_import.aten.table import lowers, rows
+
+_NAMESAKES = """acos acosh asin asinh atan atan2 atanh ceil cos cosh exp expm1 floor hypot log log10
+log1p log2 logaddexp maximum minimum nextafter reciprocal relu round sigmoid sin sinh sqrt tan tanh
+trunc""".split()  # noqa: SIM905
+
+
+def _scaled(x: Any, factor: Any) -> Any:
+    return x if factor == 1 else x * factor
+
+
+rows({name: getattr(pg, name) for name in _NAMESAKES}, promotes=True)
+rows(
+    {
+        "add.Tensor add.Scalar": lambda x, y, alpha=1: pg.add(x, _scaled(y, alpha)),
+        "sub.Tensor sub.Scalar": lambda x, y, alpha=1: pg.subtract(x, _scaled(y, alpha)),
+        "mul.Tensor mul.Scalar": pg.multiply,
+        "div.Tensor div.Scalar": pg.divide,
+        "pow.Scalar pow.Tensor_Scalar pow.Tensor_Tensor": pg.pow,
+        "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": pg.remainder,
+        "floor_divide": pg.floor_divide,
+        "copysign.Tensor copysign.Scalar": pg.copysign,
+        "clamp clamp.Tensor": pg.clip,
+        "neg": pg.negative,
+        "rsqrt": lambda x: 1 / pg.sqrt(x),
+        "exp2": lambda x: 2.0**x,
+        "round.decimals": lambda x, decimals: pg.round(x, decimals),
+        "complex": lambda real, imaginary: real + 1j * imaginary,
+        "bitwise_and.Tensor bitwise_and.Scalar": pg.bitwise_and,
+        "bitwise_or.Tensor bitwise_or.Scalar": pg.bitwise_or,
+        "bitwise_xor.Tensor bitwise_xor.Scalar": pg.bitwise_xor,
+        "bitwise_not": pg.bitwise_invert,
+        "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar": pg.bitwise_left_shift,
+        "bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar": pg.bitwise_right_shift,
+        "__lshift__.Tensor __lshift__.Scalar": pg.bitwise_left_shift,
+        "__rshift__.Tensor __rshift__.Scalar": pg.bitwise_right_shift,
+        "erf": special.erf,
+        "erfc": special.erfc,
+        "erfinv": special.erfinv,
+        "lgamma": special.gammaln,
+        "digamma": special.digamma,
+        "polygamma": special.polygamma,
+        "special_ndtri": special.ndtri,
+        "special_log_ndtr": special.log_ndtr,
+        "special_xlog1py": special.xlog1py,
+        "xlogy.Tensor": special.xlogy,
+    },
+    promotes=True,
+)
+rows(
+    {
+        "abs": pg.abs,
+        "sgn": pg.sign,
+        "sign": lambda x: x if x.dtype == pg.bool else pg.where(pg.isnan(x), 0, pg.sign(x)),
+        "signbit": pg.signbit,
+        "isinf": pg.isinf,
+        "isnan": pg.isnan,
+        "eq.Tensor eq.Scalar": pg.equal,
+        "ne.Tensor ne.Scalar": pg.not_equal,
+        "lt.Tensor lt.Scalar": pg.less,
+        "le.Tensor le.Scalar": pg.less_equal,
+        "gt.Tensor gt.Scalar": pg.greater,
+        "ge.Tensor ge.Scalar": pg.greater_equal,
+        "logical_and": pg.logical_and,
+        "logical_or": pg.logical_or,
+        "logical_xor": pg.logical_xor,
+        "logical_not": pg.logical_not,
+        "where.self": pg.where,
+        "masked_fill.Scalar masked_fill.Tensor": Tensor.masked_fill,
+        "_conj _conj_physical": pg.conj,
+        "_neg_view": pg.negative,
+        "angle": lambda x: pg.atan2(pg.imag(x), pg.real(x)),
+        "polar": lambda radius, angle: radius * (pg.cos(angle) + 1j * pg.sin(angle)),
+        "view_as_real": lambda x: pg.stack([pg.real(x), pg.imag(x)], axis=-1),
+        "view_as_complex": lambda x: x[..., 0] + 1j * x[..., 1],
+        # Whole, because the derivative of a decomposition can differ from PyTorch's at a kink.
+        "gelu": F.gelu,
+        "glu": F.glu,
+        "hardsigmoid": F.hardsigmoid,
+        "hardswish": F.hardswish,
+        "hardtanh": F.hardtanh,
+        "leaky_relu": F.leaky_relu,
+        "log_sigmoid": F.logsigmoid,
+        "mish": F.mish,
+        "silu": F.silu,
+        "softplus": F.softplus,
+    }
+)
+
+
+@lowers("elu")
+def _elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
+    below = alpha * pg.expm1(_scaled(x, input_scale))
+    return _scaled(pg.where(x > 0, x, below), scale)
+
+
+@lowers("fmod.Tensor fmod.Scalar", promotes=True)
+def _fmod(x: Tensor, y: Any) -> Tensor:
+    """The remainder with the sign of `x`."""
+    return pg.where(x < 0, -pg.remainder(-x, abs(y)), pg.remainder(x, abs(y)))
+
+
+@lowers("div.Tensor_mode div.Scalar_mode", promotes=True)
+def _rounded_quotient(x: Tensor, y: Any, rounding_mode: str | None) -> Tensor:
+    if rounding_mode is None:
+        return pg.divide(x, y)
+    if rounding_mode == "floor":
+        return pg.floor_divide(x, y)
+    return (x - _fmod(x, y)) // y if pg.isdtype(x.dtype, "integral") else pg.trunc(x / y)
+
+
+@lowers("logit", promotes=True)
+def _logit(x: Tensor, eps: float | None) -> Tensor:
+    return special.logit(x if eps is None else pg.clip(x, eps, 1 - eps))
+
+
+@lowers("logaddexp2", promotes=True)
+def _logaddexp2(x: Tensor, y: Tensor) -> Tensor:
+    return pg.logaddexp(x * math.log(2), y * math.log(2)) / math.log(2)

@@ -1,0 +1,92 @@
+"""Matrix products, factorizations, distances and Fourier transforms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import plugrad as pg
+from plugrad import Tensor, fft, linalg
+from plugrad.nn import functional as F
+from plugrad.nn.torch_import.aten.table import lowers, rows
+
+
+def _with_status(result: Tensor) -> Sequence[Tensor]:
+    """PyTorch returns a code for each matrix. Ours raise instead, so all the codes mean success."""
+    return result, pg.zeros(result.shape[:-2], pg.int32)
+
+
+rows(
+    {
+        "mm bmm mv dot matmul": pg.matmul,
+        "linear": F.linear,
+        "linalg_cross": lambda x, y, dim: linalg.cross(x, y, axis=dim),
+        "linalg_det": linalg.det,
+        "linalg_slogdet": linalg.slogdet,
+        "linalg_inv": linalg.inv,
+        "linalg_inv_ex": lambda x, check_errors: _with_status(linalg.inv(x)),
+        "linalg_cholesky": linalg.cholesky,
+        "linalg_cholesky_ex": lambda x, upper, check_errors: _with_status(
+            linalg.cholesky(x, upper=upper)
+        ),
+        "linalg_matrix_exp": linalg.expm,
+        "linalg_qr": lambda x, mode: linalg.qr(x, mode="reduced" if mode == "r" else mode),
+        "linalg_eigh _linalg_eigh": lambda x, side, vectors=True: linalg.eigh(_mirrored(x, side)),
+        "linalg_svd": lambda x, full, driver: linalg.svd(x, full_matrices=full),
+        "linalg_svdvals": lambda x, driver: linalg.svdvals(x),
+        "_linalg_svd": lambda x, full, vectors, driver: linalg.svd(x, full_matrices=full),
+        "_pdist_forward": F.pdist,
+    }
+)
+
+
+def _mirrored(x: Tensor, side: str) -> Tensor:
+    """`x` as the triangle on this side gives it. As in PyTorch, the gradient is symmetric."""
+    return x if side == "L" else pg.conj(x.mT)
+
+
+@lowers("addmm baddbmm")
+def _add_product(x: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
+    product = a @ b if alpha == 1 else alpha * (a @ b)
+    return product if beta == 0 else product + (x if beta == 1 else beta * x)
+
+
+@lowers("linalg_solve")
+def _solve(a: Tensor, b: Tensor, left: bool) -> Tensor:
+    if b.ndim == 1 or b.shape == a.shape[:-1]:
+        return linalg.solve(a, b[..., None])[..., 0]
+    return linalg.solve(a, b) if left else linalg.solve(a.mT, b.mT).mT
+
+
+@lowers("linalg_solve_triangular")
+def _solve_triangular(a: Tensor, b: Tensor, upper: bool, left: bool, unitriangular: bool) -> Tensor:
+    if not left:
+        return _solve_triangular(a.mT, b.mT, not upper, True, unitriangular).mT
+    return linalg.solve_triangular(a, b, lower=not upper, unit_diagonal=unitriangular)
+
+
+@lowers("cdist _cdist_forward")
+def _distances(x: Tensor, y: Tensor, p: float, compute_mode: int | None) -> Tensor:
+    return linalg.vector_norm(x[..., :, None, :] - y[..., None, :, :], axis=-1, ord=p)
+
+
+def _scaling(normalization: int, forward: bool) -> Any:
+    """PyTorch's 0, 1 and 2 divide by 1, √n and n, whichever way the transform goes."""
+    return ("backward", "ortho", "forward")[normalization if forward else 2 - normalization]
+
+
+@lowers("_fft_c2c")
+def _complex_transform(x: Tensor, dims: Sequence[int], normalization: int, forward: bool) -> Tensor:
+    transform = fft.fftn if forward else fft.ifftn
+    return transform(x, axes=dims, norm=_scaling(normalization, forward))
+
+
+@lowers("_fft_r2c")
+def _from_real(x: Tensor, dims: Sequence[int], normalization: int, onesided: bool) -> Tensor:
+    return (fft.rfftn if onesided else fft.fftn)(x, axes=dims, norm=_scaling(normalization, True))
+
+
+@lowers("_fft_c2r")
+def _to_real(x: Tensor, dims: Sequence[int], normalization: int, last: int) -> Tensor:
+    lengths = [*(x.shape[dim] for dim in dims[:-1]), last]
+    return fft.irfftn(x, s=lengths, axes=dims, norm=_scaling(normalization, False))

@@ -1,0 +1,109 @@
+"""Reshaping, slicing and joining."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import plugrad as pg
+from plugrad import Tensor
+from plugrad.nn import functional as F
+from plugrad.nn.torch_import.aten.table import lowers, rows
+
+
+def along(x: Tensor, dim: int, item: Any) -> tuple[Any, ...]:
+    """The index that applies `item` to one axis of `x`."""
+    return (*[slice(None)] * (dim % x.ndim), item)
+
+
+def replaced(x: Tensor, key: Any, values: Any) -> Tensor:
+    result = x.clone()
+    result[key] = values
+    return result
+
+
+rows(
+    {
+        "view _unsafe_view": pg.reshape,
+        "permute": pg.permute_dims,
+        "t": pg.transpose,
+        "transpose.int": lambda x, a, b: pg.swapaxes(x, a, b) if x.ndim else x,
+        "unsqueeze": pg.expand_dims,
+        "expand": lambda x, size, implicit: x.expand(size),
+        "repeat": pg.tile,
+        "flip": lambda x, dims: pg.flip(x, tuple(dims)) if x.ndim else x,
+        "diagonal": pg.diagonal,
+        "tril": pg.tril,
+        "triu": pg.triu,
+        "unfold": lambda x, *window: x.unfold(*window) if x.ndim else x[None][: window[1]],
+        "select.int": lambda x, dim, index: x[along(x, dim, index)],
+        "slice.Tensor": lambda x, dim, *bounds: x[along(x, dim, slice(*bounds))],
+        "select_scatter": lambda x, src, dim, index: replaced(x, along(x, dim, index), src),
+        "slice_scatter": lambda x, src, dim, *at: replaced(x, along(x, dim, slice(*at)), src),
+        "constant_pad_nd": lambda x, widths, value: F.pad(x, widths, value=value),
+        "reflection_pad1d reflection_pad2d reflection_pad3d": functools.partial(
+            F.pad, mode="reflect"
+        ),
+        "replication_pad1d replication_pad2d replication_pad3d": functools.partial(
+            F.pad, mode="replicate"
+        ),
+        "sym_size.int": lambda x, dim: x.shape[dim],
+        "sym_numel": lambda x: math.prod(x.shape),
+    }
+)
+
+
+@lowers("squeeze.dim squeeze.dims")
+def _squeeze(x: Tensor, dims: int | Sequence[int]) -> Tensor:
+    asked = {dim % max(x.ndim, 1) for dim in ([dims] if isinstance(dims, int) else dims)}
+    return x.reshape([n for axis, n in enumerate(x.shape) if n != 1 or axis not in asked])
+
+
+@lowers("prims.broadcast_in_dim")
+def _broadcast_in_dim(x: Tensor, shape: Sequence[int], dims: Sequence[int]) -> Tensor:
+    lengths = dict(zip(dims, x.shape, strict=True))
+    return pg.broadcast_to(x.reshape([lengths.get(axis, 1) for axis in range(len(shape))]), shape)
+
+
+@lowers("cat")
+def _cat(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    """An empty vector may be joined to a tensor of any rank."""
+    parts = [x for x in tensors if x.shape != (0,)]
+    return pg.concat(parts, axis=dim) if parts else tensors[0]
+
+
+@lowers("split_with_sizes")
+def _split(x: Tensor, sizes: Sequence[int], dim: int) -> Sequence[Tensor]:
+    edges = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    return [x[along(x, dim, slice(*pair))] for pair in edges]
+
+
+@lowers("diagonal_scatter")
+def _diagonal_scatter(x: Tensor, src: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    places = pg.diagonal(pg.arange(math.prod(x.shape)).reshape(x.shape), offset, dim1, dim2)
+    return replaced(x.flatten(), places, src).reshape(x.shape)
+
+
+# These two address memory. `order` lists the axes of `x` as they lie there, the slowest first.
+
+
+def _addresses(size: Sequence[int], stride: Sequence[int], offset: int | None) -> np.ndarray:
+    steps = [np.arange(count) * step for count, step in zip(size, stride, strict=True)]
+    return np.asarray(sum(np.ix_(*steps), offset or 0))
+
+
+@lowers("as_strided")
+def _as_strided(x: Tensor, *layout: Any, order: Sequence[int]) -> Tensor:
+    return pg.take(pg.permute_dims(x, order), _addresses(*layout))
+
+
+@lowers("as_strided_scatter")
+def _as_strided_scatter(x: Tensor, src: Tensor, *layout: Any, order: Sequence[int]) -> Tensor:
+    memory = pg.permute_dims(x, order)
+    written = replaced(memory.flatten(), _addresses(*layout), src).reshape(memory.shape)
+    return pg.permute_dims(written, np.argsort(order).tolist())

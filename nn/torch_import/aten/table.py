@@ -1,0 +1,38 @@
+"""What a row of the table is.
+
+A row's function takes every positional argument of the op's schema, defaults filled in, and the
+keyword-only ones by name, less those about memory and devices. A `dtype` argument is always the
+result's. Results are cast to the dtypes that PyTorch inferred, so rows need not know its rules.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Lowering(NamedTuple):
+    function: Callable[..., Any]
+    promotes: bool = False  # its tensor operands are first cast to the result's dtype
+    reads_values: bool = False  # so it cannot run under `jit`
+
+
+TABLE: dict[str, Lowering] = {}
+"""By overload, as in "add.Tensor". A default overload goes by the op's name alone."""
+
+
+def lowers(names: str, **traits: bool) -> Callable[[Function], Function]:
+    """Make a function the row of each of these overloads, which spaces separate."""
+
+    def add(function: Function) -> Function:
+        TABLE.update(dict.fromkeys(names.split(), Lowering(function, **traits)))
+        return function
+
+    return add
+
+
+def rows(functions: dict[str, Callable[..., Any]], **traits: bool) -> None:
+    for names, function in functions.items():
+        lowers(names, **traits)(function)

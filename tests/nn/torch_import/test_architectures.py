@@ -1,0 +1,168 @@
+"""Whole models, tiny and randomly initialised, in training mode with dropout at 0."""
+
+import importlib.util
+import sys
+from unittest import mock
+
+import pytest
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore:a .*Cache cannot leave a graph")
+
+SIZE = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 12}
+TOKENS = {"vocab_size": 20, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+TEXT = SIZE | TOKENS
+DECODER = {**TEXT, "num_key_value_heads": 1, "head_dim": 4}
+VISION = {**SIZE, "image_size": 16, "patch_size": 8}
+SIDE = {"layers": 1, "attention_heads": 2, "ffn_dim": 12}
+PAIR = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in SIDE.items()}
+PAIR |= {"d_model": 8, "decoder_start_token_id": 1, **TOKENS}
+T5 = {"d_model": 8, "d_kv": 4, "d_ff": 12, "num_layers": 1, "num_heads": 2, "vocab_size": 20}
+WAVE = SIZE | {"conv_dim": (4, 4), "conv_kernel": (4, 3), "conv_stride": (2, 2)}
+WAVE |= {"num_conv_pos_embeddings": 4, "num_conv_pos_embedding_groups": 2, "mask_time_prob": 0.0}
+
+
+def tokens():
+    ids = torch.randint(3, 20, (2, 6))
+    return {"input_ids": ids, "attention_mask": (torch.arange(6) < torch.tensor([[6], [4]])).long()}
+
+
+def labelled():
+    return {**tokens(), "labels": torch.randint(3, 20, (2, 6))}
+
+
+def pixels(*shape):
+    return lambda: {"pixel_values": torch.randn(2, *(shape or (3, 16, 16)))}
+
+
+def wave():
+    return {"input_values": torch.randn(2, 40)}
+
+
+def speech():
+    return {"input_features": torch.randn(2, 4, 12), "labels": torch.randint(3, 20, (2, 5))}
+
+
+TRANSFORMERS = {
+    "BertForMaskedLM": (TEXT, labelled),
+    "RobertaModel": (TEXT, tokens),
+    "AlbertModel": ({**TEXT, "embedding_size": 4}, tokens),
+    "DebertaV2Model": (
+        {**TEXT, "relative_attention": True, "pos_att_type": ["c2p", "p2c"]},
+        tokens,
+    ),
+    "ModernBertModel": ({**TEXT, "num_hidden_layers": 2, "local_attention": 4}, tokens),
+    "MPNetModel": (TEXT, tokens),
+    "GPT2LMHeadModel": ({"n_embd": 8, "n_layer": 1, "n_head": 2, "vocab_size": 20}, labelled),
+    "LlamaForCausalLM": (DECODER, labelled),
+    "Gemma2ForCausalLM": ({**DECODER, "sliding_window": 3}, tokens),
+    "Qwen3ForCausalLM": (DECODER, tokens),
+    "GPTNeoXForCausalLM": ({**TEXT, "hidden_size": 16}, tokens),
+    "OPTForCausalLM": ({**TEXT, "ffn_dim": 12, "word_embed_proj_dim": 8}, tokens),
+    "BloomForCausalLM": ({"hidden_size": 8, "n_layer": 1, "n_head": 2, "vocab_size": 20}, tokens),
+    "MambaModel": ({**TEXT, "state_size": 2, "use_cache": False}, tokens),
+    "T5ForConditionalGeneration": ({**T5, "decoder_start_token_id": 0}, labelled),
+    "BartForConditionalGeneration": (PAIR, labelled),
+    "MarianMTModel": (PAIR, labelled),
+    "WhisperForConditionalGeneration": (
+        {**PAIR, "num_mel_bins": 4, "max_source_positions": 6},
+        speech,
+    ),
+    "Wav2Vec2Model": (WAVE, wave),
+    "WavLMModel": (WAVE, wave),
+    "ASTModel": (
+        {**SIZE, "patch_size": 4, "num_mel_bins": 16, "max_length": 16},
+        lambda: {"input_values": torch.randn(2, 16, 16)},
+    ),
+    "ViTModel": (VISION, pixels()),
+    "Dinov2Model": (VISION, pixels(3, 24, 24)),
+    "SwinModel": (
+        {"image_size": 16, "patch_size": 2, "embed_dim": 4, "window_size": 2}
+        | {"depths": [2, 1], "num_heads": [1, 2]},
+        pixels(),
+    ),
+    "ResNetModel": ({"embedding_size": 4, "hidden_sizes": [8, 8], "depths": [1, 1]}, pixels()),
+    "ConvNextV2Model": ({"hidden_sizes": [4, 8], "depths": [1, 1], "num_stages": 2}, pixels()),
+    "SegformerForSemanticSegmentation": (
+        {"num_encoder_blocks": 2, "depths": [1, 1], "hidden_sizes": [4, 8]}
+        | {"num_attention_heads": [1, 2], "sr_ratios": [2, 1], "decoder_hidden_size": 4},
+        pixels(),
+    ),
+    "VideoMAEModel": ({**VISION, "num_frames": 4}, pixels(4, 3, 16, 16)),
+    "CLIPModel": (
+        {"text_config": TEXT, "vision_config": VISION, "projection_dim": 4},
+        lambda: tokens() | pixels()(),
+    ),
+}
+TIMM = {
+    "resnet10t": {"channels": (4, 4, 8, 8), "stem_width": 8},
+    "test_efficientnet": {"channel_multiplier": 0.25},
+    "test_nfnet": {},
+    "test_vit": {"img_size": 32, "embed_dim": 8, "depth": 1},
+    "poolformer_s12": {"depths": (1, 1, 1, 1), "dims": (4, 4, 8, 8)},
+}
+VARIED = [
+    "LlamaForCausalLM",
+    "T5ForConditionalGeneration",
+    "Wav2Vec2Model",
+    "ResNetModel",
+    "ViTModel",
+]
+
+
+def without_dropout(config):
+    for name, value in vars(config).items():
+        if "drop" in name and isinstance(value, float):
+            setattr(config, name, 0.0)
+        elif name.endswith("_config") and hasattr(value, "to_dict"):
+            without_dropout(value)
+    return config
+
+
+def shaken(model):
+    """Off the initial zeros and ones, behind which a wrong gradient could hide."""
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.1 * torch.randn_like(parameter))
+    return model.train()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.extended if name in VARIED else pytest.mark.slow)
+        for name in TRANSFORMERS
+    ],
+)
+def test_transformers(name, agrees):
+    architecture = getattr(pytest.importorskip("transformers"), name)
+    torch.manual_seed(0)
+    settings, inputs = TRANSFORMERS[name]
+    model = architecture(without_dropout(architecture.config_class(**settings)))
+    tracked = inputs is not wave  # these models set their input's requires_grad themselves
+    agrees(shaken(model), **inputs(), tolerance=5e-4, track_inputs=tracked)
+
+
+@pytest.fixture(scope="module")
+def timm():
+    """It imports torchvision for its data loaders, which its models do not need."""
+    if not importlib.util.find_spec("timm"):
+        pytest.skip("timm is not installed")
+    parts = ["", ".ops", ".ops.misc", ".datasets", ".transforms", ".transforms.functional"]
+    stand_in = mock.MagicMock(FrozenBatchNorm2d=type("Frozen", (torch.nn.Module,), {}))
+    names = [] if importlib.util.find_spec("torchvision") else [f"torchvision{x}" for x in parts]
+    absent = dict.fromkeys(names, stand_in)
+    sys.modules.update(absent)
+    try:
+        return importlib.import_module("timm")
+    finally:
+        for name in absent:
+            del sys.modules[name]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TIMM)
+def test_timm(name, timm, agrees):
+    torch.manual_seed(0)
+    model = timm.create_model(name, num_classes=3, **TIMM[name])
+    agrees(shaken(model).double(), torch.randn(3, 3, 32, 32).double())

@@ -1,0 +1,236 @@
+import copy
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import plugrad as pg
+from plugrad import nn, optim
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+extended = pytest.mark.extended
+slow = pytest.mark.slow
+
+
+class Of(torch.nn.Module):
+    """`function(self, *args)` as a module with these members."""
+
+    def __init__(self, function, **members):
+        super().__init__()
+        self.function = function
+        for name, member in members.items():
+            setattr(self, name, member)
+
+    def forward(self, *args, **kwargs):
+        return self.function(self, *args, **kwargs)
+
+
+def randn(*shape):
+    return torch.randn(shape, dtype=torch.float64)
+
+
+def convnet():
+    torch.manual_seed(0)
+    layers = torch.nn.Conv2d(1, 2, 3), torch.nn.BatchNorm2d(2), torch.nn.ReLU()
+    pooling = torch.nn.MaxPool2d(2), torch.nn.Flatten()
+    return torch.nn.Sequential(*layers, *pooling, torch.nn.Linear(8, 3)).double()
+
+
+def test_a_model_trains_and_goes_back(agrees):
+    original, x = convnet(), randn(4, 1, 6, 6)
+    model = agrees(original, x)
+    optim.SGD(model.parameters(), lr=0.1).step()
+    torch.optim.SGD(original.parameters(), lr=0.1).step()
+    returned = convnet()
+    returned.load_state_dict(model.torch_state_dict())
+    torch.testing.assert_close(returned.state_dict(), original.state_dict())
+    agrees(original.eval(), x, model=model.eval())
+
+
+@slow
+def test_nn_does_not_import_pytorch():
+    code = "import sys; from plugrad.nn import from_torch; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
+
+
+@slow
+def test_every_backend(backend, maybe_jit, agrees):
+    original = convnet()
+    model = agrees(original, randn(4, 1, 6, 6), wrap=maybe_jit)
+    assert model[0].weight.backend == backend
+
+
+@slow
+def test_transforms_see_into_an_output_class():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"n_embd": 8, "n_layer": 1, "n_head": 2, "vocab_size": 20, "use_cache": False}
+    original = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes)).double().eval()
+    ids = torch.randint(20, (3, 1, 5))
+    model = nn.from_torch(original, ids[0])
+    assert model.lm_head.weight is model.transformer.wte.weight
+    expected, traces = original(ids[:, 0]).logits.detach().numpy(), []
+
+    @pg.jit
+    def batched(ids):
+        traces.append(1)
+        return pg.vmap(model)(ids)
+
+    for _ in range(3):
+        np.testing.assert_allclose(batched(ids.numpy()).logits.detach()[:, 0], expected, atol=1e-9)
+    assert len(traces) == 1
+
+    def logits(bias):
+        return nn.functional_call(model, {"transformer.ln_f.bias": bias}, ids[0].numpy()).logits
+
+    assert pg.gradcheck(lambda bias: pg.tanh(logits(bias)), pg.zeros(8), order=2)
+
+
+@extended
+def test_other_sizes_share_a_graph_where_it_holds(agrees):
+    traces = []
+
+    def forward(self, x):
+        traces.append(x.shape)
+        y = self.layer(x) * torch.arange(x.shape[0])[:, None] / x.shape[0] ** 0.5
+        return y.sin() if x.shape[0] < 6 else y.cos()
+
+    original = Of(forward, layer=torch.nn.Linear(2, 2).double())
+    model = nn.from_torch(original, randn(2, 2))
+    for size in (2, 3, 4, 5, 7, 9, 1):
+        agrees(original, randn(size, 2), model=model)
+    assert len(traces) - 7 == 4  # for 2, below 6, from 6 and 1
+
+
+@slow
+def test_dropout_follows_the_mode_of_its_own_module():
+    model = nn.from_torch(torch.nn.Sequential(torch.nn.Dropout(0.25)), torch.ones(4000))
+    x = pg.ones(4000, pg.float32)
+    first, second = (pg.jit(model)(x).numpy() for _ in range(2))
+    np.testing.assert_allclose(np.unique(first), [0, 4 / 3])
+    assert abs(first.mean() - 1) < 0.05 and (first != second).any()
+    model[0].eval()
+    assert model(x).tolist() == x.tolist()
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, factor):
+        ctx.save_for_backward(x, y := x.exp())
+        ctx.factor = factor
+        return y
+
+    @staticmethod
+    def backward(ctx, g):
+        x, y = ctx.saved_tensors
+        return -ctx.factor * g * x * y, None
+
+
+def stops(self, x):
+    y = self.layer(x)
+    with torch.no_grad():
+        scale = y.abs().max()
+        self.seen.mul_(0.5).add_(scale)
+    return y * y.detach() + y.data * x / scale + self.seen * x, Reversed.apply(y, 3)
+
+
+@extended
+def test_gradients_stop_and_change_where_pytorch_has_them(agrees):
+    seen = torch.nn.Buffer(randn())
+    agrees(Of(stops, layer=torch.nn.Linear(3, 3).double(), seen=seen), randn(2, 3))
+
+
+@slow
+def test_a_custom_backward_has_second_derivatives():
+    model = nn.from_torch(Of(lambda self, x: Reversed.apply(x, 3)), randn())
+    assert pg.grad(pg.grad(model))(2.0).item() == pytest.approx(-3 * np.exp(2) * (1 - 3 * 2 * 2))
+
+
+@slow
+@pytest.mark.parametrize("write", [lambda w: w.data.clamp_(0, 1), lambda w: w.detach()[0].zero_()])
+def test_a_write_behind_autograd_is_refused(write):
+    original = Of(lambda self, x: write(self.w).sum() * x, w=torch.nn.Parameter(randn(3)))
+    with pytest.raises(RuntimeError, match="behind autograd's back"):
+        nn.from_torch(original, randn(3))
+
+
+@extended
+def test_unsupported_ops_are_listed_together_with_their_lines():
+    def forward(self, x):
+        y = torch.special.airy_ai(x)
+        return torch.igamma(y, x)
+
+    with pytest.raises(NotImplementedError) as error:
+        nn.from_torch(Of(forward), randn(3))
+    line = forward.__code__.co_firstlineno
+    assert f"{__file__}:{line + 1}: y = torch.special.airy_ai(x)" in str(error.value)
+    assert f"{__file__}:{line + 2}: return torch.igamma(y, x)" in str(error.value)
+
+
+@slow
+def test_mistakes_are_named():
+    with pytest.raises(TypeError, match="not a Linear"):
+        nn.from_torch(nn.Linear(1, 1), ())
+    with pytest.raises(RuntimeError, match=r"torch\.where or torch\.cond"):
+        nn.from_torch(Of(lambda self, x: x if x.sum() > 0 else -x), randn(3))
+    with pytest.warns(UserWarning, match="repeat the draws"):
+        nn.from_torch(Of(lambda self, x: x * np.random.rand()), randn(3))
+    model = nn.from_torch(convnet(), randn(4, 1, 6, 6))
+    with pytest.raises(RuntimeError, match=r"on shapes \[\(4, 2, 6, 6\)\]"):
+        model(pg.ones((4, 2, 6, 6)))
+    with pytest.raises(TypeError, match="not a object"):
+        model(object())
+    setattr(model, "5", nn.Linear(8, 3))
+    with pytest.raises(RuntimeError, match="'5' has been replaced"):
+        model(pg.ones((4, 1, 6, 6)))
+
+
+@slow
+def test_it_is_copied_cast_and_called_in_part(agrees):
+    original, x = convnet().eval(), randn(4, 1, 6, 6)
+    model = nn.from_torch(original, x)
+    agrees(original, x, model=copy.deepcopy(model))
+    agrees(original, x, model=pickle.loads(pickle.dumps(model)))
+    agrees(original[0], x, model=model[0])
+    half = model.to(pg.bfloat16)(x.numpy())
+    assert half.dtype == pg.bfloat16
+    np.testing.assert_allclose(half.detach().float(), original(x).detach(), atol=0.03)
+    assert model.torch_state_dict()["0.weight"].dtype == torch.bfloat16
+
+
+@slow
+def test_the_fused_ops_are_reached():
+    layer = torch.nn.TransformerEncoderLayer(4, 2, 4, dropout=0.0)
+    original = torch.nn.Sequential(torch.nn.Conv1d(3, 3, 1), layer)
+    model = nn.from_torch(original, torch.ones(2, 3, 4))
+    history = pg.to_text(model(pg.ones((2, 3, 4))))
+    assert [
+        op for op in ("convolution", "attention", "standardize", "linear") if op not in history
+    ] == []
+
+
+def writes_to_a_slice(self, x):
+    y = x * torch.tensor([1.0, 2.0, 3.0])
+    y[:, 1:].mul_(2)
+    y[y > 1] = 0.5
+    return y.t().as_strided((2, 2), (1, 2), 1), y[x > 0]
+
+
+CASES = {
+    "lstm": lambda: torch.nn.LSTM(3, 4, 2, bidirectional=True, proj_size=2, batch_first=True),
+    "gru": lambda: torch.nn.GRU(3, 4, bias=False),
+    "weight_norm": lambda: torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(3, 2)),
+    "spectral_norm": lambda: torch.nn.utils.parametrizations.spectral_norm(torch.nn.Linear(3, 2)),
+    "instance_norm": lambda: torch.nn.InstanceNorm1d(4, affine=True, track_running_stats=True),
+    "views": lambda: Of(lambda self, x: writes_to_a_slice(self, x[0])),
+    "cond": lambda: Of(lambda self, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))),
+}
+
+
+@slow
+@pytest.mark.parametrize("name", CASES)
+def test_kinds_of_module(name, agrees):
+    torch.manual_seed(0)
+    agrees(CASES[name]().double(), randn(2, 4, 3))
