@@ -65,7 +65,9 @@ def nodes_in(tree: Any) -> list[Node]:
 
 
 def is_check(node: Node) -> bool:
-    return name_of(node.target).startswith(("_assert_async", "_assert_scalar"))
+    """Whether a node matters even if unread. No row writes, so one that does is refused."""
+    writes = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    return writes or name_of(node.target).startswith(("_assert_async", "_assert_scalar"))
 
 
 def is_view(node: Node) -> bool:
@@ -97,6 +99,8 @@ def of(node: Node) -> Call | None:
         function = op if is_python else _ON_SIZES.get(op)
         return function and Call(function, node.args, dict(node.kwargs))
     if (row := TABLE.get(name_of(op))) is None:
+        return None
+    if row.results and any(item.users and item.args[1] >= row.results for item in node.users):
         return None
     args, kwargs = _arguments(node)
     function = row.function

@@ -31,6 +31,8 @@ rows(
         "floor_divide": pg.floor_divide,
         "copysign.Tensor copysign.Scalar": pg.copysign,
         "clamp clamp.Tensor": pg.clip,
+        "fmax": lambda x, y: pg.where((x >= y) | pg.isnan(y), x, y),
+        "fmin": lambda x, y: pg.where((x <= y) | pg.isnan(y), x, y),
         "neg": pg.negative,
         "rsqrt": lambda x: 1 / pg.sqrt(x),
         "exp2": lambda x: 2.0**x,

@@ -181,7 +181,7 @@ def _embedding(
     return F.embedding(indices, weight, padding_idx, scale_grad_by_freq=by_freq)
 
 
-@lowers("_embedding_bag _embedding_bag_forward_only")
+@lowers("_embedding_bag _embedding_bag_forward_only", results=1)
 def _embedding_bag(
     weight: Tensor,
     indices: Tensor,
@@ -193,7 +193,6 @@ def _embedding_bag(
     include_last_offset: bool,
     padding: int,
 ) -> Sequence[Tensor]:
-    """The bags alone: the other results are the notes of PyTorch's own backward kernel."""
     bags = F.embedding_bag(
         indices,
         weight,

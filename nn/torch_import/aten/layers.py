@@ -35,9 +35,6 @@ rows(
         "binary_cross_entropy": lambda x, target, weight, reduction: F.binary_cross_entropy(
             x, target, weight, reduction=_REDUCTIONS[reduction]
         ),
-        "ctc_loss.IntList ctc_loss.Tensor": lambda x, y, n, m, blank, reduction, zero_infinity: (
-            F.ctc_loss(x, y, n, m, blank, _REDUCTIONS[reduction], zero_infinity)
-        ),
     }
 )
 
@@ -48,7 +45,7 @@ rows(
 def _statistics(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Tensor]:
     """`jit` shares this work with the layer's own, or prunes it."""
     _, mean, variance = _standardize.apply(widened(x), axes=tuple(axes), eps=eps)
-    return mean, 1 / pg.sqrt(variance + eps)
+    return mean.detach(), 1 / pg.sqrt(variance.detach() + eps)
 
 
 @lowers("native_layer_norm")

@@ -36,19 +36,30 @@ rows(
         "linalg_svdvals": lambda x, driver: linalg.svdvals(x),
         "_linalg_svd": lambda x, full, vectors, driver: linalg.svd(x, full_matrices=full),
         "_pdist_forward": F.pdist,
+        "cosine_similarity": F.cosine_similarity,
+        "bilinear": F.bilinear,
     }
 )
+rows({"_linalg_det": lambda x: [linalg.det(x)]}, results=1)
+rows({"_linalg_slogdet": linalg.slogdet}, results=2)
 
 
 def _mirrored(x: Tensor, side: str) -> Tensor:
     """`x` as the triangle on this side gives it. As in PyTorch, the gradient is symmetric."""
-    return x if side == "L" else pg.conj(x.mT)
+    lower = pg.tril(x if side == "L" else pg.conj(x.mT)).detach()
+    change = x - x.detach()
+    return lower + pg.conj(pg.tril(lower, -1).mT) + (change + pg.conj(change.mT)) / 2
 
 
 @lowers("addmm baddbmm")
 def _add_product(x: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
     product = a @ b if alpha == 1 else alpha * (a @ b)
     return product if beta == 0 else product + (x if beta == 1 else beta * x)
+
+
+@lowers("addbmm")
+def _add_products(x: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
+    return _add_product(x, pg.swapaxes(a, 0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
 
 
 @lowers("linalg_solve")

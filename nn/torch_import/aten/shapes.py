@@ -70,6 +70,13 @@ def _broadcast_in_dim(x: Tensor, shape: Sequence[int], dims: Sequence[int]) -> T
     return pg.broadcast_to(x.reshape([lengths.get(axis, 1) for axis in range(len(shape))]), shape)
 
 
+@lowers("resize")
+def _resize(x: Tensor, shape: Sequence[int]) -> Tensor:
+    count = math.prod(shape)
+    kept = x.flatten()[:count]
+    return pg.pad(kept, (0, count - len(kept))).reshape(shape)
+
+
 @lowers("cat")
 def _cat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     """An empty vector may be joined to a tensor of any rank."""

@@ -78,13 +78,20 @@ def _add_pooling(rank: int) -> None:
         {
             f"max_pool{rank}d": largest,
             f"max_pool{rank}d_with_indices": functools.partial(largest, return_indices=True),
-            f"max_pool{rank}d_with_indices_backward": functools.partial(_max_pool_backward, rank),
             f"avg_pool{rank}d": average,
-            f"avg_pool{rank}d_backward": functools.partial(gradient_of, average),
             f"adaptive_max_pool{rank}d": functools.partial(adaptive_largest, return_indices=True),
-            f"adaptive_max_pool{rank}d_backward": functools.partial(_max_pool_backward, rank),
-            f"adaptive_avg_pool{rank}d _adaptive_avg_pool{rank}d": adaptive_average,
+            f"adaptive_avg_pool{rank}d": adaptive_average,
+        }
+    )
+    if rank == 1:  # below autograd, PyTorch pools one axis as two
+        return
+    rows(
+        {
+            f"_adaptive_avg_pool{rank}d": adaptive_average,
             f"_adaptive_avg_pool{rank}d_backward": functools.partial(_adaptive_backward, rank),
+            f"avg_pool{rank}d_backward": functools.partial(gradient_of, average),
+            f"max_pool{rank}d_with_indices_backward": functools.partial(_max_pool_backward, rank),
+            f"adaptive_max_pool{rank}d_backward": functools.partial(_max_pool_backward, rank),
         }
     )
 
@@ -104,7 +111,12 @@ def _add_resampling(name: str, mode: str, antialias: bool = False) -> None:
         corners, factors = rest[: -len(size)], rest[-len(size) :]
         if None in factors:
             return resample(x, size, *corners, None)
-        return resample(x, None, *corners, factors)
+        result = resample(x, None, *corners, factors)
+        if result.shape[2:] != tuple(size):
+            raise NotImplementedError(
+                f"{name}: scaling by {factors} does not give a size of {size}"
+            )
+        return result
 
     def backward(g: Tensor, size: Ints, input_shape: Ints, *rest: Any) -> Tensor:
         return gradient_of(by_axis, g, pg.zeros(input_shape, g.dtype), size, *rest)
@@ -119,6 +131,18 @@ for _rank, _linear in enumerate(["linear", "bilinear", "trilinear"], 1):
 _add_resampling("upsample_bicubic2d", "bicubic")
 _add_resampling("_upsample_bilinear2d_aa", "bilinear", antialias=True)
 _add_resampling("_upsample_bicubic2d_aa", "bicubic", antialias=True)
+
+
+@lowers("max_unpool2d max_unpool3d")
+def _unpool(x: Tensor, indices: Tensor, size: Ints, *window: Ints) -> Tensor:
+    """Where windows overlap, each value that shares a place gets that place's gradient."""
+    planes = x.shape[: -len(size)]
+    values, places = (part.reshape((math.prod(planes), -1)) for part in (x, indices))
+    zeros = pg.zeros((len(values), math.prod(size)), x.dtype)
+    changes = pg.where(pg.isfinite(values), values - values.detach(), 0)
+    result = zeros.scatter(1, places, values.detach()).scatter_add(1, places, changes)
+    return result.reshape((*planes, *size))
+
 
 rows({"im2col": functools.partial(_pool, F.unfold), "col2im": functools.partial(_pool, F.fold)})
 

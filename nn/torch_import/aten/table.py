@@ -17,13 +17,16 @@ class Lowering(NamedTuple):
     function: Callable[..., Any]
     promotes: bool = False  # its tensor operands are first cast to the result's dtype
     reads_values: bool = False  # so it cannot run under `jit`
+    results: int | None = (
+        None  # how many it gives, if not all: the rest are notes for a backward op
+    )
 
 
 TABLE: dict[str, Lowering] = {}
 """By overload, as in "add.Tensor". A default overload goes by the op's name alone."""
 
 
-def lowers(names: str, **traits: bool) -> Callable[[Function], Function]:
+def lowers(names: str, **traits: Any) -> Callable[[Function], Function]:
     """Make a function the row of each of these overloads, which spaces separate."""
 
     def add(function: Function) -> Function:
@@ -33,6 +36,6 @@ def lowers(names: str, **traits: bool) -> Callable[[Function], Function]:
     return add
 
 
-def rows(functions: dict[str, Callable[..., Any]], **traits: bool) -> None:
+def rows(functions: dict[str, Callable[..., Any]], **traits: Any) -> None:
     for names, function in functions.items():
         lowers(names, **traits)(function)

@@ -218,6 +218,30 @@ def writes_to_a_slice(self, x):
     return y.t().as_strided((2, 2), (1, 2), 1), y[x > 0]
 
 
+def whole_ops(self, x):
+    square, labels = x[0, :3], torch.tensor([[1, 2]] * 4)
+    return [
+        F.pad(x, (1, 2), mode="circular"),
+        F.cosine_similarity(x[0], x[1]),
+        F.rms_norm(x, (3,)),
+        F.group_norm(x, 2),
+        F.logsigmoid(x),
+        F.interpolate(x, scale_factor=1.5, mode="linear"),
+        F.interpolate(x[None], (2, 2), mode="bicubic", antialias=True),
+        F.max_pool1d(x, 2),
+        F.adaptive_avg_pool1d(x, 2),
+        F.cross_entropy(x[0], labels[:, 0], label_smoothing=0.1),
+        torch.cdist(x, x.flip(1) + 1),
+        torch.einsum("bij,bkj->ik", x, x),
+        torch.fft.irfft(torch.fft.rfft(x) * 1j),
+        torch.linalg.solve(square, x[1].mT),
+        torch.linalg.slogdet(square)[1],
+        torch.linalg.svdvals(x),
+        torch.linalg.eigh(square @ square.mT)[0],
+        torch.linalg.cholesky(square @ square.mT),
+    ]
+
+
 CASES = {
     "lstm": lambda: torch.nn.LSTM(3, 4, 2, bidirectional=True, proj_size=2, batch_first=True),
     "gru": lambda: torch.nn.GRU(3, 4, bias=False),
@@ -225,6 +249,15 @@ CASES = {
     "spectral_norm": lambda: torch.nn.utils.parametrizations.spectral_norm(torch.nn.Linear(3, 2)),
     "instance_norm": lambda: torch.nn.InstanceNorm1d(4, affine=True, track_running_stats=True),
     "views": lambda: Of(lambda self, x: writes_to_a_slice(self, x[0])),
+    "bilinear": lambda: Of(lambda self, x: self.layer(x, x), layer=torch.nn.Bilinear(3, 3, 2)),
+    "bags": lambda: Of(
+        lambda self, x: self.bags(x.argsort().flatten(), torch.tensor([0, 5])),
+        bags=torch.nn.EmbeddingBag(3, 2),
+    ),
+    "whole_ops": lambda: Of(whole_ops),
+    "checkpoint": lambda: Of(
+        lambda self, x: torch.utils.checkpoint.checkpoint(torch.sin, x, use_reentrant=False)
+    ),
     "cond": lambda: Of(lambda self, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))),
 }
 

@@ -1,0 +1,21 @@
+import numpy as np
+import pytest
+
+pytest.importorskip("torch")
+pytestmark = pytest.mark.slow
+
+
+def test_the_contenders_compute_the_same_gradient():
+    from benchmarks.torch_backend import training_steps
+
+    eager, ours = training_steps("small MLP", ["eager", "plugrad"]).values()
+    np.testing.assert_allclose(ours(), eager(), atol=1e-6)
+
+
+def test_both_gpt2s_compute_the_same_logits():
+    pytest.importorskip("transformers")
+    from benchmarks.torch_backend import gpt2_passes
+
+    sizes = {"vocabulary": 11, "context": 8, "width": 8, "heads": 2, "layers": 1}
+    by_hand, imported = gpt2_passes(sizes, 5).values()
+    np.testing.assert_allclose(imported(), by_hand(), atol=1e-6)
