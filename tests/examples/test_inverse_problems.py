@@ -21,6 +21,7 @@ def test_the_fitted_rates_are_those_of_carpenters_case_study(plot):
     assert error < 0.25
 
 
+@pytest.mark.extended
 def test_the_conductivity_is_recovered(plot):
     assert finite_elements.main(size=16, plot=plot) < 0.2
 

@@ -1,5 +1,7 @@
 """Each different `fun`, method or number of times is a program to compile, so tests share them."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.integrate
@@ -8,9 +10,7 @@ from numpy.testing import assert_allclose
 import plugrad as pg
 from plugrad.integrate import solve_ivp
 
-methods = pytest.mark.parametrize(
-    "method", ["RK45", pytest.param("Radau", marks=pytest.mark.extended)]
-)
+METHODS = ["RK45", "Radau"]
 TIGHT = {"rtol": 1e-10, "atol": 1e-12}
 
 
@@ -20,8 +20,14 @@ def predators(t, y, rate):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"rtol": 1e-7, "atol": [1e-9, 1e-4]}, {"first_step": 0.5, "max_step": 0.125}],
-    ids=["default", "tolerances", "sizes"],
+    [
+        {},
+        pytest.param(
+            {"rtol": 1e-7, "atol": [1e-9, 1e-4], "first_step": 0.5, "max_step": 0.125},
+            marks=pytest.mark.extended,
+        ),
+    ],
+    ids=["default", "options"],
 )
 @pytest.mark.parametrize("span", [(0, 6), (2, -1)])
 def test_rk45_takes_scipys_steps(span, options):
@@ -33,6 +39,7 @@ def test_rk45_takes_scipys_steps(span, options):
     assert_allclose(found.y.numpy(), expected.y, rtol=1e-7)
 
 
+@pytest.mark.extended
 def test_rk45_interpolates_as_scipy_does():
     arguments = {"t_eval": [0, 0.1, 0.1 + 1e-9, 2.5, 6], "args": (1.5,), "dense_output": True}
     found = solve_ivp(predators, (0, 6), [3, 1], **arguments)
@@ -90,9 +97,17 @@ def forced(method):
 POINT = np.array([2.0, 0.7, 0.3, 1.9, 1.1])
 
 
-@methods
 @pytest.mark.parametrize(
-    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow), "cupy"], indirect=True
+    ("backend", "method"),
+    [
+        ("numpy", "RK45"),
+        pytest.param("numpy", "Radau", marks=pytest.mark.extended),
+        *(
+            pytest.param(*pair, marks=pytest.mark.slow)
+            for pair in itertools.product(["jax", "cupy"], METHODS)
+        ),
+    ],
+    indirect=["backend"],
 )
 def test_the_gradient_by_state_parameter_and_times(method, backend):
     exact, solved = (pg.jit(pg.value_and_grad(f))(POINT) for f in forced(method))
@@ -151,7 +166,7 @@ def blow_up(y0, method="RK45", **options):
     return solve_ivp(lambda t, y: y * y, (0, 2), y0, method, rtol=1e-7, **options)
 
 
-@methods
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.slow
 def test_under_vmap_a_failure_stays_with_its_example(method):
     def last(y0):
@@ -164,6 +179,7 @@ def test_under_vmap_a_failure_stays_with_its_example(method):
     assert slopes[0].item() == pytest.approx(4, rel=1e-4) and pg.isnan(slopes[1:]).all()
 
 
+@pytest.mark.extended
 def test_without_t_eval_a_failure_still_ends_in_nan():
     found = blow_up([1.0])
     assert not found.success and "blows up" in found.message

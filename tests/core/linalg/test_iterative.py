@@ -24,11 +24,11 @@ def exactly(solver, **options):
 @pytest.mark.parametrize(
     "backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow), "cupy"], indirect=True
 )
-def test_values_and_gradients(solver, backend, maybe_jit):
+def test_values_and_gradients(solver, backend):
     def loss(solve):
         return pg.value_and_grad(lambda a, b: (solve(a, b) ** 2).sum(), (0, 1))
 
-    found = maybe_jit(loss(exactly(solver)))(REAL, B)
+    found = loss(exactly(solver))(REAL, B)
     expected = loss(lambda a, b: pg.linalg.solve(suited(solver, a), b))(REAL, B)
     for x, y in zip(pg.tree_leaves(found), pg.tree_leaves(expected), strict=True):
         assert_allclose(x.numpy(), y.numpy(), rtol=1e-8)
@@ -40,7 +40,7 @@ def test_values_and_gradients(solver, backend, maybe_jit):
 def test_second_derivatives(solver, a):
     solve = exactly(solver, M=np.diag(np.arange(1.0, 7)))
     assert_allclose(solve(a, B).numpy(), np.linalg.solve(suited(solver, a), B))
-    pg.gradcheck(solve, (a, B), order=2)
+    pg.gradcheck(pg.jit(solve), (a, B), order=2)
 
 
 @solvers

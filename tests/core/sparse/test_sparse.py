@@ -99,9 +99,9 @@ def assembled_solve(values, b):
 @pytest.mark.parametrize(
     "backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow), "cupy"], indirect=True
 )
-def test_derivatives_through_assembly_solve_and_product(backend, maybe_jit):
+def test_derivatives_through_assembly_solve_and_product(backend):
     order = 2 if backend == "numpy" else 1
-    pg.gradcheck(maybe_jit(assembled_solve), (VALUES, X[0, :4, 0]), order=order)
+    pg.gradcheck(assembled_solve, (VALUES, X[0, :4, 0]), order=order)
 
 
 def test_it_is_a_pytree(kind, maybe_jit):
