@@ -2,7 +2,7 @@
 #   make demo ARGS="--no-jit"    make test ARGS="-k softmax"    make bench ARGS="-w mlp gpt"
 PYTHON ?= python3
 
-.PHONY: demo test fuzz lint bench clean
+.PHONY: demo test fuzz fuzz-derivatives lint bench clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/plugrad demo $(ARGS)
@@ -11,6 +11,9 @@ test: .venv-test/installed
 	PATH="$(CURDIR)/.venv-test/bin:$$PATH" .venv-test/bin/pytest -n 2 $(ARGS)
 
 fuzz: .venv-test/installed
+	.venv-test/bin/python -m tests.fuzz.compiled $(ARGS)
+
+fuzz-derivatives: .venv-test/installed
 	.venv-test/bin/python -m tests.fuzz.run $(ARGS)
 
 # mypy sees the folders as one package only through a strict install, which links file by file.
@@ -19,12 +22,13 @@ lint: .venv-lint/installed
 	.venv-lint/bin/ruff format --check .
 	.venv-lint/bin/pip install -q --disable-pip-version-check --no-deps -e . --config-settings editable_mode=strict
 	.venv-lint/bin/mypy -p plugrad
+	.venv-lint/bin/mypy tests/typing/right.py tests/typing/wrong.py
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks --fresh $(ARGS)
 
 clean:
-	rm -rf .venv-demo .venv-test .venv-lint .venv-bench build *.egg-info
+	rm -rf .venv-demo .venv-test .venv-lint .venv-bench .venv-newest build *.egg-info
 
 # .venv-NAME holds the extra NAME.
 .venv-%/installed: pyproject.toml

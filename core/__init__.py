@@ -160,7 +160,6 @@ from plugrad.functions.pytorch.sampling import (
     randn_like,
     randperm,
 )
-from plugrad.functions.pytorch.supplied import Supplied
 from plugrad.functions.reduction import (
     all,
     any,
@@ -180,7 +179,7 @@ from plugrad.functions.reduction import (
 )
 from plugrad.functions.sets import nonzero, unique_all, unique_counts, unique_inverse, unique_values
 from plugrad.functions.sorting import argsort, searchsorted, sort, top_k
-from plugrad.functions.tensor.protocols import Protocols
+from plugrad.functions.supplied import Supplied
 from plugrad.functions.tensor.tensor import Tensor, tensor
 from plugrad.functions.tensor.views import set_views, use_views
 from plugrad.functions.tiling import array_split, meshgrid, repeat, roll, split, tile
@@ -245,7 +244,7 @@ from plugrad.transforms.trees import tree_flatten, tree_leaves, tree_map, tree_u
 from plugrad.transforms.vmap import vmap
 
 keep_module_names()
-Protocols._numpy_calls = functools.cache(lambda: importlib.import_module("plugrad.interop"))
+Supplied.interop = functools.cache(lambda: importlib.import_module("plugrad.interop"))
 Supplied.random = random
 Supplied.linalg = functools.cache(lambda: importlib.import_module("plugrad.linalg"))
 if importlib.util.find_spec("einops"):  # it has no hook to call later, and is small

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from plugrad.functions.supplied import Supplied
 import math
 import string
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """x1 @ x2, in every rank that NumPy takes."""
     if not (isinstance(x1, Tensor) and isinstance(x2, Tensor)):
         if hasattr(x1, "tocsr") or hasattr(x2, "tocsr"):
-            product: Tensor = Tensor._numpy_calls().scipy_calls.sparse_product(x1, x2)
+            product: Tensor = Supplied.interop().scipy_calls.sparse_product(x1, x2)
             return product
         x1, x2 = as_tensors([x1, x2])
     left, right = x1._spec, x2._spec

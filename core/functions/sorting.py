@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import plugrad as pg
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
+from plugrad.functions.pytorch.keywords import axis_or_dim
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import sorting as ops
 from plugrad.ops.indexing import pick_along_axis
@@ -37,17 +38,31 @@ def sort(
 
 
 def argsort(
-    x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+    x: ArrayLike,
+    /,
+    axis: int | None = -1,
+    *,
+    descending: bool = False,
+    stable: bool = True,
+    dim: int | None = -1,
 ) -> Tensor:
     """The indices that sort `x` along `axis`. Equal elements always keep their order."""
-    x, axis = _along(x, axis, "argsort")
+    x, axis = _along(x, axis_or_dim(axis, dim, -1), "argsort")
     rows = pg.swapaxes(x, axis, -1)
     order = ops.argsort_descending(rows) if descending else ops.argsort(rows)
     return pg.swapaxes(order, axis, -1)
 
 
 def top_k(x: ArrayLike, k: int, /, axis: int | None = -1, *, largest: bool = True) -> TopK:
-    """The `k` largest (or smallest) elements along `axis`, best first, and their indices."""
+    """The `k` largest (or smallest) elements along `axis`, best first, and their indices.
+
+    Args:
+        largest: With False, the smallest. NaN counts as the largest, and of equal elements the
+            earlier comes first.
+
+    >>> [part.tolist() for part in pg.top_k(pg.tensor([3, 9, 3, 1]), 2)]
+    [[9, 3], [1, 0]]
+    """
     x, axis = _along(x, axis, "top_k")
     k = operator.index(k)
     if not 0 <= k <= x.shape[axis]:

@@ -14,7 +14,6 @@ from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.functions import Function, forward, implements
 from plugrad.interop.refusals import write_out
-from plugrad.ops.special import xlogy
 
 _LN2 = math.log(2)
 
@@ -83,12 +82,6 @@ UFUNCS: dict[np.ufunc, Function] = {
     np.rad2deg: lambda x: x * (180 / math.pi),
     np.radians: lambda x: x * (math.pi / 180),
     np.rint: lambda x: pg.round(inexact(x)),
-}
-SCIPY_UFUNCS: dict[str, Function] = {
-    "entr": lambda x: pg.where(x < 0, -math.inf, -xlogy(x, x)),
-    "expm1": pg.expm1,
-    "log1p": pg.log1p,
-    "log_expit": lambda x: -pg.logaddexp(0.0, -inexact(x)),
 }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from plugrad.engine.cell import wrap
 from plugrad.engine.dispatch import bind
@@ -66,11 +66,20 @@ recomputed = _Checkpoint(
 )
 
 
-def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+def checkpoint(fun: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Like `fun`, but reverse mode saves only its inputs and recomputes the rest.
 
-    The recomputation sees the same random numbers, and repeats no write. `fun` is traced, so it
-    cannot read the values of tensors.
+    The recomputation sees the same random numbers, and repeats no write.
+
+    Args:
+        fun: It is traced, so it cannot read the values of tensors.
+
+    >>> pg.grad(pg.checkpoint(lambda x: pg.sin(pg.sin(x))))(0.0).item()
+    1.0
     """
 
     @functools.wraps(fun, updated=())

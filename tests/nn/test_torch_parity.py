@@ -297,7 +297,7 @@ def test_on_every_backend(cases, backend, maybe_jit):
     assert_same(maybe_jit(lambda: tuple(run() for run in runs))(), expected)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_float32_model_large_enough_for_the_fast_paths(backend, maybe_jit):
     def build(nn):
         return nn.Sequential(

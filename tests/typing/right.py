@@ -77,3 +77,6 @@ assert_type(pg.no_grad(energy)(x), Tensor)
 with pg.enable_grad():
     model(x)[0].sum().backward()
 optim.SGD(model.parameters(), lr=0.1).step()
+assert_type(pg.checkpoint(energy)(x), Tensor)
+assert_type(pg.custom_jvp(energy)(x), Tensor)
+pg.jit(model).eval()

@@ -10,7 +10,7 @@ from plugrad.engine.operands import ArrayLike
 from plugrad.functions.arguments import (
     AxisLike,
 )
-from plugrad.functions.pytorch.supplied import Supplied
+from plugrad.functions.supplied import Supplied
 from plugrad.functions.tensor.in_place import scaled
 from plugrad.functions.tensor.protocols import Protocols
 

@@ -9,7 +9,7 @@ from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.operands import ArrayLike
 from plugrad.functions.arguments import ShapeLike, as_tensor
 from plugrad.functions.creation import DeviceLike
-from plugrad.functions.pytorch.supplied import Supplied
+from plugrad.functions.supplied import Supplied
 from plugrad.functions.tensor.tensor import Tensor
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from plugrad.engine.cell import read
 from plugrad.engine.operands import ArrayLike
 from plugrad.functions.pytorch import scatters
-from plugrad.functions.pytorch.supplied import Supplied
+from plugrad.functions.supplied import Supplied
 from plugrad.functions.tensor.in_place import InPlace
 
 if TYPE_CHECKING:

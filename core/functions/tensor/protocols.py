@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from types import FrameType, ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import plugrad as pg
 from plugrad.engine.cell import Cell, read
+from plugrad.functions.supplied import Supplied
 
 DLPACK_CPU = 1
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
@@ -44,18 +44,15 @@ class Protocols(Cell):
     __slots__ = ()
     __array_priority__ = 1000
 
-    _numpy_calls: ClassVar[Callable[[], Any]]
-    """Gives what answers NumPy's calls. That draws on every library, so the package supplies it."""
-
     if TYPE_CHECKING:  # it makes each part of Tensor an ArrayLike
 
         def __array__(self) -> np.ndarray: ...
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return Protocols._numpy_calls().array_ufunc(ufunc, method, *inputs, **kwargs)
+        return Supplied.interop().array_ufunc(ufunc, method, *inputs, **kwargs)
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return Protocols._numpy_calls().array_function(func, types, args, kwargs, self)
+        return Supplied.interop().array_function(func, types, args, kwargs, self)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in _API_VERSIONS:

@@ -49,8 +49,12 @@ _callback = Op(
 def pure_callback(callback: Callable[..., Any], result_like: Any, *args: Any) -> Any:
     """Call `callback(*args)` on NumPy arrays, also under `jit`, `vmap` and custom derivatives.
 
-    `result_like` is a pytree of tensors or arrays with the shapes and dtypes of the result.
-    The callback must be pure: it may be skipped or repeated.
+    Args:
+        callback: It must be pure: it may be skipped or repeated.
+        result_like: A pytree of tensors or arrays with the shapes and dtypes of the result.
+
+    >>> pg.jit(lambda x: pg.pure_callback(np.cbrt, x, x))(8.0).item()
+    2.0
     """
     leaves, arguments = trees.flatten(args)
     operands = trees.to_tensors(leaves, "pure_callback: the arguments")

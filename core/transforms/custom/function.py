@@ -8,7 +8,7 @@ import inspect
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import plugrad as pg
 from plugrad.engine import context
@@ -32,11 +32,14 @@ from plugrad.transforms.differentiate import as_derivatives, or_zeros
 from plugrad.transforms.jit.arguments import Static
 from plugrad.transforms.jit.guards import Guarded, guard
 
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
 
 class _Signature(NamedTuple):
     """How to turn flat tensors back into one call's arguments."""
 
-    function: CustomFunction
+    function: CustomFunction[..., Any]
     statics: tuple[Static, ...]
     structure: trees.TreeDef
 
@@ -124,12 +127,15 @@ class _TracedRule:
         return evaluate(self.graph, [*operands[: self.arguments], *results, *linear, *closure])
 
 
-class CustomFunction(Guarded):
+class CustomFunction(Guarded, Generic[Parameters, Result]):
     """A function with its own derivative rules: what `custom_jvp` and `custom_vjp` return."""
 
-    def __init__(self, fun: Callable[..., Any], nondiff_argnums: int | Sequence[int]) -> None:
+    def __init__(
+        self, fun: Callable[Parameters, Result], nondiff_argnums: int | Sequence[int]
+    ) -> None:
         functools.update_wrapper(self, fun, updated=())
-        self.fun, self.name = fun, getattr(fun, "__name__", type(fun).__name__)
+        self.fun: Callable[..., Any] = fun
+        self.name = getattr(fun, "__name__", type(fun).__name__)
         self.nondiff_argnums = tuple(sorted(as_ints(nondiff_argnums)))
         self._rules: dict[str, tuple[Callable[..., Any], ...]] = {}
 
@@ -144,7 +150,7 @@ class CustomFunction(Guarded):
             raise TypeError(f"{self.name}: defjvps does not go with nondiff_argnums; use defjvp")
 
         def jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-            result = self(*primals)
+            result = self._call(primals, {})
             pairs = zip(jvps, tangents, strict=True)
             terms = [rule(tangent, result, *primals) for rule, tangent in pairs if rule]
             return result, trees.tree_map(lambda _, *leaves: total(leaves), result, *terms)
@@ -164,7 +170,11 @@ class CustomFunction(Guarded):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        result: Result = self._call(args, kwargs)
+        return result
+
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if not self._rules:
             raise TypeError(f"{self.name} has no derivative rule yet; call defjvp or defvjp first")
         guard(self)
@@ -249,13 +259,34 @@ def _detached(argument: Any) -> Any:
     return pg.stop_gradient(argument) if is_tracked else argument
 
 
+@overload
+def custom_jvp(
+    fun: Callable[Parameters, Result], nondiff_argnums: int | Sequence[int] = ()
+) -> CustomFunction[Parameters, Result]: ...
+
+
+@overload
+def custom_jvp(
+    fun: None = None, nondiff_argnums: int | Sequence[int] = ()
+) -> Callable[[Callable[Parameters, Result]], CustomFunction[Parameters, Result]]: ...
+
+
 def custom_jvp(
     fun: Callable[..., Any] | None = None, nondiff_argnums: int | Sequence[int] = ()
 ) -> Any:
     """Make `fun` take its derivative from the rule that you give to its `defjvp`.
 
     Reverse mode transposes that rule, unless you call `defvjp` too. `fun` and its rules are
-    traced. The arguments at `nondiff_argnums` may be any objects.
+    traced.
+
+    Args:
+        fun: A function of pytrees. Without it, this gives a decorator.
+        nondiff_argnums: The positions of arguments that may be any objects. Rules get them first.
+
+    >>> softplus = pg.custom_jvp(lambda x: pg.log(1 + pg.exp(x)))
+    >>> softplus.defjvps(lambda tangent, result, x: tangent * pg.sigmoid(x))
+    >>> pg.grad(softplus)(1000.0).item()
+    1.0
     """
     if fun is None:
         return lambda fun: custom_jvp(fun, nondiff_argnums)
@@ -264,11 +295,32 @@ def custom_jvp(
     return CustomFunction(fun, nondiff_argnums)
 
 
+@overload
+def custom_vjp(
+    fun: Callable[Parameters, Result], nondiff_argnums: int | Sequence[int] = ()
+) -> CustomFunction[Parameters, Result]: ...
+
+
+@overload
+def custom_vjp(
+    fun: None = None, nondiff_argnums: int | Sequence[int] = ()
+) -> Callable[[Callable[Parameters, Result]], CustomFunction[Parameters, Result]]: ...
+
+
 def custom_vjp(
     fun: Callable[..., Any] | None = None, nondiff_argnums: int | Sequence[int] = ()
 ) -> Any:
     """Make `fun` take its gradient from the rule that you give to its `defvjp`.
 
     Forward mode transposes that rule, unless you call `defjvp` too. Otherwise like `custom_jvp`.
+
+    Args:
+        fun: A function of pytrees. Without it, this gives a decorator.
+        nondiff_argnums: The positions of arguments that may be any objects.
+
+    >>> clipped = pg.custom_vjp(lambda x: x)
+    >>> clipped.defvjp(lambda x: (x, None), lambda _, g: (pg.clip(g, -1, 1),))
+    >>> pg.grad(lambda x: 5 * clipped(x))(2.0).item()
+    1.0
     """
     return custom_jvp(fun, nondiff_argnums)

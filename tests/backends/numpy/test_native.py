@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import time
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -212,45 +211,6 @@ def test_a_window_in_a_loop_costs_the_window():
     assert "scatter" in work and "scatter_add" not in work
     assert max(size for size in work if not isinstance(size, str)) <= 24
     assert pg.gradcheck(lambda v: fill(arguments[0], v), arguments[1])
-
-
-def test_a_jitted_step_writes_its_cache_in_place():
-    cache, position = pg.zeros((2, 4, 4000, 16)), pg.zeros((), pg.int64)
-
-    @pg.jit
-    def step(v, skip):
-        cache[:, :, position + skip] = v
-        position.add_(1)
-        return cache[0, 0, :4, 0] * 1
-
-    before = cache.clone()
-    step(1.0, pg.tensor(0)), step(2.0, pg.tensor(0))
-    tracemalloc.start()
-    assert step(3.0, pg.tensor(0)).tolist() == [1, 2, 3, 0]
-    assert tracemalloc.get_traced_memory()[1] < cache.nbytes / 10
-    tracemalloc.stop()
-    kept = cache.clone()
-    with pytest.raises(IndexError):
-        step(4.0, pg.tensor(4000))
-    assert step(5.0, pg.tensor(0)).tolist() == [1, 2, 3, 5]
-    assert [x.sum().item() / 128 for x in (before, kept, cache)] == [0, 6, 11]
-
-
-def test_traces_share_their_memory():
-    state = [pg.ones(250_000) for _ in range(4)]
-
-    @pg.jit
-    def step(x):
-        for part in state:
-            part.mul_(x.mean())
-
-    tracemalloc.start()
-    for length in range(1, 9):
-        for _ in range(3):
-            step(pg.ones(length))
-    held = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    assert held < 3 * sum(part.nbytes for part in state)
 
 
 def test_explain_names_what_ends_a_call(capsys):

@@ -63,6 +63,7 @@ class Sites:
         self._found: list[Site] = []
         self._stack: list[Chain | _Constant | None] = []
         self._aliases: dict[str, list[Chain]] = {}  # for each local that is assigned to
+        self._cells = {*code.co_cellvars, *code.co_freevars}
         self._arguments = 0  # Python 3.11 counts a call's arguments one instruction early
         for instruction in dis.get_instructions(code):
             if instruction.is_jump_target or instruction.opcode in _JUMPS:
@@ -84,6 +85,8 @@ class Sites:
             for variable, verb in zip(variables, name.split("_FAST"), strict=False):
                 if "STORE" in verb:
                     self._assign(variable)
+                elif variable in self._cells and name != "LOAD_DEREF":
+                    self._stack.append(None)  # how Python 3.13 hands a cell to a closure
                 else:
                     self._stack.append(Chain("local", variable))
         elif name in ("LOAD_GLOBAL", "LOAD_NAME"):
