@@ -89,7 +89,8 @@ def tracing_backwards() -> Iterator[None]:
     tracer = threading.current_thread()
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        if threading.current_thread() is tracer:
+        is_op = cls.__name__.startswith("GeneratedBackwardFor")  # of torch.library: a node already
+        if threading.current_thread() is tracer and not is_op:
             return _apply(cls, *args, **kwargs)
         return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
 

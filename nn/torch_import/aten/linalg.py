@@ -62,6 +62,22 @@ def _add_products(x: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) ->
     return _add_product(x, pg.swapaxes(a, 0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
 
 
+@lowers("transformers.grouped_mm_fallback")
+def _grouped_product(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
+    """Each run of rows times its own matrix, as in a mixture of experts.
+
+    No shape may depend on `ends`, so every matrix meets every row.
+    """
+    owners = pg.searchsorted(ends, pg.arange(len(x), dtype=ends.dtype), side="right")
+    is_own = (owners == pg.arange(len(weights))[:, None])[..., None]
+    return pg.sum(pg.where(is_own, x, 0) @ weights, axis=0)
+
+
+@lowers("transformers.grouped_mm_fallback_backward")
+def _grouped_backward(x: Tensor, weights: Tensor, ends: Tensor, g: Tensor) -> Sequence[Tensor]:
+    return pg.vjp(lambda x, weights: _grouped_product(x, weights, ends), x, weights)[1](g)
+
+
 @lowers("linalg_solve")
 def _solve(a: Tensor, b: Tensor, left: bool) -> Tensor:
     if b.ndim == 1 or b.shape == a.shape[:-1]:

@@ -57,6 +57,7 @@ TRANSFORMERS = {
     "LlamaForCausalLM": (DECODER, labelled),
     "Gemma2ForCausalLM": ({**DECODER, "sliding_window": 3}, tokens),
     "Qwen3ForCausalLM": (DECODER, tokens),
+    "MixtralForCausalLM": ({**DECODER, "num_local_experts": 3}, tokens),
     "GPTNeoXForCausalLM": ({**TEXT, "hidden_size": 16}, tokens),
     "OPTForCausalLM": ({**TEXT, "ffn_dim": 12, "word_embed_proj_dim": 8}, tokens),
     "BloomForCausalLM": ({"hidden_size": 8, "n_layer": 1, "n_head": 2, "vocab_size": 20}, tokens),
@@ -99,7 +100,7 @@ TIMM = {
     "test_efficientnet": {"channel_multiplier": 0.25},
     "test_nfnet": {},
     "test_vit": {"img_size": 32, "embed_dim": 8, "depth": 1},
-    "poolformer_s12": {"depths": (1, 1, 1, 1), "dims": (4, 4, 8, 8)},
+    "convnext_atto": {"depths": (1, 1, 1, 1), "dims": (4, 4, 8, 8)},
 }
 VARIED = [
     "LlamaForCausalLM",

@@ -61,11 +61,12 @@ def test_a_transformer_at_several_lengths(compiled):
 
 
 @pytest.mark.slow
-def test_llama(compiled):
+def test_a_mixture_of_experts(compiled):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 8, "intermediate_size": 8, "vocab_size": 9, "num_hidden_layers": 1}
-    config = transformers.LlamaConfig(**sizes, num_attention_heads=2, num_key_value_heads=1)
-    assert_same_step(transformers.LlamaForCausalLM(config), compiled, [torch.randint(9, (2, 5))])
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1}
+    config = transformers.MixtralConfig(**sizes, **heads, num_local_experts=3)
+    assert_same_step(transformers.MixtralForCausalLM(config), compiled, [torch.randint(9, (2, 5))])
 
 
 @pytest.mark.slow

@@ -122,7 +122,11 @@ def test_every_core_op_has_a_row_or_a_decomposition():
             name, _, overload = qualified.removeprefix("aten::").partition(".")
             op = getattr(getattr(torch.ops.aten, name), overload or "default")
             ops[name_of(op)] = op
-    assert [name for name in TABLE if name not in ops and not name.startswith("prims.")] == []
+    assert [
+        name
+        for name in TABLE
+        if name not in ops and not name.startswith(("prims.", "transformers."))
+    ] == []
     core = {op for op in ops.values() if torch.Tag.core in op.tags and not op._schema.is_mutable}
     lacking = {name_of(op) for op in core - for_export().keys() - for_compile().keys()}
     about_memory = {"sym_stride.int", "sym_storage_offset", "sym_is_contiguous"}
