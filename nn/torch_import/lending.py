@@ -7,6 +7,7 @@ leave inside the compiled graph, through two ops.
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,23 +30,24 @@ def _hand_over(*arrays: np.ndarray) -> tuple[()]:
     return ()
 
 
-_enter = extend.Op(
-    "torch_arguments",
-    lambda anchor, specs: specs,
-    kernel=lambda plan: lambda anchor: _crossing.arrays,
-    multiple=True,
-    differentiable=False,
-    effect=True,
-)
-_leave = extend.Op(
-    "torch_results",
-    lambda *results: (),
-    kernel=lambda plan: _hand_over,
-    multiple=True,
-    differentiable=False,
-    effect=True,
-    converts_operands=False,
-)
+@functools.cache
+def _doors() -> tuple[extend.Op, extend.Op]:
+    """Declared on first use, since they are no part of the op set that backends implement."""
+    traits: dict[str, Any] = {"multiple": True, "differentiable": False, "effect": True}
+    enter = extend.Op(
+        "torch_arguments",
+        lambda anchor, specs: specs,
+        kernel=lambda plan: lambda anchor: _crossing.arrays,
+        **traits,
+    )
+    leave = extend.Op(
+        "torch_results",
+        lambda *results: (),
+        kernel=lambda plan: _hand_over,
+        converts_operands=False,
+        **traits,
+    )
+    return enter, leave
 
 
 class OnLentArrays:
@@ -56,7 +58,8 @@ class OnLentArrays:
     ) -> None:
         self._anchor = pg.zeros((), pg.bool)  # an argument, so that nothing is taken for constant
         specs = tuple(extend.Spec(x.shape, x.dtype, self._anchor.device) for x in examples)
-        self._run = pg.jit(lambda x: _leave.apply(*function(*_enter.apply(x, specs=specs))))
+        enter, leave = _doors()
+        self._run = pg.jit(lambda x: leave.apply(*function(*enter.apply(x, specs=specs))))
         self._shared = self._shared_results(examples)
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
