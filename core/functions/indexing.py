@@ -33,6 +33,8 @@ class _Index(NamedTuple):
     axes: tuple[int, ...]
     arrays: list[Tensor]
     position: int  # where the picked axes go in the result
+    rest: Shape  # the result's other axes
+    trim: Window | None = None  # what is left to cut from each row that was picked
 
 
 def _classify(item: Any) -> Any:
@@ -84,6 +86,7 @@ def _parse(x: Tensor, key: Any) -> _Index:
     window: list[tuple[int, int, int]] = []
     kept: list[int] = []
     picks: dict[int, Tensor] = {}
+    spans: list[range] = []  # the axes of `x` that each pick covers
     advanced: list[tuple[int, int]] = []  # ints count as well: their place in the key and result
     for place, item in enumerate(items):
         axis = len(window)
@@ -117,11 +120,30 @@ def _parse(x: Tensor, key: Any) -> _Index:
             else:
                 picks[len(kept)] = checked_indices(item, x, axis)
             advanced.append((place, len(kept)))
+            spans.append(range(axis, axis + len(covered)))
             window += whole(covered)
             kept.append(math.prod(covered))
     adjacent = advanced and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
     position = advanced[0][1] if adjacent else 0
-    return _Index(tuple(window), tuple(kept), tuple(picks), list(picks.values()), position)
+    rest = tuple([size for axis, size in enumerate(kept) if axis not in picks])
+    index = _Index(tuple(window), tuple(kept), tuple(picks), list(picks.values()), position, rest)
+    return _picking_first(index, shape, spans) if picks and all(spans) else index
+
+
+def _picking_first(index: _Index, shape: Shape, spans: list[range]) -> _Index:
+    """Pick whole rows and trim them after, if they hold less than the window does."""
+    others = [axis for axis in range(len(shape)) if not any(axis in span for span in spans)]
+    rows = math.prod(array.size for array in index.arrays)
+    in_rows = rows * math.prod(shape[axis] for axis in others)
+    if index.window == whole(shape) or not 0 < in_rows < math.prod(index.shape):
+        return index
+    groups = sorted([*spans, *(range(axis, axis + 1) for axis in others)], key=min)
+    return index._replace(
+        window=whole(shape),
+        shape=tuple([math.prod(shape[axis] for axis in group) for group in groups]),
+        axes=tuple(map(groups.index, spans)),
+        trim=tuple([index.window[axis] for axis in others]),
+    )
 
 
 def checked_indices(indices: ArrayLike, x: Tensor, axis: int) -> Tensor:
@@ -171,6 +193,9 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     part = _windowed(x, index)
     rows, flat = ops.as_rows(part, index.axes, index.arrays)
     picked = ops.gather(rows, flat)
+    if index.trim is not None:
+        picked = take_slice(picked, window=whole(flat.shape) + index.trim)
+        picked = picked.reshape(flat.shape + index.rest)
     if index.position == 0:
         return picked
     return pg.moveaxis(picked, range(flat.ndim), range(index.position, index.position + flat.ndim))
@@ -202,15 +227,19 @@ def set_item(x: Tensor, key: Any, value: ArrayLike) -> None:
     else:
         part = _windowed(x, index)
         rows, flat = ops.as_rows(part, index.axes, index.arrays)
-        picked, rest = range(index.position, index.position + flat.ndim), rows.shape[1:]
+        picked, rest = range(index.position, index.position + flat.ndim), index.rest
         value = _fit(value, (*rest[: index.position], *flat.shape, *rest[index.position :]))
         updates = pg.moveaxis(value, picked, range(flat.ndim)).reshape((flat.size, *rest))
+        if index.trim is not None:
+            window = whole((flat.size,)) + index.trim
+            updates = updates.reshape([count for _, count, _ in window])
+            updates = update_slice(ops.gather(rows, flat.flatten()), updates, window=window)
         if rows is x:
             del part, rows
             writes.apply(x, ops.scatter, flat.flatten(), updates)
             return
         value = ops.scatter(rows, flat.flatten(), updates)
-        value = value.reshape((*(part.shape[axis] for axis in index.axes), *rest))
+        value = value.reshape((*(part.shape[axis] for axis in index.axes), *rows.shape[1:]))
         value = pg.moveaxis(value, range(len(index.axes)), index.axes)
     update = value.reshape([count for _, count, _ in index.window])
     if index.arrays and index.window == whole(x.shape):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from plugrad.functions.supplied import Supplied
 import math
 import string
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from plugrad.functions.arguments import (
     normalize_axes,
     normalize_axis,
 )
+from plugrad.functions.supplied import Supplied
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.einsum import einsum as einsum_op
 from plugrad.ops.matmul import matmul as matmul_op

@@ -155,10 +155,8 @@ class Executable:
 
     def summary(self) -> str:
         """What `explain` says of it."""
-        count, megabytes = len(self._tables.kernels), self._arena_size / 1e6
-        return (
-            f"{count} kernels on {self.threads} threads, with {megabytes:.3g} MB of scratch memory"
-        )
+        kernels, scratch = len(self._tables.kernels), self._arena_size
+        return f"kernels: {kernels}, threads: {self.threads}, scratch: {scratch:,} bytes"
 
     def profile(
         self, *inputs: Any

@@ -13,6 +13,7 @@ from plugrad.engine.graph.executable import Step, partition
 from plugrad.engine.graph.ir import Equation, Graph
 
 _LOOPS_AND_BRANCHES = {"loop": "loop", "bounded_loop": "loop", "branch": "branch"}
+_STEERED = {"run_loop": "loop", "run_branch": "branch"}
 
 
 def _lines_of(source: Graph | Equation | None) -> list[Line]:
@@ -28,6 +29,11 @@ def _place(lines: Sequence[Line]) -> str:
     return f"{os.path.basename(line.file)}:{line.number}  {line.text}".rstrip()
 
 
+def _name(equation: Equation) -> str:
+    name = equation.op.name
+    return f"Python {_STEERED[name]}" if name in _STEERED else name
+
+
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
@@ -36,9 +42,9 @@ def explanation(graph: Graph) -> str:
     """The calls that run `graph`, and the reason for each op that falls between them."""
     graph, steps = partition(graph, native=True)
     native = sum(isinstance(step.source, Graph) for step in steps)
-    results = sum(spec.nbytes for spec in graph.output_specs) / 1e6
+    results = sum(spec.nbytes for spec in graph.output_specs)
     headline = f"{_counted(native, 'native call')}, {_counted(len(steps) - native, 'op')} outside"
-    return "\n".join([f"{headline}; {results:.3g} MB of results", *_explain(steps, "  ")])
+    return "\n".join([f"{headline}; results: {results:,} bytes", *_explain(steps, "  ")])
 
 
 def _explain(steps: Iterable[Step], indent: str) -> Iterator[str]:
@@ -46,14 +52,14 @@ def _explain(steps: Iterable[Step], indent: str) -> Iterator[str]:
         if isinstance(part := step.source, Graph):
             ops = [_LOOPS_AND_BRANCHES.get(equation.op.name, "op") for equation in part.walk()]
             counts = ", ".join(_counted(n, kind) for kind, n in collections.Counter(ops).items())
-            summary = f": {step.function.summary()}" if hasattr(step.function, "summary") else ""
+            summary = f"; {step.function.summary()}" if hasattr(step.function, "summary") else ""
             yield f"{indent}native call of {counts}{summary}"
         elif part is not None:
             plan = part.plan
             reason = plan.device.backend.why_not_compiled(plan)
             if plan.subgraphs:
                 reason = "Python steers it, since its body is more than one native call"
-            yield f"{indent}{plan.op.name}: {reason}"
+            yield f"{indent}{_name(part)}: {reason}"
             if lines := _lines_of(part):
                 yield f"{indent}    {_place(lines)}"
             for body in plan.subgraphs:
@@ -88,5 +94,5 @@ def _timed(step: Step, operands: Sequence[Any]) -> tuple[Sequence[Any], list[Any
     results = results if step.returns_sequence else [results]
     for var, result in zip(step.outputs[:1], results, strict=False):
         var.spec.device.backend.to_numpy(result)  # a backend may return before it has finished
-    label = step.source.op.name if isinstance(step.source, Equation) else "native call"
+    label = _name(step.source) if isinstance(step.source, Equation) else "native call"
     return results, [(label, _lines_of(step.source), time.perf_counter() - began)]

@@ -132,6 +132,27 @@ def test_the_gradient_of_a_singular_determinant(natively):
     np.testing.assert_allclose(gradient, expected, atol=1e-14)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("size", [1, 2, 3, 7])
+def test_the_gradient_of_a_determinant_at_any_rank_and_scale(size, dtype, natively):
+    factors = RNG.integers(-3, 4, (2, 30, size, size))
+    ranks = RNG.integers(0, size + 1, (30, 1, 1))
+    a = (factors[0] * (np.arange(size) < ranks)) @ factors[1]
+    others = np.array([np.delete(np.arange(size), i) for i in range(size)])
+    minors = np.linalg.det(a[:, others[:, None, :, None], others[None, :, None, :]])
+    expected = minors * (-1.0) ** np.add.outer(np.arange(size), np.arange(size))
+    gradient = natively(pg.grad(lambda a: linalg.det(a).sum()), a.astype(dtype))
+    scales = np.linalg.svd(a, compute_uv=False)
+    bound = 50 * np.finfo(dtype).eps * (1 + scales[:, 0] * (1 + scales[:, :-2]).prod(1))
+    assert (np.abs(gradient - expected).max((1, 2)) <= bound).all()
+
+
+def test_the_gradient_of_a_determinant_that_is_lopsided_or_lost(natively):
+    lopsided = natively(pg.grad(linalg.det), np.diag([1e12, 1e-9, 0]))
+    np.testing.assert_allclose(lopsided, np.diag([0, 0, 1e3]), rtol=1e-15)
+    assert np.isnan(natively(pg.grad(linalg.det), np.full((3, 3), np.nan))).all()
+
+
 @pytest.mark.parametrize("size", [2, 30])
 def test_matrices_that_cannot_be_factored(size):
     for function, message in [(linalg.cholesky, "positive definite"), (linalg.inv, "singular")]:
@@ -222,7 +243,7 @@ def test_explain_names_what_ends_a_call(capsys):
 
     pg.jit(run).explain(pg.ones(3))
     report = capsys.readouterr().out
-    for expected in ["pure_callback: it calls Python", "# the culprit", "float16", "threads", "MB"]:
+    for expected in ["pure_callback: it calls Python", "# the culprit", "float16", "threads", "bytes"]:
         assert expected in report
 
 

@@ -52,7 +52,7 @@ class Kernel:
     params: Sequence[int | str] = ()
     grain: int = 1  # it runs well on ranges at least this long
     lines: Sequence[Any] = ()  # of the user's code
-    label: str = "loop"
+    label: str = "elements"
 
     def reads(self) -> Iterator[Argument]:
         return (argument for argument in self.arguments if not argument.written)

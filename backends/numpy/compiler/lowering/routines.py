@@ -50,7 +50,7 @@ def _cumulative_sum(x: Spec, axis: int) -> Recipe:
 def _eliminate(a: Spec, columns: int, result: str) -> Recipe:
     n = a.shape[-1]
     constants = {"N": n, "K": columns} | {
-        name: name == result for name in ("SOLUTION", "DET", "SLOGDET", "COFACTORS")
+        name: name == result for name in ("SOLUTION", "DET", "SLOGDET")
     }
     cycles = n * n * (n + columns) + 20 * n
     if n <= MAX_INLINE:
@@ -114,7 +114,7 @@ _REAL: dict[str, Callable[..., Recipe]] = {
     "solve": lambda a, b: _eliminate(a, b.shape[-1], "SOLUTION"),
     "det": lambda a: _eliminate(a, 0, "DET"),
     "slogdet": lambda a: _eliminate(a, 0, "SLOGDET"),
-    "cofactors": lambda a: _eliminate(a, a.shape[-1], "COFACTORS"),
+    "cofactors": lambda a: Recipe("cofactors", 2, {"N": a.shape[-1]}, 4 * a.shape[-1] ** 3 + 50),
     "eigh": lambda a: _factorization("eigh", "syevd", a, a.shape[-1], 2 * a.shape[-1] ** 2),
     "qr": lambda a, complete: _factorization(
         "qr", "geqrf orgqr", a, a.shape[-2] if complete else min(a.shape[-2:]), 0

@@ -7,8 +7,8 @@ EACH(i, 0, N) {
     logarithm += __builtin_log(SIZE_OF(pivot));
 }
 y0[0] = sign + 0, y1[0] = logarithm;
-#elif DET || COFACTORS
+#elif DET
 long double det = sign;  // its range holds partial products that the result's does not
 EACH(i, 0, N) det *= a[i * N + i];
-if (DET) y0[0] = det;
+y0[0] = det;
 #endif

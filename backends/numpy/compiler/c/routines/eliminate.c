@@ -1,13 +1,9 @@
 // Gaussian elimination with partial pivoting, of x0 beside the K columns of `b`. Rows are exchanged
 // as soon as a better pivot is seen, so that no index depends on the data.
-T a[N * N], sign = 1, largest = 0;
-EACH(i, 0, N * N) a[i] = x0[i], largest = SIZE_OF(a[i]) > largest ? SIZE_OF(a[i]) : largest;
+T a[N * N], sign = 1, *b = y0;
+EACH(i, 0, N * N) a[i] = x0[i];
 #if SOLUTION
-T *b = y0;
-EACH(i, 0, N) EACH(k, 0, K) b[i * K + k] = x1[i * K + k];
-#else
-T b[N * K + 1];
-EACH(i, 0, N) EACH(k, 0, K) b[i * K + k] = i == k;
+EACH(i, 0, N * K) b[i] = x1[i];
 #endif
 EACH(c, 0, N) {
     EACH(i, c + 1, N) if (SIZE_OF(a[i * N + c]) > SIZE_OF(a[c * N + c])) {
@@ -16,8 +12,6 @@ EACH(c, 0, N) {
         EACH(k, 0, K) kept = b[i * K + k], b[i * K + k] = b[c * K + k], b[c * K + k] = kept;
         sign = -sign;
     }
-    // det(a) inv(a) is accurate however small a pivot is, so long as it is not 0 (Stewart, 1998).
-    if (COFACTORS && a[c * N + c] == 0) a[c * N + c] = largest * (sizeof(T) == 4 ? 0x1p-30 : 0x1p-60);
     EACH(i, c + 1, N) {
         const T factor = a[i * N + c] == 0 ? 0 : a[i * N + c] / a[c * N + c];
         EACH(j, c + 1, N) a[i * N + j] -= factor * a[c * N + j];
@@ -30,6 +24,3 @@ EACH(step, 0, N) {
     EACH(k, 0, K) b[i * K + k] /= a[i * N + i];
 }
 #include "routines/determinant.c"
-#if COFACTORS
-EACH(i, 0, N) EACH(j, 0, N) y0[i * N + j] = largest == 0 ? N == 1 : det * b[j * N + i];
-#endif
