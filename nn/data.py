@@ -99,6 +99,7 @@ class DataLoader:
         return np.argsort(bits, kind="stable")
 
     def __iter__(self) -> Iterator[Any]:
+        pg.extend.guard(vars(self))  # under `jit`, so that the same batch is not replayed
         if self._position and not (self._resuming and self._starts(self._position)):
             self.epoch, self._position = self.epoch + 1, 0
         self._resuming = False

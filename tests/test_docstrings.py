@@ -37,6 +37,8 @@ def run(test, runner, report):
 
 @pytest.mark.parametrize("file", WITH_EXAMPLES)
 def test_the_examples_run(file, tmp_path, monkeypatch, plug_in):
+    if "torch_import" in file:
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)  # and `plug_in` undoes what an example registers
     runner, report = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE), []
     for node in ast.walk(ast.parse((ROOT / file).read_text(encoding="utf-8"))):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import plugrad as pg
-from plugrad.engine import dtypes
+from plugrad.engine import context, dtypes
 from plugrad.engine.cell import read
 from plugrad.engine.host import download
 from plugrad.engine.spec import Shape
@@ -65,6 +65,14 @@ def _classify(item: Any) -> Any:
 
 def _is_mask(item: Any) -> bool:
     return isinstance(item, np.ndarray) and item.dtype == np.bool_
+
+
+def _is_position(item: Any) -> bool:
+    return isinstance(item, pg.Tensor) and not item.shape and item._spec.kind in "iu"
+
+
+def _is_known(position: Tensor) -> bool:
+    return read(position).level is None and context.current().trace is None
 
 
 def _parse(x: Tensor, key: Any) -> _Index:
@@ -183,9 +191,11 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     if type(key) is int and shape and -shape[0] <= key < shape[0]:  # as iteration does
         window = ((key % shape[0], 1, 1), *whole(shape[1:]))
         return views.cut(x, _steps(shape, window, shape[1:]), only_in_torch=len(shape) == 1)
-    index = _parse(x, key)
+    items = key if isinstance(key, tuple) else (key,)
+    if views.views_are_on():
+        items = tuple([int(i) if _is_position(i) and _is_known(i) else i for i in items])
+    index = _parse(x, items)
     if not index.arrays:
-        items = key if isinstance(key, tuple) else (key,)
         is_element = not index.shape and not any(item is ... for item in items)
         return views.cut(
             x, _steps(shape, index.window, index.shape) or ((identity, ()),), is_element
@@ -196,6 +206,10 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     if index.trim is not None:
         picked = take_slice(picked, window=whole(flat.shape) + index.trim)
         picked = picked.reshape(flat.shape + index.rest)
+    if flat.ndim == 0 and any(map(_is_position, items)):  # NumPy would give a view
+        like = _parse(x, tuple([0 if _is_position(item) else item for item in items]))
+        if not like.arrays:
+            views.note_origin(picked, x, _steps(shape, like.window, like.shape))
     if index.position == 0:
         return picked
     return pg.moveaxis(picked, range(flat.ndim), range(index.position, index.position + flat.ndim))

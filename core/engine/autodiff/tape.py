@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -134,12 +135,19 @@ def observed_node(tensor: Tensor, caller: str) -> Node:
     return node
 
 
+def _call_hook(hook: Callable[[Tensor], Tensor | None], gradient: Tensor) -> Tensor | None:
+    trace = context.current().trace
+    if trace is not None and trace.observer is not None:
+        trace.observer.guard(hook)
+    return hook(gradient)
+
+
 class HookHandle:
     """Returned by `Tensor.register_hook`."""
 
     def __init__(self, node: Node, hook: Callable[[Tensor], Tensor | None]) -> None:
         self._node = node
-        self._hook = lambda gradient: hook(gradient)
+        self._hook = functools.partial(_call_hook, hook)  # one of its own, for `remove` to find
         node.hooks = (*node.hooks, self._hook)
 
     def remove(self) -> None:

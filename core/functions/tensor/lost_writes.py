@@ -74,6 +74,7 @@ def warn_if_base_is_missed(tensor: Cell, as_torch: bool) -> None:
         return
     reached = base_of(tensor)
     for child in place.lineage():
+        child.skip_the_dead()
         if child.parent is None or not (as_torch if child.only_in_torch else child.is_in_parent):
             return
         holder = child.parent.holder()

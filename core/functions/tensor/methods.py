@@ -70,8 +70,8 @@ class ArrayMethods(Protocols):
         return pg.swapaxes(self, axis1, axis2)
 
     def flip(self, axis: AxisLike = None, *, dims: AxisLike = None) -> Tensor:
-        """Reverse the order of the elements along `axis`."""
-        return pg.flip(self, axis, dims=dims)
+        """Reverse the order of the elements along `axis`. As in PyTorch, it is a copy."""
+        return pg.flip(self, axis, dims=dims).clone()
 
     def repeat(self, repeats: ArrayLike, axis: int | None = None, *more: int) -> Tensor:
         """Each element along `axis` several times in a row. PyTorch's `repeat` is `tile`."""

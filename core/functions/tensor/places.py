@@ -62,7 +62,7 @@ class Place:
     and `flatten()`. Of the writes to those, only PyTorch's own, like `zero_()`, go further.
     """
 
-    __slots__ = ("_layout", "holder", "only_in_torch", "parent", "relatives", "spec", "steps")
+    __slots__ = ("_layout", "heir", "holder", "only_in_torch", "parent", "relatives", "spec", "steps")
 
     relatives: list[weakref.ref[Cell]]  # one list for all that were cut from one base
 
@@ -71,6 +71,7 @@ class Place:
     ) -> None:
         self.holder, self.spec = weakref.ref(holder), holder._value.spec
         self.parent, self.steps, self.only_in_torch = parent, steps, only_in_torch
+        self.heir: Tensor | None = None  # who has the elements, once the holder has taken others
         self._layout: np.ndarray | None = None
         relatives = [] if parent is None else parent.relatives
         if len(relatives) > 2 * MAX_RELATIVES:
@@ -84,6 +85,13 @@ class Place:
         while place is not None:
             yield place
             place = place.parent
+
+    def skip_the_dead(self) -> None:
+        """Link past tensors that are gone, or `x = x[1:]` would make each write slower."""
+        while (gone := self.parent) and gone.parent and gone.holder() is None:
+            if gone.only_in_torch or not gone.is_in_parent:
+                return
+            self._layout, self.parent = self.layout, gone.parent
 
     @property
     def layout(self) -> np.ndarray:

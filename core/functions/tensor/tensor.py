@@ -190,7 +190,7 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
     @data.setter
     def data(self, data: Any) -> None:
         source = data if isinstance(data, Tensor) else pg.asarray(data, device=self.device)
-        mutation.assign([(self, conversion.stop_gradient(source))])
+        views.rebind(self, source)
 
     # Leaving plugrad
 

@@ -16,7 +16,7 @@ from plugrad.engine.autodiff.node import Node
 from plugrad.engine.cell import Cell, Detour, read, read_own, require_writable, wrap, write
 from plugrad.engine.dispatch import bind
 from plugrad.engine.dtypes import Defaults
-from plugrad.engine.mutation import after_update, keep_history
+from plugrad.engine.mutation import after_update, assign, keep_history
 from plugrad.engine.references import is_sole_holder
 from plugrad.engine.value import Value
 from plugrad.functions.tensor.places import CUTS, Place, Steps, place_of
@@ -84,6 +84,12 @@ def cut(x: Tensor, steps: Steps, only_in_torch: bool = False) -> Tensor:
     return result
 
 
+def note_origin(part: Tensor, x: Tensor, steps: Steps) -> None:
+    """Have writes to `part` warn. It lies somewhere in `x`, laid out as `steps` would give it."""
+    place = part._place = Place(part, place_of(x), steps, only_in_torch=not part.shape)
+    place.relatives.pop()  # whether other writes meet it is not known
+
+
 def _take(value: Value, steps: Steps) -> Value:
     for op, params in steps:
         (value,) = bind(op, (value,), params)
@@ -112,25 +118,33 @@ class View(Detour):
     that does not `follow` its base is a copy that passes some writes on; see `Place`.
     """
 
-    __slots__ = ("_cached", "_is_taped", "_shape", "base", "follows", "steps")
+    __slots__ = ("_base", "_cached", "_home", "_is_taped", "_shape", "follows", "steps")
 
     def __init__(self, tensor: Tensor, base: Tensor, steps: Steps, follows: bool) -> None:
         super().__init__(tensor._scope)
-        self.base, self.steps, self.follows = base, steps, follows
+        self._base, self._home, self.steps, self.follows = base, place_of(base), steps, follows
         self._is_taped = context.current().grad_enabled
         source = read(base)
         self._shape = source.spec.shape
         self._cached: tuple[Value, Value] | None = (source, tensor._value) if follows else None
 
+    @property
+    def base(self) -> Tensor:
+        # What a trace does to a link is not replayed, so that holds only for its own views.
+        while (heir := self._home.heir) is not None and heir._scope.trace is self.made_in.trace:
+            self._base, self._home = heir, place_of(heir)
+        return self._base
+
     @staticmethod
     def attach(tensor: Tensor, parent: Tensor, steps: Steps, follows: bool) -> None:
         """Make a fresh `tensor` a view. Paths are joined where they can be, to keep reads short."""
-        outer = parent._scope
-        if type(outer) is View and outer.follows and not _is_tracked(read_own(parent)):
-            if steps is DETACH and outer.steps[-1:] == DETACH:
-                parent, steps = outer.base, outer.steps
-            elif outer.steps[-1:] != DETACH and outer._is_taped:
-                parent, steps = outer.base, outer.steps + steps
+        while type(outer := parent._scope) is View and outer.follows:
+            is_detached = outer.steps[-1:] == DETACH
+            if steps[-1:] != DETACH:  # then the history of `parent` matters
+                is_cut_off = not outer._is_taped and context.current().grad_enabled
+                if is_detached or is_cut_off or _is_tracked(read_own(parent)):
+                    break
+            parent, steps = outer.base, (outer.steps[:-1] if is_detached else outer.steps) + steps
         tensor._scope = View(tensor, parent, steps, follows)
         if follows:
             tensor._value = Value(None, tensor._value.spec)
@@ -218,14 +232,26 @@ def separate(tensor: Tensor) -> None:
     tensor._place = None
 
 
+def rebind(tensor: Tensor, source: Tensor) -> None:
+    """Give `tensor` the elements of `source`. Its base and its views keep the present ones."""
+    place, from_place = tensor._place, source._place
+    is_own = from_place is not None and (from_place.parent, from_place.steps) == (place, DETACH)
+    if place is not None and not is_own:  # as it is after `x.data += 1`
+        heir = wrap(read(tensor))
+        if is_view(tensor) and tensor._scope.trace is context.current().trace:
+            separate(tensor)
+        place.heir, tensor._place = heir, None
+    assign([(tensor, stop_gradient(source))])
+
+
 def separate_if_alone(tensor: Tensor) -> None:
     """`separate` a copy, and a view of a base that nothing else can reach."""
     view = tensor._scope
     if type(view) is View and view.follows:
         value, base = read(tensor), weakref.ref(view.base)
-        del view.base
+        del view._base
         if (survivor := base()) is not None:
-            view.base = survivor
+            view._base = survivor
             return
         tensor._scope = view.made_in
         write(tensor, value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -87,7 +88,7 @@ class _LoopOp(OverGraphs):
     def map(self, inputs: Tensors, batched: Flags, params: dict[str, Any]) -> tuple[Tensors, Flags]:
         it = self._loop(params)
         size = chosen(inputs, batched)[0].shape[0]
-        flags, out_flags = it.settle(batched, lambda flags: _batched_outputs(it.body, flags, size))
+        flags, out_flags = it.settle(batched, lambda flags: _batched_outputs(it.body, tuple(flags), size))
         stops = it.length is None or it.is_bounded
         ends_apart = stops and any(flags[: 1 + it.is_bounded])
         if ends_apart:
@@ -110,7 +111,8 @@ def _swap_batch_and_step(tensors: Tensors, batched: Flags) -> list[Tensor]:
     return [pg.swapaxes(x, 0, 1) if flag else x for x, flag in zip(tensors, batched, strict=True)]
 
 
-def _batched_outputs(body: Graph, batched: Flags, size: int) -> Flags:
+@functools.lru_cache(maxsize=64)
+def _batched_outputs(body: Graph, batched: tuple[bool, ...], size: int) -> Flags:
     flags: list[bool] = []
 
     def probe(*inputs: Tensor) -> Tensors:
@@ -121,9 +123,10 @@ def _batched_outputs(body: Graph, batched: Flags, size: int) -> Flags:
     trace_pure(
         probe, [s.like((size, *s.shape)) if b else s for s, b in zip(specs, batched, strict=True)]
     )
-    return flags
+    return tuple(flags)
 
 
+@functools.lru_cache(maxsize=64)
 def _cannot_fail(body: Graph) -> bool:
     """Whether `body` ends without an error for any operands at all."""
     equations = rewrite.inline(body, lambda plan: True).equations

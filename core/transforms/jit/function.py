@@ -134,7 +134,10 @@ class Jitted(Generic[Parameters, Result]):
             is_reusable = self._remember(call.key, entry, reason)
 
         capture = entry.capture
-        if call.views and capture.writes and call.has_tangled_views(capture.cells):
+        if call.views and (
+            any(view._grad is not None for view, _, _ in call.views)
+            or (capture.writes and call.has_tangled_views(capture.cells))
+        ):
             return self._run_uncompiled(call)
         if is_reusable and (  # what a graph cannot hold
             (capture.has_hooks and (capture.is_taped or now.scope is not context.ROOT))

@@ -348,3 +348,39 @@ def test_arrays_that_mean_more_than_their_elements_are_refused(wrap, backend, ma
     for use in uses:
         with pytest.raises(TypeError, match=r"masked array|np\.matrix"):
             maybe_jit(use)(pg.zeros((1, 2)))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, pg.jit], ids=["eager", "jit"])
+def test_new_data_leaves_the_old_with_its_views(transform):
+    p, q = nn.Parameter(pg.ones(2)), nn.Parameter(pg.zeros(2))
+
+    @transform
+    def step():
+        old = p.data
+        p.data = p.data * 2
+        p.data = old
+        p.data += 1
+        p.data, q.data = q.data, p.data
+
+    with pg.use_views():
+        step()
+    assert (p.tolist(), q.tolist()) == ([0, 0], [2, 2])
+
+
+def test_a_position_in_a_tensor_is_like_an_int():
+    u, i = pg.ones((2, 2)), pg.tensor(1)
+    with pytest.warns(UserWarning, match="use_views"):
+        u[i].zero_()
+    with pg.use_views():
+        u[i].zero_()
+        u.flip(0).zero_()  # PyTorch's method copies
+    assert u.tolist() == [[1, 1], [0, 0]]
+
+
+def test_a_long_line_of_views_stays_shallow():
+    x = base = pg.zeros(2)
+    with pg.use_views():
+        for _ in range(1200):
+            x = x.detach()[:]
+        x += 1
+    assert base.tolist() == [1, 1]

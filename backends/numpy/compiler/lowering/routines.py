@@ -25,6 +25,7 @@ class Recipe(NamedTuple):
     cycles: float
     scratch: Sequence[tuple[int, Any]] = ()  # sizes and dtypes
     calls: Sequence[str] = ()
+    tables: Sequence[np.ndarray] = ()  # constant operands, after the op's own
 
 
 def _lapack(a: Spec, *names: str) -> list[str]:
@@ -92,6 +93,13 @@ def _svd(a: Spec, full_matrices: bool) -> Recipe:
     return recipe._replace(constants=recipe.constants | {"FULL": full_matrices}, scratch=scratch)
 
 
+def _sparse_matmul(values: Spec, x: Spec, pattern: Any, transposed: bool) -> Recipe:
+    (m, n), k = pattern.shape, math.prod(x.shape[1:])
+    constants = {"M": m, "N": n, "K": k, "TRANSPOSED": transposed}
+    tables = pattern.indptr, pattern.columns
+    return Recipe("sparse_matmul", 1, constants, values.size * (2 + k / 2), tables=tables)
+
+
 def _special(name: str) -> Callable[[Spec], Recipe]:
     return lambda x: Recipe("special", 0, {}, 100, calls=[f"special.{name}"])
 
@@ -120,6 +128,7 @@ _REAL: dict[str, Callable[..., Recipe]] = {
         "qr", "geqrf orgqr", a, a.shape[-2] if complete else min(a.shape[-2:]), 0
     ),
     "svd": _svd,
+    "sparse_matmul": _sparse_matmul,
     "gammaln": _special("gammaln"),
     "digamma": _special("__pyx_fuse_1psi"),
     "erfinv": _special("__pyx_fuse_0erfinv"),
@@ -139,7 +148,7 @@ def lower(block: Block, plan: Plan, operands: Sequence[View]) -> list[View]:
     recipe = (_ORDERED | _REAL)[plan.op.name](*plan.inputs, **plan.params)
     first = plan.inputs[0]
     count = math.prod(first.shape[: first.ndim - recipe.core])
-    inputs = [block.dense(view, count) for view in operands]
+    inputs = [block.dense(view, count) for view in (*operands, *map(View.constant, recipe.tables))]
     results = [View.empty(spec.shape, spec.dtype) for spec in plan.outputs]
     outputs = [block.dense(view, count) for view in results]
     outputs += [View.empty((count, size), np.dtype(dtype)) for size, dtype in recipe.scratch]

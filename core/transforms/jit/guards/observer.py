@@ -116,13 +116,15 @@ class Observer:
         caller = self._caller(frame)
         if caller is self._top or (caller and not is_library(_module_of(caller))):
             spot = None if caller is self._top else _spot(caller)
-            self.reach.handed.update((spot, id(obj)) for obj in objects)
+            self.reach.hand_on(spot, objects)
 
     def _enter(self, frame: types.FrameType) -> None:
         code, variables, known = frame.f_code, frame.f_locals, self.reach.snapshot.objects
-        if frame.f_back is not None and _module_of(frame.f_back).startswith(_PLUMBING):
+        is_plumbing = frame.f_back is not None and _module_of(frame.f_back).startswith(_PLUMBING)
+        if is_plumbing or any(getattr(f, "__code__", None) is code for f in gc.callbacks):
             self._ignored = frame
             return
+        self.reach.calls[code] += 1
         old = {name: value for name, value in variables.items() if id(value) in known}
         self._hand_on(frame.f_back, [old[name] for name in old if name not in code.co_freevars])
         function = self._function_of(code, frame.f_globals, variables)

@@ -7,6 +7,7 @@ is only handed on: to watched code, whose own chains then count, or to an op as 
 
 from __future__ import annotations
 
+import collections
 import importlib.util
 import inspect
 import io
@@ -59,10 +60,12 @@ class Reach:
 
     def __init__(self, wants_copy: Callable[[Any], bool]) -> None:
         self.snapshot = Snapshot(wants_copy)
-        self.handed: set[tuple[Spot, int]] = set()
+        self.calls: collections.Counter[types.CodeType] = collections.Counter()
         self.opaque: set[Spot] = set()  # where a C function was called
         self.codes: set[types.CodeType] = set()
         self.awaited_modules: list[str] = []
+        self._handed: set[tuple[Spot, int]] = set()
+        self._calls_that_handed: dict[Spot, set[int]] = collections.defaultdict(set)
         self._used: dict[tuple[Spot, int], Any] = {}
         self._read: dict[Slot, None] = {}
         self._written: dict[Slot, None] = {}
@@ -75,6 +78,21 @@ class Reach:
         if not isinstance(obj, PLAIN) and obj is not MISSING:
             self._used[spot, id(obj)] = obj
             self.snapshot.take_whole(obj)
+
+    def hand_on(self, spot: Spot, objects: Iterable[Any]) -> None:
+        self._handed.update((spot, id(obj)) for obj in objects)
+        if spot is not None:
+            self._calls_that_handed[spot].add(self.calls[spot[0]])
+
+    def _is_only_handed_on(self, spot: Spot, obj: Any) -> bool:
+        if (spot, id(obj)) not in self._handed or spot in self.opaque:
+            return False
+        if spot is None or not isinstance(obj, np.ndarray):
+            return True
+        # NumPy's operators run unseen, so each run of the expression must be accounted for.
+        code, span = spot
+        is_each_call = len(self._calls_that_handed[spot]) == self.calls[code]
+        return is_each_call and span not in sites_of(code).repeated
 
     def enter(
         self,
@@ -142,6 +160,8 @@ class Reach:
                 return
         if site.use == "store":
             self._written.update({found: None} if isinstance(found, Slot) else {})
+        elif site.use == "identity":
+            self._value_of(found)
         elif site.use == "count" and isinstance(found, Slot) and type(found.value) is int:
             self._count(found)
         else:
@@ -218,11 +238,7 @@ class Reach:
         return value if isinstance(value, Mapping | list) and value is not sys.modules else MISSING
 
     def findings(self) -> Findings:
-        used = [
-            obj
-            for (spot, identity), obj in self._used.items()
-            if (spot, identity) not in self.handed or spot in self.opaque
-        ]
+        used = [x for (spot, _), x in self._used.items() if not self._is_only_handed_on(spot, x)]
         slots, readable, arrays = self._read | self._written, set(self._read), {}
         for found, may_be_read in self._within(used):
             if isinstance(found, Slot):

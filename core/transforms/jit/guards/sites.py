@@ -34,10 +34,10 @@ class Chain(NamedTuple):
 
 
 class Site(NamedTuple):
-    """A chain, and what becomes of its end: it is used as a value at `span`, stored or counted."""
+    """A chain, and what becomes of its end. `span` is where it is used as a value."""
 
     chain: Chain
-    use: Literal["value", "store", "count"]
+    use: Literal["value", "identity", "store", "count"]
     span: Span | None = None
 
 
@@ -54,19 +54,26 @@ _JUMPS = frozenset([*dis.hasjrel, *dis.hasjabs])
 class Sites:
     """The sites of one code object.
 
-    `loose` names the attributes that it loads from objects which no chain leads to.
+    `loose` names the attributes that it loads from objects which no chain leads to, and
+    `repeated` has the spans that lie in a loop.
     """
 
     def __init__(self, code: CodeType) -> None:
         self.spans: list[Span] = list(code.co_positions())  # by instruction
         self.loose: set[str] = set()
+        self.repeated: set[Span] = set()
         self._found: list[Site] = []
         self._stack: list[Chain | _Constant | None] = []
         self._aliases: dict[str, list[Chain]] = {}  # for each local that is assigned to
         self._cells = {*code.co_cellvars, *code.co_freevars}
         self._arguments = 0  # Python 3.11 counts a call's arguments one instruction early
         for instruction in dis.get_instructions(code):
-            if instruction.is_jump_target or instruction.opcode in _JUMPS:
+            if instruction.opcode in _JUMPS:
+                self.repeated.update(self.spans[instruction.argval // 2 : instruction.offset // 2])
+            if instruction.is_jump_target:
+                self._use(len(self._stack), None)
+            self._narrow_operands(instruction)
+            if instruction.opcode in _JUMPS:
                 self._use(len(self._stack), None)
             self._step(instruction)
         self._use(len(self._stack), None)
@@ -116,6 +123,27 @@ class Sites:
             popped = max(1, 1 - effect)
             self._use(popped, span)
             self._stack += [None] * (popped + effect)
+
+    def _narrow_operands(self, instruction: dis.Instruction) -> None:
+        """`is`, `isinstance`, and `getattr` with a constant name, read little of an object."""
+        name, count = instruction.opname, instruction.arg or 0
+        callee = self._peek(count + 1) if name == "CALL" and count in (2, 3) else None
+        if name == "IS_OP":
+            self._identify(1, 2)
+        elif name.startswith("POP_JUMP") and name.endswith("_NONE"):
+            self._identify(1)
+        elif callee == Chain("global", "isinstance"):
+            self._identify(2)
+        elif callee in (Chain("global", "getattr"), Chain("global", "hasattr")):
+            holder, key = self._peek(count), self._peek(count - 1)
+            if isinstance(holder, Chain) and isinstance(key, _Constant):
+                self._stack[-count] = holder.then(Key(key.value))
+
+    def _identify(self, *depths: int) -> None:
+        for depth in depths:
+            if isinstance(entry := self._peek(depth), Chain):
+                self._found.append(Site(entry, "identity"))
+                self._stack[-depth] = None
 
     def _peek(self, depth: int) -> Chain | _Constant | None:
         self._stack[:0] = [None] * (depth - len(self._stack))

@@ -7,6 +7,7 @@ import array
 import collections
 import contextvars
 import functools
+import inspect
 import os
 import pickle
 import random
@@ -130,10 +131,9 @@ def generator_state(obj: Any) -> Callable[[], Any] | None:
     """If `obj` is one of Python's or NumPy's random generators: what gives its present state."""
     if isinstance(obj, random.Random) and not isinstance(obj, random.SystemRandom):
         return obj.getstate
-    if not str(type(obj).__module__).startswith("numpy.random"):
+    if not str(type(obj).__module__).startswith("numpy.random") or callable(obj):
         return None
-    bits = getattr(obj, "bit_generator", None) or getattr(obj, "_bit_generator", obj)
-    return lambda: pickle.dumps(getattr(bits, "state", None))
+    return lambda: pickle.dumps(obj)  # with a normal that is held back, and a count of spawns
 
 
 class Snapshot:
@@ -228,7 +228,8 @@ class Snapshot:
         """A watched function reads of its arguments only what its own sites say."""
         for argument in arguments:
             self.meet(argument)
-        return Contents([], [function] if is_watched(function) else [function, *arguments])
+        is_seen = is_watched(inspect.unwrap(function))
+        return Contents([], [function] if is_seen else [function, *arguments])
 
     def closure(self, function: types.FunctionType) -> list[Slot]:
         pairs = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)

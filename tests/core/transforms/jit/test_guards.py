@@ -421,6 +421,64 @@ def test_draws_are_fresh_and_warn(draw):
         assert len({step(1.0).item() for _ in range(4)}) == 4
 
 
+def test_a_normal_that_numpy_holds_back_is_a_draw():
+    step = pg.jit(lambda x: x + np.random.normal())
+    with pytest.warns(UserWarning, match=r"pg\.random"):
+        assert len({step(1.0).item() for _ in range(5)}) == 5
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_one_expression_that_is_both_an_op_and_numpys(in_a_loop):
+    matrix, b = np.eye(2), np.ones(2)
+
+    def apply(v):
+        return matrix @ v
+
+    def difference(x):
+        return operator.sub(*([matrix @ v for v in (x, b)] if in_a_loop else [apply(x), apply(b)]))
+
+    step = pg.jit(difference)
+    step(pg.ones(2))
+    matrix *= 3
+    assert step(pg.ones(2)).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("bind", [functools.partial, lambda f, m: lambda g, m=m: f(m, g)])
+def test_what_a_hook_was_given(bind):
+    w, mask = pg.ones(2, requires_grad=True), np.ones(2)
+    w.register_hook(bind(lambda m, g: g * m[0], mask))
+
+    @pg.jit
+    def step():
+        w.grad = None
+        w.sum().backward()
+
+    step()
+    mask[0] = 0
+    step()
+    assert w.grad.tolist() == [0, 0]
+
+
+def test_a_loader_inside_a_step_moves_on():
+    loader = pg.data.DataLoader(np.arange(1000.0), batch_size=4, shuffle=True)
+    first = pg.jit(lambda: next(iter(loader)))
+    assert len({tuple(first().tolist()) for _ in range(3)}) == 3
+
+
+def test_asking_about_an_object_reads_little_of_it(counted):
+    config = types.SimpleNamespace(calls=0)
+
+    def scaled(x):
+        is_set = config is not None and isinstance(config, types.SimpleNamespace)
+        return x * getattr(config, "scale", 2) * is_set
+
+    step = counted(scaled)
+    for config.calls in range(3):
+        assert (step(1.0).item(), step.traces) == (2, 1)
+    config.scale = 5
+    assert step(1.0).item() == 5
+
+
 def allocated_by(function):
     tracemalloc.start()
     try:
