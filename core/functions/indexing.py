@@ -268,9 +268,9 @@ def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor
     if axis is None:
         x, axis = x.flatten(), 0
     before = [slice(None)] * normalize_axis(axis, x.ndim, "take")
-    return get_item(
-        x, (*before, pg.asarray(indices, dtypes.int64) if indices._spec.kind == "b" else indices)
-    )
+    indices = pg.asarray(indices, dtypes.int64) if indices._spec.kind == "b" else indices
+    taken = get_item(x, (*before, indices))
+    return taken if indices.shape else taken.clone()  # one position would give a view
 
 
 def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) -> Tensor:

@@ -62,7 +62,16 @@ class Place:
     and `flatten()`. Of the writes to those, only PyTorch's own, like `zero_()`, go further.
     """
 
-    __slots__ = ("_layout", "heir", "holder", "only_in_torch", "parent", "relatives", "spec", "steps")
+    __slots__ = (
+        "_layout",
+        "heir",
+        "holder",
+        "only_in_torch",
+        "parent",
+        "relatives",
+        "spec",
+        "steps",
+    )
 
     relatives: list[weakref.ref[Cell]]  # one list for all that were cut from one base
 

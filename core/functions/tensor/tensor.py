@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 import plugrad as pg
-from plugrad.engine import cell, context, mutation
+from plugrad.engine import cell, context
 from plugrad.engine.autodiff import node as nodes, tape
 from plugrad.engine.cell import read, write
 from plugrad.engine.dtypes import DType, DTypeLike

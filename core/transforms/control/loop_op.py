@@ -88,7 +88,9 @@ class _LoopOp(OverGraphs):
     def map(self, inputs: Tensors, batched: Flags, params: dict[str, Any]) -> tuple[Tensors, Flags]:
         it = self._loop(params)
         size = chosen(inputs, batched)[0].shape[0]
-        flags, out_flags = it.settle(batched, lambda flags: _batched_outputs(it.body, tuple(flags), size))
+        flags, out_flags = it.settle(
+            batched, lambda flags: _batched_outputs(it.body, tuple(flags), size)
+        )
         stops = it.length is None or it.is_bounded
         ends_apart = stops and any(flags[: 1 + it.is_bounded])
         if ends_apart:

@@ -243,7 +243,13 @@ def test_explain_names_what_ends_a_call(capsys):
 
     pg.jit(run).explain(pg.ones(3))
     report = capsys.readouterr().out
-    for expected in ["pure_callback: it calls Python", "# the culprit", "float16", "threads", "bytes"]:
+    for expected in [
+        "pure_callback: it calls Python",
+        "# the culprit",
+        "float16",
+        "threads",
+        "bytes",
+    ]:
         assert expected in report
 
 

@@ -25,6 +25,7 @@ import pytest
 
 import plugrad as pg
 from plugrad import nn
+from plugrad.nn.data import DataLoader
 
 CASES = []
 SCALE = 2
@@ -460,7 +461,7 @@ def test_what_a_hook_was_given(bind):
 
 
 def test_a_loader_inside_a_step_moves_on():
-    loader = pg.data.DataLoader(np.arange(1000.0), batch_size=4, shuffle=True)
+    loader = DataLoader(np.arange(1000.0), batch_size=4, shuffle=True)
     first = pg.jit(lambda: next(iter(loader)))
     assert len({tuple(first().tolist()) for _ in range(3)}) == 3
 
