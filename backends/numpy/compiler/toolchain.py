@@ -20,10 +20,11 @@ from typing import NamedTuple
 
 MAX_CACHE_BYTES = 256 * 1024 * 1024
 
-# The two -fno flags drop errno and floating-point traps. Neither changes a result.
+# Dropping errno and floating-point traps changes no result. Loops are vectorised, but straight code
+# is not: there GCC 12 drops the rounding from `(double)(float)x`.
 _FLAGS = (
     "-std=gnu11 -O2 -shared -fPIC -pipe -w -pthread -fopenmp-simd "
-    "-fno-math-errno -fno-trapping-math -ffp-contract=off"
+    "-fno-math-errno -fno-trapping-math -ffp-contract=off -fno-tree-slp-vectorize"
 )
 
 

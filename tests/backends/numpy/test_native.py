@@ -182,6 +182,18 @@ def test_sorting_is_stable_with_nan_last(dtype, natively):
         np.testing.assert_array_equal(ours, theirs)
 
 
+def test_a_round_trip_through_float32_rounds(natively):
+    def rounded(x):
+        return pg.scan(lambda y, _: (y.astype(pg.float32).astype(pg.float64) + y, y), x, length=3)
+
+    arrays = [RNG.normal(size=size) for size in (2, 3, 4, 8, 67, 5000)]
+    results = natively(lambda arrays: [rounded(x)[0] for x in arrays], arrays)
+    for x, result in zip(arrays, results, strict=True):
+        for _ in range(3):
+            x = x.astype(np.float32) + x
+        np.testing.assert_array_equal(result, x)
+
+
 def test_special_functions(natively):
     x = np.array([-2.5, -1.0, 0.0, 1e-3, 0.3, 0.99, 7.0, 1e4, np.inf, np.nan])
 
