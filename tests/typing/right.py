@@ -78,5 +78,7 @@ with pg.enable_grad():
     model(x)[0].sum().backward()
 optim.SGD(model.parameters(), lr=0.1).step()
 assert_type(pg.checkpoint(energy)(x), Tensor)
-assert_type(pg.custom_jvp(energy)(x), Tensor)
+custom = pg.custom_jvp(energy)
+custom.defjvp(lambda primals, tangents: pg.jvp(energy, primals, tangents))
+assert_type(custom(x), Tensor)
 pg.jit(model).eval()

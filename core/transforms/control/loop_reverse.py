@@ -26,6 +26,10 @@ from plugrad.transforms.differentiate import or_zeros
 SEGMENT_RANGE = 32, 1024
 SEGMENT_BYTES = 64 * 2**20
 
+# Their rules look for the result among the operand's elements. A compiler may round a recomputed
+# operand differently, so a stored result might not be found.
+_NEVER_STORED = ("max", "min", "max_pool")
+
 
 @functools.lru_cache(maxsize=64)
 def recording(it: Loop, wanted: tuple[bool, ...]) -> Loop:
@@ -64,7 +68,7 @@ def recording(it: Loop, wanted: tuple[bool, ...]) -> Loop:
 
 def _is_recomputed(equation: Equation, varying: set[Var]) -> bool:
     op = equation.op
-    if isinstance(op, OverGraphs):
+    if isinstance(op, OverGraphs) or op.name in _NEVER_STORED:
         return True
     largest = max(var.spec.size for var in equation.inputs if var in varying)
     if 4 * max(var.spec.size for var in equation.outputs) < largest:
@@ -96,6 +100,7 @@ def _backward_step(it: Loop, moving: Flags, seeded: Flags) -> Graph:
     inputs = [*graph.inputs[:count], *stored, *graph.inputs[count:]]
     builder = GraphBuilder(Graph(inputs, graph.equations, gradients))
     at_hand = set(graph.inputs[it.carries :])
+    at_hand.update(e.outputs[0] for e in graph.equations if e.op.name in _NEVER_STORED)
     for row, substitute in zip(rows, stored, strict=True):
         if row.constant is None and row not in at_hand:
             builder.rename([row], [substitute])

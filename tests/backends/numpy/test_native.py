@@ -80,7 +80,9 @@ def test_a_failure_in_a_body_raises_and_commits_nothing(size):
 @pytest.mark.parametrize("size", [1, 50_000])
 def test_ctrl_c_stops_an_endless_loop(size):
     code = f"""if True:
+        import signal
         import plugrad as pg
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         steps = pg.zeros(())
         @pg.jit
         def run(limit):
