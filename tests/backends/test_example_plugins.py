@@ -10,6 +10,8 @@ from plugrad.backends.conformance import families, pytest_suite
 from plugrad.backends.conformance.suite import SWEEPS
 from plugrad.engine.plugins.registry import get_backend
 
+pytestmark = pytest.mark.extended
+
 EXAMPLES = Path(__file__).parents[2] / "examples" / "plugins"
 
 

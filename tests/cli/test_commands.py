@@ -12,6 +12,8 @@ import pytest
 from plugrad.cli import main
 from plugrad.extend import BackendOffer
 
+pytestmark = pytest.mark.extended
+
 
 def test_backends_shows_versions_reasons_and_problems(plug_in, capsys):
     plug_in(plugrad_backends=lambda: [BackendOffer("new", lambda: 1 / 0, "Install it")])

@@ -8,6 +8,8 @@ transformers = pytest.importorskip("transformers")
 
 import gpt2  # noqa: E402
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):

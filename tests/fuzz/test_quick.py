@@ -8,6 +8,8 @@ from plugrad.backends.conformance.table import rows_of, sample_families
 from tests.fuzz.programs import OPERATIONS, SHAPE, TRANSFORMS, drawn
 from tests.fuzz.run import check, check_slope
 
+pytestmark = pytest.mark.extended
+
 # These appear only as a graph is built for a backend, or move data between cells and devices.
 # The last takes an array of many thousand rows; the compiler's fuzzer has those.
 PLUMBING = {

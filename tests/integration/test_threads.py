@@ -9,6 +9,8 @@ import pytest
 import plugrad as pg
 from plugrad import nn, optim
 
+pytestmark = pytest.mark.extended
+
 
 def train(backend, seed, compiled, wait):
     with pg.use_backend(backend):

@@ -10,6 +10,8 @@ import plugrad as pg
 from plugrad.backends.conformance import families, pytest_suite
 from plugrad.backends.conformance.suite import SWEEPS
 
+pytestmark = pytest.mark.extended
+
 # Thousands of tiny programs spend their time in XLA's code generator. These flags more than halve
 # that, and leave its graph rewrites on. `test_jax_in_full` runs without them.
 LIGHT_CODEGEN = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"

@@ -16,6 +16,8 @@ import plugrad as pg
 import plugrad.backends.cupy
 from plugrad.backends.conformance import families
 
+pytestmark = pytest.mark.extended
+
 cupy = pytest.importorskip("cupy")
 
 HERE = Path(__file__).parent

@@ -96,8 +96,8 @@ class Observer:
                 self._enter(frame)
             elif module == "random" and _draws_entropy(frame):
                 self.saw_entropy = True
-            elif module == "importlib._bootstrap":
-                self._ignored = frame
+            elif str(module).startswith(("importlib._bootstrap", "plugrad.backends")):
+                self._ignored = frame  # a compiler's temporary file is no draw of the user's
         elif event == "c_call" and not is_library(frame.f_globals.get("__name__")):
             self.reach.opaque.add(_spot(frame))
             self.saw_entropy |= argument.__name__ == "urandom"
