@@ -70,7 +70,8 @@ def compile_in_place(
 
 
 def _executable(prepared: Graph, original: Graph, **options: Any) -> Compiled | None:
-    from plugrad.backends.numpy.compiler.executable import Executable, is_verifying
+    from plugrad.backends.numpy.compiler.blueprint import is_verifying
+    from plugrad.backends.numpy.compiler.executable import Executable
     from plugrad.backends.numpy.compiler.toolchain import CompilerError
 
     if not is_available():

@@ -8,8 +8,9 @@
 | kernels | `kernels/` | each task as a C function; a small region as one, on registers |
 | schedule | `schedule` | kernels into stages that run chunk by chunk, in cache |
 | memory | `memory` | every temporary to a reused place in one arena |
+| tables | `tables` | what `c/runtime.c` walks. `blueprint` runs the passes up to here |
 | build | `libraries`, `toolchain` | C to shared libraries, cached on disk |
-| link | `tables`, `executable` | what `c/runtime.c` walks, and the call into it |
+| call | `executable` | the call into `c/runtime.c` |
 
 `PLUGRAD_DEBUG=graph,lower,fuse,schedule,source` prints the program after any of them, and
 `PLUGRAD_VERIFY=1` checks it after each.

@@ -1,32 +1,23 @@
-"""A compiled graph: the passes that make it, and the call into it."""
+"""A compiled graph, and the call into it."""
 
 from __future__ import annotations
 
 import copy
 import functools
 import os
-import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from plugrad.backends.fusion import fuse_loops
-from plugrad.backends.fusion.listing import listing
-from plugrad.backends.fusion.tasks import Program
-from plugrad.backends.fusion.verify import verify_program
 from plugrad.backends.fusion.views import Shape
 from plugrad.backends.numpy import pools
 from plugrad.backends.numpy.compiler import libraries
-from plugrad.backends.numpy.compiler.lowering.native import lower
-from plugrad.backends.numpy.compiler.memory import ALIGNMENT, plan_memory, steering
-from plugrad.backends.numpy.compiler.schedule import Region, describe, nodes_in, schedule, stages_in
-from plugrad.backends.numpy.compiler.tables import Tables
-from plugrad.backends.numpy.compiler.verify import verify_memory, verify_schedule
+from plugrad.backends.numpy.compiler.blueprint import Blueprint, is_verifying
 from plugrad.extend import Graph, Spec
 
-MAX_THREADS = 256  # mirrors c/runtime.c
+MAX_THREADS = 256  # mirrors c/pool.h
 _BAD_LAYOUT = -2  # mirrors c/python.c
 _CONTIGUOUS, _ALIGNED = 0x1, 0x100  # NumPy's flags
 _BRIEF = 20_000  # cycles: too few to let go of Python's lock for
@@ -40,22 +31,6 @@ def thread_count() -> int:
     if setting and not (setting.isdecimal() and int(setting) > 0):
         raise ValueError(f"PLUGRAD_NUM_THREADS must be a positive integer, not {setting!r}")
     return min(int(setting or libraries.core_count()), MAX_THREADS)
-
-
-def is_verifying() -> bool:
-    return os.environ.get("PLUGRAD_VERIFY") == "1"
-
-
-def _show(name: str, text: Callable[[], object]) -> None:
-    if name in os.environ.get("PLUGRAD_DEBUG", "").split(","):
-        print(f"--- {name}\n{text()}", file=sys.stderr)
-
-
-def _after(name: str, program: Program) -> Program:
-    _show(name, lambda: listing(program))
-    if is_verifying():
-        verify_program(program)
-    return program
 
 
 class Executable:
@@ -73,30 +48,14 @@ class Executable:
         strides: Sequence[Shape] | None = None,
         overwritten: Sequence[int] = (),
     ) -> None:
-        _show("graph", lambda: graph)
-        program = _after("fuse", fuse_loops(_after("lower", lower(graph, strides, overwritten))))
-        nodes = schedule(program, thread_count())
-        layout, stages = plan_memory(nodes), stages_in(nodes)
-        kernels = [kernel for stage in stages for kernel in (*stage.setup, *stage.kernels)]
-        _show("schedule", lambda: "\n".join(describe(nodes)))
-        _show("source", lambda: libraries.source_of([*{k.body: None for k in kernels if k.body}]))
-        self._arena_size, self._poisons = layout.size + ALIGNMENT, is_verifying()
-        if self._poisons:
-            verify_schedule(nodes)
-            verify_memory(nodes, layout)
+        blueprint = Blueprint(graph, thread_count(), strides, overwritten)
+        program, kernels = blueprint.program, blueprint.kernels
         addresses, self._libraries = libraries.build(kernels)
-
-        regions = [node.task for node in nodes_in(nodes) if isinstance(node, Region)]
-        used = [
-            *(a.buffer for k in kernels for a in k.arguments),
-            *(b for r in regions for b in steering(r)),
-        ]
-        constants = [buffer for buffer in dict.fromkeys(used) if buffer.role == "constant"]
-        self._constants = [buffer.contents for buffer in constants]
-        arrays = [*program.inputs, *program.outputs, *constants]
-        self._tables = Tables(nodes, arrays, layout.places, addresses)
-        self._errors = program.errors
-        self.threads = max((stage.threads for stage in stages), default=1)
+        self._structs = blueprint.tables.in_memory(addresses)
+        self._steps = [(kernel.label, kernel.lines) for kernel in blueprint.tables.kernels]
+        self._constants, self._errors = blueprint.constants, program.errors
+        self._arena_size, self._poisons = blueprint.arena_size, is_verifying()
+        self.threads = blueprint.tables.threads
 
         self._is_whole_step = strides is None
         pool = pools.STEPS if self._is_whole_step else pools.EAGER
@@ -111,10 +70,10 @@ class Executable:
             self._allocators[output] = functools.partial(np.empty, 0)
         if self._is_whole_step:
             weakref.finalize(self, _give_memory_back).atexit = False
-        repeats = regions or any(kernel.label == "scalar loop" for kernel in kernels)
+        repeats = blueprint.regions or any(kernel.label == "scalar loop" for kernel in kernels)
         is_brief = not repeats and sum(kernel.cost for kernel in kernels) < _BRIEF
         flags = _ALIGNED | _CONTIGUOUS * self._is_whole_step
-        self._call = np.array([self._tables.address, flags, is_brief, 0], np.int64)
+        self._call = np.array([self._structs[0].ctypes.data, flags, is_brief, 0], np.int64)
         self._run = functools.partial(libraries.runtime().pg_call, self._call.ctypes.data)
 
     def __call__(self, *inputs: Any) -> list[np.ndarray]:
@@ -155,22 +114,20 @@ class Executable:
 
     def summary(self) -> str:
         """What `explain` says of it."""
-        kernels, scratch = len(self._tables.kernels), self._arena_size
+        kernels, scratch = len(self._steps), self._arena_size
         return f"kernels: {kernels}, threads: {self.threads}, scratch: {scratch:,} bytes"
 
     def profile(
         self, *inputs: Any
     ) -> tuple[list[np.ndarray], list[tuple[str, Sequence[Any], float]]]:
         """The results of one run, and each kernel's label, lines and seconds on all threads."""
-        kernels = self._tables.kernels
-        nanoseconds = np.zeros(len(kernels), np.int64)
+        nanoseconds = np.zeros(len(self._steps), np.int64)
         timed = copy.copy(self)
         timed._call = np.array([*self._call[:-1], nanoseconds.ctypes.data], np.int64)
         timed._run = functools.partial(self._run.func, timed._call.ctypes.data)
         results = timed(*inputs)
-        return results, [
-            (k.label, k.lines, t / 1e9) for k, t in zip(kernels, nanoseconds.tolist(), strict=True)
-        ]
+        times = zip(self._steps, nanoseconds.tolist(), strict=True)
+        return results, [(label, lines, total / 1e9) for (label, lines), total in times]
 
 
 def _give_memory_back() -> None:

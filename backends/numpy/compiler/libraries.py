@@ -15,7 +15,7 @@ import numpy as np
 
 from plugrad.backends.fusion.expressions import HELPERS
 from plugrad.backends.numpy.compiler import toolchain
-from plugrad.backends.numpy.compiler.kernels.kernel import SIGNATURE, Kernel
+from plugrad.backends.numpy.compiler.kernels.kernel import SIGNATURE, Builtin, Kernel
 from plugrad.backends.numpy.compiler.toolchain import Unit, read_c
 
 _CHARACTERS_PER_UNIT = 3000  # less source than this is not worth another compiler process
@@ -62,9 +62,13 @@ def runtime() -> ctypes.PyDLL:
     return library
 
 
-def _products(element: str) -> Unit:
-    size = {"float": 4, "double": 8}[element]
-    return Unit(read_c("gemm.c"), (f"-DT={element}", f"-DT_BYTES={size}", "-ffp-contract=fast"))
+def _unit_of(builtin: Builtin) -> Unit:
+    return Unit(read_c(builtin.file), (*(f"-D{m}" for m in builtin.macros), "-ffp-contract=fast"))
+
+
+def prelude() -> str:
+    """What generated kernels need ahead of them."""
+    return read_c("math.h") + HELPERS + read_c("control.h") + read_c("routines.h")
 
 
 def source_of(bodies: Sequence[str]) -> str:
@@ -92,10 +96,9 @@ def build(kernels: Sequence[Kernel]) -> tuple[dict[Kernel, int], list[ctypes.CDL
     functions = {body: found for body, found in known.items() if found is not None}
     shares = _shares([body for body in known if body not in functions])
     builtins = {kernel.builtin for kernel in kernels if kernel.builtin}
-    needed = [Unit(read_c("python.c")), *(_products(element) for element, _ in builtins)]
+    needed = [Unit(read_c("python.c")), *map(_unit_of, builtins)]
     fixed = [unit for unit in dict.fromkeys(needed) if unit not in _permanent]
-    prelude = read_c("math.h") + HELPERS + read_c("control.h") + read_c("routines.h")
-    built = toolchain.load_all([*fixed, *(Unit(prelude + source_of(share)) for share in shares)])
+    built = toolchain.load_all([*fixed, *(Unit(prelude() + source_of(share)) for share in shares)])
     for unit, library in zip(fixed, built, strict=False):
         _permanent.setdefault(unit, library)
     for share, library in zip(shares, built[len(fixed) :], strict=True):
@@ -106,6 +109,6 @@ def build(kernels: Sequence[Kernel]) -> tuple[dict[Kernel, int], list[ctypes.CDL
         _recent.clear()
     _recent.update(functions)
 
-    products = {(e, name): _address(_permanent[_products(e)][name]) for e, name in builtins}
-    addresses = {k: products[k.builtin] if k.builtin else functions[k.body][0] for k in kernels}
+    by_hand = {b: _address(_permanent[_unit_of(b)][b.function]) for b in builtins}
+    addresses = {k: by_hand[k.builtin] if k.builtin else functions[k.body][0] for k in kernels}
     return addresses, [*{library: None for _, library in functions.values()}]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,23 +19,22 @@ _TABLES = "nodes phases repeats branches stages steps arguments params windows s
 _PHASE, _REPEAT, _BRANCH = range(3)
 _NONE = -1
 
+Row: TypeAlias = tuple[int | Kernel | str, ...]
+"""A kernel stands for its address, and a string for that of a library's function."""
+
 
 class Tables:
-    """`address` is that of the `Program` struct, and `kernels` are its steps in order.
+    """The `Program` struct: a pointer to each of `rows`, then `counts`. `kernels` are its steps.
 
     A running program finds memory through slots: one for each of the caller's `arrays`, then the
     arena, the `Control`, and the buffers that move about.
     """
 
     def __init__(
-        self,
-        nodes: Sequence[Node],
-        arrays: Sequence[Buffer],
-        places: dict[Buffer, Place],
-        addresses: dict[Kernel, int],
+        self, nodes: Sequence[Node], arrays: Sequence[Buffer], places: dict[Buffer, Place]
     ) -> None:
-        self._places, self._addresses = places, addresses
-        self._rows: dict[str, list[tuple[int, ...]]] = collections.defaultdict(list)
+        self._places = places
+        self.rows: dict[str, list[Row]] = {name: [] for name in _TABLES.split()}
         self.kernels: list[Kernel] = []
         self._arena = len(arrays)
         self._slots = {buffer: slot for slot, buffer in enumerate(arrays)}
@@ -49,20 +48,26 @@ class Tables:
                     home = places.get(buffer, Place(0)).offset
                     self._slots[buffer] = self._arena + 2 + self._add("homes", home)
         whole = self._block(nodes)
-        self._arrays = [np.array(self._rows[name], np.int64) for name in _TABLES.split()]
-        threads = max((stage.threads for stage in stages_in(nodes)), default=1)
-        counts = self._arena, self._arena + 2 + len(self._rows["homes"]), threads
-        self._header = np.array([*(a.ctypes.data for a in self._arrays), *whole, *counts], np.int64)
-        self.address: int = self._header.ctypes.data
+        self.threads = max((stage.threads for stage in stages_in(nodes)), default=1)
+        self.counts = *whole, self._arena, self._arena + 2 + len(self.rows["homes"]), self.threads
+
+    def in_memory(self, addresses: Mapping[Kernel, int]) -> list[np.ndarray]:
+        """The `Program` struct of this process, then the arrays that it points to."""
+        rows: dict[str, Any] = dict(self.rows)
+        rows["steps"] = [(addresses[kernel], *fields) for kernel, *fields in rows["steps"]]
+        params = (param for (param,) in rows["params"])
+        rows["params"] = [function_address(p) if isinstance(p, str) else p for p in params]
+        arrays = [np.array(table, np.int64) for table in rows.values()]
+        return [np.array([*(a.ctypes.data for a in arrays), *self.counts], np.int64), *arrays]
 
     def _add(self, table: str, *fields: int) -> int:
-        self._rows[table].append(fields)
-        return len(self._rows[table]) - 1
+        self.rows[table].append(fields)
+        return len(self.rows[table]) - 1
 
-    def _extend(self, table: str, rows: Sequence[tuple[int, ...]]) -> tuple[int, int]:
+    def _extend(self, table: str, rows: Sequence[Row]) -> tuple[int, int]:
         """Add `rows`, and return their range."""
-        self._rows[table] += rows
-        return len(self._rows[table]) - len(rows), len(self._rows[table])
+        self.rows[table] += rows
+        return len(self.rows[table]) - len(rows), len(self.rows[table])
 
     def _block(self, nodes: Sequence[Node]) -> tuple[int, int]:
         return self._extend("nodes", [self._node(node) for node in nodes])
@@ -114,12 +119,11 @@ class Tables:
         threads = max(stage.threads for stage in phase.stages)
         return self._add("phases", *self._extend("stages", stages), threads, phase.is_shared)
 
-    def _step(self, kernel: Kernel, units: int) -> tuple[int, ...]:
+    def _step(self, kernel: Kernel, units: int) -> Row:
         self.kernels.append(kernel)
         arguments = self._extend("arguments", list(map(self._locate, kernel.arguments)))
-        values = [(function_address(p) if isinstance(p, str) else p,) for p in kernel.params]
-        params, _ = self._extend("params", values)
-        return self._addresses[kernel], kernel.extent // units, *arguments, params
+        params, _ = self._extend("params", [(param,) for param in kernel.params])
+        return kernel, kernel.extent // units, *arguments, params
 
     def _pointer(self, buffer: Buffer | None, offset: int = 0) -> int:
         return (

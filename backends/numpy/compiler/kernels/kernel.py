@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,9 +37,20 @@ class Argument:
         self.element = self.buffer.storage
 
 
+class Builtin(NamedTuple):
+    """A kernel that is written by hand, in a `file` of `c/` that is compiled with these `macros`.
+
+    Unlike generated code, it may fuse a multiplication with an addition.
+    """
+
+    file: str
+    macros: tuple[str, ...]  # as NAME=value
+    function: str
+
+
 @dataclasses.dataclass(eq=False)
 class Kernel:
-    """`body` is generated C; without one, `builtin` names a function in `c/gemm.c`.
+    """Its code is `body`, which is generated C, or else `builtin`.
 
     A parameter that is a string names a library's function, and becomes its address.
     """
@@ -48,7 +59,7 @@ class Kernel:
     arguments: list[Argument]
     cost: float  # roughly, in cycles
     body: str = ""
-    builtin: tuple[str, str] | None = None  # element type, function
+    builtin: Builtin | None = None
     params: Sequence[int | str] = ()
     grain: int = 1  # it runs well on ranges at least this long
     lines: Sequence[Any] = ()  # of the user's code

@@ -10,6 +10,7 @@ from plugrad.backends.fusion.tasks import Product
 from plugrad.backends.fusion.views import Buffer, View
 from plugrad.backends.numpy.compiler.kernels.kernel import (
     Argument,
+    Builtin,
     Kernel,
     Parameters,
     declare_pointers,
@@ -74,7 +75,7 @@ class ProductPlanner:
             *(number for axis in stack for number in axis),
         ]
         cost = 2 * math.prod(out.shape) * depth / _FLOPS_PER_CYCLE
-        builtin = C_TYPES[out.buffer.dtype], "pg_product"
+        builtin = _builtin(out.buffer, "pg_product")
         return [
             *kernels,
             Kernel(extent, arguments, cost, "", builtin, params, grain, label="product"),
@@ -97,7 +98,7 @@ class ProductPlanner:
             extent = -(-columns // PACK_COLUMNS)
             packed = self._packed[right] = Buffer(right.buffer.dtype, extent * PACK_COLUMNS * depth)
             arguments = [Argument(packed, written=True), Argument(right.buffer, right.offset)]
-            builtin = C_TYPES[packed.dtype], "pg_pack"
+            builtin = _builtin(packed, "pg_pack")
             params = [depth, columns, *right.strides]
             (self._before if self._fixed(right.buffer) else kernels).append(
                 Kernel(
@@ -110,6 +111,11 @@ class ProductPlanner:
                 )
             )
         return self._packed[right]
+
+
+def _builtin(result: Buffer, function: str) -> Builtin:
+    macros = f"T={C_TYPES[result.dtype]}", f"T_BYTES={result.dtype.itemsize}"
+    return Builtin("gemm.c", macros, function)
 
 
 def _is_small(task: Product) -> bool:

@@ -1,0 +1,73 @@
+"""All the passes from a graph to C source and tables. No C compiler runs here."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from plugrad.backends.fusion import fuse_loops
+from plugrad.backends.fusion.listing import listing
+from plugrad.backends.fusion.tasks import Program
+from plugrad.backends.fusion.verify import verify_program
+from plugrad.backends.fusion.views import Shape
+from plugrad.backends.numpy.compiler import libraries
+from plugrad.backends.numpy.compiler.lowering.native import lower
+from plugrad.backends.numpy.compiler.memory import ALIGNMENT, plan_memory, steering
+from plugrad.backends.numpy.compiler.schedule import Region, describe, nodes_in, schedule, stages_in
+from plugrad.backends.numpy.compiler.tables import Tables
+from plugrad.backends.numpy.compiler.verify import verify_memory, verify_schedule
+from plugrad.extend import Graph
+
+
+def is_verifying() -> bool:
+    return os.environ.get("PLUGRAD_VERIFY") == "1"
+
+
+def _show(name: str, text: Callable[[], object]) -> None:
+    if name in os.environ.get("PLUGRAD_DEBUG", "").split(","):
+        print(f"--- {name}\n{text()}", file=sys.stderr)
+
+
+def _after(name: str, program: Program) -> Program:
+    _show(name, lambda: listing(program))
+    if is_verifying():
+        verify_program(program)
+    return program
+
+
+class Blueprint:
+    """A prepared `graph` as `c/runtime.c` runs it, on at most `threads`.
+
+    The runtime is given the program's inputs and outputs, the `constants`, and an arena of
+    `arena_size` bytes. `strides` and `overwritten` are those of `lowering.native.lower`.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        threads: int,
+        strides: Sequence[Shape] | None = None,
+        overwritten: Sequence[int] = (),
+    ) -> None:
+        _show("graph", lambda: graph)
+        lowered = _after("lower", lower(graph, strides, overwritten))
+        self.program = program = _after("fuse", fuse_loops(lowered))
+        self.nodes = nodes = schedule(program, threads)
+        layout = plan_memory(nodes)
+        self.arena_size = layout.size + ALIGNMENT
+        self.kernels = kernels = [k for s in stages_in(nodes) for k in (*s.setup, *s.kernels)]
+        _show("schedule", lambda: "\n".join(describe(nodes)))
+        _show("source", lambda: libraries.source_of([*{k.body: None for k in kernels if k.body}]))
+        if is_verifying():
+            verify_schedule(nodes)
+            verify_memory(nodes, layout)
+
+        self.regions = [node.task for node in nodes_in(nodes) if isinstance(node, Region)]
+        used = [
+            *(argument.buffer for kernel in kernels for argument in kernel.arguments),
+            *(buffer for region in self.regions for buffer in steering(region)),
+        ]
+        constants = [buffer for buffer in dict.fromkeys(used) if buffer.role == "constant"]
+        self.constants = [buffer.contents for buffer in constants]
+        self.tables = Tables(nodes, [*program.inputs, *program.outputs, *constants], layout.places)
