@@ -37,6 +37,7 @@ from plugrad.engine.dtypes import (
 )
 from plugrad.engine.errors import BackendError, DeviceMismatchError, TraceError
 from plugrad.engine.operands import ArrayLike
+from plugrad.engine.plugins.formats import ExportError
 from plugrad.engine.plugins.registry import backend_info, list_backends, register_plugin
 from plugrad.engine.plugins.selection import get_backend, set_backend, use_backend
 from plugrad.engine.spec import Device
@@ -261,6 +262,7 @@ __all__ = [
     "DTypeLike",
     "Device",
     "DeviceMismatchError",
+    "ExportError",
     "Tensor",
     "TraceError",
     "__array_namespace_info__",
@@ -345,6 +347,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "export",
     "extend",
     "eye",
     "finfo",
@@ -555,6 +558,7 @@ _HOMES = {
     "custom_root": "transforms.implicit",
     "custom_vjp": "transforms.custom.function",
     "detect_anomaly": "debug.anomaly",
+    "export": "exporting.export",
     "gradcheck": "debug.gradcheck",
     "jit": "transforms.jit.function",
     "load": "storage.checkpoint",
@@ -579,6 +583,7 @@ if TYPE_CHECKING:
     from plugrad.debug.anomaly import detect_anomaly
     from plugrad.debug.gradcheck import gradcheck
     from plugrad.debug.views import to_dot, to_text
+    from plugrad.exporting.export import export
     from plugrad.storage.checkpoint import load, save
     from plugrad.transforms.custom.function import custom_jvp, custom_vjp
     from plugrad.transforms.implicit import custom_linear_solve, custom_root

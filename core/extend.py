@@ -13,6 +13,7 @@ from plugrad.engine.mutation import assign
 from plugrad.engine.op import Op
 from plugrad.engine.plan import Plan
 from plugrad.engine.plugins.backend import Backend, MissingDtypeError
+from plugrad.engine.plugins.formats import ExportedProgram, FormatOffer
 from plugrad.engine.plugins.hooks import CONTRACT, BackendOffer, KernelOffer, PassOffer, hookimpl
 from plugrad.engine.plugins.registry import plugin_samples
 from plugrad.engine.pool import ArrayPool
@@ -31,6 +32,8 @@ __all__ = [
     "Bilinear",
     "Elementwise",
     "Equation",
+    "ExportedProgram",
+    "FormatOffer",
     "Fused",
     "Graph",
     "GraphBuilder",

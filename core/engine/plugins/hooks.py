@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from plugrad.engine.graph.ir import Graph
     from plugrad.engine.plan import Plan
     from plugrad.engine.plugins.backend import Backend, Kernel
+    from plugrad.engine.plugins.formats import FormatOffer
 
 CONTRACT = 1
 """The version of the plugin contract. A plugin names the one it follows in `PLUGRAD_CONTRACT`."""
@@ -109,6 +110,12 @@ def plugrad_kernels(backend: str) -> list[KernelOffer]:
 @hookspec
 def plugrad_passes(backend: str) -> list[PassOffer]:
     """Offer graph passes for the backend of this name, which has just been loaded."""
+    raise NotImplementedError
+
+
+@hookspec
+def plugrad_formats() -> list[FormatOffer]:
+    """Offer file formats for `export`. Do not import the library that writes one here."""
     raise NotImplementedError
 
 

@@ -9,9 +9,11 @@ from plugrad.engine.catalog import list_ops
 from plugrad.engine.errors import BackendError
 from plugrad.engine.plugins.backend import Backend
 from plugrad.engine.plugins.discovery import Plugins
+from plugrad.engine.plugins.formats import FormatOffer
 from plugrad.engine.plugins.hooks import BackendOffer, KernelOffer, PassOffer
 
 Item = TypeVar("Item")
+Offer = TypeVar("Offer", BackendOffer, FormatOffer)
 
 _plugins: Plugins | None = None
 _loaded: dict[str, Backend] = {}
@@ -110,19 +112,24 @@ def get_backend(name: str) -> Backend:
     return _loaded[name]
 
 
-def _offers() -> dict[str, BackendOffer]:
-    chosen: dict[str, BackendOffer] = {}
-    for plugin, offer in plugins().collect("plugrad_backends", BackendOffer):
-        rival = chosen.get(offer.name)
+def best_offers(hook: str, kind: type[Offer], what: str) -> dict[str, Offer]:
+    """By its first field, the offer with the highest priority among those that `hook` lists."""
+    chosen: dict[str, Offer] = {}
+    for plugin, offer in plugins().collect(hook, kind):
+        rival = chosen.get(offer[0])
         if rival is None or offer.priority > rival.priority:
-            chosen[offer.name] = offer
+            chosen[offer[0]] = offer
         elif offer.priority == rival.priority:
             plugins().report(
                 plugin,
-                f"offers a backend named {offer.name!r}, which is taken. "
+                f"offers {what} {offer[0]!r}, which is taken. "
                 "Rename it, or give the offer a higher priority",
             )
     return chosen
+
+
+def _offers() -> dict[str, BackendOffer]:
+    return best_offers("plugrad_backends", BackendOffer, "a backend named")
 
 
 def _load(name: str) -> Backend:

@@ -54,11 +54,11 @@ class Capture:
                 del result
             self.guards = Guards(observer)
             self._settle_survivors(trace, journal)
-            self.graph, self._wiring, self._captured = journal.close()
+            self.graph, self.wiring, self.captured = journal.close()
             self.has_hooks, self._probes = trace.has_hooks, list(trace.probes.items())
         finally:
             trace.release()
-        self.cells, self._grads_seen = journal.cells, journal.grads_seen
+        self.cells, self.grads_seen = journal.cells, journal.grads_seen
         self.cell_ids = set(map(id, self.cells))
         self._fingerprints = list(map(fingerprint, self.cells))
         self._is_unchanged = unchanged(self.cells)
@@ -95,14 +95,14 @@ class Capture:
                 journal.add_escapee(cell)
 
     def _summarize(self) -> None:
-        wiring = self._wiring
+        wiring = self.wiring
         histories = {sink.history for sink in wiring.sinks}
         written = [sink for sink in wiring.sinks if sink.kind in ("value", "grad value")]
         self.is_taped = "computed" in histories
         self._is_off_tape = histories <= {None, "same"}
         self.draws = any(equation.op is random_bits for equation in self.graph.walk())
         self.writes = bool(wiring.cleared_grads) or any(s.kind != "returned" for s in wiring.sinks)
-        self.may_alias_grads = bool(written) and any(spec for _, spec in self._grads_seen)
+        self.may_alias_grads = bool(written) and any(spec for _, spec in self.grads_seen)
         # Whether it matters if an argument is also one of `cells`.
         has_leaves = any(history(cell._value, cell) == "leaf" for cell in self.cells)
         self.minds_aliasing = self.writes or has_leaves
@@ -115,9 +115,9 @@ class Capture:
         is_unchanged = self._is_unchanged() and context.current().scope is context.ROOT
         if not is_unchanged and list(map(fingerprint, self.cells)) != self._fingerprints:
             return "the shape, dtype, device or requires_grad of a tensor that it uses"
-        if self._grads_seen:
+        if self.grads_seen:
             known = [*arguments, *self.cells]
-            for number, spec in self._grads_seen:
+            for number, spec in self.grads_seen:
                 grad = known[number]._grad
                 if (None if grad is None else grad._value.spec) is not spec:
                     return "whether a .grad is None"
@@ -129,7 +129,7 @@ class Capture:
     def reaches_a_grad_twice(self, arguments: Sequence[Tensor]) -> bool:
         """Whether a `.grad` that it reads is also an argument, closed over or another `.grad`."""
         known = [*arguments, *self.cells]
-        grads = [id(known[number]._grad) for number, spec in self._grads_seen if spec is not None]
+        grads = [id(known[number]._grad) for number, spec in self.grads_seen if spec is not None]
         return len({*grads}.difference(map(id, known))) < len(grads)
 
     def same_program(self, other: Capture) -> bool:
@@ -137,15 +137,19 @@ class Capture:
 
         def summary(capture: Capture) -> tuple[Any, ...]:
             cells = list(map(id, capture.cells))
-            return capture.graph, cells, capture._wiring, repr(capture._leaves)
+            return capture.graph, cells, capture.wiring, repr(capture._leaves)
 
         return summary(self) == summary(other)
+
+    def result_outline(self) -> tuple[list[Any], trees.TreeDef]:
+        """The leaves of the function's result, with None for each tensor, and its structure."""
+        return self._leaves, self._structure
 
     def input_arrays(self, arguments: Sequence[Tensor]) -> list[Any]:
         """The arrays that a call would give to the graph."""
         known: list[Any] = [*arguments, *self.cells]
-        cells = [known[n]._grad if of_grad else known[n] for n, of_grad in self._wiring.origins]
-        return [value.data for value in (*(cell._value for cell in cells), *self._captured)]
+        cells = [known[n]._grad if of_grad else known[n] for n, of_grad in self.wiring.origins]
+        return [value.data for value in (*(cell._value for cell in cells), *self.captured)]
 
     def run(self, arguments: Sequence[Tensor], compile: bool = True) -> Any:
         """Read the cells, run the graph, commit the writes and return the results."""
@@ -169,11 +173,11 @@ class Capture:
         return self._structure.unflatten(leaves)
 
     def _replayer(self, run: Callable[..., Any], on_arrays: bool) -> Callable[..., list[Tensor]]:
-        return replayer(self.graph, self._wiring, self.cells, self._captured, run, on_arrays)
+        return replayer(self.graph, self.wiring, self.cells, self.captured, run, on_arrays)
 
     @functools.cached_property
     def _run_on_arrays(self) -> Callable[..., list[Tensor]]:
-        run, overwritten = compile_in_place(self.graph, self._wiring) or (self.graph.compiled, [])
+        run, overwritten = compile_in_place(self.graph, self.wiring) or (self.graph.compiled, [])
         if lent := [value.data for value in self.guards.borrowed]:
             run = functools.partial(_unaliased, run, lent)
         call = self._replayer(run, True)
@@ -193,7 +197,7 @@ class Capture:
         with context.changed(grad_enabled=self.is_taped or context.current().grad_enabled):
             params = (("graph", self.graph),)
             outputs = bind(call, values, params) if compile else replay(self.graph, values)
-        for position, (sink, holder) in enumerate(zip(self._wiring.sinks, holders, strict=True)):
+        for position, (sink, holder) in enumerate(zip(self.wiring.sinks, holders, strict=True)):
             outputs[position] = _with_history(outputs[position], sink.history, holder)
             if sink.kind in ("value", "grad value"):
                 require_writable(holder, outputs[position])

@@ -108,6 +108,10 @@ class Guards:
         source.lines.append(f"return {' and '.join(['True', *tests])}")
         self._are_identical = source.function()
 
+    def variables(self) -> list[tuple[str, Any]]:
+        """The name and the value of each variable, attribute and dict entry that is guarded."""
+        return [(slot.name, slot.value) for slot in self._slots if slot.get in (attribute, entry)]
+
     def failure(self) -> str | None:
         """The name of something that has changed, or None."""
         for array, expected in self._arrays:

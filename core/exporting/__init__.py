@@ -1,0 +1,1 @@
+"""`pg.export`: tracing a function for a file format, and the ONNX format."""

@@ -1,0 +1,242 @@
+"""From a function and example arguments to a program: `jit`'s trace, with its cells by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import plugrad as pg
+from plugrad.engine import context
+from plugrad.engine.cell import read, wrap
+from plugrad.engine.errors import TraceError
+from plugrad.engine.graph import rewrite
+from plugrad.engine.graph.ir import Graph, Var
+from plugrad.engine.plugins.formats import ExportedProgram, ExportError
+from plugrad.engine.value import Value
+from plugrad.exporting import names
+from plugrad.functions.arguments import normalize_axis
+from plugrad.functions.tensor.tensor import Tensor
+from plugrad.transforms import trees
+from plugrad.transforms.jit.arguments import Arguments, Static
+from plugrad.transforms.jit.capture import Capture
+from plugrad.transforms.jit.function import Jitted
+from plugrad.transforms.jit.replay import Origin
+
+
+class Example(NamedTuple):
+    """What the user said about the function's inputs and outputs."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    input_names: Sequence[str] | None
+    output_names: Sequence[str] | None
+    batch_axes: Any
+
+
+def trace_program(function: Callable[..., Any], example: Example) -> ExportedProgram:
+    """The program of `function`. It leaves every tensor as it was."""
+    if not callable(function):
+        raise TypeError(f"export: expected a function or a module, got {type(function).__name__}")
+    if context.current().scope is not context.ROOT:
+        raise TraceError("export: it cannot be called inside jit, grad or another transform")
+    jitted = function if isinstance(function, Jitted) else Jitted(function, (), (), check=False)
+    call = jitted._sort_arguments(*_untied(example.args, example.kwargs))
+    axes = _batch_axes(call, example.batch_axes)
+    capture, arguments = _replayable_trace(jitted, call)
+    _require_steady_grads(capture)
+    ports = _Ports(jitted._function, call, capture, arguments, example)
+
+    def retrace(size: int) -> ExportedProgram:
+        leaves = [leaf.value if type(leaf) is Static else leaf for leaf in call.leaves]
+        for position, tensor, axis in zip(call.positions, arguments, axes, strict=True):
+            if axis is not None:
+                leaves[position] = _resized(tensor, axis, size)
+        args, kwargs = call.structure.unflatten(leaves)
+        return trace_program(jitted, example._replace(args=args, kwargs=kwargs))
+
+    return ExportedProgram(
+        getattr(jitted._function, "__name__", type(jitted._function).__name__),
+        ports.graph(),
+        tuple(ports.inputs),
+        tuple(ports.outputs),
+        {name: _elements(value) for name, (_, value) in ports.weights.items()},
+        {name: _elements(value) for name, (_, value, _) in ports.state.items()},
+        axes,
+        retrace,
+    )
+
+
+def _untied(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """Each tensor as a new one: an example given twice, or also closed over, is its own input."""
+    leaves, structure = trees.flatten((args, kwargs))
+    fresh = [
+        x.detach().clone().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x
+        for x in leaves
+    ]
+    args, kwargs = structure.unflatten(fresh)
+    return args, kwargs
+
+
+def _batch_axes(call: Arguments, wanted: Any) -> tuple[int | None, ...]:
+    shapes = [getattr(leaf, "shape", ()) for leaf in call.dynamic]
+    if wanted is None or isinstance(wanted, int):
+        given = [wanted if shape else None for shape in shapes]
+    else:
+        positional = tuple(wanted) if isinstance(wanted, list) else wanted
+        try:
+            by_leaf = trees.spread_prefix((positional, None), call.structure)
+        except ValueError as error:
+            raise ValueError(f"export: batch_axes does not fit the arguments: {error}") from None
+        given = [by_leaf[position] for position in call.positions]
+    pairs = list(zip(given, shapes, strict=True))
+    axes = [None if x is None else normalize_axis(x, len(shape), "export") for x, shape in pairs]
+    sizes = {shape[axis] for axis, shape in zip(axes, shapes, strict=True) if axis is not None}
+    if wanted is not None and (len(sizes) != 1 or 0 in sizes):
+        raise ValueError(
+            f"export: the batch axes must have one size, above 0, but have {sorted(sizes)}. "
+            "Give batch_axes an axis or None for each argument"
+        )
+    return tuple(axes)
+
+
+def _resized(example: Tensor, axis: int, size: int) -> Tensor:
+    rows = pg.arange(size, device=example.device) % example.shape[axis]
+    return pg.take(example.detach(), rows, axis=axis).requires_grad_(example.requires_grad)
+
+
+def _replayable_trace(jitted: Jitted[..., Any], call: Arguments) -> tuple[Capture, list[Tensor]]:
+    for _ in range(2):  # the first call may set things up, as an optimizer does its state
+        capture, _, device = jitted._trace(call)
+        arguments = call.tensors(device)
+        if capture.impurity is None:
+            return capture, arguments
+        _give_values_to_stored_tensors(capture, arguments)
+    raise ExportError(f"export: the function is no fixed program, because {capture.impurity}")
+
+
+def _give_values_to_stored_tensors(capture: Capture, arguments: Sequence[Tensor]) -> None:
+    """A tensor that the trace left in the user's objects would otherwise be unusable."""
+    sinks, cells = capture.wiring.sinks, [*arguments, *capture.cells]
+    if all(sink.kind != "escapee" for sink in sinks):
+        return
+    arrays = capture.graph.interpreted(*capture.input_arrays(arguments))
+    for sink, array, spec in zip(sinks, arrays, capture.graph.output_specs, strict=True):
+        if sink.kind == "escapee":
+            cells[sink.cell]._value, cells[sink.cell]._scope = Value(array, spec), context.ROOT
+
+
+def _require_steady_grads(capture: Capture) -> None:
+    """A call that finds a `.grad` None and leaves one, or the reverse, differs from the next."""
+    wiring = capture.wiring
+    given = {sink.cell for sink in wiring.sinks if sink.kind == "grad"}
+    for cell, spec in capture.grads_seen:
+        if cell >= wiring.arity and cell in (given if spec is None else wiring.cleared_grads):
+            raise ExportError(
+                "export: the function adds to a .grad that its next call would find different. "
+                "Begin it with zero_grad(), or to accumulate, set each .grad to zeros beforehand"
+            )
+
+
+class _Ports:
+    """The inputs and outputs of a trace, sorted by their roles and named."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        call: Arguments,
+        capture: Capture,
+        arguments: Sequence[Tensor],
+        example: Example,
+    ) -> None:
+        graph, wiring = capture.graph, capture.wiring
+        self._equations = graph.equations
+        before = dict(zip(wiring.origins, graph.inputs, strict=False))
+        returned, after = [], {}
+        for (kind, cell, _), var in zip(wiring.sinks, graph.outputs, strict=True):
+            origin = Origin(cell, of_grad=kind != "value")
+            if kind == "returned":
+                returned.append(var)
+            elif kind == "value" or origin in before:  # a `.grad` that no call reads is dropped
+                after[origin] = var
+
+        self._names = _reserved(example)
+        of_leaves = names.of_arguments(function, example.args, example.kwargs)
+        inputs = self._chosen("input", example.input_names, [of_leaves[i] for i in call.positions])
+        self.inputs = {
+            name: before.pop(Origin(cell), None) or Var(read(tensor).spec)
+            for cell, (name, tensor) in enumerate(zip(inputs, arguments, strict=True))
+        }
+        of_results = _result_names(capture)
+        outputs = self._chosen("output", example.output_names, of_results)
+        self.outputs = dict(zip(outputs, returned, strict=True))
+        for cell, name in enumerate(inputs):
+            if Origin(cell) in after:
+                self.outputs[self._names.claim(f"new_{name}")] = after.pop(Origin(cell))
+
+        self.weights: dict[str, tuple[Var, Value]] = {}
+        self.state: dict[str, tuple[Var, Value, Var]] = {}
+        known = names.of_tensors(function, capture.guards.variables())
+        cells = [*arguments, *capture.cells]
+        for origin in sorted({*before, *after}):
+            cell, is_state = cells[origin.cell], origin in after
+            name = known.get(id(cell), "state" if is_state else "weight")
+            name = self._names.claim(f"{name}.grad" if origin.of_grad else name)
+            holder = cell._grad if origin.of_grad else cell
+            assert holder is not None
+            value = read(holder)
+            var = before.get(origin) or Var(value.spec)
+            if is_state:
+                _require_same_layout(name, var, after[origin])
+                self.state[name] = var, value, after[origin]
+            else:
+                self.weights[name] = var, value
+        for var, value in zip(graph.inputs[len(wiring.origins) :], capture.captured, strict=True):
+            self.weights[self._names.claim("array")] = var, value
+        if not self.outputs and not self.state:
+            raise ExportError("export: the function returns no tensor and writes to none")
+
+    def _chosen(self, role: str, given: Sequence[str] | None, defaults: list[str]) -> list[str]:
+        if given is None:
+            return list(map(self._names.claim, defaults))
+        if len(given) != len(defaults):
+            raise ValueError(f"export: {role}_names has {len(given)} names for {defaults}")
+        return list(given)
+
+    def graph(self) -> Graph:
+        held = [entry[0] for entry in (*self.weights.values(), *self.state.values())]
+        outputs = [*self.outputs.values(), *(new for _, _, new in self.state.values())]
+        return rewrite.prune(Graph([*self.inputs.values(), *held], self._equations, outputs))
+
+
+def _reserved(example: Example) -> names.Names:
+    lists = [example.input_names or (), example.output_names or ()]
+    given = [name for chosen in lists for name in chosen]
+    if any(isinstance(x, str) for x in lists) or not all(isinstance(x, str) and x for x in given):
+        raise TypeError("export: input_names and output_names must be lists of non-empty strings")
+    if len(set(given)) < len(given):
+        raise ValueError(f"export: the names of inputs and outputs must differ, got {given}")
+    return names.Names(given)
+
+
+def _result_names(capture: Capture) -> list[str]:
+    """Those of the tensors. Any other result is no part of the graph, and would be lost."""
+    leaves, structure = capture.result_outline()
+    found = names.of_results(structure.unflatten(range(len(leaves))))
+    for name, leaf in zip(found, leaves, strict=True):
+        if leaf is not None:
+            raise TypeError(
+                f"export: results must be tensors, alone or in tuples, lists and dicts, "
+                f"but {name} is a {type(leaf).__name__}"
+            )
+    return found
+
+
+def _require_same_layout(name: str, old: Var, new: Var) -> None:
+    if (old.spec.shape, old.spec.dtype) != (new.spec.shape, new.spec.dtype):
+        raise ExportError(f"export: the function changes {name} from {old.spec} to {new.spec}")
+
+
+def _elements(value: Value) -> np.ndarray:
+    return wrap(Value(value.data, value.spec)).numpy()
