@@ -55,7 +55,7 @@ class CupyBackend(Backend):
         return run
 
     def compiles(self, plan: Plan) -> bool:
-        return plan.op.name not in self.overridden and can_compile(plan)
+        return not self.offered_kernel(plan) and can_compile(plan)
 
     def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
         device = graph.equations[0].plan.device.name

@@ -41,7 +41,7 @@ class JaxBackend(Backend):
         return np.asarray(array)
 
     def kernel_for(self, plan: Plan) -> Callable[..., Any] | None:
-        if neural.is_better_decomposed(plan) and plan.op.name not in self.overridden:
+        if neural.is_better_decomposed(plan) and not self.offered_kernel(plan):
             return None
         kernel = super().kernel_for(plan)
         if kernel is None or not plan.subgraphs:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import plugrad as pg
+
 if TYPE_CHECKING:
     from plugrad.engine.op import Op
 
@@ -11,11 +13,13 @@ OPS: dict[str, Op] = {}
 
 
 def list_ops() -> list[Op]:
-    """Every op that has been declared so far.
+    """Every op of plugrad's, and those that plugins and programs have declared so far.
 
     >>> pg.sin in pg.extend.list_ops()
     True
     """
+    for name in dir(pg):
+        getattr(pg, name)  # a library declares its ops when it is first used
     return list(OPS.values())
 
 

@@ -90,7 +90,7 @@ class Spec:
         if spec is not None:
             return spec
         if device is not NOWHERE:
-            device.backend.require_dtype(dtype)
+            device.backend.require_dtype(dtype, device.name)
         spec = super().__new__(cls)
         spec.shape, spec.dtype = tuple(map(int, shape)), dtypes.as_dtype(dtype.name)
         spec.device, spec.weak, spec.kind = device, weak, dtypes.KINDS[dtype]

@@ -16,6 +16,7 @@ from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.host import literal, upload
 from plugrad.engine.plugins.selection import foreign_to_host, resolve_device
 from plugrad.engine.spec import SCALAR_SPECS, Device, Spec
+from plugrad.engine.value import Value
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor
 from plugrad.functions.pytorch.keywords import axis_or_dim, shape_and_dtype
 from plugrad.functions.tensor.protocols import DLPACK_CPU
@@ -42,6 +43,14 @@ def _borrowed(data: Any, device: Device) -> Tensor | None:
         trace.observer.borrow(data, device, is_transposed) if data.dtype in dtypes.KINDS else None
     )
     return None if value is None else wrap(value).T if is_transposed else wrap(value)
+
+
+def _adopted(data: Any, target: Device) -> Tensor | None:
+    if (parts := target.backend.adopt(data)) is None:
+        return None
+    array, shape, dtype, device = parts
+    place = resolve_device(target.backend.name, device)
+    return wrap(Value(array, Spec(tuple(shape), dtypes.as_dtype(dtype), place)))
 
 
 def asarray(
@@ -77,6 +86,8 @@ def asarray(
             return wrap(literal(cast(complex, obj), Spec((), dtype, target)))
         if (borrowed := _borrowed(obj, target)) is not None:
             return asarray(borrowed, dtype)
+        if (adopted := _adopted(obj, target)) is not None:
+            return asarray(adopted, dtype, device=target)
         return wrap(upload(foreign_to_host(obj), target, dtype))
 
     result, spec = obj, obj._spec

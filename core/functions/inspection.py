@@ -42,7 +42,8 @@ class Info:
         self, *, device: DeviceLike = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, DType]:
         """The standard's dtypes that `device` supports, by name."""
-        missing = selection.resolve_device(None, device).backend.missing_dtypes
+        target = selection.resolve_device(None, device)
+        missing = target.backend.missing_dtypes_on(target.name)
         return {
             dtype.name: dtype
             for dtype in dtypes.KINDS

@@ -73,7 +73,7 @@ def _quantile(
     a = as_tensor(a)
     if a._spec.kind == "c":
         raise TypeError("quantile: complex numbers have no order")
-    is_narrow = pg.float64 in a.device.backend.missing_dtypes
+    is_narrow = pg.float64 in a.device.backend.missing_dtypes_on(a.device.name)
     levels = pg.asarray(q, pg.float32 if is_narrow else pg.float64)
     message = "a quantile must be between 0 and 1, and a percentile between 0 and 100"
     raise_if(~((levels >= 0) & (levels <= 1)), ValueError, message)

@@ -7,9 +7,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.codegen import Source
 from plugrad.engine.graph.ir import Equation, Graph, Var
+from plugrad.engine.value import Value
 
 if TYPE_CHECKING:
     from plugrad.engine.plan import Plan
@@ -73,7 +76,7 @@ def partition(graph: Graph, native: bool) -> tuple[Graph, list[Step]]:
         part = _subgraph(run, results)
         backend = device.backend
         if native:
-            function = backend.compile(backend.apply_passes(part))
+            function = backend.compile(backend.apply_passes(_with_own_constants(part)))
         else:
             function = backend.interpret(part)
         steps.append(Step(function, part.inputs, part.outputs, True, part))
@@ -84,6 +87,21 @@ def _subgraph(equations: Sequence[Equation], outputs: Sequence[Var]) -> Graph:
     made = {var for equation in equations for var in equation.outputs}
     read = dict.fromkeys(var for equation in equations for var in equation.inputs)
     return Graph([v for v in read if v not in made and v.constant is None], equations, outputs)
+
+
+def _with_own_constants(graph: Graph) -> Graph:
+    """A compiler that traces would mistake a constant for an input that is the very same array."""
+
+    @functools.cache
+    def own(var: Var) -> Var:
+        if var.constant is None:
+            return var
+        backend, device = var.spec.device.backend, var.spec.device.name
+        array = backend.from_numpy(np.array(var.to_numpy(), order="C"), device)
+        return Var(var.spec, Value(array, var.spec))
+
+    equations = [e._replace(inputs=tuple(map(own, e.inputs))) for e in graph.equations]
+    return Graph(graph.inputs, equations, graph.outputs)
 
 
 def straight_line(graph: Graph) -> Executable:

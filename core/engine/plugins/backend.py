@@ -81,11 +81,26 @@ class Backend(abc.ABC):
     def to_numpy(self, array: Any) -> np.ndarray:
         """`array` on the host. The core never writes to the result, so it may be an alias."""
 
+    def adopt(self, array: Any) -> tuple[Any, tuple[int, ...], DType, str] | None:
+        """One of the library's own arrays, made fit for a tensor without a trip through the host.
+
+        Returns an array that nobody will write to, with its shape, dtype and device's name. For
+        any other object it returns None, and `asarray` goes through NumPy.
+        """
+        return None
+
+    def missing_dtypes_on(self, device: str) -> Collection[DType]:
+        """Dtypes that this device lacks. By default, `missing_dtypes`."""
+        return self.missing_dtypes
+
+    def offered_kernel(self, plan: Plan) -> Kernel | None:
+        """The first of `overridden` that accepts `plan`. A compiler should leave that op alone."""
+        offers = self.overridden.get(plan.op.name, ())
+        return next((o.kernel for o in offers if not o.accepts or o.accepts(plan)), None)
+
     def kernel_for(self, plan: Plan) -> Kernel | None:
         """A function of arrays alone for `plan`, or None if the core should find another way."""
-        offers = self.overridden.get(plan.op.name, ())
-        willing = (offer.kernel for offer in offers if not offer.accepts or offer.accepts(plan))
-        kernel = next(willing, self.kernels.get(plan.op.name))
+        kernel = self.offered_kernel(plan) or self.kernels.get(plan.op.name)
         return functools.partial(kernel, **plan.params) if kernel and plan.params else kernel
 
     def prepare(self, function: Kernel, device: str) -> Kernel:
@@ -132,13 +147,14 @@ class Backend(abc.ABC):
             graph = graph_pass(graph)
         return graph
 
-    def require_dtype(self, dtype: DType) -> None:
-        """Raise if `dtype` is one of `missing_dtypes`. The core calls this."""
-        if dtype in self.missing_dtypes:
+    def require_dtype(self, dtype: DType, device: str | None = None) -> None:
+        """Raise if the library, or this device, lacks `dtype`. The core calls this."""
+        if dtype in (self.missing_dtypes if device is None else self.missing_dtypes_on(device)):
             hint = ", as with pg.set_default_dtype('float32')," if dtype == np.float64 else ""
+            where = "" if dtype in self.missing_dtypes else f" on {device}"
             error = MissingDtypeError(
-                f"the {self.name} backend has no {dtype.name}. "
-                f"Use another dtype{hint} or another backend"
+                f"the {self.name} backend has no {dtype.name}{where}. "
+                f"Use another dtype{hint} or another {'device' if where else 'backend'}"
             )
             error.dtype = dtype.name
             raise error

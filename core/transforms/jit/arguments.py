@@ -167,7 +167,7 @@ def _as_input(leaf: Any, device: Device) -> Tensor:
     if type(leaf) not in (float, complex):
         return pg.asarray(leaf, device=device)
     dtype = dtypes.float64 if type(leaf) is float else dtypes.complex128
-    if dtype in device.backend.missing_dtypes:
+    if dtype in device.backend.missing_dtypes_on(device.name):
         dtype = dtypes.float32 if type(leaf) is float else dtypes.complex64
     return wrap(literal(leaf, Spec((), dtype, device, weak=True)))
 

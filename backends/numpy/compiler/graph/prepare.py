@@ -27,7 +27,7 @@ class Preparer:
 
     def _refusal(self, plan: Plan) -> str | None:
         name, specs = plan.op.name, (*plan.inputs, *plan.outputs)
-        if name in self._backend.overridden:
+        if self._backend.offered_kernel(plan):
             return "a plugin supplies its kernel"
         if plan.op.host is not None or name == "pure_callback":
             return "it calls Python"
