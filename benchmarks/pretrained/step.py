@@ -1,0 +1,16 @@
+"""What every contender makes of a workload."""
+
+import itertools
+
+
+class Step:
+    """Each call runs `function` on the next of `batches`, and `read` makes the result an array."""
+
+    def __init__(self, function, batches, read):
+        self.function, self.read = function, read
+        self.arguments = batches[0]
+        self._batches = itertools.cycle(batches)
+
+    def __call__(self):
+        self.arguments = next(self._batches)
+        return self.read(self.function(*self.arguments))

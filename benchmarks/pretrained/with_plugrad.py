@@ -1,0 +1,45 @@
+"""plugrad on numpy, eager or with the whole step under `jit`."""
+
+import importlib
+
+import plugrad as pg
+from benchmarks.pretrained import hub
+from benchmarks.pretrained.step import Step
+from plugrad import nn, optim
+
+
+class Library:
+    F = nn.functional
+    source = staticmethod(importlib.import_module)
+
+    def __init__(self, compiled):
+        self.compile = pg.jit if compiled else lambda function: function
+
+    def tensors(self, *arrays):
+        return tuple(map(pg.tensor, arrays))
+
+    def pretrained(self, architecture, name, dtype="float32"):
+        model = architecture(hub.config(name)).to(getattr(pg, dtype))
+        missing, _ = model.load_state_dict(pg.load(hub.weights(name)), strict=False)
+        assert not missing
+        return model
+
+    def optimizer(self, name, parameters, **settings):
+        return getattr(optim, name)(parameters, **settings)
+
+    def inference(self, model, batches):
+        @pg.no_grad()
+        def predict(*batch):
+            return model(*batch).float()
+
+        return Step(self.compile(predict), batches, pg.Tensor.numpy)
+
+    def training(self, loss_of, optimizer, batches):
+        def step(*batch):
+            optimizer.zero_grad()
+            loss = loss_of(*batch)
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        return Step(self.compile(step), batches, pg.Tensor.numpy)

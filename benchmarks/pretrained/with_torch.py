@@ -1,0 +1,73 @@
+"""PyTorch with its fused optimizers, eager or compiled. For inference its weights are frozen."""
+
+import functools
+import importlib.util
+import re
+import sys
+import types
+from pathlib import Path
+
+import safetensors
+import torch
+
+from benchmarks.pretrained import hub
+from benchmarks.pretrained.step import Step
+
+
+@functools.cache
+def ported(name):
+    """The module `name`, with `torch` for `plugrad` in its imports."""
+    path = Path(importlib.util.find_spec(name).origin)
+    source = re.sub(r"(?m)^(import|from) plugrad\b", r"\1 torch", path.read_text())
+    module = sys.modules[f"{name}_in_torch"] = types.ModuleType(f"{name}_in_torch")
+    exec(compile(source, path, "exec"), vars(module))
+    return module
+
+
+def _read(result):
+    return result.detach().numpy()
+
+
+class Library:
+    F = torch.nn.functional
+    source = staticmethod(ported)
+
+    def __init__(self, compiled):
+        self.compiled = compiled
+
+    def tensors(self, *arrays):
+        return tuple(map(torch.tensor, arrays))
+
+    def pretrained(self, architecture, name, dtype="float32"):
+        """The leanest way: the model's own tensors are filled from the file one at a time."""
+        model = architecture(hub.config(name)).to(getattr(torch, dtype))
+        with safetensors.safe_open(hub.weights(name), "pt", backend="pread") as file:
+            for key, tensor in model.state_dict().items():
+                tensor.copy_(file.get_tensor(key))
+        return model
+
+    def optimizer(self, name, parameters, **settings):
+        return getattr(torch.optim, name)(parameters, fused=True, **settings)
+
+    def inference(self, model, batches):
+        if self.compiled:
+            model = torch.compile(model, dynamic=False)
+
+        @torch.inference_mode()
+        def predict(*batch):
+            return model(*batch).float()
+
+        return Step(predict, batches, _read)
+
+    def training(self, loss_of, optimizer, batches):
+        if self.compiled:
+            loss_of = torch.compile(loss_of, dynamic=False)
+
+        def step(*batch):
+            optimizer.zero_grad()
+            loss = loss_of(*batch)
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        return Step(step, batches, _read)

@@ -1,0 +1,107 @@
+"""The steps. Each takes a library and whether sizes are odd, and returns a `Step`."""
+
+import functools
+
+import numpy as np
+
+from benchmarks.pretrained import hub
+
+
+def _resnet(library):
+    return library.pretrained(library.source("benchmarks.pretrained.resnet").ResNet18, hub.RESNET)
+
+
+def _minilm(library):
+    return library.pretrained(library.source("benchmarks.pretrained.bert").Encoder, hub.MINILM)
+
+
+def _smollm(library, dtype):
+    return library.pretrained(library.source("examples.llama_model").Llama, hub.SMOLLM, dtype)
+
+
+def _normal(rng, *shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def _sentences(rng, batch, length):
+    """Tokens, and a mask that takes up to a quarter of each sentence but the first for padding."""
+    lengths = rng.integers(length - length // 4, length + 1, batch)
+    lengths[0] = length
+    return rng.integers(1000, 30000, (batch, length)), np.arange(length) < lengths[:, None]
+
+
+def _classification_loss(library, model):
+    return lambda labels, *inputs: library.F.cross_entropy(model(*inputs), labels)
+
+
+def resnet_inference(library, odd, batch=1, size=None):
+    size = size or (203 if odd else 224)
+    images = _normal(np.random.default_rng(0), batch, 3, size, size)
+    return library.inference(_resnet(library).eval(), [library.tensors(images)])
+
+
+def resnet_training(library, odd, batch=None, size=None):
+    batch, size = batch or (5 if odd else 4), size or (203 if odd else 224)
+    rng, model = np.random.default_rng(0), _resnet(library)
+    data = library.tensors(rng.integers(1000, size=batch), _normal(rng, batch, 3, size, size))
+    optimizer = library.optimizer("SGD", model.parameters(), lr=1e-4, momentum=0.9)
+    return library.training(_classification_loss(library, model), optimizer, [data])
+
+
+def minilm_inference(library, odd, batch=1, length=None):
+    sentences = _sentences(np.random.default_rng(0), batch, length or (37 if odd else 32))
+    return library.inference(_minilm(library).eval(), [library.tensors(*sentences)])
+
+
+def minilm_training(library, odd, batch=None, lengths=None):
+    """Successive steps take the `lengths` in turn."""
+    batch, lengths = batch or (17 if odd else 16), lengths or [59 if odd else 64]
+    rng, width, classes = np.random.default_rng(0), hub.config(hub.MINILM)["hidden_size"], 4
+    bert = library.source("benchmarks.pretrained.bert")
+    model = bert.Classifier(_minilm(library), width, classes)
+    weight, bias = library.tensors(0.1 * _normal(rng, classes, width), _normal(rng, classes))
+    model.head.load_state_dict({"weight": weight, "bias": bias})
+    batches = [
+        library.tensors(rng.integers(classes, size=batch), *_sentences(rng, batch, length))
+        for length in lengths
+    ]
+    optimizer = library.optimizer("AdamW", model.parameters(), lr=2e-5)
+    return library.training(_classification_loss(library, model), optimizer, batches)
+
+
+def token(library, odd, dtype, cache=None):
+    """The logits after one more token. Successive steps take the cache's last places in turn."""
+    cache = cache or (509 if odd else 512)
+    model = _smollm(library, dtype).eval()
+    tokens, positions = np.random.default_rng(0).integers(1000, 30000, (1, cache)), np.arange(cache)
+    caches = model.new_caches(cache)
+
+    def batch(start, stop):
+        return (*library.tensors(tokens[:, start:stop], positions[start:stop]), caches)
+
+    model.requires_grad_(False).model(*batch(0, cache - 16))
+    return library.inference(model, [batch(i, i + 1) for i in range(cache - 16, cache)])
+
+
+def lora(library, odd, batch=1, length=None):
+    length = length or (149 if odd else 160)
+    rng, model = np.random.default_rng(0), _smollm(library, "float32")
+    adapters = library.source("examples.llama_model").add_lora(model)
+    drawn = {
+        name: library.tensors(0.02 * _normal(rng, *x.shape))[0] for name, x in adapters.items()
+    }
+    model.load_state_dict(drawn, strict=False)
+    passages = library.tensors(rng.integers(1000, 30000, (batch, length + 1)))
+    optimizer = library.optimizer("AdamW", adapters.values(), lr=1e-4)
+    return library.training(model.loss, optimizer, [passages])
+
+
+WORKLOADS = {
+    "resnet_inference": resnet_inference,
+    "minilm_inference": minilm_inference,
+    "resnet_training": resnet_training,
+    "minilm_training": minilm_training,
+    "lora": lora,
+    "token_float32": functools.partial(token, dtype="float32"),
+    "token_bfloat16": functools.partial(token, dtype="bfloat16"),
+}
