@@ -19,7 +19,7 @@ def list_ops() -> list[Op]:
     True
     """
     for name in dir(pg):
-        getattr(pg, name)  # a library declares its ops when it is first used
+        hasattr(pg, name)  # a library declares its ops when it is first used
     return list(OPS.values())
 
 
