@@ -2,6 +2,7 @@
 
 from plugrad.engine.catalog import get_op, list_ops
 from plugrad.engine.context import eagerly
+from plugrad.engine.deferred import lazily
 from plugrad.engine.dtypes import DTYPES
 from plugrad.engine.graph.builder import GraphBuilder
 from plugrad.engine.graph.executable import straight_line
@@ -53,6 +54,7 @@ __all__ = [
     "guard",
     "hookimpl",
     "in_place",
+    "lazily",
     "list_ops",
     "plugin_samples",
     "raise_if",

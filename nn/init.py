@@ -74,7 +74,8 @@ def eye_(tensor: Tensor) -> Tensor:
 @extend.in_place
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Source = None) -> Tensor:
     """Fill with draws from [a, b)."""
-    return _fill(tensor, (generator or pg.random).uniform(a, b, **_like(tensor)))
+    with pg.no_grad():
+        return tensor.uniform_(a, b, generator=generator)
 
 
 @extend.in_place
@@ -82,7 +83,8 @@ def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Source = None
 ) -> Tensor:
     """Fill with Gaussian draws."""
-    return _fill(tensor, (generator or pg.random).normal(mean, std, **_like(tensor)))
+    with pg.no_grad():
+        return tensor.normal_(mean, std, generator=generator)
 
 
 @extend.in_place

@@ -63,7 +63,7 @@ def _converted(value: Any, target: Tensor) -> Tensor:
 def move(tensors: Sequence[Tensor], convert: Callable[[Tensor], Tensor]) -> None:
     moved = []
     for tensor in tensors:
-        result = convert(tensor.detach())
+        result = extend.lazily(convert, tensor)
         if not is_floating(tensor):
             result = tensor.to(result.device)
         elif not is_floating(result):

@@ -19,8 +19,9 @@ class Library:
         return tuple(map(pg.tensor, arrays))
 
     def pretrained(self, architecture, name, dtype="float32"):
-        model = architecture(hub.config(name)).to(getattr(pg, dtype))
-        missing, _ = model.load_state_dict(pg.load(hub.weights(name)), strict=False)
+        dtype = getattr(pg, dtype)
+        model = architecture(hub.config(name)).to(dtype)
+        missing, _ = model.load_state_dict(pg.load(hub.weights(name), dtype=dtype), strict=False)
         assert not missing
         return model
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 import threading
@@ -9,8 +10,9 @@ from typing import Any
 
 import plugrad as pg
 from plugrad.engine import context, dtypes
+from plugrad.engine.deferred import defer, may_defer
 from plugrad.engine.mutation import assign
-from plugrad.engine.spec import Device, Shape
+from plugrad.engine.spec import Device, Shape, Spec
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.random_bits import random_bits
 
@@ -59,6 +61,23 @@ class Stream:
             moved = [(self._key, key)] if key is not self._key else []
             assign([*moved, (self._counter, start + count)])
         return random_bits(key, start + offsets)
+
+    def _filling(self, spec: Spec, distribution: str, parameters: tuple[Any, ...]) -> Tensor:
+        """Draws to fill a tensor. Many take their place in the stream now, and are made later."""
+
+        def draw(stream: Stream, shape: Shape) -> Tensor:
+            sample = getattr(stream, distribution)
+            drawn: Tensor = sample(*parameters, shape, dtype=spec.dtype, device=spec.device)
+            return drawn
+
+        if not may_defer(spec) or not all(isinstance(x, int | float) for x in parameters):
+            return draw(self, spec.shape)
+        with _lock:
+            start, trial = copy.deepcopy(self), copy.deepcopy(self)
+            draw(trial, ())  # it checks the parameters, and shows how many bits an element takes
+            per_element = trial._counter.item() - start._counter.item()
+            assign([(self._counter, self._counter + per_element * spec.size)])
+        return defer(lambda: draw(copy.deepcopy(start), spec.shape), spec)
 
     def _unit(self, shape: Shape, dtype: Any, device: Device) -> Tensor:
         """Uniform on [0, 1), with as many bits as `dtype` holds exactly."""

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from plugrad.engine import dtypes
 from plugrad.engine.cell import wrap
+from plugrad.engine.dtypes import DType, DTypeLike
 from plugrad.engine.errors import BackendError
 from plugrad.engine.plugins.selection import resolve_device
 from plugrad.engine.spec import Device, Spec
@@ -53,7 +55,11 @@ def save(obj: object, path: str | os.PathLike[str]) -> None:
 
 
 def load(
-    path: str | os.PathLike[str], *, backend: str | None = None, device: Device | str | None = None
+    path: str | os.PathLike[str],
+    *,
+    backend: str | None = None,
+    device: Device | str | None = None,
+    dtype: DTypeLike = None,
 ) -> Any:
     """Read what `save` wrote, or other safetensors weights as a flat dict of tensors.
 
@@ -62,6 +68,8 @@ def load(
         backend: Where the tensors go, if not to the default backend. They keep their dtypes, so
             one whose dtype is missing there stays on numpy, for `load_state_dict` to convert.
         device: Likewise, the device.
+        dtype: A floating dtype for every floating tensor. Each is converted as it is read, so
+            weights that are stored in another precision than the model's are never held twice.
 
     Raises:
         ValueError: The file is damaged, of another kind or of a newer format. It says which.
@@ -73,7 +81,10 @@ def load(
     ...     pg.load(folder, backend="numpy")
     {'w': tensor([0, 1], dtype=int64)}
     """
-    to_tensor = functools.partial(_adopt, resolve_device(backend, device))
+    floating = None if dtype is None else dtypes.as_dtype(dtype)
+    if floating is not None and dtypes.KINDS[floating] != "f":
+        raise TypeError(f"load: dtype must be a floating dtype, not {floating.name}")
+    to_tensor = functools.partial(_adopt, resolve_device(backend, device), floating)
     file = Path(path)
     try:
         if file.is_dir():
@@ -89,8 +100,10 @@ def load(
         raise ValueError(f"cannot load {file}: {error}") from None
 
 
-def _adopt(device: Device, array: np.ndarray) -> Tensor:
+def _adopt(device: Device, floating: DType | None, array: np.ndarray) -> Tensor:
     """A tensor that takes over `array`, which nothing else holds."""
+    if floating is not None and dtypes.KINDS[array.dtype] == "f":
+        array = array.astype(floating, copy=False)
     try:
         spec = Spec(array.shape, array.dtype, device)
     except BackendError:  # it lacks the dtype

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import plugrad as pg
-from plugrad import Tensor
+from plugrad import Tensor, extend
 from plugrad.nn import functional as F, init
 from plugrad.nn.containers import Sequential
 from plugrad.nn.functional.embeddings import padding_row
@@ -137,8 +137,9 @@ class _Table(Module):
         """Draw the table afresh."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
-            with pg.no_grad():
-                self.weight[self.padding_idx] = 0
+            is_padding = pg.arange(len(self.weight), device=self.weight.device) == self.padding_idx
+            padded = extend.lazily(lambda x: pg.where(is_padding[:, None], 0, x), self.weight)
+            extend.assign([(self.weight, padded)])
 
     def _scaling(self) -> tuple[float | None, float, bool]:
         return self.max_norm, self.norm_type, self.scale_grad_by_freq

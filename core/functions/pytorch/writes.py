@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self
 
-from plugrad.engine.cell import read
 from plugrad.engine.operands import ArrayLike
 from plugrad.functions.pytorch import scatters
 from plugrad.functions.supplied import Supplied
@@ -86,12 +85,12 @@ class TorchWrites(InPlace):
 
     def normal_(self, mean: float = 0.0, std: float = 1.0, *, generator: Any = None) -> Tensor:
         """Fill with Gaussian draws."""
-        spec, source = read(self).spec, generator or Supplied.random
-        return self.copy_(
-            source.normal(mean, std, spec.shape, dtype=spec.dtype, device=spec.device)
-        )
+        return self._fill_at_random(generator, "normal", mean, std)
 
     def uniform_(self, low: float = 0.0, to: float = 1.0, *, generator: Any = None) -> Tensor:
         """Fill with draws from [low, to)."""
-        spec, source = read(self).spec, generator or Supplied.random
-        return self.copy_(source.uniform(low, to, spec.shape, dtype=spec.dtype, device=spec.device))
+        return self._fill_at_random(generator, "uniform", low, to)
+
+    def _fill_at_random(self: Any, generator: Any, distribution: str, *parameters: float) -> Tensor:
+        source = generator or Supplied.random.default_generator()
+        return self._update(source._filling(self._spec, distribution, parameters), as_torch=True)

@@ -244,3 +244,13 @@ resource.setrlimit(resource.RLIMIT_AS, (used + 2**29,) * 2)
 pg.load(sys.argv[1])
 """
     assert "ValueError: cannot load" in run_python(program, path).stderr
+
+
+def test_load_converts_only_floating_tensors(tmp_path):
+    path = tmp_path / "mixed.safetensors"
+    pg.save([pg.tensor([0.5], pg.bfloat16), pg.tensor([1]), pg.tensor([1j]), np.ones(1)], path)
+    loaded = pg.load(path, dtype=pg.float32)
+    assert [x.dtype for x in loaded] == [pg.float32, pg.int64, pg.complex128, pg.float64]
+    assert loaded[0].item() == 0.5
+    with pytest.raises(TypeError, match="must be a floating dtype, not int32"):
+        pg.load(path, dtype=pg.int32)
