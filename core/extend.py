@@ -19,6 +19,7 @@ from plugrad.engine.plugins.hooks import CONTRACT, BackendOffer, KernelOffer, Pa
 from plugrad.engine.plugins.registry import plugin_samples
 from plugrad.engine.pool import ArrayPool
 from plugrad.engine.spec import Spec
+from plugrad.functions.inspection import widest_float
 from plugrad.functions.tensor.lost_writes import in_place
 from plugrad.ops.checks import raise_if
 from plugrad.ops.slicing import as_slices
@@ -62,4 +63,5 @@ __all__ = [
     "straight_line",
     "to_kernels",
     "trace_pure",
+    "widest_float",
 ]

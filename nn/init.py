@@ -102,7 +102,8 @@ def trunc_normal_(
     # Invert the distribution function, in the lower tail, where it keeps its digits.
     scale = -std if a + b > 2 * mean else std
     low, high = sorted(math.erfc((mean - end) / scale / math.sqrt(2)) / 2 for end in (a, b))
-    levels = (generator or pg.random).uniform(low, high, **_like(tensor, dtype=pg.float64))
+    wide = _like(tensor, dtype=extend.widest_float(tensor.device))
+    levels = (generator or pg.random).uniform(low, high, **wide)
     return _fill(tensor, pg.clip(mean + scale * pg.special.ndtri(levels), a, b))
 
 
@@ -177,7 +178,8 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Source = None) -> Te
     if tensor.ndim < 2:
         raise ValueError(f"orthogonal_ needs two axes or more, not shape {tensor.shape}")
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
-    tall = _like(tensor, size=(max(rows, columns), min(rows, columns)), dtype=pg.float64)
+    size = max(rows, columns), min(rows, columns)
+    tall = _like(tensor, size=size, dtype=extend.widest_float(tensor.device))
     q, r = pg.linalg.qr((generator or pg.random).normal(**tall))
     q = q * pg.sign(pg.linalg.diagonal(r))  # QR's own choice of signs is not uniform
     return _fill(tensor, gain * (q.mT if rows < columns else q).reshape(tensor.shape))

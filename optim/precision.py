@@ -6,12 +6,7 @@ from typing import Any
 
 import plugrad as pg
 from plugrad import Tensor
-
-
-def widest_float(device: pg.Device) -> Any:
-    """float64, or float32 on a device that lacks it."""
-    offered = pg.__array_namespace_info__().dtypes(device=device, kind="real floating")
-    return offered.get("float64", pg.float32)
+from plugrad.extend import widest_float
 
 
 def precise(value: Any, device: pg.Device) -> Tensor:

@@ -13,6 +13,7 @@ from plugrad.distributions.counts import along_first_axis
 from plugrad.distributions.distribution import Parametric, the_one_given
 from plugrad.engine.spec import broadcast_shapes
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape
+from plugrad.functions.inspection import widest_float
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.special import gammaln
 from plugrad.special.operands import evaluated
@@ -196,7 +197,7 @@ class Multinomial(_OverCategories):
         probs, shape = pg.stop_gradient(self.probs), self._extended_shape(sample_shape)[:-1]
         depth = (self._categories - 1).bit_length()
         padding = [(0, 0)] * len(self.batch_shape) + [(0, 2**depth - self._categories)]
-        padded = pg.pad(probs.astype(pg.float64), padding)
+        padded = pg.pad(probs.astype(widest_float(probs.device)), padding)
         counts = pg.full((*shape, 1), self.total_count, device=probs.device)
         for level in range(depth):
             halves = padded.reshape((*self.batch_shape, 2**level, 2, 2 ** (depth - level - 1)))

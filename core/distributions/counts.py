@@ -95,7 +95,7 @@ class Bernoulli(_Trials):
         return log_bernoulli(k, *self._logs(chance))
 
     def sample(self, sample_shape: ShapeLike = ()) -> Tensor:
-        unit = random.random(**self._layout(sample_shape, pg.float64))
+        unit = random.random(**self._wide_layout(sample_shape))
         return (unit < self.probs).astype(self.probs.dtype)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
@@ -134,7 +134,7 @@ class Geometric(_Trials):
 
     def sample(self, sample_shape: ShapeLike = ()) -> Tensor:
         chance = self._chance()
-        unit = random.random(**self._layout(sample_shape, pg.float64))
+        unit = random.random(**self._wide_layout(sample_shape))
         return pg.floor(pg.log1p(-unit) / self._logs(chance)[1]).astype(chance.dtype)
 
 
@@ -251,7 +251,7 @@ class NegativeBinomial(_Trials):
 
     def sample(self, sample_shape: ShapeLike = ()) -> Tensor:
         n, odds = pg.stop_gradient((self.total_count, self._odds()))
-        rate = random.gamma(n, odds, self._extended_shape(sample_shape), dtype=pg.float64)
+        rate = random.gamma(n, odds, **self._wide_layout(sample_shape))
         return random.poisson(rate).astype(n.dtype)
 
 

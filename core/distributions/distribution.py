@@ -11,6 +11,7 @@ from plugrad.engine.dtypes import DType
 from plugrad.engine.spec import Shape, broadcast_shapes
 from plugrad.extend import Guarded, raise_if
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor
+from plugrad.functions.inspection import widest_float
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.special.operands import as_floats, placed_together
 
@@ -205,6 +206,10 @@ class Parametric(Distribution):
             "dtype": like.dtype if dtype is None else dtype,
             "device": like.device,
         }
+
+    def _wide_layout(self, sample_shape: ShapeLike) -> dict[str, Any]:
+        """`_layout` in the widest float, for draws whose rare values decide the sample."""
+        return self._layout(sample_shape, widest_float(self._tensors()[0].device))
 
 
 class Parameter:

@@ -197,7 +197,7 @@ class StudentT(Scalar):
 
     def rsample(self, sample_shape: ShapeLike = ()) -> Tensor:
         df, loc, scale = self._tensors()
-        layout = self._layout(sample_shape, pg.float64)
+        layout = self._wide_layout(sample_shape)
         z = random.standard_normal(**layout) / pg.sqrt(random.gamma(df / 2, 2 / df, **layout))
         return loc + scale * z.astype(df.dtype)
 

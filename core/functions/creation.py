@@ -18,6 +18,7 @@ from plugrad.engine.plugins.selection import foreign_to_host, resolve_device
 from plugrad.engine.spec import SCALAR_SPECS, Device, Spec
 from plugrad.engine.value import Value
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor
+from plugrad.functions.inspection import widest_float
 from plugrad.functions.pytorch.keywords import axis_or_dim, shape_and_dtype
 from plugrad.functions.tensor.protocols import DLPACK_CPU
 from plugrad.functions.tensor.tensor import Tensor
@@ -238,7 +239,7 @@ def arange(
     target = resolve_device(backend, device, device_among([start, stop, step]))
     result = iota(size=max(count, 0), device=target)
     if not exact:  # from the arguments themselves, which may carry derivatives
-        start, step = (asarray(x, dtypes.float64, device=target) for x in (start, step))
+        start, step = (asarray(x, widest_float(target), device=target) for x in (start, step))
         result = start + result * step
     elif (first, stride) != (0, 1):
         result = first + result * stride

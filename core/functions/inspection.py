@@ -8,7 +8,6 @@ from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DType
 from plugrad.engine.plugins import selection
 from plugrad.engine.spec import Device
-from plugrad.functions.creation import DeviceLike
 from plugrad.functions.data_types import isdtype
 
 _NOT_IN_THE_STANDARD = (dtypes.float16, dtypes.bfloat16)
@@ -29,7 +28,7 @@ class Info:
         """The devices of the default backend."""
         return list(selection.devices_of(selection.get_backend()).values())
 
-    def default_dtypes(self, *, device: DeviceLike = None) -> dict[str, DType]:
+    def default_dtypes(self, *, device: Device | str | None = None) -> dict[str, DType]:
         """The dtypes of tensors made from Python numbers. They are the same on every device."""
         return {
             "real floating": dtypes.as_dtype(float),
@@ -39,7 +38,7 @@ class Info:
         }
 
     def dtypes(
-        self, *, device: DeviceLike = None, kind: str | tuple[str, ...] | None = None
+        self, *, device: Device | str | None = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, DType]:
         """The standard's dtypes that `device` supports, by name."""
         target = selection.resolve_device(None, device)
@@ -50,6 +49,16 @@ class Info:
             if dtype not in (*missing, *_NOT_IN_THE_STANDARD)
             and (kind is None or isdtype(dtype, kind))
         }
+
+
+def widest_float(device: Device) -> DType:
+    """float64, or float32 on a device that lacks it: the dtype for work that needs the digits.
+
+    >>> pg.extend.widest_float(pg.ones(1, backend="numpy").device)
+    dtype('float64')
+    """
+    offered = Info().dtypes(device=device, kind="real floating")
+    return offered.get("float64", dtypes.float32)
 
 
 def __array_namespace_info__() -> Info:

@@ -11,6 +11,7 @@ import numpy as np
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
+from plugrad.functions.inspection import widest_float
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.functions import Function, forward, implements
 from plugrad.interop.refusals import write_out
@@ -53,7 +54,7 @@ def _heaviside(x: ArrayLike, at_zero: ArrayLike) -> Tensor:
 
 def _float_power(x: ArrayLike, y: ArrayLike) -> Tensor:
     x, y = as_tensors([x, y])
-    return pg.pow(x.astype(pg.result_type(x, y, pg.float64)), y)
+    return pg.pow(x.astype(pg.result_type(x, y, widest_float(x.device))), y)
 
 
 def _on_arrays(function: Function) -> Function:

@@ -10,6 +10,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
+from plugrad.functions.inspection import widest_float
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.elementwise import inexact
 from plugrad.interop.functions import Function, implements
@@ -73,8 +74,7 @@ def _quantile(
     a = as_tensor(a)
     if a._spec.kind == "c":
         raise TypeError("quantile: complex numbers have no order")
-    is_narrow = pg.float64 in a.device.backend.missing_dtypes_on(a.device.name)
-    levels = pg.asarray(q, pg.float32 if is_narrow else pg.float64)
+    levels = pg.asarray(q, widest_float(a.device))
     message = "a quantile must be between 0 and 1, and a percentile between 0 and 100"
     raise_if(~((levels >= 0) & (levels <= 1)), ValueError, message)
 

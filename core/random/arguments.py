@@ -15,6 +15,7 @@ from plugrad.engine.plugins.selection import resolve_device
 from plugrad.engine.spec import SCALAR_SPECS, Device, Shape, broadcast_shapes
 from plugrad.functions.arguments import ArrayLike, as_shape
 from plugrad.functions.creation import DeviceLike
+from plugrad.functions.inspection import widest_float
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.checks import raise_if
 
@@ -65,16 +66,29 @@ def population(caller: str, x: ArrayLike, device: Device) -> Tensor:
 
 
 def per_category(caller: str, x: ArrayLike) -> Tensor:
-    """In float64, so that a running sum over many categories still resolves the rare ones."""
-    values = pg.asarray(x).detach().astype(dtypes.float64)
+    """In the widest float, so that a running sum over many categories resolves the rare ones."""
+    (values,) = widened([x], resolve_device(None, None, device_among([x])))
     if not values.ndim:
         raise ValueError(f"{caller}: needs one value for each category, not a scalar")
-    return values
+    return values.detach()
 
 
-def in_double(parameters: list[Any], device: Device) -> list[Tensor]:
-    """Rejection runs in float64, so that every dtype accepts the same proposals."""
-    return [pg.asarray(x, dtypes.float64, device=device) for x in parameters]
+def widened(parameters: list[Any], device: Device) -> list[Tensor]:
+    """Rejection runs in the widest float, so that every dtype accepts the same proposals."""
+    return [pg.asarray(x, widest_float(device), device=device) for x in parameters]
+
+
+def count_digits(device: Device) -> int:
+    """The bits of a count for which the widest float also holds the halves, and twice the count."""
+    return int(np.finfo(widest_float(device)).nmant)
+
+
+def require_count(x: Tensor, name: str, whole: bool = False) -> None:
+    digits = count_digits(x.device)
+    is_valid = (x >= 0) & (x <= 2.0**digits)
+    kind = "a whole number " if whole else ""
+    message = f"{name} must be {kind}between 0 and 2 ** {digits}"
+    reject(~(is_valid & (x == pg.floor(x)) if whole else is_valid), message)
 
 
 def require_positive(x: Tensor, name: str) -> None:

@@ -17,18 +17,18 @@ from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.sorting import searchsorted
 from plugrad.random.arguments import (
     float_layout,
-    in_double,
     layout,
     per_category,
     placed,
     population,
     reject,
+    require_count,
     require_positive,
+    widened,
 )
 from plugrad.random.stream import Stream
 
 _INT64_MAX = 2**63 - 1
-_MAX_COUNT = 2.0**52  # float64 holds every whole number up to twice this
 
 
 class Generator(Stream):
@@ -106,7 +106,7 @@ class Generator(Stream):
     ) -> Tensor:
         """Gamma samples, differentiable in `shape` and `scale`."""
         size, dtype, target = float_layout("gamma", [shape, scale], size, dtype, device, backend)
-        a, scale = in_double([shape, scale], target)
+        a, scale = widened([shape, scale], target)
         reject(~((a >= 0) & (a < math.inf)), "gamma: shape must be finite and not negative")
         reject(scale < 0, "gamma: scale must not be negative")
         return pg.asarray(scale * pg.exp(_variates().log_gamma(self.bits(size, target), a)), dtype)
@@ -123,7 +123,7 @@ class Generator(Stream):
     ) -> Tensor:
         """Beta samples, differentiable in `a` and `b`."""
         shape, dtype, target = float_layout("beta", [a, b], size, dtype, device, backend)
-        both = pg.stack(pg.broadcast_arrays(*in_double([a, b], target)), -1)
+        both = pg.stack(pg.broadcast_arrays(*widened([a, b], target)), -1)
         require_positive(both, "beta: a and b")
         logs = _variates().log_gamma(self.bits((*shape, 2), target), both)
         return pg.asarray(pg.sigmoid(logs[..., 0] - logs[..., 1]), dtype)
@@ -144,7 +144,7 @@ class Generator(Stream):
         size = None if size is None else (*as_shape(size, "dirichlet"), alpha.shape[-1])
         shape, dtype, target = float_layout("dirichlet", [alpha], size, dtype, None, None)
         require_positive(alpha, "dirichlet: alpha")
-        logs = _variates().log_gamma(self.bits(shape, target), *in_double([alpha], target))
+        logs = _variates().log_gamma(self.bits(shape, target), *widened([alpha], target))
         return pg.asarray(pg.softmax(logs), dtype)
 
     def poisson(
@@ -155,10 +155,10 @@ class Generator(Stream):
         device: DeviceLike = None,
         backend: str | None = None,
     ) -> Tensor:
-        """Poisson counts with mean `lam`, which may be up to 2 ** 52."""
+        """Poisson counts with mean `lam`, up to 2 ** 52, or 2 ** 23 without float64."""
         shape, target = layout("poisson", [lam], size, device, backend)
-        (mean,) = pg.stop_gradient(in_double([lam], target))
-        reject(~((mean >= 0) & (mean <= _MAX_COUNT)), "poisson: lam must be between 0 and 2 ** 52")
+        (mean,) = pg.stop_gradient(widened([lam], target))
+        require_count(mean, "poisson: lam")
         return _variates().poisson(self.bits(shape, target), mean)
 
     def binomial(
@@ -170,11 +170,13 @@ class Generator(Stream):
         device: DeviceLike = None,
         backend: str | None = None,
     ) -> Tensor:
-        """The successes in `n` trials with probability `p` each. `n` may be up to 2 ** 52."""
+        """The successes in `n` trials with probability `p` each.
+
+        `n` may be up to 2 ** 52, or 2 ** 23 on a device without float64.
+        """
         shape, target = layout("binomial", [n, p], size, device, backend)
-        n, p = pg.stop_gradient(in_double([n, p], target))
-        is_count = (n >= 0) & (n <= _MAX_COUNT) & (n == pg.floor(n))
-        reject(~is_count, "binomial: n must be a whole number between 0 and 2 ** 52")
+        n, p = pg.stop_gradient(widened([n, p], target))
+        require_count(n, "binomial: n", whole=True)
         reject(~((p >= 0) & (p <= 1)), "binomial: p must be between 0 and 1")
         return _variates().binomial(self.bits(shape, target), n, p)
 

@@ -10,9 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 import plugrad as pg
+from plugrad.functions.inspection import widest_float
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.random_bits import random_bits
 from plugrad.ops.special import ndtri
+from plugrad.random.arguments import count_digits
 from plugrad.special.incomplete import gamma_quantile_slope
 from plugrad.special.series import NEGLIGIBLE, traced_once
 from plugrad.special.stirling import log_beta_kernel, log_gamma_kernel
@@ -23,8 +25,9 @@ _MAX_ATTEMPTS = 100  # valid parameters have more than two in three accepted
 
 def _unit(keys: Tensor, position: Tensor | int) -> Tensor:
     """The number at `position` of each stream, uniform on (0, 1)."""
-    top = (random_bits(keys, position) >> 12) & (2**52 - 1)
-    return (top.astype(pg.float64) + 0.5) * 2.0**-52
+    dtype, digits = widest_float(keys.device), count_digits(keys.device)
+    top = (random_bits(keys, position) >> (64 - digits)) & (2**digits - 1)
+    return (top.astype(dtype) + 0.5) * 2.0**-digits
 
 
 def _first_accepted(
@@ -42,7 +45,7 @@ def _first_accepted(
         return attempt + 1, pending & ~is_accepted, pg.where(pending, proposal, value)
 
     first = pg.ones((), pg.int64, device=keys.device)
-    start = first, wanted, pg.zeros(keys.shape, pg.float64, device=keys.device)
+    start = first, wanted, pg.zeros_like(keys, widest_float(keys.device))
     return pg.while_loop(goes_on, try_again, start)[2]
 
 

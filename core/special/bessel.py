@@ -18,6 +18,8 @@ from plugrad.special.series import Formula, looping, power_series
 # With these lengths, each expansion is exact to rounding on its side of _FAR.
 _FAR = 25.0
 _ASYMPTOTIC_TERMS, _POWER_TERMS, _EVEN_ORDERS = 22, 44, 32
+# A power of two, moved from a series' variable to its coefficients, which float32 can then hold.
+_SHIFT = 128
 
 
 def _hankel_coefficients(order: int) -> list[float]:
@@ -28,8 +30,10 @@ def _hankel_coefficients(order: int) -> list[float]:
 def _modified(x: Tensor, *, order: int, scaled: bool) -> Tensor:
     """I, or with `scaled` I exp(-|x|): the power series 9.6.10, and far out 9.7.1."""
     size = pg.abs(x)
-    terms = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(_POWER_TERMS)]
-    near = power_series(terms, x * x / 4)
+    terms = [
+        _SHIFT**k / (math.factorial(k) * math.factorial(k + order)) for k in range(_POWER_TERMS)
+    ]
+    near = power_series(terms, x * x / (4 * _SHIFT))
     far = power_series(_hankel_coefficients(order), -1 / size) / pg.sqrt(math.tau * size)
     if order:
         near, far = near * x / 2, far * pg.sign(x)
@@ -58,17 +62,18 @@ def _oscillating_near(x: Tensor, order: int) -> tuple[Tensor, Tensor]:
     It recurs on J(n) n! / (x / 2)ⁿ, which needs no division by x and cannot overflow.
     """
     square = x * x / 4
+    shifted = square / _SHIFT
 
     def descend(state: tuple[Tensor, ...], row: Tensor) -> tuple[tuple[Tensor, ...], None]:
         even, odd, norm, series = state  # the first two are of orders n and n + 1
         n, norm_weight, series_weight = pg.unstack(row)
-        norm = (norm + norm_weight * even) * square
-        series = (series + series_weight * (odd if order else even)) * square
+        norm = (norm + norm_weight * even) * shifted
+        series = (series + series_weight * (odd if order else even)) * shifted
         odd = even - square * odd / (n * (n + 1))
         return (odd - square * even / (n * (n - 1)), odd, norm, series), None
 
     def weights(k: int) -> tuple[float, ...]:
-        factorial = math.factorial(2 * k)
+        factorial = math.factorial(2 * k) / _SHIFT**k
         neumann = 1 / (k * (k + 1)) if order else 2 / k
         return 2 * k, 2 / factorial, (-1) ** k * neumann / factorial
 

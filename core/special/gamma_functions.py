@@ -36,7 +36,8 @@ def gammasgn(x: ArrayLike, /) -> Tensor:
 def _gamma(x: Tensor) -> Tensor:
     root = pg.pow(x, x / 2 - 0.25)  # the whole power overflows before Γ does
     far = root * pg.exp(-x) * root * (math.sqrt(math.tau) * pg.exp(stirling_error(x)))
-    value = pg.where((x >= LARGE) & (x < 172), far, _sign(x) * pg.exp(ops.gammaln(x)))
+    overflows_from = 172 if x.dtype == pg.float64 else 36
+    value = pg.where((x >= LARGE) & (x < overflows_from), far, _sign(x) * pg.exp(ops.gammaln(x)))
     is_factorial = (x == pg.floor(x)) & (x > 0) & (x < 19)
     return pg.where(is_factorial, pg.round(value), value)
 

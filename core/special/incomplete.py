@@ -153,7 +153,8 @@ def beta_tail(a: Tensor, b: Tensor, x: Tensor) -> Tail:
     y, log_norm = 1 - x, log_beta(a, b)
 
     def onset(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
-        height = pg.exp(pg.minimum(-log_norm, 700)) / a  # finite, so that 0 times it is 0
+        ceiling = math.log(pg.finfo(x.dtype).max) - 10
+        height = pg.exp(pg.minimum(-log_norm, ceiling)) / a  # finite, so that 0 times it is 0
         return pg.pow(x, a) * height * (1 + a * (1 - b) / (a + 1) * x)
 
     fraction, is_lower = beta_fraction(a, b, x, y)

@@ -11,6 +11,7 @@ from plugrad.engine.dispatch import device_among
 from plugrad.engine.dtypes import DType
 from plugrad.engine.spec import SCALAR_SPECS
 from plugrad.functions.arguments import ArrayLike
+from plugrad.functions.inspection import widest_float
 from plugrad.functions.tensor.tensor import Tensor
 
 
@@ -47,6 +48,8 @@ def evaluated(
     """`formula(*operands)`, worked out in a wide dtype and rounded to that of the operands."""
     tensors = as_floats(caller, *operands)
     dtype = tensors[0].dtype
+    if at_least == dtypes.float64:
+        at_least = widest_float(tensors[0].device)
     if dtype.itemsize >= at_least.itemsize:
         return formula(*tensors)
     # From the operands as given: a Python number or a large count has digits that `dtype` lacks.

@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 import plugrad as pg
 from plugrad import Tensor
+from plugrad.extend import widest_float
 from plugrad.optim import checks
 from plugrad.optim.modules.base import Module, Result, State
 from plugrad.optim.modules.flow import repeat, when
 from plugrad.optim.objective import Product
-from plugrad.optim.precision import widest_float
 from plugrad.optim.step import Step
 from plugrad.optim.vector import Scalar, Vector, is_known, like
 
