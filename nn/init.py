@@ -37,11 +37,18 @@ _GAINS = {
 
 def _fill(tensor: Tensor, values: Tensor) -> Tensor:
     with pg.no_grad():
-        return tensor.copy_(values)
+        return tensor.copy_(values.to(tensor))
 
 
-def _like(tensor: Tensor, **changes: Any) -> dict[str, Any]:
-    return {"size": tensor.shape, "dtype": tensor.dtype, "device": tensor.device, **changes}
+def _like(tensor: Tensor) -> dict[str, Any]:
+    return {"size": tensor.shape, "dtype": tensor.dtype, "device": tensor.device}
+
+
+def _in_float64(tensor: Tensor, size: tuple[int, ...]) -> dict[str, Any]:
+    """Where a device lacks float64 the host draws, so a seed gives the same weights there."""
+    has_float64 = extend.widest_float(tensor.device) == pg.float64
+    place = {"device": tensor.device} if has_float64 else {"backend": "numpy"}
+    return {"size": size, "dtype": pg.float64, **place}
 
 
 @extend.in_place
@@ -102,8 +109,7 @@ def trunc_normal_(
     # Invert the distribution function, in the lower tail, where it keeps its digits.
     scale = -std if a + b > 2 * mean else std
     low, high = sorted(math.erfc((mean - end) / scale / math.sqrt(2)) / 2 for end in (a, b))
-    wide = _like(tensor, dtype=extend.widest_float(tensor.device))
-    levels = (generator or pg.random).uniform(low, high, **wide)
+    levels = (generator or pg.random).uniform(low, high, **_in_float64(tensor, tensor.shape))
     return _fill(tensor, pg.clip(mean + scale * pg.special.ndtri(levels), a, b))
 
 
@@ -178,8 +184,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Source = None) -> Te
     if tensor.ndim < 2:
         raise ValueError(f"orthogonal_ needs two axes or more, not shape {tensor.shape}")
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
-    size = max(rows, columns), min(rows, columns)
-    tall = _like(tensor, size=size, dtype=extend.widest_float(tensor.device))
+    tall = _in_float64(tensor, (max(rows, columns), min(rows, columns)))
     q, r = pg.linalg.qr((generator or pg.random).normal(**tall))
     q = q * pg.sign(pg.linalg.diagonal(r))  # QR's own choice of signs is not uniform
     return _fill(tensor, gain * (q.mT if rows < columns else q).reshape(tensor.shape))

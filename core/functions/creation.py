@@ -54,6 +54,10 @@ def _adopted(data: Any, target: Device) -> Tensor | None:
     return wrap(Value(array, Spec(tuple(shape), dtypes.as_dtype(dtype), place)))
 
 
+def _can_hold(device: Device, dtype: dtypes.DType | None) -> bool:
+    return dtype is None or dtype not in device.backend.missing_dtypes_on(device.name)
+
+
 def asarray(
     obj: ArrayLike,
     /,
@@ -93,9 +97,11 @@ def asarray(
 
     result, spec = obj, obj._spec
     target = resolve_device(backend, device, spec.device)
+    if target is not spec.device and not _can_hold(spec.device, dtype):
+        result = conversion.transfer(result, device=target)
     if dtype is not None and (dtype != spec.dtype or spec.weak):
         result = astype(result, dtype)
-    if target is not spec.device:
+    if target is not result._spec.device:
         result = conversion.transfer(result, device=target)
     if result is not obj and copy is False:
         raise ValueError("asarray: another dtype or device needs a copy")

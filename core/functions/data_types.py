@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 
 from plugrad.engine import dtypes
-from plugrad.engine.catalog import list_ops
+from plugrad.engine.catalog import OPS
 from plugrad.engine.dtypes import Defaults, DType, DTypeLike
 from plugrad.engine.spec import SCALAR_SPECS
 from plugrad.functions.tensor.tensor import Tensor
@@ -147,5 +147,5 @@ def set_index_checks(enabled: bool) -> None:
 
 
 def _forget_plans() -> None:
-    for op in list_ops():
+    for op in list(OPS.values()):
         op.plans.clear()

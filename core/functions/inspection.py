@@ -57,8 +57,8 @@ def widest_float(device: Device) -> DType:
     >>> pg.extend.widest_float(pg.ones(1, backend="numpy").device)
     dtype('float64')
     """
-    offered = Info().dtypes(device=device, kind="real floating")
-    return offered.get("float64", dtypes.float32)
+    missing = device.backend.missing_dtypes_on(device.name)
+    return dtypes.float32 if dtypes.float64 in missing else dtypes.float64
 
 
 def __array_namespace_info__() -> Info:

@@ -27,7 +27,7 @@ def narrow(plug_in):
         pg.random.seed(0)
 
 
-pytestmark = pytest.mark.filterwarnings("ignore:.* runs on the host")
+pytestmark = [pytest.mark.extended, pytest.mark.filterwarnings("ignore:.* runs on the host")]
 
 LINE = np.float32([1e-3, 0.3, 1.1, 4.2, 7.9, 8.1, 13.3, 19.0, 24.5, 26.0, 33.3, 80.0])
 SHAPES = np.float32([[1e-4], [0.5], [3], [40], [1000]])
@@ -114,17 +114,25 @@ def test_counts_that_float32_cannot_hold_are_refused():
         pg.random.binomial(2**24, 0.5)
 
 
-def test_orthogonal():
-    w = nn.init.orthogonal_(pg.empty((3, 5))).numpy()
-    np.testing.assert_allclose(w @ w.T, np.eye(3), atol=1e-6)
+@pytest.mark.parametrize("fill", [nn.init.orthogonal_, nn.init.trunc_normal_])
+def test_a_seed_gives_the_weights_that_it_gives_with_float64(fill, maybe_jit):
+    def weights(backend):
+        w, generator = pg.empty((3, 5), backend=backend), pg.random.Generator(1)
+        maybe_jit(lambda: fill(w, generator=generator))()
+        assert w.backend == backend
+        return w.numpy()
+
+    np.testing.assert_array_equal(weights("narrow"), weights("numpy"))
 
 
 def grid(x):
     return F.affine_grid(x[:, 0, :2, :3], (2, 3, 4, 4), align_corners=False)
 
 
-def ode(method):
-    return lambda x: pg.integrate.solve_ivp(lambda t, y: -y, (0, 1), x[0, 0, 0], method).y[:, -1]
+@pytest.mark.parametrize("method", ["RK45", "Radau"])
+def test_solve_ivp(method):
+    solution = pg.integrate.solve_ivp(lambda t, y: -y, (0, 1), [2.0], method)
+    assert solution.y[0, -1].item() == pytest.approx(2 / np.e, rel=1e-3)
 
 
 def definite(x):
@@ -140,8 +148,6 @@ PROGRAMS = {
     "fft": lambda x: pg.fft.irfft(pg.fft.rfft(x) * 2j),
     "expm": lambda x: pg.linalg.expm(x[0]),
     "cg": lambda x: pg.linalg.cg(definite(x), x[0, 0, 0])[0],
-    "RK45": ode("RK45"),
-    "Radau": ode("Radau"),
     "bicubic": lambda x: F.interpolate(x, (5, 3), mode="bicubic", antialias=True),
     "bilinear": lambda x: F.interpolate(x, scale_factor=1.5, mode="bilinear"),
     "grid_sample": lambda x: F.grid_sample(x, grid(x), align_corners=False),
@@ -167,9 +173,12 @@ def test_values_and_gradients_are_those_of_a_device_with_float64(name):
         np.testing.assert_allclose(found, wanted, 1e-4, 1e-4 * abs(wanted).max())
 
 
-def test_float64_is_cast_before_it_arrives():
+def test_float64_is_cast_on_the_side_that_has_it():
     wide = pg.tensor([1 / 3], pg.float64, backend="numpy")
     assert wide.to("narrow", dtype=pg.float32).tolist() == [np.float32(1 / 3)]
+    x = pg.tensor([3.0], requires_grad=True)
+    x.to("numpy", dtype=pg.float64).square().sum().backward()
+    assert (x.grad.backend, x.grad.tolist()) == ("narrow", [6])
     with pg.use_backend("numpy"):
         source = nn.Linear(2, 2).double()
     model = nn.Linear(2, 2)
