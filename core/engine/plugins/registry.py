@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import NamedTuple, TypeVar
 
-from plugrad.engine.catalog import list_ops
+from plugrad.engine.catalog import OPS
 from plugrad.engine.errors import BackendError
 from plugrad.engine.plugins.backend import Backend
 from plugrad.engine.plugins.discovery import Plugins
@@ -65,7 +65,7 @@ def register_plugin(plugin: object, name: str | None = None) -> None:
         plugins().register(plugin, name or getattr(plugin, "__name__", repr(plugin)))
         for backend in list(_loaded.values()):
             _extend(backend)
-        for op in list_ops():
+        for op in list(OPS.values()):
             op.plans.clear()
 
 
