@@ -10,24 +10,26 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import pretrained, report
+from benchmarks.contest import DISAGREES
 from benchmarks.elementwise import FUNCTIONS
 from benchmarks.libraries import CONTENDERS, GPU_CONTENDERS
+from benchmarks.pretrained.section import PARTS
 from benchmarks.scientific import PROGRAMS
-from benchmarks.sections import DISAGREES, SECTIONS
+from benchmarks.sections import SECTIONS
 from benchmarks.workloads import WORKLOADS
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    everyone = [*CONTENDERS, *GPU_CONTENDERS]
-    add("-w", "--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
+    workloads, on_cpu = [*WORKLOADS, *PARTS], list(CONTENDERS | pretrained.CONTENDERS)
+    add("-w", "--workloads", nargs="+", choices=workloads, default=workloads)
     add("-p", "--programs", nargs="+", choices=list(PROGRAMS), default=list(PROGRAMS))
     add("-f", "--functions", nargs="+", choices=list(FUNCTIONS), default=list(FUNCTIONS))
-    add("-c", "--contenders", nargs="+", choices=everyone, default=list(CONTENDERS))
+    add("-c", "--contenders", nargs="+", choices=[*on_cpu, *GPU_CONTENDERS], default=on_cpu)
     add("-s", "--sections", nargs="+", choices=list(SECTIONS), default=list(SECTIONS))
-    add("--without", nargs="+", choices=list(CONTENDERS), default=[], help="leave these out")
+    add("--without", nargs="+", choices=on_cpu, default=[], help="leave these out")
     add("--odd", action="store_true", help="use awkward sizes instead of round ones")
     add("--rounds", type=int, default=12, help="turns that each contender gets")
     add("--seconds", type=float, default=0.1, help="length of a turn")
@@ -37,13 +39,15 @@ def parse_arguments():
     add("--fresh", action="store_true", help="drop the folder's earlier results, not merge them")
     options = parser.parse_args()
     options.contenders = [name for name in options.contenders if name not in options.without]
+    options.parts = [name for name in options.workloads if name in PARTS]
+    options.workloads = [name for name in options.workloads if name in WORKLOADS]
     return options
 
 
 def describe_machine():
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     facts = [f"{cores} cores of {platform.machine()}", f"Python {platform.python_version()}"]
-    for package in ("plugrad", "numpy", "torch", "jax", "autograd"):
+    for package in ("plugrad", "numpy", "torch", "jax", "autograd", "onnxruntime"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             facts.append(f"{package} {importlib.metadata.version(package)}")
     return ", ".join(facts) + "."
@@ -53,8 +57,9 @@ def measure(options):
     deadline = time.monotonic() + options.budget
     for section in options.sections:
         with contextlib.closing(SECTIONS[section](options)) as rows:
-            for name, row in rows:
-                yield section, name, row
+            for key, row in rows:
+                table, name = key if isinstance(key, tuple) else (section, key)
+                yield table, name, row
                 if time.monotonic() > deadline:
                     return
 
@@ -70,10 +75,10 @@ def main():
     results["machine"] = describe_machine()
     agreed = True
     try:
-        for section, name, row in measure(options):
-            print(section, name, row, file=sys.stderr)
+        for table, name, row in measure(options):
+            print(table, name, row, file=sys.stderr)
             agreed &= DISAGREES not in row.values()
-            results.setdefault(section, {}).setdefault(name, {}).update(row)
+            results.setdefault(table, {}).setdefault(name, {}).update(row)
             store.write_text(json.dumps(results, indent=1))
             stem.with_suffix(".md").write_text(report.markdown(results))
     finally:

@@ -3,12 +3,15 @@
 import inspect
 import statistics
 
+from benchmarks.pretrained import section as pretrained
 from benchmarks.sections import SECTIONS
 
 CPU_PEERS = ["torch", "torch.compile", "jax.jit", "jax", "autograd"]
 GPU_PEERS = ["torch-cuda", "torch.compile-cuda"]
 
-# For each section: a column, and the columns whose best it is divided by.
+CAPTIONS = {name: inspect.getdoc(run) for name, run in SECTIONS.items()} | pretrained.CAPTIONS
+
+# For each table: a column, and the columns whose best it is divided by.
 RATIOS = {
     "steps": {
         "numpy-jit / best peer": ("numpy-jit", CPU_PEERS),
@@ -39,6 +42,7 @@ RATIOS = {
         f"{dtype} jit / eager": (f"{dtype} jit", [f"{dtype} eager"])
         for dtype in ("float32", "float64")
     },
+    **pretrained.RATIOS,
 }
 
 
@@ -74,9 +78,9 @@ def _table(rows):
 def markdown(results):
     """Every section measured so far, each followed by its ratios."""
     parts = [results["machine"]]
-    for section, experiment in SECTIONS.items():
+    for section, caption in CAPTIONS.items():
         if rows := results.get(section):
-            parts += [f"## {section}", inspect.getdoc(experiment), _table(rows)]
+            parts += [f"## {section}", caption, _table(rows)]
             table = ratios(section, rows)
             if len(rows) > 1:
                 table["geometric mean"] = {

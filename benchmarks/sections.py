@@ -1,4 +1,7 @@
-"""The experiments. Each yields (row, {column: a number, or why there is none}) as it goes."""
+"""The experiments. Each yields (row, {column: a number, or why there is none}) as it goes.
+
+One that fills several tables names each row as (table, row).
+"""
 
 import contextlib
 import itertools
@@ -15,40 +18,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import elementwise, scaling as jobs, scientific as science
+from benchmarks.contest import DISAGREES, ask_each, fresh_worker, take_turns
 from benchmarks.libraries import supports
-from benchmarks.worker import NoResult, Science, Training, Worker
+from benchmarks.pretrained.section import pretrained
+from benchmarks.worker import NoResult, Science
 from benchmarks.workloads import loss_tolerance
-
-DISAGREES = "result disagrees"
-
-
-@contextlib.contextmanager
-def _worker(contender, options, cache=None, kind=Training):
-    """A new process, with an empty compilation cache unless it is given one."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:
-        worker = Worker(contender, cache or empty, options.time_limit, kind)
-        with contextlib.closing(worker):
-            yield worker
-
-
-def _ask_each(workers, row, method, *arguments):
-    """Everyone's answers. One who has none drops out of `workers`, with the reason in `row`."""
-    answers = {}
-    for name, worker in list(workers.items()):
-        time.sleep(0.05)  # the previous library's threads spin for a moment
-        try:
-            answers[name] = worker.ask(method, *arguments)
-        except NoResult as reason:
-            row[name] = str(reason)
-            del workers[name]
-    return answers
-
-
-def _take_turns(workers, row, options):
-    """Enter each one's best median in `row`, in milliseconds."""
-    for _ in range(options.rounds):
-        for name, time_ in _ask_each(workers, row, "median_step", options.seconds).items():
-            row[name] = min(row.get(name, math.inf), 1e3 * time_)
 
 
 def disagreeing(losses, tolerance):
@@ -68,23 +42,23 @@ def steps(options):
     """Milliseconds per training step: the best median of several alternating rounds."""
     with contextlib.ExitStack() as stack:
         everyone = {
-            name: stack.enter_context(_worker(name, options)) for name in options.contenders
+            name: stack.enter_context(fresh_worker(name, options)) for name in options.contenders
         }
         for workload in options.workloads:
             workers = {name: w for name, w in everyone.items() if supports(name, workload)}
             row = {}
-            _ask_each(workers, row, "build", workload, options.odd, {})
-            losses = _ask_each(workers, row, "losses", 4)
+            ask_each(workers, row, "build", workload, options.odd, {})
+            losses = ask_each(workers, row, "losses", 4)
             for name in disagreeing(losses, loss_tolerance(workload)):
                 print(f"{workload}: {name} disagrees: {losses}", file=sys.stderr)
                 row[name] = DISAGREES
                 del workers[name]
-            _take_turns(workers, row, options)
+            take_turns(workers, row, options.rounds, options.seconds)
             yield workload, row
 
 
 def _first_step(contender, workload, options, cache=None):
-    with _worker(contender, options, cache) as worker:
+    with fresh_worker(contender, options, cache) as worker:
         try:
             worker.ask("build", workload, options.odd, {})
             return worker.ask("one_step")
@@ -110,7 +84,7 @@ def memory(options):
     """Peak resident megabytes over three steps, beyond the peak after the imports."""
     for name in ("numpy-jit", "numpy-eager", "torch", "jax.jit"):
         if name in options.contenders:
-            with _worker(name, options) as worker:
+            with fresh_worker(name, options) as worker:
                 try:
                     worker.ask("build", "gpt", options.odd, {"batch": 160})
                     worker.ask("losses", 3)
@@ -137,7 +111,7 @@ def imports(options):
 
 def scaling(options):
     """Milliseconds on numpy at one size and at ten times that. Linear cost is a ratio of 10."""
-    with _worker("numpy-eager", options) as worker:
+    with fresh_worker("numpy-eager", options) as worker:
         for job, size in jobs.JOBS.items():
             row = {}
             try:
@@ -179,19 +153,24 @@ def _race(program, options):
     with contextlib.ExitStack() as stack:
         for contender, form in science.entries(program):
             if contender == "C" or contender in options.contenders:
-                worker = stack.enter_context(_worker(contender, options, kind=Science))
+                worker = stack.enter_context(fresh_worker(contender, options, kind=Science))
                 try:
                     worker.ask("build", program, form, options.odd, {})
                     workers[contender, form] = worker
                 except NoResult as reason:
                     later[contender, form] = str(reason)
-        first = _ask_each(workers, later, "one_step")
-        results = _ask_each(workers, later, "results")
+        first = ask_each(workers, later, "one_step")
+        results = ask_each(workers, later, "results")
         for one, other in itertools.combinations(results, 2):
             if not same_results(results[one], results[other]):
                 print(f"{program}: {one} and {other} disagree", file=sys.stderr)
                 later[one] = later[other] = DISAGREES
-        _take_turns({e: w for e, w in workers.items() if e not in later}, later, options)
+        take_turns(
+            {e: w for e, w in workers.items() if e not in later},
+            later,
+            options.rounds,
+            options.seconds,
+        )
     return first, later
 
 
@@ -227,7 +206,7 @@ def growth(options):
         first, later, workers = {}, {}, {}
         with contextlib.ExitStack() as stack:
             for column, factor in (("1x", 1), ("10x", 10)):
-                worker = stack.enter_context(_worker("numpy-jit", options, kind=Science))
+                worker = stack.enter_context(fresh_worker("numpy-jit", options, kind=Science))
                 try:
                     worker.ask("call", jobs.build_shared_code)
                     worker.ask("build", program, "plain", options.odd, {dimension: size * factor})
@@ -235,14 +214,14 @@ def growth(options):
                     workers[column] = worker
                 except NoResult as reason:
                     first[column] = later[column] = str(reason)
-            _take_turns(workers, later, options)
+            take_turns(workers, later, options.rounds, options.seconds)
         yield f"{program}, {dimension} {size}: first call", first
         yield f"{program}, {dimension} {size}: later calls", later
 
 
 def ops(options):
     """Milliseconds for one function of a million values on numpy: the best of alternating calls."""
-    with _worker("numpy-jit", options) as worker:
+    with fresh_worker("numpy-jit", options) as worker:
         for name in options.functions:
             row, size = {}, 999_983 if options.odd else 1_000_000
             for dtype in ("float32", "float64"):
@@ -257,5 +236,8 @@ def ops(options):
 
 SECTIONS = {
     section.__name__: section
-    for section in (steps, first_call, memory, imports, scaling, ranks, scientific, growth, ops)
+    for section in (
+        *(steps, first_call, memory, imports, scaling, ranks),
+        *(scientific, growth, ops, pretrained),
+    )
 }

@@ -1,18 +1,21 @@
 """A process of its own for each library, so that their thread pools and allocators never meet."""
 
 import contextlib
+import functools
 import multiprocessing
 import os
+import re
 import resource
 import signal
 import statistics
 import sys
 import time
 import traceback
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks import libraries, scientific
+from benchmarks import libraries, pretrained, scientific
 from benchmarks.workloads import WORKLOADS
 
 
@@ -70,9 +73,43 @@ class Science(Measurements):
         return [np.array(x) for x in self.step()]
 
 
+class Pretrained(Measurements):
+    """The step runs a published model, or one layer."""
+
+    def __init__(self, contender):
+        self.contender = contender
+
+    def build(self, workload, odd, sizes):
+        self.step = pretrained.build(workload, self.contender, odd, **sizes)
+
+    def results(self, count):
+        return [array for _ in range(count) for array in self.step.results()]
+
+    def peak_bytes(self):
+        return _peak_bytes()
+
+    def watched_steps(self, count):
+        """The time and the result of each step, and how many processes they started in all."""
+        times, results, before = [], [], len(_started_processes())
+        for _ in range(count):
+            start = time.perf_counter()
+            results.append(self.step())
+            times.append(time.perf_counter() - start)
+        return times, results, len(_started_processes()) - before
+
+
+@functools.cache
+def _started_processes():
+    """A list that grows by each process started from now on."""
+    started = []
+    sys.addaudithook(lambda event, details: event == "subprocess.Popen" and started.append(details))
+    return started
+
+
 def _peak_bytes():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    if sys.platform == "linux":  # its getrusage starts from the peak of the parent process
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _serve(connection, kind, contender, cache):

@@ -27,7 +27,9 @@ GPU_CONTENDERS = {
 
 def supports(contender, workload):
     """autograd has no layers, so it runs only the workloads that need none."""
-    return contender != "autograd" or workload in ("chain", "tiny", "mlp", "pinn", "pointwise")
+    if contender == "autograd":
+        return workload in ("chain", "tiny", "mlp", "pinn", "pointwise")
+    return contender in CONTENDERS | GPU_CONTENDERS
 
 
 def load(contender):

@@ -10,13 +10,13 @@ To profile one step:
 
 import importlib
 
-from benchmarks.pretrained.workloads import WORKLOADS
-
 CONTENDERS = {
     "numpy-jit": ("with_plugrad", {"compiled": True}),
     "numpy-eager": ("with_plugrad", {"compiled": False}),
     "torch": ("with_torch", {"compiled": False}),
     "torch.compile": ("with_torch", {"compiled": True}),
+    "onnxruntime": ("with_onnxruntime", {}),
+    "from_torch": ("with_transformers", {"compiled": True}),
 }
 
 
@@ -28,4 +28,4 @@ def load(contender):
 
 def build(workload, contender="numpy-jit", odd=False, **sizes):
     """A `Step`, not yet called. The weights are downloaded once."""
-    return WORKLOADS[workload](load(contender), odd, **sizes)
+    return load(contender).build(workload, odd, **sizes)

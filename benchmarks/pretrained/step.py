@@ -14,3 +14,8 @@ class Step:
     def __call__(self):
         self.arguments = next(self._batches)
         return self.read(self.function(*self.arguments))
+
+    def results(self):
+        """Take a step, and give its result as arrays. A layer's step leaves its tensors unread."""
+        result = self()
+        return [x.detach().numpy() for x in result] if isinstance(result, tuple) else [result]

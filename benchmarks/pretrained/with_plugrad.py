@@ -5,10 +5,11 @@ import importlib
 import plugrad as pg
 from benchmarks.pretrained import hub
 from benchmarks.pretrained.step import Step
+from benchmarks.pretrained.workloads import Builder
 from plugrad import nn, optim
 
 
-class Library:
+class Library(Builder):
     F = nn.functional
     source = staticmethod(importlib.import_module)
 
@@ -44,3 +45,11 @@ class Library:
             return loss
 
         return Step(self.compile(step), batches, pg.Tensor.numpy)
+
+    def derivatives(self, layer, inputs, weights):
+        def forward_and_backward(weights, *inputs):
+            result = layer(*inputs)
+            leaves = [*inputs, *layer.parameters()]
+            return result, *pg.autograd.grad(result, leaves, weights)
+
+        return Step(self.compile(forward_and_backward), [(weights, *inputs)], tuple)

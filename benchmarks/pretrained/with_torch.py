@@ -12,6 +12,7 @@ import torch
 
 from benchmarks.pretrained import hub
 from benchmarks.pretrained.step import Step
+from benchmarks.pretrained.workloads import Builder
 
 
 @functools.cache
@@ -28,7 +29,7 @@ def _read(result):
     return result.detach().numpy()
 
 
-class Library:
+class Library(Builder):
     F = torch.nn.functional
     source = staticmethod(ported)
 
@@ -39,8 +40,10 @@ class Library:
         return tuple(map(torch.tensor, arrays))
 
     def pretrained(self, architecture, name, dtype="float32"):
-        """The leanest way: the model's own tensors are filled from the file one at a time."""
-        model = architecture(hub.config(name)).to(getattr(torch, dtype))
+        """The leanest way: fresh, untouched tensors are filled from the file one at a time."""
+        torch.set_default_dtype(getattr(torch, dtype))
+        model = architecture(hub.config(name)).to_empty(device="cpu")
+        torch.set_default_dtype(torch.float32)
         with safetensors.safe_open(hub.weights(name), "pt", backend="pread") as file:
             for key, tensor in model.state_dict().items():
                 tensor.copy_(file.get_tensor(key))
@@ -51,6 +54,7 @@ class Library:
 
     def inference(self, model, batches):
         if self.compiled:
+            importlib.import_module("torch._inductor.config").freezing = True
             model = torch.compile(model, dynamic=False)
 
         @torch.inference_mode()
@@ -71,3 +75,14 @@ class Library:
             return loss
 
         return Step(step, batches, _read)
+
+    def derivatives(self, layer, inputs, weights):
+        if self.compiled:
+            layer = torch.compile(layer, dynamic=False)
+
+        def forward_and_backward(weights, *inputs):
+            result = layer(*inputs)
+            leaves = [*inputs, *layer.parameters()]
+            return result, *torch.autograd.grad(result, leaves, weights)
+
+        return Step(forward_and_backward, [(weights, *inputs)], tuple)

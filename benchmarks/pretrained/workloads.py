@@ -23,6 +23,20 @@ def _normal(rng, *shape):
     return rng.standard_normal(shape, np.float32)
 
 
+def _layers(library):
+    return library.source("benchmarks.pretrained.layers")
+
+
+def _drawn(library, module, rng, scale=0.05):
+    """`module`, with the same trainable parameters in every library."""
+    trainable = {name: x for name, x in module.named_parameters() if x.requires_grad}
+    arrays = [scale * _normal(rng, *x.shape) for x in trainable.values()]
+    module.load_state_dict(
+        dict(zip(trainable, library.tensors(*arrays), strict=True)), strict=False
+    )
+    return module
+
+
 def _sentences(rng, batch, length):
     """Tokens, and a mask that takes up to a quarter of each sentence but the first for padding."""
     lengths = rng.integers(length - length // 4, length + 1, batch)
@@ -87,15 +101,36 @@ def lora(library, odd, batch=1, length=None):
     length = length or (149 if odd else 160)
     rng, model = np.random.default_rng(0), _smollm(library, "float32")
     adapters = library.source("examples.llama_model").add_lora(model)
-    drawn = {
-        name: library.tensors(0.02 * _normal(rng, *x.shape))[0] for name, x in adapters.items()
-    }
-    model.load_state_dict(drawn, strict=False)
+    _drawn(library, model, rng, scale=0.02)
     passages = library.tensors(rng.integers(1000, 30000, (batch, length + 1)))
     optimizer = library.optimizer("AdamW", adapters.values(), lr=1e-4)
     return library.training(model.loss, optimizer, [passages])
 
 
+def mlp_training(library, odd, batches=(128,)):
+    """Successive steps take the sizes of `batches` in turn."""
+    rng, widths = np.random.default_rng(0), (701, 273, 113, 11) if odd else (784, 256, 128, 10)
+    model = _drawn(library, _layers(library).perceptron(widths), rng)
+    data = {
+        size: library.tensors(rng.integers(widths[-1], size=size), _normal(rng, size, widths[0]))
+        for size in dict.fromkeys(batches)
+    }
+    optimizer = library.optimizer("Adam", model.parameters(), lr=1e-5)
+    return library.training(
+        _classification_loss(library, model), optimizer, [*map(data.get, batches)]
+    )
+
+
+def layer(library, odd, name):
+    """One layer's result, and the gradients of its inputs and parameters."""
+    rng = np.random.default_rng(0)
+    module, shapes, result_shape = getattr(_layers(library), name)(odd)
+    inputs = [x.requires_grad_() for x in library.tensors(*(_normal(rng, *s) for s in shapes))]
+    (weights,) = library.tensors(_normal(rng, *result_shape))
+    return library.derivatives(_drawn(library, module, rng), inputs, weights)
+
+
+LAYERS = ("attention", "depthwise", "upsampling", "padding", "bidirectional_lstm")
 WORKLOADS = {
     "resnet_inference": resnet_inference,
     "minilm_inference": minilm_inference,
@@ -104,4 +139,13 @@ WORKLOADS = {
     "lora": lora,
     "token_float32": functools.partial(token, dtype="float32"),
     "token_bfloat16": functools.partial(token, dtype="bfloat16"),
+    "mlp_training": mlp_training,
+    **{name: functools.partial(layer, name=name) for name in LAYERS},
 }
+
+
+class Builder:
+    """The base of a library that the workloads can be run on."""
+
+    def build(self, workload, odd, **sizes):
+        return WORKLOADS[workload](self, odd, **sizes)

@@ -1,0 +1,183 @@
+"""The experiments on published models, on single layers and on changing shapes."""
+
+import contextlib
+import functools
+import statistics
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from benchmarks.contest import DISAGREES, ask_each, fresh_worker, take_turns
+from benchmarks.pretrained import hub
+from benchmarks.pretrained.workloads import LAYERS
+from benchmarks.worker import NoResult, Pretrained
+
+OURS, TORCH = ("numpy-jit", "numpy-eager"), ("torch", "torch.compile")
+RUNAWAY = 3  # times the longest length's memory, past which no more lengths are tried
+
+CAPTIONS = {
+    "training": "Milliseconds per step of fine-tuning. from_torch is transformers' model under jit.",
+    "inference": "Milliseconds for one image or sentence.",
+    "decoding": "Milliseconds for one token of SmolLM2, with a cache.",
+    "peak_memory": "Peak resident megabytes of the whole process, imports and loading included.",
+    "lengths": "MiniLM training at the longest length, then at 59 new ones. The extra is a length's "
+    "first step less its second.",
+    "new_shapes": "Median milliseconds for an eager MLP step, over 20 batch sizes.",
+    "layers": "Milliseconds for a forward and a backward pass.",
+}
+_OVER_BEST = {"numpy-jit / best peer": ("numpy-jit", [*TORCH, "onnxruntime"])}
+_OVER_TORCH = {f"{ours} / torch": (ours, ["torch"]) for ours in OURS}
+_IMPORTED = {"from_torch / by hand": ("from_torch", ["numpy-jit"])}
+RATIOS = {
+    "training": _OVER_BEST | _IMPORTED,
+    "inference": {"numpy-jit / onnxruntime": ("numpy-jit", ["onnxruntime"])} | _IMPORTED,
+    "decoding": _OVER_BEST,
+    "peak_memory": _OVER_TORCH,
+    "lengths": {"all / longest": ("MB after all", ["MB after the longest"])},
+    "new_shapes": {"new / known": ("new", ["known"])},
+    "layers": _OVER_TORCH,
+}
+
+
+def straying(results, tolerance):
+    """Those with an array that is off PyTorch's by more than `tolerance` of its largest element.
+
+    Without PyTorch, the first contender is the standard.
+    """
+    standard = results.get("torch", next(iter(results.values()), None))
+    return [
+        name
+        for name, arrays in results.items()
+        if [x.shape for x in arrays] != [x.shape for x in standard]
+        or not all(
+            np.abs(x - y).max() <= tolerance * np.abs(y).max()
+            for x, y in zip(arrays, standard, strict=True)
+        )
+    ]
+
+
+@contextlib.contextmanager
+def _worker(contender, options):
+    # torch.compile takes minutes over a language model, so it gets them, and keeps what it made.
+    cache = str(hub.cache_folder("inductor")) if contender == "torch.compile" else None
+    with fresh_worker(contender, options, cache, Pretrained) as worker:
+        worker.time_limit *= 8
+        yield worker
+
+
+def _first_results(workers, row, workload, odd, count):
+    """The results of everyone's first steps. Nothing is timed yet, so all compile at once."""
+
+    def prepare(worker):
+        worker.ask("build", workload, odd, {})
+        return worker.ask("results", count)
+
+    results = {}
+    with ThreadPoolExecutor() as pool:
+        for name, job in {name: pool.submit(prepare, w) for name, w in workers.items()}.items():
+            try:
+                results[name] = job.result()
+            except NoResult as reason:
+                row[name] = str(reason)
+                del workers[name]
+    return results
+
+
+def _race(workload, options, table, contenders, tolerance=1e-3):
+    row, peaks = {}, {}
+    with contextlib.ExitStack() as stack:
+        workers = {
+            name: stack.enter_context(_worker(name, options))
+            for name in contenders
+            if name in options.contenders
+        }
+        results = _first_results(workers, row, workload, options.odd, 1 if table == "layers" else 3)
+        for name in straying(results, tolerance):
+            print(f"{workload}: {name} disagrees", file=sys.stderr)
+            row[name] = DISAGREES
+            del workers[name]
+        # These steps are long, and a turn is at least three of them.
+        take_turns(workers, row, -(-options.rounds // 3), 2 * options.seconds)
+        workers.pop("from_torch", None)  # its process holds both libraries
+        peaks |= {name: x / 1e6 for name, x in ask_each(workers, peaks, "peak_bytes").items()}
+    yield (table, workload), row
+    if table != "layers":
+        yield ("peak_memory", workload), peaks
+
+
+def _length_by_length(worker, odd):
+    longest, rng = 125 if odd else 128, np.random.default_rng(0)
+    others = rng.choice(np.arange(8, longest), 59, replace=False)
+    lengths = [longest] * 3 + others.repeat(2).tolist()
+    worker.ask("build", "minilm_training", odd, {"batch": 9 if odd else 8, "lengths": lengths})
+    _, losses, _ = worker.ask("watched_steps", 3)
+    alone, extras, compiled = worker.ask("peak_bytes"), [], 0
+    for _ in others:
+        (first, second), more, processes = worker.ask("watched_steps", 2)
+        extras.append(first - second)
+        losses += more
+        compiled += processes > 0
+        if (peak := worker.ask("peak_bytes")) > RUNAWAY * alone:
+            break
+    is_complete = len(extras) == len(others)
+    return losses, {
+        "MB after the longest": alone / 1e6,
+        "MB after all": peak / 1e6 if is_complete else f"{peak / 1e6:,.0f} after {len(extras) + 1}",
+        "median extra, s": statistics.median(extras),
+        "worst extra, s": max(extras),
+        "lengths that ran a compiler": compiled,
+    }
+
+
+def _size_by_size(worker, odd):
+    sizes, repeats = np.random.default_rng(0).choice(np.arange(96, 160), 21, replace=False), 6
+    worker.ask("build", "mlp_training", odd, {"batches": sizes.repeat(repeats).tolist()})
+    times, losses, _ = worker.ask("watched_steps", len(sizes) * repeats)
+    times = 1e3 * np.reshape(times, (-1, repeats))[1:]  # the first pays for what happens only once
+    return losses, {"new": np.median(times[:, 0]).item(), "known": np.median(times[:, -1]).item()}
+
+
+def _changing_shapes(table, options, experiment, contenders):
+    """One row for each contender, who has the machine to itself and an empty cache."""
+    rows, losses = {}, {}
+    for name in contenders:
+        if name in options.contenders:
+            with _worker(name, options) as worker:
+                try:
+                    losses[name], rows[name] = experiment(worker, options.odd)
+                except NoResult as reason:
+                    rows[name] = {"failure": str(reason)}
+    shared = min(map(len, losses.values()), default=0)
+    for name in straying({name: own[:shared] for name, own in losses.items()}, 1e-3):
+        rows[name] = dict.fromkeys(rows[name], DISAGREES)
+    for name, row in rows.items():
+        yield (table, name), row
+
+
+def _races(table, *more, **settings):
+    return functools.partial(_race, table=table, contenders=(*OURS, "torch", *more), **settings)
+
+
+PARTS = {
+    "resnet_training": _races("training", "torch.compile"),
+    "minilm_training": _races("training", "torch.compile", "from_torch"),
+    "lora": _races("training", "torch.compile"),
+    "resnet_inference": _races("inference", "torch.compile", "onnxruntime"),
+    "minilm_inference": _races("inference", "torch.compile", "onnxruntime", "from_torch"),
+    "token_float32": _races("decoding", "torch.compile"),
+    "token_bfloat16": _races("decoding", "torch.compile", tolerance=5e-2),
+    **dict.fromkeys(LAYERS, _races("layers")),
+    "lengths": functools.partial(
+        _changing_shapes, experiment=_length_by_length, contenders=("numpy-jit", "torch")
+    ),
+    "new_shapes": functools.partial(
+        _changing_shapes, experiment=_size_by_size, contenders=("numpy-eager", "torch")
+    ),
+}
+
+
+def pretrained(options):
+    """Published models, single layers and changing shapes, in the tables of `CAPTIONS`."""
+    for part in options.parts:
+        yield from PARTS[part](part, options)
