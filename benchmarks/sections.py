@@ -165,12 +165,8 @@ def _race(program, options):
             if not same_results(results[one], results[other]):
                 print(f"{program}: {one} and {other} disagree", file=sys.stderr)
                 later[one] = later[other] = DISAGREES
-        take_turns(
-            {e: w for e, w in workers.items() if e not in later},
-            later,
-            options.rounds,
-            options.seconds,
-        )
+        agreeing = {entry: worker for entry, worker in workers.items() if entry not in later}
+        take_turns(agreeing, later, options.rounds, options.seconds)
     return first, later
 
 

@@ -17,12 +17,12 @@ OURS, TORCH = ("numpy-jit", "numpy-eager"), ("torch", "torch.compile")
 RUNAWAY = 3  # times the longest length's memory, past which no more lengths are tried
 
 CAPTIONS = {
-    "training": "Milliseconds per step of fine-tuning. from_torch is transformers' model under jit.",
+    "training": "Milliseconds per step. from_torch is transformers' model, imported and jitted.",
     "inference": "Milliseconds for one image or sentence.",
     "decoding": "Milliseconds for one token of SmolLM2, with a cache.",
     "peak_memory": "Peak resident megabytes of the whole process, imports and loading included.",
-    "lengths": "MiniLM training at the longest length, then at 59 new ones. The extra is a length's "
-    "first step less its second.",
+    "lengths": "MiniLM training at the longest length, then at 59 new ones. The extra is a "
+    "length's first step less its second.",
     "new_shapes": "Median milliseconds for an eager MLP step, over 20 batch sizes.",
     "layers": "Milliseconds for a forward and a backward pass.",
 }

@@ -31,9 +31,8 @@ def _drawn(library, module, rng, scale=0.05):
     """`module`, with the same trainable parameters in every library."""
     trainable = {name: x for name, x in module.named_parameters() if x.requires_grad}
     arrays = [scale * _normal(rng, *x.shape) for x in trainable.values()]
-    module.load_state_dict(
-        dict(zip(trainable, library.tensors(*arrays), strict=True)), strict=False
-    )
+    drawn = dict(zip(trainable, library.tensors(*arrays), strict=True))
+    module.load_state_dict(drawn, strict=False)
     return module
 
 
@@ -116,9 +115,8 @@ def mlp_training(library, odd, batches=(128,)):
         for size in dict.fromkeys(batches)
     }
     optimizer = library.optimizer("Adam", model.parameters(), lr=1e-5)
-    return library.training(
-        _classification_loss(library, model), optimizer, [*map(data.get, batches)]
-    )
+    loss_of = _classification_loss(library, model)
+    return library.training(loss_of, optimizer, [data[size] for size in batches])
 
 
 def layer(library, odd, name):
