@@ -97,6 +97,10 @@ class Llama(nn.Module):
 
     def __init__(self, config):
         super().__init__()
+        rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+        kind = config["model_type"], config["hidden_act"], rope.get("rope_type", rope.get("type"))
+        if kind not in (("llama", "silu", None), ("llama", "silu", "default")):
+            raise ValueError(f"this is a Llama with SiLU and unscaled positions, not {kind}")
         self.shared_heads = config["num_key_value_heads"]
         self.model = Decoder(config)
         self.lm_head = None
@@ -135,6 +139,12 @@ class LoRA(nn.Module):
     def forward(self, x):
         return self.base(x) + self.up(self.down(x)) * self.scale
 
+    @pg.no_grad()
+    def merged(self):
+        """The base layer, with the correction added to its weight."""
+        self.base.weight += self.up.weight @ self.down.weight * self.scale
+        return self.base
+
 
 def add_lora(model, rank=8, alpha=16):
     """Freeze `model`, adapt its query and value projections, and return the new parameters."""
@@ -144,3 +154,10 @@ def add_lora(model, rank=8, alpha=16):
         attention.q_proj = LoRA(attention.q_proj, rank, alpha)
         attention.v_proj = LoRA(attention.v_proj, rank, alpha)
     return {name: x for name, x in model.named_parameters() if x.requires_grad}
+
+
+def merge_lora(model):
+    """Fold the adapters into the layers they adapt, so that they cost nothing from here on."""
+    for layer in model.model.layers:
+        attention = layer.self_attn
+        attention.q_proj, attention.v_proj = attention.q_proj.merged(), attention.v_proj.merged()
