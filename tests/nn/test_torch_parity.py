@@ -89,6 +89,8 @@ FAMILIES = {
         layer("Conv1d", 4, 3, 3, stride=2, padding=1, dilation=2).on(SIGNALS),
         layer("Conv1d", 4, 4, 3, padding=2, groups=4, padding_mode="circular").on(SIGNALS[0]),
         layer("Conv2d", 4, 3, 1, bias=False).on(IMAGES),
+        # More channels than positions, so the weights' gradient is one product over the batch.
+        layer("Conv2d", 4, 48, (3, 2), (2, 3), (1, 0), (1, 2), groups=2).on(IMAGES),
         layer("Conv2d", 4, 3, (2, 3), padding="same", dilation=(1, 2)).on(IMAGES),
         layer("Conv2d", 4, 3, 3, padding=(1, 2), padding_mode="reflect").on(IMAGES),
         layer("Conv2d", 4, 3, 2, padding="same", padding_mode="replicate").on(IMAGES),

@@ -62,6 +62,11 @@ class _Layout(NamedTuple):
             x = unslice(x, shape=shape, windows=(window,))
         return self.matrices(unfold(x, **self.windows()), 1 + len(self.size))
 
+    def across_examples(self) -> _Layout:
+        """The same convolution for one example whose first axis of space is the batch."""
+        size, stride, dilation = ((1, *axes) for axes in (self.size, self.stride, self.dilation))
+        return _Layout(size, stride, ((0, 0), *self.padding), dilation, self.groups)
+
     def filters(self, w: Tensor) -> Tensor:
         return w.reshape((*self._group_axis(), w.shape[0] // self.groups, math.prod(w.shape[1:])))
 
@@ -126,8 +131,13 @@ def _weight_shape(x: Shape, y: Shape, size: Shape, groups: int, **params: Any) -
 
 def _decompose_weight_grad(x: Tensor, y: Tensor, **params: Any) -> Tensor:
     layout = _Layout(**params)
+    shape = _weight_shape(x.shape, y.shape, **params)
+    # A gradient for each example is quick to sum, unless they would outgrow the patches.
+    if x.shape[0] > 1 and y.shape[1] // layout.groups > math.prod(y.shape[2:]):
+        x, y = (pg.swapaxes(each, 0, 1)[None] for each in (x, y))
+        layout = layout.across_examples()
     per_example = layout.matrices(y) @ layout.patches(x).mT
-    return pg.sum(per_example, axis=0).reshape(_weight_shape(x.shape, y.shape, **params))
+    return pg.sum(per_example, axis=0).reshape(shape)
 
 
 weight_grad: Bilinear = Bilinear(
