@@ -89,6 +89,13 @@ class Backend(abc.ABC):
         """
         return None
 
+    def to_dlpack(self, array: Any, **options: Any) -> Any:
+        """A DLPack capsule of a copy of `array`, made on the device, other than "cpu", that has it.
+
+        The options are those of `__dlpack__`.
+        """
+        return array.copy().__dlpack__(**options)
+
     def missing_dtypes_on(self, device: str) -> Collection[DType]:
         """Dtypes that this device lacks. By default, `missing_dtypes`."""
         return self.missing_dtypes

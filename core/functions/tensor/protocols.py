@@ -83,5 +83,7 @@ class Protocols(Cell):
             raise BufferError("a tensor cannot be exported without a copy")
         if value.level is not None or (value.node is not None and pg.is_grad_enabled()):
             raise BufferError("exporting this tensor would lose its gradient; export x.detach()")
-        array: Any = np.array(self) if value.spec.device == "cpu" else value.data.copy()
-        return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
+        options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
+        if value.spec.device == "cpu":
+            return np.array(self).__dlpack__(**options)
+        return value.spec.device.backend.to_dlpack(value.data, **options)
