@@ -8,10 +8,9 @@ from typing import Any
 import cupy
 import numpy as np
 
+from plugrad.backends.cupy.compiler.lowering import can_compile
 from plugrad.backends.cupy.compiler.runtime import Executable
-from plugrad.backends.cupy.compiler.source import can_compile
 from plugrad.backends.cupy.kernels import KERNELS
-from plugrad.backends.fusion import fuse_loops, lower
 from plugrad.extend import Backend, Graph, Plan
 
 
@@ -22,6 +21,7 @@ class CupyBackend(Backend):
     kernels = KERNELS
     version = cupy.__version__
     compiler = "CUDA (NVRTC)"
+    unroll_limit = 4096  # a loop that stays a loop goes back to Python for every step
 
     def __init__(self) -> None:
         count = cupy.cuda.runtime.getDeviceCount()  # raises if there is no driver
@@ -37,6 +37,10 @@ class CupyBackend(Backend):
     def to_numpy(self, array: cupy.ndarray) -> np.ndarray:
         with array.device:
             return cupy.asnumpy(array)
+
+    def to_dlpack(self, array: cupy.ndarray, **options: Any) -> Any:
+        with array.device:  # CuPy copies onto the current GPU, and waits for that GPU's stream
+            return array.copy().__dlpack__(**options)
 
     def kernel_for(self, plan: Plan) -> Callable[..., Any] | None:
         kernel = super().kernel_for(plan)
@@ -59,6 +63,5 @@ class CupyBackend(Backend):
 
     def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
         device = graph.equations[0].plan.device.name
-        shapes = [var.spec.shape for var in graph.outputs]
         with cupy.cuda.Device(self._ordinals[device]):
-            return self.prepare(Executable(fuse_loops(lower(graph)), shapes), device)
+            return self.prepare(Executable(graph), device)

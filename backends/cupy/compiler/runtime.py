@@ -1,109 +1,102 @@
-"""Running a lowered program: loops as generated kernels, products by cuBLAS."""
+"""Calling a compiled graph: step by step from Python, or as one CUDA graph."""
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any
 
 import cupy
+import numpy as np
 
-from plugrad.backends.cupy.compiler.source import OPTIONS, Launch, launches, module_source
-from plugrad.backends.cupy.kernels import indexing
-from plugrad.backends.fusion.tasks import Loop, MoveRows, Product, Program
-from plugrad.backends.fusion.views import Buffer, Shape, View
-
-BLOCK = 256
-
-Memory: TypeAlias = dict[Buffer, Any]
-"""A contiguous CuPy array, of any shape, for each buffer that is alive."""
-Step: TypeAlias = Launch | Product | MoveRows
+from plugrad.backends.cupy.compiler import cublas
+from plugrad.backends.cupy.compiler.lowering import lower
+from plugrad.backends.cupy.compiler.schedule import Schedule
+from plugrad.backends.fusion.tasks import Program
+from plugrad.backends.fusion.verify import verify_program
+from plugrad.extend import Graph
 
 
 class Executable:
-    """Make it, and call it, with its GPU current. Calls share nothing but constants."""
+    """Make it, and call it, with its GPU current. Every call returns new arrays."""
 
-    def __init__(self, program: Program, output_shapes: Sequence[Shape]) -> None:
-        self._inputs = program.inputs
-        self._outputs = list(zip(program.outputs, output_shapes, strict=True))
-        steps: list[Step] = []
-        for task in program.tasks:
-            assert isinstance(task, Loop | Product | MoveRows)
-            steps += launches(task) if isinstance(task, Loop) else [task]
-        definitions = dict.fromkeys(step.definition for step in steps if isinstance(step, Launch))
-        names = {definition: f"fused{number}" for number, definition in enumerate(definitions)}
-        module = cupy.RawModule(code=module_source(names), options=OPTIONS)
-        kernels = {definition: module.get_function(name) for definition, name in names.items()}
-
-        last_use = {buffer: index for index, step in enumerate(steps) for buffer in _buffers(step)}
-        self._constants = {b: cupy.asarray(b.contents) for b in last_use if b.contents is not None}
-        self._steps: list[tuple[Callable[[Memory], None], list[Buffer]]] = []
-        for index, step in enumerate(steps):
-            if isinstance(step, Launch):
-                run = functools.partial(_launch, kernels[step.definition], step)
-            elif isinstance(step, Product):
-                run = functools.partial(_multiply, step)
-            else:
-                run = functools.partial(_move_rows, step)
-            dead = [b for b in _buffers(step) if b.role == "temporary" and last_use[b] == index]
-            self._steps.append((run, dead))
+    def __init__(self, graph: Graph) -> None:
+        replays = os.environ.get("PLUGRAD_CUDA_GRAPHS") == "1"
+        program = lower(graph, products_in_arena=replays)
+        if os.environ.get("PLUGRAD_VERIFY") == "1":
+            verify_program(program)
+        self._run = _Replayed(program) if replays else _Stepped(program)
+        self._errors = program.errors
+        self._results = [(spec.shape, spec.dtype) for spec in graph.output_specs]
+        if self._errors:
+            self._results.append(((len(self._errors),), np.dtype("bool")))
 
     def __call__(self, *arrays: Any) -> list[Any]:
-        memory = dict(self._constants)
-        # A raw kernel sees only the pointer, not the strides.
-        memory.update(zip(self._inputs, map(cupy.ascontiguousarray, arrays), strict=True))
-        for run, dead in self._steps:
-            run(memory)
-            for buffer in dead:  # CuPy's pool reuses memory in stream order, so this is safe
-                del memory[buffer]
-        return [memory[buffer].reshape(shape) for buffer, shape in self._outputs]
+        # A kernel sees only the address, not the strides.
+        inputs = [cupy.ascontiguousarray(array) for array in arrays]
+        outputs = [cupy.empty(shape, dtype) for shape, dtype in self._results]
+        self._run([array.data.ptr for array in (*inputs, *outputs)])
+        if self._errors and (failed := cupy.asnumpy(outputs.pop())).any():
+            error, message = self._errors[failed.argmax()]
+            raise error(message)
+        return outputs
 
 
-def _buffers(step: Step) -> Sequence[Buffer]:
-    if isinstance(step, Launch):
-        return step.buffers
-    return list(dict.fromkeys(view.buffer for view in (*step.reads(), *step.writes())))
+class _Stepped:
+    """Each call borrows an arena from CuPy's pool, which reuses memory in stream order."""
+
+    def __init__(self, program: Program) -> None:
+        self._given = [*program.inputs, *program.outputs]
+        self._schedule = Schedule(program)
+
+    def __call__(self, addresses: Sequence[int]) -> None:
+        arena = cupy.empty(self._schedule.arena_bytes, np.uint8)
+        self._schedule.issue(dict(zip(self._given, addresses, strict=True)), arena.data.ptr)
 
 
-def _launch(kernel: Callable[..., None], launch: Launch, memory: Memory) -> None:
-    for buffer in launch.buffers:
-        if buffer not in memory:
-            memory[buffer] = cupy.empty(buffer.size, buffer.dtype)
-    arguments = tuple([memory[buffer] for buffer in launch.buffers])
-    kernel((math.ceil(launch.threads / BLOCK),), (BLOCK,), arguments)
+class _Replayed:
+    """A CUDA graph fixes every argument, yet the inputs and outputs move from call to call.
 
+    So kernels look those up in a table, which each call fills before it launches the graph. The
+    table and the arena are shared by all calls, which therefore run one after another.
+    """
 
-def _as_array(view: View, memory: Memory) -> Any:
-    if view.is_whole:
-        return memory[view.buffer].reshape(view.shape)
-    # Start from the lowest address and flip afterwards, so that CuPy sees only forward strides.
-    axes = list(zip(view.shape, view.strides, strict=True))
-    lowest = view.offset + sum((n - 1) * stride for n, stride in axes if stride < 0)
-    forward = cupy.lib.stride_tricks.as_strided(
-        memory[view.buffer].reshape(-1)[lowest:],
-        view.shape,
-        [abs(stride) * view.buffer.dtype.itemsize for stride in view.strides],
-    )
-    return forward[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in view.strides)]
+    def __init__(self, program: Program) -> None:
+        given = [*program.inputs, *program.outputs]
+        self._schedule = Schedule(program, indirect=set(given))
+        self._table = cupy.empty(len(given), np.uint64)
+        first, size = self._table.data.ptr, self._table.itemsize
+        self._slots = {buffer: first + number * size for number, buffer in enumerate(given)}
+        self._arena = cupy.empty(self._schedule.arena_bytes, np.uint8)
+        self._workspace = cupy.empty(cublas.WORKSPACE_BYTES * self._schedule.has_products, np.uint8)
+        self._graph: Any = None
+        self._lock = threading.Lock()
+        self._finished = cupy.cuda.Event(disable_timing=True)
+        self._finished.record()
 
+    def __call__(self, addresses: Sequence[int]) -> None:
+        stream = cupy.cuda.get_current_stream()
+        with self._lock:
+            stream.wait_event(self._finished)  # the last call may have used another stream
+            try:
+                self._table.set(np.array(addresses, np.uint64))
+                if self._graph is not None:
+                    self._graph.launch(stream)
+                else:
+                    self._issue()  # cuBLAS sets itself up on first use, which cannot be captured
+                    self._graph = self._capture()
+            finally:
+                self._finished.record(stream)
 
-def _multiply(task: Product, memory: Memory) -> None:
-    out = task.out
-    result = cupy.matmul(_as_array(task.left, memory), _as_array(task.right, memory))
-    axes = range(len(out.shape))
-    if summed := tuple(axis for axis in axes if out.shape[axis] > 1 and out.strides[axis] == 0):
-        result = cupy.sum(result, summed, keepdims=True)
-    layout = sorted(axes, key=lambda axis: -out.strides[axis])
-    memory[out.buffer] = cupy.ascontiguousarray(result.transpose(layout))
+    def _issue(self) -> None:
+        self._schedule.issue(self._slots, self._arena.data.ptr, self._workspace.data.ptr)
 
-
-def _move_rows(task: MoveRows, memory: Memory) -> None:
-    source, indices = _as_array(task.source, memory), _as_array(task.indices, memory)
-    if task.op == "gather":
-        result = indexing.gather(source, indices)
-    elif task.op == "scatter":
-        result = indexing.scatter(_as_array(task.out, memory), indices, source)
-    else:
-        result = indexing.scatter_add(indices, source, task.out.shape[0])
-    memory[task.out.buffer] = cupy.ascontiguousarray(result)
+    def _capture(self) -> Any:
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                self._issue()
+            finally:
+                graph = stream.end_capture()
+        return graph

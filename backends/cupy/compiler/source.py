@@ -1,27 +1,14 @@
-"""Fused loops as CUDA kernels. This module needs neither CuPy nor a GPU.
-
-Threads never communicate. In a reduction each thread combines its own share of the elements, and
-a further kernel combines the shares. So there are no atomics, and a result has the same bits in
-every run.
-"""
+"""What all generated kernels share: their parameters, their first lines and their module."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from plugrad.backends.fusion import can_lower, expressions
+from plugrad.backends.fusion import expressions
 from plugrad.backends.fusion.expressions import C_TYPES
-from plugrad.backends.fusion.tasks import Apply, Combine, Loop, Store
 from plugrad.backends.fusion.views import Buffer, Shape, View
-from plugrad.extend import Plan
-
-WARP = 32
-ENOUGH_THREADS = 2**17
-"""About as many as a large GPU runs at once."""
-SHORTEST_SHARE = 64
-"""A thread combines at least this many elements, or else sharing is not worth another kernel."""
 
 # With fused multiply-adds, two kernels could round one expression differently, and the gradient of
 # `max` compares such values for equality.
@@ -44,16 +31,38 @@ typedef long long int64_t; typedef unsigned long long uint64_t;
 
 
 class Launch(NamedTuple):
-    """One run of a kernel. Its `definition` lacks a name, so equal kernels have equal text."""
+    """One run of a kernel, in which each thread `t` runs `lines`. They call the buffers `p0`..."""
 
-    definition: str
     threads: int
+    lines: Sequence[str]
     buffers: Sequence[Buffer]
+    written: Collection[Buffer]
+    largest_index: int = 0
+    """If one can be larger than the buffers are."""
 
+    def definition(self, indirect: Collection[Buffer]) -> str:
+        """The kernel without a name, so that equal kernels have equal text.
 
-def can_compile(plan: Plan) -> bool:
-    """Threads would race on the overlapping windows of `fold`, so that is left to decompose."""
-    return plan.op.name != "fold" and can_lower(plan)
+        For a buffer that is `indirect`, it takes a pointer to where the address is stored.
+        """
+        parameters, loads = [], []
+        for number, buffer in enumerate(self.buffers):
+            pointer = f"{'' if buffer in self.written else 'const '}{C_TYPES[buffer.dtype]}*"
+            if buffer in indirect:
+                parameters.append(f"{pointer} const* slot{number}")
+                loads.append(f"{pointer} __restrict__ p{number} = *slot{number};")
+            else:
+                parameters.append(f"{pointer} __restrict__ p{number}")
+        largest = max(self.largest_index, self.threads, *(b.size for b in self.buffers))
+        lines = [
+            f"typedef {'int32_t' if largest < 2**30 else 'int64_t'} I;",
+            "const I t = (I)blockIdx.x * (I)blockDim.x + (I)threadIdx.x;",
+            f"if (t >= {self.threads}) return;",
+            *loads,
+            *self.lines,
+        ]
+        body = "".join(f"  {line}\n" for line in lines)
+        return f"({', '.join(parameters)}) {{\n{body}}}"
 
 
 def in_namespace(code: str) -> str:
@@ -61,146 +70,22 @@ def in_namespace(code: str) -> str:
     return f"namespace plugrad {{{PRELUDE}\n{code}\n}}\n"
 
 
-def module_source(names: dict[str, str]) -> str:
+def module_source(names: Mapping[str, str]) -> str:
     """A translation unit, from the name for each definition."""
     kernels = (f'extern "C" __global__ void {name}{text}' for text, name in names.items())
     return in_namespace("\n".join(kernels))
 
 
-def launches(loop: Loop) -> Iterator[Launch]:
-    """The kernels that carry out `loop`: one for each set of axes that it reduces."""
-    by_axes: dict[Shape, list[Store]] = {}
-    for store in loop.stores:
-        if store.combine:
-            axes = tuple(axis for axis, stride in enumerate(store.view.strides) if stride == 0)
-            by_axes.setdefault(axes, []).append(store)
-    groups = list(by_axes.items()) or [((), [])]
-    # Plain stores go last, because they may overwrite what the loop reads.
-    groups[-1][1].extend(store for store in loop.stores if not store.combine)
-    for axes, stores in groups:
-        kernel = _Kernel(loop, axes, stores)
-        yield kernel.launch()
-        for remainder in kernel.remainders:
-            yield from launches(remainder)
+def unravel(flat: str, shape: Shape, axes: Sequence[int]) -> Iterator[str]:
+    """Lines that define `i0`, `i1`... for these `axes`, from one index over them all."""
+    for position, axis in enumerate(axes):
+        inner = math.prod(shape[later] for later in axes[position + 1 :])
+        index = f"{flat} / {inner}" if inner > 1 else flat
+        yield f"const I i{axis} = {index}{f' % {shape[axis]}' if position else ''};"
 
 
-class _Kernel:
-    """A thread owns one index `k` of the kept axes, and every `shares`-th index `r` of the rest."""
-
-    def __init__(self, loop: Loop, reduced: Shape, stores: Sequence[Store]) -> None:
-        self._loop, self._reduced, self._stores = loop, reduced, stores
-        self._kept = tuple(axis for axis in range(len(loop.shape)) if axis not in reduced)
-        self._count, self._length = self._size(self._kept), self._size(reduced)
-        # Neighbouring threads should read neighbouring elements, which are along the last axis.
-        self._shares_adjoin = len(loop.shape) - 1 in reduced
-        wanted = max(ENOUGH_THREADS // self._count, WARP if self._shares_adjoin else 1)
-        self._shares = min(wanted, math.ceil(self._length / SHORTEST_SHARE))
-        self._pointers: dict[Buffer, str] = {}
-        self._registers: dict[Apply | View, str] = {}
-        self._body: list[str] = []
-        self._written: set[Buffer] = set()
-        self.remainders: list[Loop] = []
-        """The loops that combine the threads' shares."""
-
-    def launch(self) -> Launch:
-        before, after = self._fill_body()
-        threads = self._count * self._shares
-        sizes = [self._count * self._length, *(view.buffer.size for view in self._loop.reads())]
-        largest = max(*sizes, *(buffer.size for buffer in self._pointers))
-        k, share = f"t / {self._shares}", f"t % {self._shares}"
-        if not self._shares_adjoin:
-            k, share = f"t % {self._count}", f"t / {self._count}"
-        lines = [
-            f"typedef {'int32_t' if largest < 2**30 else 'int64_t'} I;",
-            "const I t = (I)blockIdx.x * (I)blockDim.x + (I)threadIdx.x;",
-            f"if (t >= {threads}) return;",
-            f"const I k = {k if self._shares > 1 else 't'};",
-            *self._unravel("k", self._kept),
-            *before,
-        ]
-        if self._reduced:
-            start = share if self._shares > 1 else 0
-            lines.append(f"for (I r = {start}; r < {self._length}; r += {self._shares}) {{")
-            lines += [f"  {line}" for line in (*self._unravel("r", self._reduced), *self._body)]
-            lines.append("}")
-        else:
-            lines += self._body
-        parameters = ", ".join(
-            f"{'' if b in self._written else 'const '}{C_TYPES[b.dtype]}* __restrict__ {name}"
-            for b, name in self._pointers.items()
-        )
-        text = "".join(f"  {line}\n" for line in (*lines, *after))
-        return Launch(f"({parameters}) {{\n{text}}}", threads, list(self._pointers))
-
-    def _fill_body(self) -> tuple[list[str], list[str]]:
-        """Print the work for one element. Returns what reductions need before and after it."""
-        needed = {store.value for store in self._stores}
-        for apply in reversed(self._loop.body):
-            if apply in needed:
-                needed.update(apply.operands)
-        for apply in self._loop.body:
-            if apply in needed:
-                operands = [self._value(operand) for operand in apply.operands]
-                self._define(apply, C_TYPES[apply.dtype], expressions.expression(apply, operands))
-        values = [self._value(store.value) for store in self._stores]  # every load, then stores
-        before: list[str] = []
-        after: list[str] = []
-        for (view, _, combine), value in zip(self._stores, values, strict=True):
-            if combine is None:
-                self._body.append(f"{self._target(view.buffer, _offset(view))} = {value};")
-                continue
-            dtype, total = view.buffer.dtype, f"total{len(before)}"
-            before.append(f"{C_TYPES[dtype]} {total} = {expressions.identity(combine, dtype)};")
-            self._body.append(f"{total} = {expressions.spell(combine, dtype, [total, value])};")
-            after.append(f"{self._place_for_total(view, combine)} = {total};")
-        return before, after
-
-    def _place_for_total(self, view: View, combine: Combine) -> str:
-        if self._shares == 1:
-            return self._target(view.buffer, _offset(view))
-        # Thread `t` writes element `t` of a scratch array, which is then reduced in its turn.
-        axes = [(view.shape[axis], view.strides[axis]) for axis in self._kept]
-        axes.insert(len(axes) if self._shares_adjoin else 0, (self._shares, 0))
-        shape, strides = zip(*axes, strict=True)
-        scratch = View.of(Buffer(view.buffer.dtype, math.prod(shape)), shape)
-        result = view._replace(shape=shape, strides=strides)
-        self.remainders.append(Loop(shape, [], [Store(result, scratch, combine)]))
-        return self._target(scratch.buffer, "t")
-
-    def _size(self, axes: Sequence[int]) -> int:
-        return math.prod(self._loop.shape[axis] for axis in axes)
-
-    def _unravel(self, flat: str, axes: Shape) -> Iterator[str]:
-        for position, axis in enumerate(axes):
-            inner = self._size(axes[position + 1 :])
-            index = f"{flat} / {inner}" if inner > 1 else flat
-            yield f"const I i{axis} = {index}{f' % {self._loop.shape[axis]}' if position else ''};"
-
-    def _element(self, buffer: Buffer, offset: str) -> str:
-        return f"{self._pointers.setdefault(buffer, f'p{len(self._pointers)}')}[{offset}]"
-
-    def _target(self, buffer: Buffer, offset: str) -> str:
-        self._written.add(buffer)
-        return self._element(buffer, offset)
-
-    def _define(self, value: Apply | View, c_type: str, text: str) -> None:
-        self._registers[value] = f"v{len(self._registers)}"
-        self._body.append(f"const {c_type} {self._registers[value]} = {text};")
-
-    def _value(self, value: Apply | View) -> str:
-        if isinstance(value, View) and value not in self._registers:
-            buffer = value.buffer
-            if buffer.role == "counter":
-                text = _offset(value)
-            elif buffer.contents is not None and buffer.size == 1:
-                text = expressions.literal(buffer.contents.item(), buffer.dtype)
-            else:
-                text = self._element(buffer, _offset(value))
-            self._define(value, C_TYPES[buffer.dtype], text)
-        return self._registers[value]
-
-
-def _offset(view: View) -> str:
+def offset_of(view: View) -> str:
+    """Where in its buffer the element `i0`, `i1`... lies."""
     terms = [
         f"i{axis}" if stride == 1 else f"i{axis} * {stride}"
         for axis, stride in enumerate(view.strides)

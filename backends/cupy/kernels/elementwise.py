@@ -77,6 +77,13 @@ def _astype(x: Array, dtype: np.dtype[Any], weak: bool) -> Array:
     return x.astype(dtype, copy=False)
 
 
+def _where(condition: Array, x: Array, y: Array) -> Array:
+    """CuPy has no loop for bfloat16, and would answer in float32. Choosing needs only the bits."""
+    if x.dtype in HALVES:
+        return cupy.where(condition, x.view(np.uint16), y.view(np.uint16)).view(x.dtype)
+    return cupy.where(condition, x, y)
+
+
 def _nextafter(x: Array, y: Array) -> Array:
     """On the bits, because CuPy compiles float32 arithmetic to flush subnormals to zero."""
     signed = np.dtype(f"int{8 * x.dtype.itemsize}")
@@ -86,7 +93,7 @@ def _nextafter(x: Array, y: Array) -> Array:
     inward = ((bits ^ goal) < 0) | (goal_size < size)
     step = cupy.where(size == 0, (goal & sign) | 1, cupy.where(inward, bits - 1, bits + 1))
     arrived = (bits == goal) | ((size | goal_size) == 0)
-    return cupy.where((x != x) | (y != y), x + y, cupy.where(arrived, goal, step).view(x.dtype))
+    return _where((x != x) | (y != y), x + y, cupy.where(arrived, goal, step).view(x.dtype))
 
 
 KERNELS: dict[str, Callable[..., Array]] = {
@@ -96,7 +103,7 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "polygamma": in_float32(lambda x, order: cupyx.scipy.special.polygamma(cupy.asarray(order), x)),
     "pow": _power,
     "round": cupy.rint,
-    "where": cupy.where,
+    "where": _where,
     "real": lambda x: x.real,
     "imag": lambda x: x.imag,
     "complex": _complex,

@@ -14,28 +14,28 @@ from plugrad.extend import as_slices
 Array = Any
 
 
-def gather(x: Array, indices: Array) -> Array:
+def _gather(x: Array, indices: Array) -> Array:
     return cupy.take(x, indices, axis=0)
 
 
-def scatter(x: Array, indices: Array, updates: Array) -> Array:
+def _scatter(x: Array, indices: Array, updates: Array) -> Array:
     if indices.size == 0:
         return x
     # Any of repeated writes may win on a GPU, so let every repeat write the last update.
     last = cupy.zeros(x.shape[0], np.uint64)
     cupy.maximum.at(last, indices, cupy.arange(indices.size, dtype=np.uint64))
-    return _updated(x, indices, gather(updates, gather(last, indices).astype(np.int64)))
+    return _updated(x, indices, _gather(updates, _gather(last, indices).astype(np.int64)))
 
 
-def scatter_add(indices: Array, updates: Array, size: int) -> Array:
+def _scatter_add(indices: Array, updates: Array, size: int) -> Array:
     """Atomic addition has few dtypes. Sums that wrap in uint64 wrap rightly in every integer."""
     shape, dtype = (size, *updates.shape[1:]), updates.dtype
     if indices.size == 0:
         return cupy.zeros(shape, dtype)
     if dtype.kind == "c":
         result = cupy.empty(shape, dtype)
-        result.real = scatter_add(indices, updates.real, size)
-        result.imag = scatter_add(indices, updates.imag, size)
+        result.real = _scatter_add(indices, updates.real, size)
+        result.imag = _scatter_add(indices, updates.imag, size)
         return result
     updates = updates.astype(np.uint64) if dtype.kind in "biu" else widened(updates)
     result = cupy.zeros(shape, updates.dtype)
@@ -61,7 +61,7 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "slice": lambda x, window: x[as_slices(window)],
     "unslice": _unslice,
     "update_slice": lambda x, update, window: _updated(x, as_slices(window), update),
-    "gather": gather,
-    "scatter": scatter,
-    "scatter_add": scatter_add,
+    "gather": _gather,
+    "scatter": _scatter,
+    "scatter_add": _scatter_add,
 }

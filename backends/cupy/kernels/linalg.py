@@ -56,6 +56,17 @@ def _nan_unless_finite(function: Callable[..., Array]) -> Callable[..., Array]:
     return kernel
 
 
+def _matmul(x: Array, y: Array) -> Array:
+    """CuPy would copy a matrix that a stride of 0 repeats, but broadcasts an axis of length 1."""
+
+    def distinct(a: Array) -> Array:
+        return a[tuple(slice(None if stride else 1) for stride in a.strides[:-2])]
+
+    shape = (*np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1])
+    product = in_float32(cupy.matmul)(distinct(x), distinct(y))
+    return product if product.shape == shape else cupy.broadcast_to(product, shape)
+
+
 def _solve_triangular(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Array:
     import cupyx.scipy.linalg  # importing it loads cuBLAS
 
@@ -76,7 +87,7 @@ def _expm(a: Array) -> Array:
 
 
 KERNELS: dict[str, Callable[..., Array]] = {
-    "matmul": in_float32(cupy.matmul),
+    "matmul": _matmul,
     "cholesky": _nan_on_failure(cupy.linalg.cholesky),
     "solve": _nan_on_failure(cupy.linalg.solve),
     "solve_triangular": _solve_triangular,

@@ -10,7 +10,9 @@ as it is simulated. NumPy does the arithmetic, but:
 - the first of repeated writes wins, `ufunc.at` has few dtypes, `empty` is not zero, and a failed
   factorization is silent outside `errstate`;
 - CUDA source must compile with NVRTC. It is then compiled as host C++, and its threads run one
-  after another, last first.
+  after another, last first;
+- a stream that is being captured records kernels and products with their arguments, runs none,
+  and refuses all other work.
 """
 
 import contextlib
@@ -29,6 +31,7 @@ from unittest import mock
 
 import cupy
 import cupyx.scipy.special
+import host_cublas
 import numpy as np
 import scipy.linalg
 import scipy.special
@@ -46,13 +49,49 @@ static thread_local Index blockIdx, blockDim, threadIdx;
 #define EACH_THREAD(grid, block) \
     for (blockDim.x = block, blockIdx.x = grid; blockIdx.x--;) \
         for (threadIdx.x = block; threadIdx.x--;)
+template <class T> void atomicAdd(T* total, T x) { *total += x; }
+template <class T> void atomicMax(T* most, T x) { if (x > *most) *most = x; }
 struct Pointer { void* address; template <class T> operator T*() { return (T*)address; } };
 """
 ATOMIC_DTYPES = {np.dtype(name) for name in ("int32", "uint32", "uint64", "float32", "float64")}
 
 
+class Stream:
+    """Work runs as soon as it is queued, unless it is captured."""
+
+    captures = {}  # noqa: RUF012
+
+    def __init__(self, non_blocking=False):
+        self.ptr = id(self)
+
+    def __enter__(self):
+        self._outer, state.stream = state.stream, self
+        return self
+
+    def __exit__(self, *error):
+        state.stream = self._outer
+
+    def wait_event(self, event):
+        pass
+
+    def begin_capture(self):
+        self.captures[self.ptr] = []
+
+    def end_capture(self):
+        captured = self.captures.pop(self.ptr)
+        return types.SimpleNamespace(launch=lambda stream: [work() for work in captured])
+
+    @classmethod
+    def enqueue(cls, ptr, work):
+        if ptr in cls.captures:
+            cls.captures[ptr].append(work)
+        else:
+            work()
+
+
 class State(threading.local):
     device = 0
+    stream = Stream()
     linalg = "ignore"
 
 
@@ -73,6 +112,7 @@ class Array:
     __array_ufunc__ = None
 
     def __init__(self, host):
+        assert state.stream.ptr not in Stream.captures, "an array was made during a capture"
         vars(self).update(host=np.asarray(host), ordinal=state.device)
 
     def __array__(self, *args, **kwargs):
@@ -81,6 +121,14 @@ class Array:
     @property
     def device(self):
         return setting(device=self.ordinal)
+
+    @property
+    def data(self):
+        assert self.host.flags.c_contiguous and self.ordinal == state.device
+        return types.SimpleNamespace(ptr=self.host.ctypes.data)
+
+    def set(self, host):
+        np.copyto(unwrap(self), host, "no")
 
     def __getattr__(self, name):
         if name.startswith("_") or not hasattr(cupy.ndarray, name):
@@ -107,6 +155,7 @@ class Array:
 
 
 def unwrap(x):
+    assert state.stream.ptr not in Stream.captures, "an array was used during a capture"
     if isinstance(x, np.ndarray):
         raise TypeError("a host array was passed to CuPy")
     if isinstance(x, Array) and x.ordinal != state.device:
@@ -203,16 +252,16 @@ def compile_for_host(source):
 def raw_module(*, code, options):
     compile_for_gpu(code, options)
     for name, parameters in re.findall(r"__global__ void (\w+)\((.*)\)", code):
-        arguments = ", ".join(f"p[{i}]" for i in range(parameters.count("*")))
+        arguments = ", ".join(f"p[{i}]" for i in range(parameters.count(",") + 1))
         code += f"""extern "C" void launch_{name}(unsigned grid, unsigned block, Pointer* p) {{
             EACH_THREAD(grid, block) plugrad::{name}({arguments}); }}"""
-    library = compile_for_host(code)
+    library, ordinal = compile_for_host(code), state.device
 
     def launch(name, grid, block, arguments):
-        arrays = unwrap(arguments)
-        assert all(array.flags.c_contiguous for array in arrays)
-        pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
-        library[f"launch_{name}"](*grid, *block, pointers)
+        assert state.device == ordinal and all(type(x) is np.uint64 for x in arguments)
+        pointers = (ctypes.c_void_p * len(arguments))(*map(int, arguments))
+        work = functools.partial(library[f"launch_{name}"], *grid, *block, pointers)
+        Stream.enqueue(state.stream.ptr, work)
 
     return types.SimpleNamespace(get_function=lambda name: functools.partial(launch, name))
 
@@ -227,13 +276,14 @@ def elementwise_kernel(in_params, out_params, operation, name, preamble):
         }} }}"""
     headers = Path(cupy.__file__).parent / "_core/include"
     compile_for_gpu(f"#include <cupy/carray.cuh>\n{code}", (f"-I{headers}", "-default-device"))
-    kernel = raw_module(code=code, options=()).get_function("each")
+    module = functools.cache(lambda device: raw_module(code=code, options=()))
 
     def call(*operands):
         x, y = (Array(np.array(a, order="C")) for a in np.broadcast_arrays(*unwrap(operands)))
         assert x.dtype == y.dtype == dtype
         z = empty(x.shape, dtype)
-        kernel((z.size,), (1,), (x, y, z))
+        kernel = module(state.device).get_function("each")
+        kernel((z.size,), (1,), [np.uint64(a.data.ptr) for a in (x, y, z)])
         return z
 
     return call
@@ -250,6 +300,10 @@ SIMULATED = {
     "cupy.linalg.solve": silent_unless_asked(np.linalg.solve),
     "cupy.cuda.Device": lambda ordinal: setting(device=ordinal),
     "cupy.cuda.runtime.getDeviceCount": lambda: 2,
+    "cupy.cuda.Stream": Stream,
+    "cupy.cuda.Event": lambda disable_timing: mock.Mock(["record"]),
+    "cupy.cuda.get_current_stream": lambda: state.stream,
+    "cupy.cuda.get_cublas_handle": threading.get_ident,
     "cupy.RawModule": raw_module,
     "cupy.ElementwiseKernel": elementwise_kernel,
     "cupyx.errstate": setting,
@@ -286,6 +340,7 @@ def install():
     nvrtc.getVersion()  # loading NVRTC needs the real CuPy
     sys.modules["cupy"] = Mirror("cupy", cupy, np)
     sys.modules["cupyx"] = Mirror("cupyx", cupyx, types.SimpleNamespace(scipy=scipy))
+    host_cublas.install(Stream.enqueue, Stream.captures.__contains__)
 
 
 if __name__ == "__main__":

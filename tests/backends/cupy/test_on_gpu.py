@@ -1,5 +1,7 @@
 """These need a GPU. Without one, `test_without_gpu.py` runs them on the simulator."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -18,11 +20,17 @@ def gpus():
         yield pg.zeros(1).device.backend.devices()
 
 
+@pytest.fixture(params=["stepped", "replayed"])
+def either_launch(request, monkeypatch):
+    """Run the test once with CUDA graphs and once without."""
+    monkeypatch.setenv("PLUGRAD_CUDA_GRAPHS", str(int(request.param == "replayed")))
+
+
 def assert_matches_numpy_backend(function, *arrays, tolerance=1e-11):
-    """Eagerly and compiled."""
+    """Eagerly, and compiled twice, since only a second call replays a CUDA graph."""
     with pg.use_backend("numpy"):
         expected = function(*map(pg.tensor, arrays))
-    for run in (function, pg.jit(function)):
+    for run in (function, *[pg.jit(function)] * 2):
         for got, want in zip(run(*map(pg.tensor, arrays)), expected, strict=True):
             assert got.backend == "cupy"
             np.testing.assert_allclose(got.numpy(), want.numpy(), tolerance, tolerance, strict=True)
@@ -44,7 +52,7 @@ def test_long_reductions_are_shared_between_threads():
     assert_matches_numpy_backend(reductions, rng.normal(size=(67, 5, 131)))
 
 
-def test_products_of_views():
+def test_products_of_views(either_launch):
     def loss(a, b):
         return ((a[:, ::-1, 1:] @ b.mT[::-1][1:]).transpose((1, 0, 2)).reshape(-1).cumsum()).var()
 
@@ -57,16 +65,77 @@ def test_products_of_views():
     assert_matches_numpy_backend(program, rng.normal(size=(2, 3, 5)), rng.normal(size=(4, 5)))
 
 
-def test_overlapping_windows_add_their_gradients():
-    def gradients(x, w):
-        return pg.grad(lambda x, w: (pg.nn.functional.conv2d(x, w) ** 2).sum(), (0, 1))(x, w)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_products_in_every_layout(either_launch, dtype):
+    def program(a, w):
+        heads = a.transpose((0, 2, 1, 3))  # no one stride leads from matrix to matrix
+        square = w[0] @ w[0].mT
+        return [
+            square,
+            square @ square,
+            (heads @ heads.mT @ heads).transpose((0, 2, 1, 3)),
+            a[::-1] @ w,
+            a[:, :, :1] @ w,
+            a[..., ::2] @ w[:, ::2, ::-1],
+            pg.broadcast_to(w[0], (2, 4, 6)) @ pg.broadcast_to(w[1].mT, (2, 6, 4)),
+            pg.broadcast_to(w[0, :1], (3, 6)) @ w[1].mT,
+            (a @ w).sum(0),
+            (a.mT @ a).sum((0, 1)),
+            (w.mT[None] @ a.mT[:, :, :, :2]).sum(0),
+            (w[:, :1].mT[None][..., [0, 0]] @ a[:, :, :2]).sum(1),
+        ]
 
-    assert_matches_numpy_backend(
-        gradients, rng.normal(size=(2, 2, 5, 5)), rng.normal(size=(3, 2, 3, 3))
-    )
+    a, w = (rng.integers(-3, 4, shape).astype(dtype) for shape in [(2, 3, 5, 4), (3, 4, 6)])
+    assert_matches_numpy_backend(program, a, w, tolerance=0)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int64", "float16", "complex64"])
+@pytest.mark.parametrize(("outputs", "groups"), [(3, 1), (24, 2)])
+def test_overlapping_windows_add_their_gradients(outputs, groups):
+    def loss(x, w):
+        return (pg.nn.functional.conv2d(x, w, groups=groups) ** 2).sum()
+
+    x, w = rng.normal(size=(2, 2 * groups, 5, 5)), rng.normal(size=(outputs, 2, 3, 3))
+    assert_matches_numpy_backend(pg.grad(loss, (0, 1)), x, w)
+
+
+def test_results_outlive_later_calls_from_any_thread(either_launch):
+    @pg.jit
+    def step(x, w):
+        return pg.tanh(x @ w) @ w + x
+
+    w = rng.normal(size=(3, 3))
+    batches = rng.normal(size=(16, 2, 3))
+    weight, inputs = pg.tensor(w), [pg.tensor(x) for x in batches]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(step, inputs, [weight] * len(inputs)))
+    np.testing.assert_allclose(pg.stack(results).numpy(), np.tanh(batches @ w) @ w + batches)
+
+
+def test_the_first_failed_check_raises_and_commits_nothing(either_launch):
+    total = pg.zeros(())
+
+    @pg.jit
+    def step(x, index):
+        pg.extend.raise_if(x < 0, ValueError, "negative")
+        total.add_(x[index].sum())
+
+    x, good, bad = pg.tensor([1.0, 2.0]), pg.tensor([1, -1]), pg.tensor([0, 10**12])
+    for _ in range(2):
+        with pytest.raises(IndexError):
+            step(x, bad)
+        with pytest.raises(ValueError, match="negative"):
+            step(-x, bad)
+        step(x, good)
+    assert total.item() == 8
+
+
+def test_where_keeps_every_bit_of_bfloat16():
+    x = np.array([1e-40, -0.0, 3e38, 1.5], pg.bfloat16)
+    chosen = pg.where(pg.tensor([True, True, False, False]), pg.tensor(x), pg.tensor(x)[::-1])
+    assert chosen.numpy().tobytes() == x[[0, 1, 1, 0]].tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "float16", "complex64"])
 def test_repeated_indices_in_dtypes_without_atomics(dtype):
     def program(x, indices):
         written = pg.zeros_like(x)

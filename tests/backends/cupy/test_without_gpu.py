@@ -4,6 +4,7 @@ import ast
 import functools
 import inspect
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -47,7 +48,7 @@ def check_uses_of_cupy(source):
             inspect.signature(target).bind(*node.args, **{k.arg: k for k in node.keywords})
         elif is_call:  # compiled, so only its documentation has the signature
             for keyword in node.keywords:
-                assert f" {keyword.arg}=" in target.__doc__.splitlines()[0], keyword.arg
+                assert re.search(rf" {keyword.arg}(=| \()", target.__doc__), keyword.arg
 
 
 def test_every_function_and_keyword_exists():
@@ -76,17 +77,27 @@ def test_every_ufunc_has_a_loop_for_each_float():
         assert set(wanted) <= {loop[0] for loop in ufunc.types}, name
 
 
-def run_on_simulator(test):
+def run_under(stand_in, *arguments):
+    """Run pytest in a process where the script `stand_in` has taken the place of a GPU."""
     try:
         cupy.cuda.nvrtc.getVersion()
     except (ImportError, RuntimeError) as error:
         pytest.skip(f"NVRTC is not installed: {error}")
-    if not shutil.which("c++"):
-        pytest.skip("the simulator needs a C++ compiler")
-    command = [sys.executable, HERE / "simulator.py", "-q", "-p", "no:cacheprovider", test]
+    command = [sys.executable, HERE / stand_in, "-q", "-p", "no:cacheprovider", *arguments]
     result = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "skipped" not in result.stdout.splitlines()[-1], result.stdout
+
+
+def run_on_simulator(test):
+    if not shutil.which("c++"):
+        pytest.skip("the simulator needs a C++ compiler")
+    run_under("simulator.py", test, "-m", "")
+
+
+@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
+def test_the_real_cupy_on_a_stub_driver(marks):
+    run_under("stub_driver.py", HERE / "on_stub_driver.py", "-m", marks)
 
 
 def test_gpu_tests_on_the_simulator():
@@ -99,6 +110,13 @@ def test_gpu_tests_on_the_simulator():
 )
 def test_conformance_on_the_simulator(family):
     run_on_simulator(f"{HERE.parent}/conformance/test_builtin.py::test_cupy[{family}]")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", PROGRAMS)
+def test_conformance_as_cuda_graphs_on_the_simulator(monkeypatch, family):
+    monkeypatch.setenv("PLUGRAD_CUDA_GRAPHS", "1")
+    test_conformance_on_the_simulator(family)
 
 
 def test_the_gpu_script_says_why_it_cannot_run(tmp_path):
