@@ -102,8 +102,10 @@ def _batch_axes(call: Arguments, wanted: Any) -> tuple[int | None, ...]:
 
 
 def _resized(example: Tensor, axis: int, size: int) -> Tensor:
-    rows = pg.arange(size, device=example.device) % example.shape[axis]
-    return pg.take(example.detach(), rows, axis=axis).requires_grad_(example.requires_grad)
+    """Its first row, repeated. A trace reads no elements, and a broadcast takes no memory."""
+    shape = (*example.shape[:axis], size, *example.shape[axis + 1 :])
+    row = pg.take(example.detach(), [0], axis=axis)
+    return pg.broadcast_to(row, shape).requires_grad_(example.requires_grad)
 
 
 def _replayable_trace(jitted: Jitted[..., Any], call: Arguments) -> tuple[Capture, list[Tensor]]:
