@@ -13,4 +13,5 @@ def _load() -> Backend:
 
 @hookimpl
 def plugrad_backends() -> list[BackendOffer]:
-    return [BackendOffer("jax", _load, "Install plugrad's `jax` extra")]
+    hint = "It needs plugrad's `jax` extra, and a device that JAX can use"
+    return [BackendOffer("jax", _load, hint)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,11 +24,18 @@ class JaxBackend(Backend):
     kernels = KERNELS
 
     def __init__(self) -> None:
+        try:
+            found = jax.local_devices()
+        except AssertionError as error:  # JAX passes over a platform that has no device here
+            wanted = jax.config.jax_platforms
+            raise RuntimeError(f"JAX found no device for JAX_PLATFORMS={wanted}") from error
         self._devices = {
-            "cpu" if device.platform == "cpu" else f"{device.platform}:{index}": device
-            for index, device in enumerate(jax.local_devices())
+            f"{device.platform}:{index}": device
+            for index, device in enumerate(found)
+            if device.platform != "cpu"
         }
-        self._devices["cpu"] = jax.local_devices(backend="cpu")[0]
+        with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
+            self._devices["cpu"] = jax.local_devices(backend="cpu")[0]
 
     def devices(self) -> Sequence[str]:
         return list(self._devices)
@@ -39,6 +47,16 @@ class JaxBackend(Backend):
 
     def to_numpy(self, array: jax.Array) -> np.ndarray:
         return np.asarray(array)
+
+    def adopt(self, array: Any) -> tuple[jax.Array, tuple[int, ...], np.dtype[Any], str] | None:
+        if not isinstance(array, jax.Array) or isinstance(array, jax.core.Tracer):
+            return None
+        for name, device in self._devices.items():
+            if array.devices() == {device}:
+                with jax.enable_x64(True), jax.ensure_compile_time_eval():
+                    own = jax.numpy.array(array, array.dtype, copy=True)  # it may yet be donated
+                    return jax.device_put(own, device), own.shape, own.dtype, name
+        return None
 
     def kernel_for(self, plan: Plan) -> Callable[..., Any] | None:
         if neural.is_better_decomposed(plan) and not self.offered_kernel(plan):

@@ -16,9 +16,9 @@ from plugrad.extend import as_slices
 Array = Any
 
 _SAME_NAME = """
-    abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert bitwise_left_shift
+    abs acos acosh add asin asinh atan atan2 bitwise_and bitwise_invert bitwise_left_shift
     bitwise_or bitwise_right_shift bitwise_xor ceil conj cos cosh divide equal exp expm1 floor
-    imag less less_equal log log10 log1p log2 maximum minimum multiply negative not_equal pow real
+    imag less less_equal maximum minimum multiply negative not_equal pow real
     round sign sin sinh sqrt subtract tan tanh trunc where
 """
 

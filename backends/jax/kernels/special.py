@@ -46,7 +46,6 @@ def _ndtri(p: Array) -> Array:
 KERNELS: dict[str, Callable[..., Array]] = {
     "erf": lax.erf,
     "erfc": lax.erfc,
-    "erfinv": lax.erf_inv,
     "gammaln": lax.lgamma,
     "digamma": _digamma,
     "polygamma": _polygamma,
