@@ -19,6 +19,7 @@ RATIOS = {
         "jax-jit / jax.jit": ("jax-jit", ["jax.jit"]),
         "jax-eager / jax": ("jax-eager", ["jax"]),
         "cupy-jit / best peer": ("cupy-jit", GPU_PEERS),
+        "cupy-graphs / best peer": ("cupy-graphs", GPU_PEERS),
         "cupy-eager / torch-cuda": ("cupy-eager", ["torch-cuda"]),
     },
     "first_call": {

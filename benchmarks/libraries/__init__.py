@@ -19,6 +19,7 @@ CONTENDERS = {
 }
 GPU_CONTENDERS = {
     "cupy-jit": ("with_plugrad", {"backend": "cupy", "compiled": True}),
+    "cupy-graphs": ("with_plugrad", {"backend": "cupy", "compiled": True, "cuda_graphs": True}),
     "cupy-eager": ("with_plugrad", {"backend": "cupy", "compiled": False}),
     "torch-cuda": ("with_torch", {"compiled": False, "device": "cuda"}),
     "torch.compile-cuda": ("with_torch", {"compiled": True, "device": "cuda"}),

@@ -23,6 +23,7 @@ class Library:
     gelu = staticmethod(jax.nn.gelu)
 
     def __init__(self, compiled):
+        jax.config.update("jax_default_matmul_precision", "highest")  # on a GPU, not TF32
         self.compiled = compiled
 
     def linear(self, x, weight, bias):

@@ -1,5 +1,7 @@
 """plugrad, written as a PyTorch user would write it."""
 
+import os
+
 import plugrad as pg
 import plugrad.nn.functional as F
 from benchmarks.libraries import LEARNING_RATE
@@ -8,8 +10,10 @@ from plugrad import nn, optim
 
 
 class Library(TorchStyle):
-    def __init__(self, backend, compiled):
+    def __init__(self, backend, compiled, cuda_graphs=False):
         super().__init__(pg, nn, F)
+        if backend == "cupy":
+            os.environ["PLUGRAD_CUDA_GRAPHS"] = str(int(cuda_graphs))
         pg.set_backend(backend)
         pg.random.seed(0)
         self.compiled = compiled
