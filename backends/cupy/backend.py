@@ -38,6 +38,12 @@ class CupyBackend(Backend):
         with array.device:
             return cupy.asnumpy(array)
 
+    def adopt(self, array: Any) -> tuple[cupy.ndarray, tuple[int, ...], np.dtype[Any], str] | None:
+        if not isinstance(array, cupy.ndarray):
+            return None
+        with array.device:
+            return array.copy(), array.shape, array.dtype, f"gpu:{array.device.id}"
+
     def to_dlpack(self, array: cupy.ndarray, **options: Any) -> Any:
         with array.device:  # CuPy copies onto the current GPU, and waits for that GPU's stream
             return array.copy().__dlpack__(**options)

@@ -120,7 +120,9 @@ class Array:
 
     @property
     def device(self):
-        return setting(device=self.ordinal)
+        device = setting(device=self.ordinal)
+        device.id = self.ordinal
+        return device
 
     @property
     def data(self):
@@ -339,6 +341,7 @@ def install():
     """Take CuPy's place in this process. Call it before the backend is loaded."""
     nvrtc.getVersion()  # loading NVRTC needs the real CuPy
     sys.modules["cupy"] = Mirror("cupy", cupy, np)
+    sys.modules["cupy"].ndarray = Array
     sys.modules["cupyx"] = Mirror("cupyx", cupyx, types.SimpleNamespace(scipy=scipy))
     host_cublas.install(Stream.enqueue, Stream.captures.__contains__)
 

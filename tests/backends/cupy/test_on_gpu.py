@@ -179,6 +179,16 @@ def test_gradients_flow_back_across_devices(gpus, maybe_jit):
     assert (gradient.tolist(), gradient.backend) == ([2, 8], "numpy")
 
 
+def test_a_cupy_array_is_copied_in(gpus):
+    import cupy
+
+    with cupy.cuda.Device(len(gpus) - 1):
+        source = cupy.arange(6).reshape(2, 3).transpose()
+        x = pg.asarray(source, device=gpus[-1])
+        source[0] = 9
+    assert (x.tolist(), x.device) == ([[0, 3], [1, 4], [2, 5]], gpus[-1])
+
+
 def test_a_gpu_that_does_not_exist(gpus):
     with pytest.raises(pg.BackendError, match="gpu:0"):
         pg.ones(2).gpu(len(gpus))
