@@ -93,7 +93,7 @@ PG_INLINE double as_double(int64_t x) { return (union { int64_t i; double f; }){
 #define REDUCTION(name, T, MASK, COMBINE, SCALAR)                                               \
     __attribute__((noinline, unused)) static T pg_##name##_##T(const T *terms, int64_t count) { \
         typedef T Lanes __attribute__((vector_size(32), aligned(4), may_alias));                \
-        typedef MASK Mask __attribute__((vector_size(32)));                                     \
+        typedef MASK Mask __attribute__((vector_size(32), unused));                             \
         enum { N = 32 / sizeof(T) };                                                            \
         T result = terms[0];                                                                    \
         int64_t done = 1;                                                                       \

@@ -36,7 +36,7 @@ static void relax(int spins) {
 #endif
 }
 
-static void *work(void *argument) {
+__attribute__((noreturn)) static void *work(void *argument) {
     int64_t thread = (intptr_t)argument;
     for (int spins = 0;; spins++) {
         if (claim(thread)) {

@@ -41,9 +41,13 @@ typedef struct {
 } Job;
 
 static int64_t nanoseconds(void) {
+#ifdef PG_NO_CLOCK  // exported code is never profiled, and its system may have none
+    return 0;
+#else
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000000000ll + now.tv_nsec;
+#endif
 }
 
 static void run_step(const Job *job, const Step *step, int64_t thread, int64_t lo, int64_t hi) {
@@ -144,7 +148,7 @@ int64_t pg_run(const Program *program, char **slots, Control *control) {
         arena[2 + i] = *arena + program->homes[i];
     control->error = 0, control->fuel = FUEL;
     // A second caller runs every share itself.
-    Job job = {program, slots, control, program->threads > 1 && take_pool()};
+    Job job = {program, slots, control, program->threads > 1 && take_pool(), 0};
     run_block(&job, program->whole);
     if (job.has_pool) leave_pool();
     return control->error;

@@ -30,7 +30,7 @@ def routine_block(task: Routine, rows: Sequence[str], params: Parameters) -> str
     ]
     is_small = max(task.constants.values(), default=0) <= _MAX_UNROLLED and not task.calls
     macros = {**task.constants, "UNROLL": '_Pragma("GCC unroll 36")' if is_small else ""}
-    calls = [f"(void *){params.add('int64_t', '', name)}" for name in task.calls]
+    calls = [f"(void *)(__INTPTR_TYPE__){params.add('int64_t', '', name)}" for name in task.calls]
     return "\n".join(
         [
             *(f"#define {name} {value}" for name, value in macros.items()),

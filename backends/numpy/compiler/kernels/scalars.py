@@ -341,7 +341,7 @@ class _Writer:
                 self._lines.append(f"if (!{_text(self._load(View.of(task.flag, ()))[0])}) break;")
             if task.position is not None:
                 position = _text(self._load(View.of(task.position, ()))[0])
-                self._lines.append(f"if ((uint64_t){position} >= {length}) break;")
+                self._lines.append(f"if ((uint64_t){position} >= (uint64_t){length}) break;")
             self._lines.append(f"const int64_t {row} = {position};")
             for window, stack in (*task.read_rows, *task.written_rows):
                 kind, start = C_TYPES[window.dtype], f"{stack.offset} + {row} * {stack.strides[0]}"

@@ -10,9 +10,9 @@ if (N <= 64) {
     int64_t starts[sizeof(T)][256] = {0};
     for (int64_t i = 0; i < N; i++) {
         keys[i] = KEY(x0[i]), order[i] = i;
-        for (int byte = 0; byte < sizeof(T); byte++) starts[byte][keys[i] >> 8 * byte & 255]++;
+        for (unsigned byte = 0; byte < sizeof(T); byte++) starts[byte][keys[i] >> 8 * byte & 255]++;
     }
-    for (int byte = 0; byte < sizeof(T); byte++) {
+    for (unsigned byte = 0; byte < sizeof(T); byte++) {
         int64_t *next = starts[byte];
         if (next[keys[0] >> 8 * byte & 255] == N) continue;
         for (int64_t digit = 0, total = 0, count; digit < 256; digit++, total += count)

@@ -1,0 +1,67 @@
+"""Files of C that `jit` compiles one by one, made to share a translation unit.
+
+One file may come several times, as for float and for double. So macros give each of its names a
+prefix, and all that it defines for the preprocessor ends with it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+_KEYWORDS = frozenset(
+    "break case char const continue default defined do double else enum extern float for goto if "  # noqa: SIM905
+    "inline int long restrict return short signed sizeof static struct switch typedef union "
+    "unsigned void volatile while".split()
+)
+_PROSE = re.compile(r'//.*|"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])\'|#\s*(?:pragma.*|\w+)')
+_ATTRIBUTES = re.compile(r"__attribute__\(\(((?:[^()]|\([^()]*\))*)\)\)")
+_DEFINITION = re.compile(r"^(?=(?:void|double|int\w*) \w+\([^;{]*\) \{)", re.MULTILINE)
+_OPTIONS = re.compile(r"#if.*\n(?:#pragma GCC optimize.*\n)+#endif\n")
+_PASTED_STEM = re.compile(r"(?<!#)\b(?!pg_##)(?=[a-z]\w*_##)")
+
+
+def identifiers(source: str) -> set[str]:
+    return set(re.findall(r"(?<![\w.])[A-Za-z]\w*", _PROSE.sub(" ", source.replace("##", " "))))
+
+
+def macros_of(source: str) -> set[str]:
+    return set(re.findall(r"#\s*define (\w+)", source))
+
+
+def made_static(source: str) -> str:
+    """`source` with none of its functions visible to the linker."""
+    return _DEFINITION.sub("static ", source)
+
+
+def isolated(source: str, settings: Sequence[str], prefix: str, ahead: Sequence[str]) -> str:
+    """`source` under macros given as `NAME=value`, with its function `f` called `prefix + f`.
+
+    The headers `ahead` are in the translation unit already, so where it includes one, only the
+    options that this sets remain.
+    """
+    shared: set[str] = set()
+    for header in ahead:
+        if header in source:
+            source = source.replace(header, "".join(_OPTIONS.findall(header)))
+            shared |= identifiers(header)
+    given = {name: value or "1" for name, _, value in (x.partition("=") for x in settings)}
+    macros = macros_of(source) | given.keys()
+    attributes = re.findall(r"(?:^|,)\s*(\w+)", ",".join(_ATTRIBUTES.findall(source)))
+    own = identifiers(" ".join([source, *given.values()])).difference(
+        _KEYWORDS, shared, macros, attributes
+    )
+    # A name in capitals that it never defines is one that it asks the preprocessor about.
+    tested = identifiers(" ".join(re.findall(r"^#\s*(?:if|elif)\w*(.*)", source, re.MULTILINE)))
+    renamed = {name: prefix + name for name in sorted(own - tested) if not name.endswith("_t")}
+    touched = sorted(macros | renamed.keys())
+    hidden = [name for name in touched if name in macros_of("".join(ahead))]
+    return "\n".join(
+        [
+            *(f'#pragma push_macro("{name}")\n#undef {name}' for name in hidden),
+            *(f"#define {name} {value}" for name, value in (given | renamed).items()),
+            _PASTED_STEM.sub(prefix, made_static(source)),
+            *(f"#undef {name}" for name in touched),
+            *(f'#pragma pop_macro("{name}")' for name in hidden),
+        ]
+    )
