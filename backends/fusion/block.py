@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from plugrad.backends.fusion.expressions import HALVES
 from plugrad.backends.fusion.tasks import Apply, Combine, Loop, Store, Task
 from plugrad.backends.fusion.views import Buffer, Shape, View
 
@@ -23,11 +25,40 @@ class Block:
     def __init__(self) -> None:
         self.tasks: list[Task] = []
         self.rotated: set[Buffer] = set()
-        """Results laid out with their longest axis innermost, since their last is too short."""
+        """Results whose axes lie in memory in another order than their own, to suit vectors.
+
+        An image has its channels innermost, and an array with a short last axis its longest.
+        What is computed from such a result follows suit.
+        """
 
     def store(self, view: View, value: Apply | View, combine: Combine | None = None) -> None:
+        if view.buffer in self.rotated and combine is None:
+            order = view.loop_order
+            view = view.transpose(order)
+            if isinstance(value, View):
+                value = value.transpose(order)
+            else:
+                operands = (self._with_unit_stride(x.transpose(order)) for x in value.operands)  # type: ignore[union-attr]
+                value = dataclasses.replace(value, operands=tuple(operands))
+        self.add_loop(view, value, combine)
+
+    def add_loop(self, view: View, value: Apply | View, combine: Combine | None = None) -> None:
+        """One that walks the axes in the order in which they stand."""
         body = [value] if isinstance(value, Apply) else []
         self.tasks.append(Loop(view.shape, body, [Store(view, value, combine)]))
+
+    def empty_like(self, shape: Shape, dtype: np.dtype[Any], models: Iterable[View]) -> View:
+        """A result that is rotated as the first such of `models` is."""
+        for view in models:
+            if view.buffer in self.rotated and not view.is_broadcast:
+                return self.rotated_empty(shape, dtype, view.loop_order)
+        return View.empty(shape, dtype)
+
+    def widened(self, view: View) -> View:
+        """In float32, if it has half precision."""
+        if view.buffer.dtype not in HALVES:
+            return view
+        return self.elementwise("astype", [view], view.shape, np.dtype("float32"))
 
     def clear(self, view: View) -> None:
         self.store(view, View.constant(np.zeros((), view.buffer.dtype)).broadcast(view.shape))
@@ -67,32 +98,12 @@ class Block:
             n if any(view.strides[axis] for view in views) else 1 for axis, n in enumerate(shape)
         )
         views = [view._replace(shape=needed) for view in views]
-        if (order := self._rotation(views)) is None:
-            out = View.empty(needed, dtype)
-            self.store(out, Apply(op, tuple(views), dtype, params))
-        else:
+        if all(view.is_broadcast for view in views) and (order := _longest_last(needed)):
             out = self.rotated_empty(needed, dtype, order)
-            along = tuple(self._with_unit_stride(view.transpose(order)) for view in views)
-            self.store(out.transpose(order), Apply(op, along, dtype, params))
+        else:
+            out = self.empty_like(needed, dtype, views)
+        self.store(out, Apply(op, tuple(views), dtype, params))
         return out.broadcast(shape)
-
-    def _rotation(self, operands: Sequence[View]) -> list[int] | None:
-        """The order of axes for a loop on these operands, unless it is their own.
-
-        A result that is made by broadcasting, like all pairs of points in space, is free to put a
-        long axis innermost. What is computed from it follows suit.
-        """
-        shape = operands[0].shape
-        full = [
-            x for x in operands if all(s or n == 1 for n, s in zip(shape, x.strides, strict=True))
-        ]
-        for view in full:
-            if view.buffer in self.rotated and view.is_permutation:
-                return view.memory_order
-        if full or not shape or not 1 < shape[-1] <= SHORT_AXIS or max(shape) < _LONG_AXIS:
-            return None
-        longest = max(reversed(range(len(shape))), key=shape.__getitem__)
-        return [*(axis for axis in range(len(shape)) if axis != longest), longest]
 
     def rotated_empty(self, shape: Shape, dtype: np.dtype[Any], order: Sequence[int]) -> View:
         out = View.empty_in_order(shape, dtype, order)
@@ -117,14 +128,22 @@ class Block:
         dtype, terms = x.buffer.dtype, x.size // math.prod(kept)
         widens = combine == "add" and dtype == np.float32 and terms > _LONGEST_FLOAT32_SUM
         total_dtype = np.dtype("float64") if widens else dtype
-        if x.buffer in self.rotated and x.is_permutation:
-            order = x.memory_order
+        if x.buffer in self.rotated and not x.is_broadcast:
+            order = x.loop_order
             out = self.rotated_empty(kept, total_dtype, order)
             self.store(out.broadcast(x.shape).transpose(order), x.transpose(order), combine)
         else:
             out = View.empty(kept, total_dtype)
             self.store(out.broadcast(x.shape), x, combine)
         return self.elementwise("astype", [out], kept, dtype)
+
+
+def _longest_last(shape: Shape) -> list[int] | None:
+    """A better order of axes for a result made by broadcasting, like all pairs of points."""
+    if not shape or not 1 < shape[-1] <= SHORT_AXIS or max(shape) < _LONG_AXIS:
+        return None
+    longest = max(reversed(range(len(shape))), key=shape.__getitem__)
+    return [*(axis for axis in range(len(shape)) if axis != longest), longest]
 
 
 def _is_finite_and_nonzero(buffer: Buffer) -> bool:

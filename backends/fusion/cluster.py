@@ -35,14 +35,16 @@ def cluster(
     prepares: Callable[[Node], bool],
     weight: Callable[[Node], int] = lambda node: 0,
     max_path: int = 0,
+    waits: Callable[[Node], bool] = lambda node: False,
 ) -> list[list[Node]]:
     """Groups in an order in which they can run, each in the order of `nodes`.
 
     No path within a group weighs more than `max_path`, give or take the nodes that sink into it.
+    A node runs as early as it can, unless it `waits` until it is needed.
     """
     edges, weights = _edges(nodes, joins), list(map(weight, nodes))
     places = _earliest_places(edges, list(map(prepares, nodes)), weights, max_path)
-    levels = _sunk_levels(edges, places, weights, max_path)
+    levels = _sunk_levels(edges, places, weights, max_path, list(map(waits, nodes)))
     return [[nodes[index] for index in group] for group in _connected(edges, levels)]
 
 
@@ -92,7 +94,11 @@ def _earliest_places(
 
 
 def _sunk_levels(
-    edges: Sequence[Edges], places: Sequence[_Place], weights: Sequence[int], max_path: int
+    edges: Sequence[Edges],
+    places: Sequence[_Place],
+    weights: Sequence[int],
+    max_path: int,
+    waits: Sequence[bool],
 ) -> list[int]:
     """A node that is ready early waits for a user that it can join, and need store nothing."""
     levels = [place.level for place in places]
@@ -103,7 +109,7 @@ def _sunk_levels(
             for user, may_join in users[index].items()
         }
         latest = min((level for level, _ in deadlines), default=levels[index])
-        if (latest, True) in deadlines:
+        if waits[index] or (latest, True) in deadlines:
             levels[index] = latest
         for earlier, may_join in edges[index].items():
             was_cut_for_weight = (

@@ -10,11 +10,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from plugrad.backends.fusion.tasks import Apply, dtype_of
 
+HALVES = frozenset([np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)])
+"""These can be moved, chosen by `where`, and converted to and from float32. That is all."""
 C_TYPES: dict[np.dtype[Any], str] = {
+    **dict.fromkeys(HALVES, "uint16_t"),
     np.dtype("bool"): "uint8_t",
     np.dtype("float32"): "float",
     np.dtype("float64"): "double",
@@ -85,6 +89,28 @@ HELPERS = r"""
 PG_EXTREMUM(pg_largerf, float, uint32_t, >) PG_EXTREMUM(pg_smallerf, float, uint32_t, <)
 PG_EXTREMUM(pg_larger, double, uint64_t, >) PG_EXTREMUM(pg_smaller, double, uint64_t, <)
 
+typedef union { float number; uint32_t bits; } pg_word;
+PG_INLINE float pg_float(uint32_t bits) { pg_word word; word.bits = bits; return word.number; }
+PG_INLINE uint32_t pg_word_of(float number) { pg_word word = {number}; return word.bits; }
+PG_INLINE float pg_from_bfloat16(uint32_t half) { return pg_float(half << 16); }
+PG_INLINE uint32_t pg_to_bfloat16(float x) {
+    uint32_t bits = pg_word_of(x), rounded = bits + 0x7fff + (bits >> 16 & 1);
+    return (x != x ? bits | 0x400000 : rounded) >> 16;
+}
+PG_INLINE float pg_from_float16(uint32_t half) {
+    uint32_t size = (half & 0x7fff) << 13, exponent = half & 0x7c00;
+    uint32_t normal = size + (exponent == 0x7c00 ? 224 << 23 : 112 << 23);
+    uint32_t tiny = pg_word_of(pg_float(size + (113 << 23)) - pg_float(113 << 23));
+    return pg_float((exponent ? normal : tiny) | (half & 0x8000) << 16);
+}
+PG_INLINE uint32_t pg_to_float16(float x) {
+    uint32_t size = pg_word_of(x) & 0x7fffffff;
+    uint32_t normal = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+    uint32_t tiny = pg_word_of(pg_float(size) + 0.5f) - (126 << 23);  // the addition rounds
+    uint32_t finite = size < 113 << 23 ? tiny : normal < 0x7c00 ? normal : 0x7c00;
+    return (size > 255 << 23 ? 0x7e00 : finite) | (pg_word_of(x) >> 16 & 0x8000);
+}
+
 #define PG_MIX(r) a += b; b = (b << r | b >> (32 - r)) ^ a;
 #define PG_ODD PG_MIX(13) PG_MIX(15) PG_MIX(26) PG_MIX(6)
 #define PG_EVEN PG_MIX(17) PG_MIX(29) PG_MIX(16) PG_MIX(24)
@@ -103,6 +129,8 @@ PG_INLINE uint64_t pg_threefry(uint64_t key, uint64_t counter) {
 
 def template(op: str, dtype: np.dtype[Any]) -> str | None:
     """The pattern for `op` on operands of `dtype`, if there is one."""
+    if dtype in HALVES:
+        return {"astype": f"pg_from_{dtype.name}({{0}})", "where": "{0} ? {1} : {2}"}.get(op)
     by_kind = _TEMPLATES.get(op, {})
     return next((text for kinds, text in by_kind.items() if dtype.kind in kinds), None)
 
@@ -111,6 +139,8 @@ def expression(apply: Apply, operands: Sequence[str]) -> str:
     """The value of `apply`, to be assigned to a variable of its dtype."""
     if apply.op == "astype" and apply.dtype.kind == "b":
         return f"{operands[0]} != 0"
+    if apply.op == "astype" and apply.dtype in HALVES:
+        return f"pg_to_{apply.dtype.name}({operands[0]})"
     if apply.op == "masked_multiply" and apply.params["both"]:
         return "({0} == 0) | ({1} == 0) ? 0 : {0} * {1}".format(*operands)
     return spell(apply.op, dtype_of(apply.operands[-1]), operands)
@@ -132,6 +162,8 @@ def spell(op: str, dtype: np.dtype[Any], operands: Sequence[str]) -> str:
 
 def literal(number: float, dtype: np.dtype[Any]) -> str:
     """A constant, exactly."""
+    if dtype in HALVES:
+        return literal(np.array(number, dtype).view(np.uint16).item(), np.dtype("uint16"))
     if dtype.kind != "f":
         return f"(({C_TYPES[dtype]}){int(number) % 2**64:#x}ull)"
     if math.isfinite(number):

@@ -8,7 +8,7 @@ from typing import Any
 
 from plugrad.backends.fusion import padding, products
 from plugrad.backends.fusion.block import Block
-from plugrad.backends.fusion.expressions import C_TYPES, template
+from plugrad.backends.fusion.expressions import C_TYPES, HALVES, template
 from plugrad.backends.fusion.tasks import Combine, MoveRows, Program
 from plugrad.backends.fusion.views import Buffer, Shape, View, row_major
 from plugrad.extend import Equation, Graph, Plan, Var
@@ -29,6 +29,8 @@ def can_lower(plan: Plan) -> bool:
     """Whether `lower` takes this op, with these dtypes."""
     specs, name = (*plan.inputs, *plan.outputs), plan.op.name
     if not specs or any(spec.dtype not in C_TYPES or spec.size == 0 for spec in specs):
+        return False
+    if any(spec.dtype in HALVES for spec in specs):
         return False
     if name in VIEW_OPS or name in _COMBINES or name in _COPIES:
         return True
@@ -100,6 +102,10 @@ class Lowering(Block):
             self.views[var] = View.constant(var.to_numpy())
         return self.views[var]
 
+    def users(self, var: Var) -> Sequence[Equation | None]:
+        """The equations that read `var`, and None if it is an output."""
+        return self._users[var]
+
     def only_user(self, var: Var, op: str) -> Equation | None:
         users = self._users[var]
         return users[0] if len(users) == 1 and users[0] and users[0].op.name == op else None
@@ -122,17 +128,15 @@ class Lowering(Block):
             case "unfold":
                 return operands[0].unfold(spec.shape, params["stride"], params["dilation"])
             case "fold":
-                out = View.empty(spec.shape, spec.dtype)
-                windows = out.unfold(operands[0].shape, params["stride"], params["dilation"])
-                self.store(windows, operands[0], "add")
-                return out
+                return self._fold(operands[0], spec.shape, params["stride"], params["dilation"])
             case "sum" | "long_sum" | "max" | "min":
                 reduced = self.reduce(operands[0], params["axes"], _COMBINES[name])
                 return self.reshape(reduced, spec.shape)
             case "matmul":
                 return self._matmul(equation.outputs[0], *operands)
             case "concat":
-                return self._concat(View.empty(spec.shape, spec.dtype), operands, params["axis"])
+                out = self.empty_like(spec.shape, spec.dtype, operands)
+                return self._concat(out, operands, params["axis"])
             case "unslice":
                 return padding.unslice(self, operands, spec.shape, params["windows"])
             case "update_slice":
@@ -143,11 +147,27 @@ class Lowering(Block):
                 return self._move_rows(name, View.empty(spec.shape, spec.dtype), operands)
         return self.elementwise(name, operands, spec.shape, spec.dtype, **params)
 
+    def is_thin(self, left: View, right: View) -> bool:
+        """Whether a tile would be nearly all padding for this product."""
+        *stack, rows, depth = left.shape
+        return depth == 1 or right.shape[-1] == 1 or (rows == 1 and not stack)
+
+    def _fold(self, patches: View, shape: Shape, stride: Shape, dilation: Shape) -> View:
+        order, dtype = patches.loop_order, patches.buffer.dtype
+        if patches.buffer in self.rotated and not patches.is_broadcast:
+            images = [axis for axis in order if axis < len(shape)]
+            out = self.rotated_empty(shape, dtype, images)
+        else:
+            out, order = View.empty(shape, dtype), sorted(order)
+        windows = out.unfold(patches.shape, stride, dilation)
+        self.store(windows.transpose(order), patches.transpose(order), "add")
+        return out
+
     def _matmul(self, result: Var, left: View, right: View) -> View:
         shape = result.spec.shape
         stack = shape[:-2]
         left, right = (x.broadcast((*stack, *x.shape[-2:])) for x in (left, right))
-        if products.is_thin(shape, left.shape[-1]):
+        if self.is_thin(left, right):
             return products.thin_product(self, left, right, shape)
         total, transpose = self.only_user(result, "sum"), self.only_user(result, "transpose")
         summed: Any = total.params["axes"] if total else ()

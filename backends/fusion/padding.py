@@ -26,11 +26,11 @@ def unslice(block: Block, parts: Sequence[View], shape: Shape, windows: Sequence
     if is_solid and (len(parts) == 1 or is_stencil):
         return _sum_of_shifts(block, parts, shape, windows)
 
-    out = View.empty(shape, parts[0].buffer.dtype)
+    out = block.empty_like(shape, parts[0].buffer.dtype, parts)
     if any(overlaps) or not is_covered:
         block.clear(out)
     stores = [Store(out.window(w), part) for part, w in zip(parts, windows, strict=True)]
-    if not any(overlaps) and _interleave(stores):
+    if not any(overlaps) and out.buffer not in block.rotated and _interleave(stores):
         block.tasks.append(Loop(parts[0].shape, [], stores))
         return out
     for (target, part, _), adds in zip(stores, overlaps, strict=True):
@@ -67,7 +67,8 @@ def _sum_of_shifts(
         own = np.array([start for other, start in zip(parts, starts, strict=True) if other == part])
         before, spread = own.max(axis=0).tolist(), np.ptp(own, axis=0).tolist()
         outer = tuple(n + extra for n, extra in zip(shape, spread, strict=True))
-        bordered[part] = _with_border(block, part, outer, before), before
+        out = block.empty_like(outer, part.buffer.dtype, [part])
+        bordered[part] = with_border(block, out, part, before), before
     total = None
     for part, start in zip(parts, starts, strict=True):
         padded, before = bordered[part]
@@ -82,18 +83,26 @@ def _sum_of_shifts(
     return total
 
 
-def _with_border(block: Block, part: View, shape: Shape, before: Sequence[int]) -> View:
-    out = View.empty(shape, part.buffer.dtype)
+def with_border(
+    block: Block, out: View, part: View, before: Sequence[int], fill: View | None = None
+) -> View:
+    """Put `part` in `out` at the position `before`, and the scalar `fill` or zeros around it."""
+    fill = fill or View.constant(np.zeros((), out.buffer.dtype))
     inner = [(start, count, 1) for start, count in zip(before, part.shape, strict=True)]
-    cut_axes = [axis for axis, n in enumerate(shape) if n != part.shape[axis]]
-    if len(cut_axes) > 2 or (cut_axes and part.shape[-1] < _WIDE_ROW):
-        block.clear(out)
+    cut_axes = [axis for axis in out.loop_order if out.shape[axis] != part.shape[axis]]
+    innermost = cut_axes[-1] if cut_axes else None
+    if len(cut_axes) > 2 or (
+        innermost is not None and part.shape[innermost] * out.strides[innermost] < _WIDE_ROW
+    ):
+        block.store(out, fill.broadcast(out.shape))
     else:
+        slab = [(0, n, 1) for n in out.shape]
         for axis in cut_axes:
             start, count, _ = inner[axis]
-            for first, length in [(0, start), (start + count, shape[axis] - start - count)]:
-                slab = [*inner[:axis], (first, length, 1), *((0, n, 1) for n in shape[axis + 1 :])]
+            for first, length in [(0, start), (start + count, out.shape[axis] - start - count)]:
                 if length:
-                    block.clear(out.window(slab))
+                    border = out.window([*slab[:axis], (first, length, 1), *slab[axis + 1 :]])
+                    block.store(border, fill.broadcast(border.shape))
+            slab[axis] = inner[axis]
     block.store(out.window(inner), part)
     return out

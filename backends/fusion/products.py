@@ -6,30 +6,28 @@ import math
 from collections.abc import Sequence
 
 from plugrad.backends.fusion.block import SHORT_AXIS, Block
+from plugrad.backends.fusion.expressions import HALVES
 from plugrad.backends.fusion.tasks import Product
 from plugrad.backends.fusion.views import Shape, View
 
 _TILE_COLUMNS = 16
-_TRANSPOSING = 24  # multiplications' worth of time for each element of a right operand
-
-
-def is_thin(shape: Shape, depth: int) -> bool:
-    """Whether a tile would be nearly all padding for a product of this result and depth."""
-    *stack, rows, columns = shape
-    return depth == 1 or columns == 1 or (rows == 1 and not stack)
+_WORTH_KEEPING_NARROW = 1024  # elements
+_TRANSPOSING = 8  # multiplications' worth of time for each element of a right operand
 
 
 def thin_product(block: Block, left: View, right: View, shape: Shape) -> View:
     """As a loop that multiplies and sums."""
     dtype = left.buffer.dtype
     if left.shape[-1] == 1:
-        return block.elementwise("multiply", [left, right], shape, dtype)
+        return block.elementwise("multiply", [left, block.widened(right)], shape, dtype)
     # A matrix, each of whose rows meets the one row of `vector`.
     matrix, vector = (left, right.mT) if shape[-1] == 1 else (right.mT, left)
     summed = len(shape) - 1
     if matrix.strides[-2] == 1:  # run along its columns, where its elements are adjacent
         matrix, vector, summed = matrix.mT, vector.mT, summed - 1
-    terms = block.elementwise("multiply", [matrix, vector], matrix.shape, dtype)
+    terms = block.elementwise(
+        "multiply", [*map(block.widened, (matrix, vector))], matrix.shape, dtype
+    )
     return block.reshape(block.reduce(terms, (summed,), "add"), shape)
 
 
@@ -44,7 +42,13 @@ def tiled_product(
     order = list(range(ndim))
     # A small result is cheap for its users to read in either order.
     is_small = 8 * math.prod(stored) < max(left.size, right.size)
-    if rows > 1 and is_small and 3 * _cost(right.mT, left.mT) < 2 * _cost(left, right):
+    is_half = right.buffer.dtype in HALVES  # a tile widens only its right operand
+    if (
+        rows > 1
+        and is_small
+        and not is_half
+        and 3 * _cost(right.mT, left.mT) < 2 * _cost(left, right)
+    ):
         order[-2:] = ndim - 1, ndim - 2
     elif rows > 1 and wanted_order is not None and wanted_order[-1] >= ndim - 2:
         order = list(wanted_order)
@@ -59,6 +63,9 @@ def tiled_product(
     target = out.broadcast((*left.shape[:-1], right.shape[-1]))
     if target.strides[-1] != 1:
         target, left, right = target.mT, right.mT, left.mT
+    if right.size < _WORTH_KEEPING_NARROW:
+        right = block.widened(right)
+    left = block.widened(left)
     block.tasks.append(Product(target, block.in_memory(left), block.in_memory(right)))
     return out
 

@@ -84,13 +84,28 @@ class Loop(Task):
 class Product(Task):
     """`out = left @ right`. All three have the same stack axes.
 
-    `out` covers its buffer, with unit stride along its last axis. Along a stack axis where its
-    stride is 0, the products are summed.
+    `out` has unit stride along its last axis. Along a stack axis where its stride is 0, the
+    products are summed. For a native target, the rows and the depth may each be several axes, and
+    `right` may have half precision.
     """
 
-    out: View
-    left: View
-    right: View
+    out: View  # (*stack, *rows, columns)
+    left: View  # (*stack, *rows, *depth)
+    right: View  # (*stack, *depth, columns)
+
+    def spread(self) -> tuple[View, View, View]:
+        """All three over (*stack, *rows, *depth, columns), with stride 0 along what each lacks."""
+        out, left, right = self.out, self.left, self.right
+        rows, depth = (len(left.shape) + 1 - len(other.shape) for other in (right, out))
+        stack, shape = len(left.shape) - rows - depth, (*left.shape, right.shape[-1])
+        strides = (
+            (*out.strides[:-1], *[0] * depth, out.strides[-1]),
+            (*left.strides, 0),
+            (*right.strides[:stack], *[0] * rows, *right.strides[stack:]),
+        )
+        pairs = zip((out, left, right), strides, strict=True)
+        out, left, right = (view._replace(shape=shape, strides=steps) for view, steps in pairs)
+        return out, left, right
 
     def reads(self) -> list[View]:
         return [self.left, self.right]
@@ -136,6 +151,30 @@ class Routine(Task):
     cycles: float  # for one row, roughly
     calls: Sequence[str] = ()
     """Library functions that it is given pointers to."""
+
+    def reads(self) -> list[View]:
+        return self.inputs
+
+    def writes(self) -> list[View]:
+        return self.outputs
+
+
+@dataclasses.dataclass(eq=False)
+class Call(Task):
+    """Runs the C of `<name>.c` on each entry of a stack: the first `rank` axes of every operand.
+
+    Unlike a routine's, the operands may have any strides, and the code serves every size.
+    """
+
+    name: str
+    outputs: list[View]
+    inputs: list[View]
+    rank: int
+    cycles: float  # in all, roughly
+    pieces: int = 1  # in which the code can do one entry
+    macros: tuple[str, ...] = ()  # as NAME=value
+    numbers: tuple[int, ...] = ()
+    scratch: int = 0  # elements for each thread
 
     def reads(self) -> list[View]:
         return self.inputs

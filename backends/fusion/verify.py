@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from plugrad.backends.fusion.expressions import template
+from plugrad.backends.fusion.expressions import HALVES, template
 from plugrad.backends.fusion.tasks import (
     Branch,
+    Call,
     Loop,
     MoveRows,
     Product,
@@ -104,10 +105,14 @@ def _verify_own_rules(task: Task) -> None:
         require(outputs.isdisjoint(view.buffer for view in task.reads()), "an aliased result", task)
     if isinstance(task, Product):
         out, left, right = task.out.shape, task.left.shape, task.right.shape
-        require(out == (*left[:-1], right[-1]) and left[-1] == right[-2], "shapes differ", task)
-        require(
-            len({v.buffer.storage for v in (task.out, *task.reads())}) == 1, "dtypes differ", task
-        )
+        depth = left[len(out) - 1 :]
+        fits = out == (*left[: -len(depth)], right[-1]) and right[-1 - len(depth) : -1] == depth
+        require(fits and (task.out.strides[-1] == 1 or out[-1] == 1), "shapes differ", task)
+        dtypes = {v.buffer.storage for v in (task.out, task.left, task.right)}
+        require(len(dtypes - HALVES) == 1 and task.left.buffer.dtype not in HALVES, "dtypes", task)
+    elif isinstance(task, Call):
+        views = [*task.outputs, *task.inputs]
+        require(len({(v.shape[: task.rank], v.buffer.storage) for v in views}) == 1, "stacks", task)
     elif isinstance(task, Routine):
         for view in (*task.inputs, *task.outputs):
             require(view.is_whole and not view.buffer.is_widened, "a routine's operand", view)
@@ -122,8 +127,7 @@ def _verify_loop(loop: Loop) -> None:
     for view, value, combine in loop.stores:
         is_widening = combine == "add" and dtype_of(value).kind == view.buffer.dtype.kind
         require(dtype_of(value) == view.buffer.dtype or is_widening, "a store changes dtype", view)
-        repeats = any(n > 1 and not s for n, s in zip(view.shape, view.strides, strict=True))
-        require(combine or not repeats, "a plain store visits an element twice", view)
+        require(combine or not view.is_broadcast, "a plain store visits an element twice", view)
         for load in loop.reads():
             is_safe = load.buffer is not view.buffer or (load == view and combine is None)
             require(is_safe, "a loop reads what another of its steps writes", load)

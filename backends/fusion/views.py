@@ -13,8 +13,9 @@ import numpy as np
 
 Shape = tuple[int, ...]
 Role = Literal[
-    "input", "output", "constant", "temporary", "counter", "carried", "swapped", "window", "control"
-]
+    "input", "output", "constant", "temporary", "counter", "carried", "swapped", "window",
+    "control", "private",
+]  # fmt: skip
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -30,6 +31,7 @@ class Buffer:
     | window | the present step's row of another buffer |
     | counter | none: element `i` is `i` |
     | control | the runtime's own: the error code and the poll for Ctrl-C |
+    | private | one kernel's, with a copy for each thread |
     """
 
     dtype: np.dtype[Any]
@@ -107,6 +109,15 @@ class View(NamedTuple):
     def memory_order(self) -> list[int]:
         """The axes, from the longest stride to the shortest."""
         return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
+
+    @property
+    def loop_order(self) -> list[int]:
+        """The same, but with the axes of length 1 first, whatever their strides are."""
+        return sorted(self.memory_order, key=lambda axis: self.shape[axis] > 1)
+
+    @property
+    def is_broadcast(self) -> bool:
+        return any(n > 1 and not s for n, s in zip(self.shape, self.strides, strict=True))
 
     @property
     def is_permutation(self) -> bool:

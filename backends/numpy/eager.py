@@ -21,16 +21,20 @@ _LARGE_PRODUCT = 2**18  # multiplications: where BLAS starts to use its threads
 # One op by itself gains threads, and for these the result rounds as NumPy's does.
 _EXACT_OPS = frozenset(["add", "subtract", "multiply", "divide", "negative", "where", "maximum"])
 _SLOW_OPS = frozenset(["erf", "log1p", "tanh"])  # NumPy's kernels take several times as long
+_PRODUCTS = frozenset(
+    "attend attend_grad convolution convolution_input_grad convolution_weight_grad matmul".split()  # noqa: SIM905
+)
 
 
 def pays_for(plans: Sequence[Plan]) -> bool:
-    """Whether these ops work on large arrays, all of them float32 or masks."""
+    """Whether these ops work on large arrays, all of them masks or floats of at most 32 bits."""
     specs = [spec for plan in plans for spec in (*plan.inputs, *plan.outputs)]
     large = [spec for spec in specs if spec.size >= _LARGE]
     for plan in plans:
         if plan.op.name == "matmul" and _multiplications(plan) >= _LARGE_PRODUCT:
             large += plan.outputs
-    return {spec.dtype.name for spec in large} - {"bool"} == {"float32"}
+    kinds = {spec.dtype.name for spec in large} - {"bool"}
+    return bool(kinds) and kinds <= {"float32", "float16", "bfloat16"}
 
 
 def _multiplications(product: Plan) -> int:
@@ -44,7 +48,7 @@ def pays_alone(plan: Plan) -> bool:
         return True
     if name in ("random_bits", "top_k"):
         return max(spec.size for spec in plan.inputs) >= _LARGE
-    return (name == "matmul" or name in _EXACT_OPS or name in _SLOW_OPS) and pays_for([plan])
+    return (name in _PRODUCTS or name in _EXACT_OPS or name in _SLOW_OPS) and pays_for([plan])
 
 
 def has_much_to_fuse(graph: Graph) -> bool:
@@ -60,7 +64,8 @@ def is_worth_compiling(graph: Graph) -> bool:
 
     plans = [equation.plan for equation in graph.equations]
     is_slow = any(p.op.name in TRANSCENDENTAL and p.outputs[0].size >= _LARGE for p in plans)
-    return is_slow or any(plan.subgraphs for plan in plans) or has_much_to_fuse(graph)
+    is_lacking = any(p.subgraphs or (p.op.name in _PRODUCTS and p.op.decomposition) for p in plans)
+    return is_slow or is_lacking or has_much_to_fuse(graph)
 
 
 class ByLayout:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from plugrad.extend import Backend, Graph, Plan, simplify
+
+if TYPE_CHECKING:
+    from plugrad.backends.numpy.compiler.executable import Executable
 
 Compiled = Callable[..., Sequence[Any]]
 
@@ -65,11 +68,13 @@ def compile_in_place(
     if not all(preparer.takes(equation.plan) for equation in graph.equations):
         return None
     ordered = checks_first(preparer.prepared(graph), candidates)
-    compiled = ordered and _executable(ordered[0], graph, overwritten=ordered[1])
-    return (compiled, ordered[1]) if ordered and compiled else None
+    compiled = ordered and _executable(
+        ordered[0], graph, overwritten=ordered[1], replaces=candidates
+    )
+    return (compiled, compiled.overwritten) if compiled else None
 
 
-def _executable(prepared: Graph, original: Graph, **options: Any) -> Compiled | None:
+def _executable(prepared: Graph, original: Graph, **options: Any) -> Executable | None:
     from plugrad.backends.numpy.compiler.blueprint import is_verifying
     from plugrad.backends.numpy.compiler.executable import Executable
     from plugrad.backends.numpy.compiler.toolchain import CompilerError

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import plugrad as pg
 from plugrad import Tensor, extend
@@ -10,6 +11,7 @@ from plugrad.nn.functional.arguments import beside, floating, require_fraction
 from plugrad.nn.functional.regularization import dropout
 
 _attention = extend.get_op("attention")
+_values_alone = extend.get_op("attend")
 
 
 def _checked_mask(mask: Tensor, query: Tensor) -> Tensor:
@@ -29,23 +31,29 @@ def _attend(
     dropout_p: float,
     causal: bool,
     scale: float | None,
-) -> tuple[Tensor, Tensor]:
+    need_weights: bool,
+) -> tuple[Tensor, Any]:
     require_fraction("the dropout probability", dropout_p)
     scale = max((1, *q.shape[-1:])) ** -0.5 if scale is None else float(scale)
-    masks = [] if mask is None else [_checked_mask(mask, q)]
-    out, weights = _attention.apply(q, k, v, *masks, scale=scale, causal=bool(causal))
+    operands = [q, k, v] if mask is None else [q, k, v, _checked_mask(mask, q)]
+    if not (need_weights or dropout_p):
+        return _values_alone(*operands, scale=scale, causal=bool(causal)), None
+    out, weights = _attention.apply(*operands, scale=scale, causal=bool(causal))
     if dropout_p:
         weights = dropout(weights, dropout_p)
         out = weights @ v
-    return out, weights
+    return out, weights if need_weights else None
 
 
-def _share_heads(x: Tensor, heads: int) -> Tensor:
+def _in_groups(x: Tensor, heads: int, groups: int) -> Tensor:
+    """`x` with its heads as (groups, members), and one member if a whole group shares it."""
     *batch, own, length, width = x.shape
     if heads % own:
         raise ValueError(f"{heads} query heads cannot share {own} key and value heads evenly")
+    if own in (1, groups):
+        return x[..., None, :, :]
     repeated = pg.broadcast_to(x[..., None, :, :], (*batch, own, heads // own, length, width))
-    return repeated.flatten(-4, -3)
+    return repeated.reshape((*batch, groups, heads // groups, length, width))
 
 
 def scaled_dot_product_attention(
@@ -70,9 +78,16 @@ def scaled_dot_product_attention(
     """
     query = floating(beside(query, key))
     key, value = beside(key, query), beside(value, query)
-    if enable_gqa:
-        key, value = (_share_heads(x, query.shape[-3]) for x in (key, value))
-    return _attend(query, key, value, attn_mask, dropout_p, is_causal, scale)[0]
+    options = dropout_p, is_causal, scale, False
+    if not enable_gqa or query.shape[-3] == key.shape[-3] == value.shape[-3]:
+        return _attend(query, key, value, attn_mask, *options)[0]
+    heads, groups = query.shape[-3], key.shape[-3]
+    key, value, query = (_in_groups(x, heads, groups) for x in (key, value, query))
+    if attn_mask is not None and (attn_mask := beside(attn_mask, query)).ndim > 2:
+        if attn_mask.shape[-3] not in (1, heads):
+            raise ValueError(f"a mask of shape {attn_mask.shape} does not fit {heads} heads")
+        attn_mask = _in_groups(attn_mask, heads, groups)
+    return _attend(query, key, value, attn_mask, *options)[0].flatten(-4, -3)
 
 
 def _additive(name: str, mask: Tensor, query: Tensor, *shapes: tuple[int, ...]) -> Tensor:
@@ -96,7 +111,8 @@ def multi_head_attention(
     attn_mask: Tensor | None = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
-) -> tuple[Tensor, Tensor]:
+    need_weights: bool = True,
+) -> tuple[Tensor, Any]:
     """Attention in `num_heads` slices of the features: `MultiheadAttention` between projections.
 
     It takes shapes (N, L, E), (N, S, E) and (N, S, V). It returns the attended values
@@ -105,6 +121,7 @@ def multi_head_attention(
     Args:
         key_padding_mask: Of shape (N, S).
         attn_mask: Of shape (L, S) or (N * heads, L, S).
+        need_weights: Without it the weights are None, which saves time and memory.
     """
     query = floating(beside(query, key))
     key, value = beside(key, query), beside(value, query)
@@ -126,5 +143,5 @@ def multi_head_attention(
     q, k, v = (
         x.reshape((*x.shape[:2], num_heads, x.shape[2] // num_heads)).swapaxes(1, 2) for x in inputs
     )
-    out, weights = _attend(q, k, v, mask, dropout_p, is_causal, None)
+    out, weights = _attend(q, k, v, mask, dropout_p, is_causal, None, need_weights)
     return out.swapaxes(1, 2).flatten(2), weights

@@ -55,7 +55,8 @@ def attend(
     add_zero_attn: bool,
     dropout_p: float,
     is_causal: bool,
-) -> tuple[Tensor, Tensor]:
+    need_weights: bool,
+) -> tuple[Tensor, Tensor | None]:
     """`multi_head_attention` in any layout, after adding the keys that no mask covers."""
     if (bias_k is None) != (bias_v is None):
         raise ValueError("give both bias_k and bias_v, or neither")
@@ -67,14 +68,16 @@ def attend(
         mask, is_causal = _without_future(mask, q, k) if is_causal else mask, False
         k, v = _appended(k, bias_k, add_zero_attn), _appended(v, bias_v, add_zero_attn)
         padding, mask = (m if m is None else pad(beside(m, q), (0, added)) for m in (padding, mask))
-    out, weights = multi_head_attention(q, k, v, heads, padding, mask, dropout_p, is_causal)
-    return (_with_batch_first(out, batch_first), weights) if batched else (out[0], weights[0])
+    out, weights = multi_head_attention(
+        q, k, v, heads, padding, mask, dropout_p, is_causal, need_weights
+    )
+    if batched:
+        return _with_batch_first(out, batch_first), weights
+    return out[0], weights[0] if need_weights else None
 
 
-def reported(weights: Tensor, needed: bool, average: bool) -> Tensor | None:
-    if not needed:
-        return None
-    return pg.mean(weights, axis=-3) if average else weights
+def reported(weights: Tensor | None, average: bool) -> Tensor | None:
+    return pg.mean(weights, axis=-3) if average and weights is not None else weights
 
 
 def _merged_heads(static: Tensor, heads: int, like: Tensor) -> Tensor:
@@ -140,6 +143,7 @@ def multi_head_attention_forward(
         add_zero_attn=add_zero_attn,
         dropout_p=dropout_p if training else 0.0,
         is_causal=is_causal,
+        need_weights=need_weights,
     )
     out = linear(out, out_proj_weight, out_proj_bias)
-    return out, reported(shares, need_weights, average_attn_weights)
+    return out, reported(shares, average_attn_weights)

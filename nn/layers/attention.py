@@ -109,8 +109,9 @@ class MultiheadAttention(Module):
             add_zero_attn=self.add_zero_attn,
             dropout_p=self.dropout if self.training else 0.0,
             is_causal=is_causal,
+            need_weights=need_weights,
         )
-        return self.out_proj(out), multi_head.reported(weights, need_weights, average_attn_weights)
+        return self.out_proj(out), multi_head.reported(weights, average_attn_weights)
 
 
 class TransformerLayer(Module):

@@ -72,6 +72,15 @@ def attention(q: Array, k: Array, v: Array, *mask: Array, scale: float, causal: 
     return weights @ v, weights
 
 
+def attend_grad(g: Array, q: Array, k: Array, v: Array, *mask: Array, **params: Any) -> Any:
+    weights = attention(q, k, v, *mask, **params)[1]
+    identity = np.eye(weights.shape[-1], dtype=weights.dtype)
+    softmax_jacobian = weights[..., :, None] * (identity - weights[..., None, :])
+    scores = np.einsum("...ij,...j->...i", softmax_jacobian, g @ v.swapaxes(-1, -2))
+    scores = scores * params["scale"]
+    return scores @ k, scores.swapaxes(-1, -2) @ q, weights.swapaxes(-1, -2) @ g
+
+
 def nll_loss(
     x: Array, target: Array, *weight: Array, ignore_index: int, smoothing: float, reduction: str
 ) -> Any:
@@ -158,6 +167,18 @@ ROWS = [
             Case(*QKV, scale=1.0, causal=False),
             Case(*QKV, [[True, False, True], [False] * 3], scale=1.0, causal=False),
         ],
+    ),
+    Row(
+        "attend",
+        lambda *operands, **params: attention(*operands, **params)[0],
+        cases=[Case(*QKV, [[0.5, -1.0, 0.25]], scale=0.5, causal=True)],
+        edges=[Case(*QKV, [[True, False, True], [False] * 3], scale=1.0, causal=False)],
+    ),
+    Row(
+        "attend_grad",
+        attend_grad,
+        cases=[Case(QKV[0] + 1, *QKV, scale=0.5, causal=False)],
+        edges=[Case(QKV[0], *QKV, [[True, False, True], [False] * 3], scale=1.0, causal=True)],
     ),
     Row(
         "nll_loss",

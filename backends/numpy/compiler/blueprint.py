@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from plugrad.backends.fusion import fuse_loops
 from plugrad.backends.fusion.listing import listing
@@ -14,6 +14,7 @@ from plugrad.backends.fusion.views import Shape
 from plugrad.backends.numpy.compiler import libraries
 from plugrad.backends.numpy.compiler.lowering.native import lower
 from plugrad.backends.numpy.compiler.memory import ALIGNMENT, plan_memory, steering
+from plugrad.backends.numpy.compiler.overwriting import overwrite_inputs
 from plugrad.backends.numpy.compiler.schedule import Region, describe, nodes_in, schedule, stages_in
 from plugrad.backends.numpy.compiler.tables import Tables
 from plugrad.backends.numpy.compiler.verify import verify_memory, verify_schedule
@@ -40,7 +41,8 @@ class Blueprint:
     """A prepared `graph` as `c/runtime.c` runs it, on at most `threads`.
 
     The runtime is given the program's inputs and outputs, the `constants`, and an arena of
-    `arena_size` bytes. `strides` and `overwritten` are those of `lowering.native.lower`.
+    `arena_size` bytes. `strides` and `overwritten` are those of `lowering.native.lower`, and
+    `replaces` that of `overwrite_inputs`. An input that is overwritten has the role of an output.
     """
 
     def __init__(
@@ -49,10 +51,14 @@ class Blueprint:
         threads: int,
         strides: Sequence[Shape] | None = None,
         overwritten: Sequence[int] = (),
+        replaces: Mapping[int, int] | None = None,
     ) -> None:
         _show("graph", lambda: graph)
         lowered = _after("lower", lower(graph, strides, overwritten))
-        self.program = program = _after("fuse", fuse_loops(lowered))
+        program = _after("fuse", fuse_loops(lowered))
+        if replaces:
+            program = _after("overwrite", overwrite_inputs(program, replaces))
+        self.program = program
         self.nodes = nodes = schedule(program, threads)
         layout = plan_memory(nodes)
         self.arena_size = layout.size + ALIGNMENT

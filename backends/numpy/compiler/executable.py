@@ -6,7 +6,7 @@ import copy
 import functools
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ class Executable:
 
     With `strides`, it is a piece of eager mode that reads views of that layout in place. Without,
     it is a whole step, and copies the inputs that are not contiguous. The inputs
-    at the positions `overwritten` are the call's to destroy, and may come back as results.
+    at the positions `self.overwritten` are the call's to destroy, and may come back as results.
     """
 
     def __init__(
@@ -47,8 +47,9 @@ class Executable:
         specs: Sequence[Spec],
         strides: Sequence[Shape] | None = None,
         overwritten: Sequence[int] = (),
+        replaces: Mapping[int, int] | None = None,
     ) -> None:
-        blueprint = Blueprint(graph, thread_count(), strides, overwritten)
+        blueprint = Blueprint(graph, thread_count(), strides, overwritten, replaces)
         program, kernels = blueprint.program, blueprint.kernels
         addresses, self._libraries = libraries.build(kernels)
         self._structs = blueprint.tables.in_memory(addresses)
@@ -60,11 +61,12 @@ class Executable:
         self._is_whole_step = strides is None
         pool = pools.STEPS if self._is_whole_step else pools.EAGER
         self._allocators = [pools.allocator(pool, spec) for spec in specs]
-        self._overwritten = overwritten
+        self.overwritten = [n for n, buffer in enumerate(program.inputs) if buffer.role == "output"]
+        places = {buffer: output for output, buffer in enumerate(program.outputs)}
         self._reused = [
-            (program.outputs.index(program.inputs[position]), position)
-            for position in overwritten
-            if program.inputs[position] in program.outputs
+            (places[program.inputs[position]], position)
+            for position in self.overwritten
+            if program.inputs[position] in places
         ]
         for output, _ in self._reused:
             self._allocators[output] = functools.partial(np.empty, 0)
@@ -87,7 +89,7 @@ class Executable:
         if self._poisons:  # as NaN, or as -1
             for array in (arena[: self._arena_size], *outputs):
                 array.reshape(-1).view(np.uint8)[:] = 0xFF
-        if self._overwritten:
+        if self.overwritten:
             inputs = self._lend(list(inputs), outputs)
         try:
             rest = (*outputs, *self._constants, arena)
@@ -106,8 +108,10 @@ class Executable:
 
     def _lend(self, inputs: list[Any], outputs: list[np.ndarray]) -> tuple[Any, ...]:
         """Make inputs stand for the outputs that replace them. A view's memory is another's too."""
-        for position in self._overwritten:
-            inputs[position] = np.require(inputs[position], requirements=["C", "A", "E", "W", "O"])
+        for position in self.overwritten:
+            flags = inputs[position].flags
+            if not (flags.carray and flags.owndata):
+                inputs[position] = np.array(inputs[position], order="C")
         for output, position in self._reused:
             outputs[output] = inputs[position]
         return tuple(inputs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import collections
+import bisect
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -69,12 +69,14 @@ def plan_memory(nodes: Sequence[Node]) -> Layout:
 
     kernels = [kernel for stage in stages for kernel in stage.kernels]
     per_unit = {buffer: buffer.nbytes // stage.units for buffer, stage in local.items()}
+    own = {buffer: _rounded(per_unit[buffer] * stage.chunk) for buffer, stage in local.items()}
+    written = (argument.buffer for kernel in kernels for argument in kernel.writes())
+    own.update((buffer, _rounded(buffer.nbytes)) for buffer in written if buffer.role == "private")
     offsets, local_size = _allocate(
-        [[a.buffer for a in kernel.arguments if a.buffer in local] for kernel in kernels],
-        {buffer: _rounded(per_unit[buffer] * stage.chunk) for buffer, stage in local.items()},
+        [[a.buffer for a in kernel.arguments if a.buffer in own] for kernel in kernels], own
     )
     for buffer, offset in offsets.items():
-        places[buffer] = Place(shared_size + offset, local_size, per_unit[buffer])
+        places[buffer] = Place(shared_size + offset, local_size, per_unit.get(buffer, 0))
     threads = max((stage.threads for stage in stages), default=1)
     return Layout(places, shared_size + threads * local_size)
 
@@ -107,19 +109,53 @@ def _allocate(
 ) -> tuple[dict[Tenant, int], int]:
     """Offsets for what lives from the first moment that names it to the last."""
     last_use = {tenant: number for number, moment in enumerate(moments) for tenant in moment}
-    free: dict[int, list[int]] = collections.defaultdict(list)  # the warmest comes off first
+    heap = _Heap()
     offsets: dict[Tenant, int] = {}
-    end = 0
     for number, moment in enumerate(moments):
-        present = {tenant: sizes[tenant] for tenant in moment}
-        for tenant, size in present.items():
-            if tenant in offsets:
-                continue
-            if free[size]:
-                offsets[tenant] = free[size].pop()
-            else:
-                offsets[tenant], end = end, end + size
-        for tenant, size in present.items():
+        present = sorted(dict.fromkeys(moment), key=sizes.__getitem__, reverse=True)
+        for tenant in present:
+            if tenant not in offsets:
+                offsets[tenant] = heap.take(sizes[tenant])
+        for tenant in present:
             if last_use[tenant] == number:
-                free[size].append(offsets[tenant])
-    return offsets, end
+                heap.give_back(offsets[tenant], sizes[tenant])
+    return offsets, heap.size
+
+
+class _Heap:
+    """Hands out the smallest gap that fits. Gaps that touch become one."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._by_size: list[tuple[int, int]] = []  # with the start of each gap
+        self._ends: dict[int, int] = {}  # by the start
+        self._starts: dict[int, int] = {}  # by the end
+
+    def take(self, size: int) -> int:
+        index = bisect.bisect_left(self._by_size, (size, 0))
+        if index < len(self._by_size):
+            start = self._by_size[index][1]
+        else:
+            start = self._starts.get(self.size, self.size)
+        end = self._close(start) if start in self._ends else start
+        if start + size < end:
+            self._open(start + size, end)
+        self.size = max(self.size, start + size)
+        return start
+
+    def give_back(self, start: int, size: int) -> None:
+        end = self._close(start + size) if start + size in self._ends else start + size
+        if start in self._starts:
+            start = self._starts[start]
+            self._close(start)
+        self._open(start, end)
+
+    def _open(self, start: int, end: int) -> None:
+        self._ends[start], self._starts[end] = end, start
+        bisect.insort(self._by_size, (end - start, start))
+
+    def _close(self, start: int) -> int:
+        end = self._ends.pop(start)
+        del self._starts[end]
+        del self._by_size[bisect.bisect_left(self._by_size, (end - start, start))]
+        return end

@@ -23,6 +23,7 @@ from plugrad.backends.fusion.expressions import identity_value
 from plugrad.backends.fusion.tasks import (
     Apply,
     Branch,
+    Call,
     Check,
     Loop,
     MoveRows,
@@ -36,6 +37,7 @@ from plugrad.backends.fusion.tasks import (
     walk,
 )
 from plugrad.backends.fusion.views import Buffer, View
+from plugrad.backends.numpy.compiler.kernels.calls import call_kernel
 from plugrad.backends.numpy.compiler.kernels.kernel import Kernel
 from plugrad.backends.numpy.compiler.kernels.loops import as_one_row, loop_kernel
 from plugrad.backends.numpy.compiler.kernels.products import ProductPlanner
@@ -170,9 +172,11 @@ class _Scheduler:
                 kernels.append(self._scalar_kernel(group))
                 continue
             if isinstance(task, Loop):
-                made = [loop_kernel(as_one_row(task) if is_small else task)]
+                made = [loop_kernel(as_one_row(task) if is_small else task, self._max_threads)]
             elif isinstance(task, Product):
                 made = products.kernels(task)
+            elif isinstance(task, Call):
+                made = [call_kernel(task, self._max_threads)]
             elif isinstance(task, MoveRows):
                 made = [rows_kernel(task, self._max_threads)]
             else:
@@ -219,7 +223,7 @@ def _phases(kernels: Sequence[Kernel], max_threads: int) -> list[Phase]:
     phases: list[Phase] = []
     written: set[Buffer] = set()
     touched: set[Buffer] = set()
-    for group in cluster(kernels, joins, _prepares):
+    for group in cluster(kernels, joins, _prepares, waits=_takes_memory):
         for part in _split(group, threads):
             writes = {a.buffer for kernel in part for a in kernel.writes()}
             touches = {a.buffer for kernel in part for a in kernel.arguments}
@@ -259,6 +263,15 @@ def _prepares(kernel: Kernel) -> bool:
     return kernel.cost < CYCLES_TO_SHARE / 8 or not any(a.aligned for a in kernel.arguments)
 
 
+def _takes_memory(kernel: Kernel) -> bool:
+    """Whether its results are large, and need more of the arena than its operands do."""
+    written, read = (
+        sum(buffer.nbytes for buffer in {a.buffer for a in side} if buffer.role == "temporary")
+        for side in (kernel.writes(), kernel.reads())
+    )
+    return written > max(read, CHUNK_BYTES // 4)
+
+
 def _divisible(first: int, second: int, threads: int) -> bool:
     """Whether two extents can be cut alike without leaving threads idle."""
     common = math.gcd(first, second)
@@ -285,11 +298,9 @@ def _stage(kernels: list[Kernel], threads: int) -> Stage:
         threads = 1
 
     # A chunk should fit in cache, yet be large enough to pay for reading the weights again.
+    arguments = [a for k in kernels for a in k.arguments if a.buffer.role != "private"]
     sliced, shared = (
-        sum(
-            buffer.nbytes
-            for buffer in {a.buffer for k in kernels for a in k.arguments if a.aligned == aligned}
-        )
+        sum(buffer.nbytes for buffer in {a.buffer for a in arguments if a.aligned == aligned})
         for aligned in (True, False)
     )
     fitting = max(CHUNK_BYTES, shared) * units // max(sliced, 1)

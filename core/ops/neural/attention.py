@@ -77,3 +77,45 @@ def _vjp(
 
 # The attended values, then the weights. A fourth operand is a mask: True keeps, a float is added.
 attention = Fused("attention", _decompose, infer=_infer, promote=_promote, vjp=_vjp, multiple=True)
+
+
+def _infer_attend_grad(g: Spec, *operands: Spec, **params: Any) -> tuple[Spec, ...]:
+    return tuple(g.like((*g.shape[:-2], *x.shape[-2:])) for x in operands[:3])
+
+
+def _score_gradient(g: Tensor, *operands: Tensor, **params: Any) -> tuple[Tensor, Tensor]:
+    """The gradient of the scores, and the weights."""
+    weights, slopes = attention.apply(*operands, **params)[1], g @ operands[2].mT
+    return weights * (slopes - pg.sum(weights * slopes, axis=-1, keepdims=True)), weights
+
+
+@in_full_precision
+def _decompose_attend_grad(
+    g: Tensor, q: Tensor, k: Tensor, *rest: Tensor, scale: float, causal: bool
+) -> tuple[Tensor, ...]:
+    g_scores, weights = _score_gradient(g, q, k, *rest, scale=scale, causal=causal)
+    return (g_scores @ k) * scale, (g_scores.mT @ q) * scale, weights.mT @ g
+
+
+def _attend_vjp(g: Tensor, out: Tensor, *operands: Tensor, **params: Any) -> list[Tensor]:
+    of_masks = [_score_gradient(*map(widened, (g, *operands)), **params)[0] for _ in operands[3:]]
+    return [*attend_grad.apply(g, *operands, **params), *of_masks]
+
+
+# The attended values alone. Its gradient computes the weights again, so no backend need keep them.
+attend = Fused(
+    "attend",
+    lambda *operands, **params: attention.apply(*operands, **params)[0],
+    infer=lambda *specs, **params: _infer(*specs)[0],
+    promote=_promote,
+    vjp=_attend_vjp,
+)
+# From the cotangent and the operands, the gradients of the first three, before any broadcasting
+# is summed away.
+attend_grad = Fused(
+    "attend_grad",
+    _decompose_attend_grad,
+    infer=_infer_attend_grad,
+    promote=lambda g, *specs: [common_dtype(*specs[:3]), *_promote(*specs)],
+    multiple=True,
+)

@@ -1,4 +1,4 @@
-"""Calls that write a window of a large tensor where it lies, such as a cache of keys."""
+"""Calls that update large tensors where they lie: weights, optimizer state, a cache of keys."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def compile_in_place(graph: Graph, wiring: Wiring) -> tuple[Callable[..., Any], 
         for output, (sink, spec) in enumerate(zip(wiring.sinks, graph.output_specs, strict=True))
         if sink.kind == "value" and spec.nbytes >= MIN_BYTES and Origin(sink.cell) in positions
     }
-    if not candidates or not any(e.op.name in ("scatter", "update_slice") for e in graph.equations):
+    if not candidates:
         return None
     backend = graph.output_specs[next(iter(candidates))].device.backend
     if (compiled := backend.compile_in_place(graph, candidates)) is None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from plugrad.backends.fusion import can_lower
 from plugrad.backends.fusion.expressions import C_TYPES
-from plugrad.backends.numpy.compiler.graph import complex_pairs, regions, updates
-from plugrad.backends.numpy.compiler.lowering import routines
+from plugrad.backends.numpy.compiler.graph import complex_pairs, halves, regions, updates
+from plugrad.backends.numpy.compiler.lowering import attention, convolution, routines
 from plugrad.extend import Backend, Graph, Plan, simplify
+
+_LOWERINGS = can_lower, routines.can_lower, convolution.can_lower, attention.can_lower
 
 
 class Preparer:
@@ -48,7 +50,10 @@ class Preparer:
                 if complex_pairs.can_split(plan)
                 else "it has no generated code for complex numbers"
             )
-        return None if can_lower(plan) or routines.can_lower(plan) else "it has no generated code"
+        wide = halves.in_float32(plan) if halves.has_halves(plan) else plan
+        if wide and any(lowers(wide) for lowers in _LOWERINGS):
+            return None
+        return "it has no generated code"
 
     def _refusal_of_region(self, plan: Plan) -> str | None:
         if plan.params.get("length") == 0:
@@ -66,6 +71,8 @@ class Preparer:
         """`graph`, all of whose ops are taken, with real numbers only and lean regions."""
         if any(var.spec.kind == "c" for e in graph.walk() for var in (*e.inputs, *e.outputs)):
             graph = self._simplified(complex_pairs.split(graph, self._simplified))
+        if any(halves.has_halves(plan) for plan in {equation.plan for equation in graph.equations}):
+            graph = halves.widen(graph)
         if not any(equation.plan.subgraphs for equation in graph.equations):
             return graph
         narrowed = regions.narrow(graph, self._simplified)

@@ -64,8 +64,8 @@ def delay_writes(body: Graph) -> Graph:
 def checks_first(graph: Graph, candidates: Mapping[int, int]) -> tuple[Graph, list[int]] | None:
     """`graph` with all that can fail ahead of any write, and the inputs that it may overwrite.
 
-    `candidates` has the input that each of some outputs replaces. None if that gains nothing, or
-    if a call could stop between two writes.
+    `candidates` has the input that each of some outputs replaces. None if a call could stop
+    between two writes.
     """
     origins = origins_of(graph)
     inputs = [place for output, place in candidates.items() if place in origins[output]]
@@ -81,8 +81,4 @@ def checks_first(graph: Graph, candidates: Mapping[int, int]) -> tuple[Graph, li
         (early if is_early else late).append(equation)
         needed.update(equation.inputs if is_early else ())
     fence = Equation(get_op("barrier").plan(()), (), ())
-    return (
-        (Graph(graph.inputs, [*early[::-1], fence, *late[::-1]], graph.outputs), inputs)
-        if inputs
-        else None
-    )
+    return Graph(graph.inputs, [*early[::-1], fence, *late[::-1]], graph.outputs), inputs

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -64,6 +65,7 @@ class Kernel:
     grain: int = 1  # it runs well on ranges at least this long
     lines: Sequence[Any] = ()  # of the user's code
     label: str = "elements"
+    unevenness: float = 1  # the largest step's cost, over the mean
 
     def reads(self) -> Iterator[Argument]:
         return (argument for argument in self.arguments if not argument.written)
@@ -72,19 +74,35 @@ class Kernel:
         return (argument for argument in self.arguments if argument.written)
 
 
-def is_aligned(view: View, axis: int = 0) -> bool:
-    """Whether stepping along `axis` walks the view's buffer in equal, separate pieces."""
-    piece = view.strides[axis]
-    spans = [
-        (n - 1) * s
-        for i, (n, s) in enumerate(zip(view.shape, view.strides, strict=True))
-        if i != axis
-    ]
+def builtin(file: str, function: str, dtype: np.dtype[Any], *macros: str) -> Builtin:
+    """One that includes `c/vectors.h`."""
+    return Builtin(file, (f"T={C_TYPES[dtype]}", f"T_BYTES={dtype.itemsize}", *macros), function)
+
+
+def private(dtype: np.dtype[Any], size: int) -> Argument:
+    """Scratch memory for each thread."""
+    return Argument(Buffer(dtype, size, "private"), written=True)
+
+
+def walks(view: View, length: int, stride: int) -> bool:
+    """Whether an axis of `view` with this length and stride walks its buffer in separate pieces."""
+    spans = [(n - 1) * s for n, s in zip(view.shape, view.strides, strict=True)]
     first = view.offset + sum(span for span in spans if span < 0)
-    last = view.offset + sum(span for span in spans if span > 0)
-    return view.shape[axis] == 1 or (
-        piece * view.shape[axis] == view.buffer.size and first >= 0 and last < piece
-    )
+    last = view.offset + sum(span for span in spans if span > 0) - (length - 1) * stride
+    return length == 1 or (stride * length == view.buffer.size and first >= 0 and last < stride)
+
+
+def is_aligned(view: View, axes: int = 1) -> bool:
+    """Whether its first `axes`, taken as one, walk its buffer in equal, separate pieces."""
+    if axes == 1:
+        return walks(view, view.shape[0], view.strides[0])
+    runs = view._replace(shape=view.shape[:axes], strides=view.strides[:axes]).runs()
+    return len(runs) <= 1 and all(walks(view, *run) for run in runs)
+
+
+def is_balanced(units: int, threads: int) -> bool:
+    """Whether so many units of work keep every thread busy for nearly all of the time."""
+    return units >= 0.88 * threads * math.ceil(units / threads)
 
 
 class Parameters:

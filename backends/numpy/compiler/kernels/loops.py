@@ -14,6 +14,7 @@ import numpy as np
 
 from plugrad.backends.fusion.expressions import (
     C_TYPES,
+    HALVES,
     TRANSCENDENTAL,
     expression,
     identity,
@@ -28,21 +29,28 @@ from plugrad.backends.numpy.compiler.kernels.kernel import (
     Parameters,
     declare_pointers,
     is_aligned,
+    is_balanced,
 )
 
 LANES = 16
 ROW_BLOCK = 512  # a reduction along the inner axis goes through a stack array this long
+_LARGE = 2**15  # elements
 _SIMD = "#pragma omp simd"
 
 
-def loop_kernel(loop: Loop) -> Kernel:
-    writer = _LoopWriter(loop)
+def loop_kernel(loop: Loop, threads: int = 1) -> Kernel:
+    """Its range is the first axis, or the first few if one cannot be shared among `threads`."""
+    size, outer = math.prod(loop.shape), 1
+    while size >= _LARGE and outer + 1 < len(loop.shape):
+        if is_balanced(math.prod(loop.shape[:outer]), threads):
+            break
+        outer += 1
+    writer = _LoopWriter(loop, outer)
     body = writer.source()
-    size = math.prod(loop.shape)
     work = sum(20 if apply.op in TRANSCENDENTAL else 1 for apply in loop.body)
     cost = size * (work + 4 * len(writer.arguments)) / LANES + 8 * size / loop.shape[-1]
     return Kernel(
-        loop.shape[0],
+        math.prod(loop.shape[:outer]),
         list(writer.arguments.values()),
         cost,
         body,
@@ -68,12 +76,12 @@ def as_one_row(loop: Loop) -> Loop:
 
 
 def register_type(dtype: np.dtype[Any]) -> str:
-    return "int32_t" if dtype.kind == "b" else C_TYPES[dtype]
+    return "int32_t" if dtype.kind == "b" or dtype in HALVES else C_TYPES[dtype]
 
 
 class _LoopWriter:
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
+    def __init__(self, loop: Loop, ranged: int) -> None:
+        self._loop, self._ranged = loop, ranged  # so many axes make the kernel's range
         self.arguments: dict[Buffer, Argument] = {}
         self.params = Parameters()
         self._number = self.params.integer
@@ -103,11 +111,14 @@ class _LoopWriter:
                 f"for (int64_t first = {start}; first < {stop}; first += {ROW_BLOCK}) {{\n"
                 f"const int64_t end = MIN({stop}, first + {ROW_BLOCK});"
             )
+        heads = [f"for (int64_t i{n} = {a}; i{n} < {b}; i{n}++)" for n, (a, b) in enumerate(outer)]
+        if self._ranged > 1:
+            heads[: self._ranged] = self._unravelled()
         lines = [
             *declare_pointers(list(self.arguments.values())),
             *self.params.declarations,
             *self._setup,
-            *(f"for (int64_t i{n} = {a}; i{n} < {b}; i{n}++)" for n, (a, b) in enumerate(outer)),
+            *heads,
             "{",
             *self._per_row,
             block,
@@ -115,9 +126,17 @@ class _LoopWriter:
             *(f"    {line}" for line in self._inner),
             "}",
             *self._after_block,
-            "}}",
+            "}}" + "}" * (self._ranged > 1),
         ]
         return "\n".join(lines)
+
+    def _unravelled(self) -> list[str]:
+        """One loop over all the axes of the kernel's range."""
+        lines = ["for (int64_t unit = lo; unit < hi; unit++) {", "int64_t i0 = unit;"]
+        for axis in reversed(range(1, self._ranged)):
+            length = self._number(self._loop.shape[axis])
+            lines.append(f"const int64_t i{axis} = i0 % {length}; i0 /= {length};")
+        return lines
 
     def _inner_header(self, stop: str) -> list[str]:
         *outer, length = self._loop.shape
@@ -153,7 +172,7 @@ class _LoopWriter:
         buffer = value.buffer
         if buffer.contents is not None and buffer.size == 1:
             number = buffer.contents.item()
-            if buffer.dtype.kind != "f" or number in (0, 1):
+            if buffer.dtype.kind != "f" or buffer.dtype in HALVES or number in (0, 1):
                 return literal(number, buffer.dtype)
             bits = int(np.float64(number).view(np.int64))
             self._names[value] = self.params.add(C_TYPES[buffer.dtype], "as_double", bits)
@@ -177,7 +196,7 @@ class _LoopWriter:
             self._pointers[view.buffer] = f"a{len(self.arguments)}"
             self.arguments[view.buffer] = Argument(view.buffer, view.offset, aligned=True)
         argument = self.arguments[view.buffer]
-        argument.aligned &= is_aligned(view)
+        argument.aligned &= is_aligned(view, self._ranged)
         position = self._position(view, view.offset - argument.offset)
         return f"{self._pointers[view.buffer]}[{position}]"
 
@@ -191,7 +210,7 @@ class _LoopWriter:
             return
 
         if argument.aligned:
-            piece = self._number(view.buffer.size // view.shape[0])
+            piece = self._number(view.buffer.size // math.prod(view.shape[: self._ranged]))
             self._setup.append(
                 f"for (int64_t i = lo * {piece}; i < hi * {piece}; i++) "
                 f"{self._pointers[view.buffer]}[i] = {identity(combine, dtype)};"

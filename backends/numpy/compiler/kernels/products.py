@@ -1,11 +1,12 @@
-"""Matrix products as calls to `c/gemm.c`: choosing the axis to split and what to pack."""
+"""Matrix products as calls to `c/product.c`: how to share each out, and what to pack ahead."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-from plugrad.backends.fusion.expressions import C_TYPES
+from plugrad.backends.fusion.expressions import HALVES
 from plugrad.backends.fusion.tasks import Product
 from plugrad.backends.fusion.views import Buffer, View
 from plugrad.backends.numpy.compiler.kernels.kernel import (
@@ -13,115 +14,219 @@ from plugrad.backends.numpy.compiler.kernels.kernel import (
     Builtin,
     Kernel,
     Parameters,
+    builtin,
     declare_pointers,
     is_aligned,
+    is_balanced,
+    private,
+    walks,
 )
 
-# These mirror c/gemm.c.
-ALONG_ROWS, ALONG_DEPTH, ALONG_STACK = range(3)
-PACK_COLUMNS = 64
+# These mirror c/product.c and c/tiles.h, for the widest vectors.
+ALONG_STACK, ALONG_ROWS, ALONG_DEPTH = range(3)
+DOT_ROWS, COLUMN_GRAIN = 4, 16
+DEPTH_BLOCK, ROW_BLOCK, STRIP_COLUMNS = 256, 48, 256
 
+PER_CYCLE = 24  # multiplications
+_PACKING, _READING = 0.5, 0.1  # cycles for an element of the right operand, and of the left
+_SLIGHT = 30_000  # cycles: too few to leave a stage for
+_CACHED = 2**17  # elements that every thread may as well hold
 _WORTH_PACKING = 2048  # elements
 _FEW_ROWS = 8
-_ROW_GRAIN = 64
-_FLOPS_PER_CYCLE = 48
+_GRAINS = {ALONG_STACK: 1, ALONG_ROWS: 64, ALONG_DEPTH: 128}
 _SMALL = 8  # with no side longer, a tile would be mostly padding
 
 
+def scratch_size(columns: int, depth: int) -> int:
+    """The elements in which `multiply` packs its operands."""
+    return min(depth, DEPTH_BLOCK) * (min(_padded(columns), STRIP_COLUMNS) + ROW_BLOCK)
+
+
+def _padded(columns: int) -> int:
+    return -(-columns // COLUMN_GRAIN) * COLUMN_GRAIN
+
+
+class _Axis(NamedTuple):
+    """A length, and the stride of each operand."""
+
+    length: int
+    out: int = 0
+    left: int = 0
+    right: int = 0
+
+
+def _merged(axes: Sequence[_Axis]) -> list[_Axis]:
+    merged: list[_Axis] = []
+    for axis in axes:
+        if merged and merged[-1][1:] == tuple(axis.length * stride for stride in axis[1:]):
+            axis = axis._replace(length=merged.pop().length * axis.length)
+        merged.append(axis)
+    return merged
+
+
+def _nests(task: Product) -> list[list[_Axis]]:
+    """The stack, the rows and the depth. Any axis that the result or `right` lacks is not stack."""
+    views = task.spread()
+    stack, rows, depth = nests = [], [], []  # type: ignore[var-annotated]
+    for axis in map(_Axis, views[0].shape[:-1], *(view.strides for view in views)):
+        if axis.length > 1:
+            (depth if not axis.out else stack if axis.right else rows).append(axis)
+    return [_merged(nest) or [_Axis(1)] for nest in nests]
+
+
+class _Split(NamedTuple):
+    """The units of work: `column_pieces`, and in each of those `pieces` along one nest."""
+
+    along: int
+    pieces: int
+    column_pieces: int = 1
+
+
+class _Contraction:
+    def __init__(self, task: Product) -> None:
+        self.task, self.nests = task, _nests(task)
+        self.stack, self.rows, self.depth = (math.prod(a.length for a in n) for n in self.nests)
+        self.columns = task.out.shape[-1]
+        self.results = self.stack * self.rows * self.columns
+        self.right_size = self.depth * self.columns  # of one matrix
+        inner = self.nests[ALONG_DEPTH]
+        self.by_dots = self.rows <= DOT_ROWS and len(inner) == 1 and inner[0][2:] == (1, 1)
+
+    def cycles(self, split: _Split) -> float:
+        """Of the largest unit."""
+        matrices, rows, depth = self.stack, self.rows, self.depth
+        if split.along == ALONG_DEPTH:
+            depth = math.ceil(depth / split.pieces)
+        else:
+            share = math.ceil(matrices * rows / split.pieces)
+            matrices = math.ceil(share / rows)
+            rows = share // matrices
+        columns = _padded(math.ceil(self.columns / split.column_pieces))
+        per_step = columns * (rows / PER_CYCLE + _PACKING) + rows * _READING
+        return matrices * depth * per_step + (split.along == ALONG_DEPTH) * self.results
+
+    def aligned(self, along: int) -> list[bool]:
+        """Which operands are cut into separate pieces by the outermost axis of a nest."""
+        length, *strides = self.nests[along][0]
+        views = self.task.out, self.task.left, self.task.right
+        return [walks(view, length, stride) for view, stride in zip(views, strides, strict=True)]
+
+    def sums_in_slices(self, threads: int) -> bool:
+        """Whether each thread can afford a result of its own, for its part of the depth."""
+        operands = self.stack * self.depth * (self.rows + self.columns)
+        is_all = self.results == self.task.out.buffer.size
+        return is_all and self.results <= min(_CACHED, operands // threads)
+
+    def along_batch(self, threads: int) -> _Split | None:
+        """A split that lets the product share a stage with its neighbours, if that is good."""
+        if self.stack > 1 and self.right_size <= _CACHED:
+            is_outer = self.nests[ALONG_STACK][0].out > self.nests[ALONG_ROWS][0].out
+            along = ALONG_STACK if is_outer else ALONG_ROWS
+        elif self.sums_in_slices(threads) and all(self.aligned(ALONG_DEPTH)[1:]):
+            along = ALONG_DEPTH  # as a weight's gradient does
+        elif self.right_size <= _CACHED:
+            along = ALONG_ROWS
+        else:
+            return None
+        pieces = self.nests[along][0].length
+        is_slight = self.cycles(_Split(ALONG_STACK, 1)) < _SLIGHT
+        is_shared_well = is_balanced(pieces, threads) and any(self.aligned(along))
+        return _Split(along, pieces) if is_slight or is_shared_well else None
+
+    def grids(self, threads: int) -> Iterator[_Split]:
+        """The splits into one unit for each thread."""
+        for count in range(1, min(threads, _padded(self.columns) // COLUMN_GRAIN) + 1):
+            if threads % count == 0:
+                yield _Split(ALONG_STACK, threads // count, count)
+        if self.sums_in_slices(threads) and self.depth >= threads * DEPTH_BLOCK:
+            yield _Split(ALONG_DEPTH, threads)
+
+    def params(self, split: _Split, is_packed: bool) -> list[int]:
+        return [
+            *(*split, self.columns, self.task.right.strides[-1], is_packed, self.by_dots),
+            *map(len, self.nests),
+            *(number for nest in self.nests for axis in nest for number in axis),
+        ]
+
+
 class ProductPlanner:
-    """Makes the kernels of each product. A right operand is packed once for all its uses."""
+    """Makes the kernels of each product."""
 
     def __init__(self, threads: int, fixed: Callable[[Buffer], bool], before: list[Kernel]) -> None:
         """In a loop, an operand that is `fixed` is packed by a kernel that runs `before` it."""
         self._threads, self._fixed, self._before = threads, fixed, before
-        self._used: set[View] = set()
-        self._packed: dict[View, Buffer] = {}
+        self._packed: dict[tuple[View, int], Buffer] = {}
 
     def kernels(self, task: Product) -> list[Kernel]:
-        if len(task.out.shape) > 2 and _is_small(task):
+        if _is_small(task):
             return [_small_products(task)]
-        kept = [axis for axis, length in enumerate(task.out.shape[:-2]) if length > 1]
-        ndim = len(task.out.shape)
+        product, threads = _Contraction(task), self._threads
+        along_batch = product.along_batch(threads)
+        split = along_batch or min(product.grids(threads), key=product.cycles)
+        aligned = product.aligned(split.along) if along_batch else [False] * 3
         out, left, right = (
-            view.transpose([*kept, ndim - 2, ndim - 1])
-            for view in (task.out, task.left, task.right)
-        )
-        (rows, depth), columns = left.shape[-2:], right.shape[-1]
-        if kept:
-            split, extent, grain = ALONG_STACK, out.shape[0], 1
-            aligned = [is_aligned(view) for view in (out, left, right)]
-        elif self._splits_depth(out, left, right):
-            split, extent, grain = ALONG_DEPTH, depth, 128
-            aligned = [False, is_aligned(left, 1), is_aligned(right)]
-        else:
-            split, extent, grain = ALONG_ROWS, rows, _ROW_GRAIN
-            aligned = [is_aligned(out), is_aligned(left), False]
-        arguments = [
             Argument(view.buffer, view.offset, flag)
-            for view, flag in zip((out, left, right), aligned, strict=True)
-        ]
-        arguments[0].written = True
-        if split == ALONG_DEPTH or (split == ALONG_STACK and out.strides[0] == 0):
-            arguments[0].combine = "add"
+            for view, flag in zip((task.out, task.left, task.right), aligned, strict=True)
+        )
+        out.written = True
+        if split.along == ALONG_DEPTH:
+            out.combine, out.aligned = "add", False
 
         kernels: list[Kernel] = []
-        is_packed = split == ALONG_ROWS and self._packs(right, rows)
-        if is_packed:
-            arguments[2] = Argument(self._pack(right, kernels))
-        stack = zip(out.shape[:-2], left.strides, right.strides, out.strides, strict=False)
-        params = [
-            *(rows, columns, depth, *left.strides[-2:], *right.strides[-2:], out.strides[-2]),
-            *(split, is_packed, arguments[0].combine is not None, len(kept)),
-            *(number for axis in stack for number in axis),
-        ]
-        cost = 2 * math.prod(out.shape) * depth / _FLOPS_PER_CYCLE
-        builtin = _builtin(out.buffer, "pg_product")
-        return [
-            *kernels,
-            Kernel(extent, arguments, cost, "", builtin, params, grain, label="product"),
-        ]
+        if is_packed := self._packs(product, split, is_chunked=along_batch is not None):
+            right = Argument(self._pack(product, split.column_pieces, kernels))
+        scratch = private(out.buffer.dtype, scratch_size(product.columns, product.depth))
+        units, cost = split.pieces * split.column_pieces, product.cycles(_Split(ALONG_STACK, 1))
+        kernel = Kernel(units, [out, left, right, scratch], cost, label="product")
+        kernel.builtin = _builtin("pg_product", out.buffer, right.buffer)
+        kernel.params = product.params(split, is_packed)
+        if along_batch:
+            inner = math.prod(axis.length for axis in product.nests[split.along][1:])
+            kernel.grain = math.ceil(_GRAINS[split.along] / inner)
+        else:
+            kernel.unevenness = product.cycles(split) * units / cost
+        return [*kernels, kernel]
 
-    def _splits_depth(self, out: View, left: View, right: View) -> bool:
-        """A weight's gradient sums over the batch. If it is small, sum it slice by slice."""
-        fits = out.size * self._threads <= left.size + right.size
-        return fits and is_aligned(left, 1) and is_aligned(right)
-
-    def _packs(self, right: View, rows: int) -> bool:
+    def _packs(self, product: _Contraction, split: _Split, is_chunked: bool) -> bool:
         """Left to itself, a product packs its right operand again for each range of rows."""
-        is_costly = right in self._used or self._fixed(right.buffer) or right.strides[-1] != 1
-        self._used.add(right)
-        return right.size >= _WORTH_PACKING and rows > (_FEW_ROWS if is_costly else _ROW_GRAIN)
+        right = product.task.right
+        if product.stack > 1 or product.by_dots or split.along == ALONG_DEPTH:
+            return False
+        if product.right_size < _WORTH_PACKING:
+            return False
+        if self._fixed(right.buffer):
+            return product.rows > _FEW_ROWS or right.strides[-1] != 1
+        return is_chunked and product.rows > _GRAINS[ALONG_ROWS] * self._threads
 
-    def _pack(self, right: View, kernels: list[Kernel]) -> Buffer:
-        if right not in self._packed or right.buffer.role in ("carried", "swapped"):
-            depth, columns = right.shape
-            extent = -(-columns // PACK_COLUMNS)
-            packed = self._packed[right] = Buffer(right.buffer.dtype, extent * PACK_COLUMNS * depth)
-            arguments = [Argument(packed, written=True), Argument(right.buffer, right.offset)]
-            builtin = _builtin(packed, "pg_pack")
-            params = [depth, columns, *right.strides]
-            (self._before if self._fixed(right.buffer) else kernels).append(
-                Kernel(
-                    extent,
-                    arguments,
-                    right.size / 2,
-                    builtin=builtin,
-                    params=params,
-                    label="packing",
-                )
+    def _pack(self, product: _Contraction, column_pieces: int, kernels: list[Kernel]) -> Buffer:
+        right, dtype = product.task.right, product.task.out.buffer.dtype
+        key = right, column_pieces
+        if key not in self._packed or right.buffer.role in ("carried", "swapped"):
+            packed = self._packed[key] = Buffer(dtype, _padded(product.columns) * product.depth)
+            pieces = max(1, product.depth // 64)
+            kernel = Kernel(
+                pieces,
+                [Argument(packed, written=True), Argument(right.buffer, right.offset)],
+                product.right_size * _PACKING,
+                builtin=_builtin("pg_pack", packed, right.buffer),
+                params=product.params(_Split(ALONG_DEPTH, pieces, column_pieces), False),
+                label="packing",
             )
-        return self._packed[right]
+            (self._before if self._fixed(right.buffer) else kernels).append(kernel)
+        return self._packed[key]
 
 
-def _builtin(result: Buffer, function: str) -> Builtin:
-    macros = f"T={C_TYPES[result.dtype]}", f"T_BYTES={result.dtype.itemsize}"
-    return Builtin("gemm.c", macros, function)
+def _builtin(function: str, out: Buffer, right: Buffer) -> Builtin:
+    source = [f"{right.dtype.name.upper()}=1"] if right.dtype in HALVES else []
+    return builtin("product.c", function, out.dtype, *source)
 
 
 def _is_small(task: Product) -> bool:
-    stack = zip(task.out.shape[:-2], task.out.strides, strict=False)
-    is_summed = any(length > 1 and stride == 0 for length, stride in stack)
-    return not is_summed and max(*task.left.shape[-2:], task.right.shape[-1]) <= _SMALL
+    """Whether it is a plain stack of small matrices."""
+    out, left, right = task.out, task.left, task.right
+    is_plain = 2 < len(out.shape) == len(left.shape) == len(right.shape) and not out.is_broadcast
+    is_short = max(*left.shape[-2:], right.shape[-1]) <= _SMALL
+    return is_plain and is_short and right.buffer.dtype not in HALVES
 
 
 def _small_products(task: Product) -> Kernel:

@@ -24,6 +24,7 @@ from plugrad.backends.fusion.expressions import (
 from plugrad.backends.fusion.tasks import (
     Apply,
     Branch,
+    Call,
     Check,
     Loop,
     MoveRows,
@@ -69,7 +70,9 @@ def statements(task: Task, max_elements: int = MAX_ELEMENTS) -> float:
         each = len(task.body) + len(reduced)
     elif isinstance(task, Product):
         elements = max(view.size for view in (task.out, task.left, task.right))
-        each = 2 * task.left.shape[-1]
+        each = 2 * math.prod(task.left.shape[len(task.out.shape) - 1 :])
+    elif isinstance(task, Call):
+        return math.inf
     elif isinstance(task, Routine):
         elements = max(view.size for view in (*task.inputs, *task.outputs))
         each = 4
@@ -253,19 +256,9 @@ class _Writer:
                 self._reduce(combine, view, values[value])
 
     def _product(self, task: Product) -> None:
-        *stack, rows, columns = task.out.shape
-        shape = (*stack, rows, columns, task.left.shape[-1])
-
-        def spread(view: View, missing: int) -> View:
-            strides = list(view.strides)
-            strides.insert(len(stack) + missing, 0)
-            return view._replace(shape=shape, strides=tuple(strides))
-
-        pairs = zip(
-            self._load(spread(task.left, 1)), self._load(spread(task.right.mT, 0)), strict=True
-        )
-        terms = [self._combine("multiply", task.out, x, y) for x, y in pairs]
-        self._reduce("add", spread(task.out, 2), terms)
+        out, left, right = task.spread()
+        pairs = zip(self._load(left), self._load(right), strict=True)
+        self._reduce("add", out, [self._combine("multiply", out, x, y) for x, y in pairs])
 
     def _move_rows(self, task: MoveRows) -> None:
         rows, table, axis = _rows_of(task), _table_of(task), task.axis

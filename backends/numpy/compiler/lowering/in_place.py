@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from plugrad.backends.fusion.lower import Lowering
+from plugrad.backends.fusion.padding import Window, with_border
 from plugrad.backends.fusion.tasks import Apply, MoveRows, Task
 from plugrad.backends.fusion.views import Buffer, Shape, View
 from plugrad.extend import Equation, Graph, Var
@@ -22,6 +23,12 @@ class _Sparse(NamedTuple):
     tasks: range  # those that make it
     shape: Shape
     add_into: Callable[[View], None]
+
+
+def _is_padding(around: View, window: Window) -> bool:
+    """Whether a write to this `window` leaves the same number all around it."""
+    is_large = _SPARSE * math.prod(count for _, count, _ in window) > around.size
+    return is_large and not any(around.strides) and all(step == 1 for _, _, step in window)
 
 
 class InPlaceLowering(Lowering):
@@ -56,6 +63,11 @@ class InPlaceLowering(Lowering):
                 _SPARSE * sum(x.size for x in operands) <= equation.outputs[0].spec.size
             ):
                 return self._sparse_unslice(equation, operands)
+            case "update_slice" if _is_padding(operands[0], equation.params["window"]):
+                fill, part = operands
+                out = self.empty_like(fill.shape, fill.buffer.dtype, [part])
+                before = [start for start, _, _ in equation.params["window"]]
+                return with_border(self, out, part, before, fill._replace(shape=(), strides=()))
             case "update_slice":
                 out = self.writable(operands[0], operands[1:])
                 self.store(out.window(equation.params["window"]), self.apart(operands[1], out))
@@ -106,7 +118,8 @@ class InPlaceLowering(Lowering):
         order = table.memory_order if indices.size > 1 and all(table.strides) else None
         order = order or list(range(len(table.shape)))
         shape = (indices.size, *table.shape[1:])
-        out = View.empty_in_order(shape, table.buffer.dtype, order)
+        make = self.rotated_empty if table.buffer in self.rotated else View.empty_in_order
+        out = make(shape, table.buffer.dtype, order)
         self._move("gather", table, out, indices)
         return self.reshape(out, (*indices.shape, *table.shape[1:]))
 

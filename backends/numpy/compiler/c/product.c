@@ -1,0 +1,121 @@
+// The kernels of a `Product` task. kernels/products.py writes their parameters.
+#include "tiles.h"
+
+#define DOT_ROWS 4       // mirrors kernels/products.py
+#define COLUMN_GRAIN 16  // and so does this
+#define DOTS 4
+
+INLINE T sum_of_lanes(Vector lanes) {
+    UNROLL for (int width = LANES; width > 1; width /= 2)
+        lanes = ZIP(lanes, lanes, 0) + ZIP(lanes, lanes, LANES / 2);
+    return lanes[0];
+}
+
+// For a few rows and a transposed right operand, which then streams past once and is not packed.
+static void multiply_by_dots(const Product *p) {
+    Index rows = length_of(p->row_span), left_rows[DOT_ROWS], out_rows[DOT_ROWS];
+    enumerate(left_rows, p->rows, LEFT, p->row_span.first, rows);
+    enumerate(out_rows, p->rows, OUT, p->row_span.first, rows);
+    // Columns that are far apart make separate streams, which memory serves faster than one.
+    Index share = (p->columns + DOTS - 1) / DOTS, end = p->depth_span.end;
+    for (Index j = 0; j < share; j++)
+        for (Index i = 0; i < rows; i++) {
+            const T *left = p->left + left_rows[i];
+            const Source *right[DOTS];
+            Vector sums[DOTS];
+            UNROLL for (int n = 0; n < DOTS; n++) {
+                right[n] = p->right + MIN(j + n * share, p->columns - 1) * p->column_stride;
+                sums[n] = (Vector){0};
+            }
+            Index k = p->depth_span.first;
+            for (; k + LANES <= end; k += LANES)
+                UNROLL for (int n = 0; n < DOTS; n++) {
+                    __builtin_prefetch((const char *)((__UINTPTR_TYPE__)(right[n] + k) + 1024));
+                    sums[n] += *(const Vector *)(left + k) * load(right[n] + k);
+                }
+            UNROLL for (int n = 0; n < DOTS; n++) {
+                if (j + n * share >= p->columns) break;
+                T sum = sum_of_lanes(sums[n]), *out = p->out + out_rows[i] + j + n * share;
+                for (Index rest = k; rest < end; rest++) sum += left[rest] * load_one(right[n] + rest);
+                *out = sum + (p->adds ? *out : 0);
+            }
+        }
+}
+
+// A unit of work is one of `column_pieces`, and in that one of `pieces` along the `split`.
+enum { ALONG_STACK, ALONG_ROWS, ALONG_DEPTH };  // along the stack, a piece may end within a matrix
+typedef struct {
+    Index split, pieces, column_pieces, columns, column_stride, is_packed, by_dots;
+    Index stack_rank, row_rank, depth_rank;
+    Axis axes[];
+} Params;
+
+static Index size_of(Nest nest) {
+    Index size = 1;
+    for (Index axis = 0; axis < nest.rank; axis++) size *= nest.axes[axis].length;
+    return size;
+}
+
+static Nest depth_of(const Params *params) {
+    return (Nest){params->depth_rank, params->axes + params->stack_rank + params->row_rank};
+}
+
+static Index piece_start(const Params *params, Index piece) {
+    Index grains = (params->columns + COLUMN_GRAIN - 1) / COLUMN_GRAIN;
+    return MIN(params->columns, piece * grains / params->column_pieces * COLUMN_GRAIN);
+}
+
+// Packs a range of the depth of a whole right operand.
+void pg_pack(char **p, Index lo, Index hi, const Index *numbers) {
+    const Params *params = (const Params *)numbers;
+    Index depth = size_of(depth_of(params)), offsets[DEPTH_BLOCK], stride = params->column_stride;
+    Index end = hi * depth / params->pieces;
+    for (Index k = lo * depth / params->pieces; k < end; k += DEPTH_BLOCK) {
+        Index count = MIN(end - k, DEPTH_BLOCK);
+        enumerate(offsets, depth_of(params), RIGHT, k, count);
+        for (Index piece = 0; piece < params->column_pieces; piece++) {
+            Index first = piece_start(params, piece), columns = piece_start(params, piece + 1) - first;
+            for (Index panel = 0; panel < panel_count(columns); panel++) {
+                Index j = first + panel_start(panel, columns);
+                Index width = first + panel_start(panel + 1, columns) - j;
+                T *to = (T *)p[0] + j * depth + k * padded(width);
+                pack(to, (const Source *)p[1] + j * stride, offsets, count, width, stride);
+            }
+        }
+    }
+}
+
+// Its arguments are the result, the operands, and scratch memory.
+void pg_product(char **p, Index lo, Index hi, const Index *numbers) {
+    const Params *params = (const Params *)numbers;
+    Nest stack = {params->stack_rank, params->axes};
+    Product product = {
+        .rows = {params->row_rank, params->axes + stack.rank}, .depth = depth_of(params),
+        .column_stride = params->column_stride, .is_packed = params->is_packed,
+        .adds = params->split == ALONG_DEPTH, .scratch = (T *)p[3]};
+    Index rows = size_of(product.rows), depth = size_of(product.depth), pieces = params->pieces;
+    for (Index piece = lo / pieces; piece * pieces < hi; piece++) {
+        Index from = lo > piece * pieces ? lo - piece * pieces : 0;
+        Index to = MIN(pieces, hi - piece * pieces), column = piece_start(params, piece);
+        Span spans[] = {{0, size_of(stack) * rows}, {0, rows}, {0, depth}};
+        Span *cut = spans + params->split, all_rows;
+        *cut = (Span){from * cut->end / pieces, to * cut->end / pieces};
+        all_rows = spans[ALONG_STACK];
+        product.columns = piece_start(params, piece + 1) - column;
+        product.depth_span = spans[ALONG_DEPTH];
+        for (Index matrix = all_rows.first / rows; matrix * rows < all_rows.end; matrix++) {
+            Index at[3] = {column, 0, column * (params->is_packed ? depth : params->column_stride)};
+            for (Index axis = stack.rank - 1, rest = matrix; axis >= 0; axis--) {
+                UNROLL for (int n = OUT; n <= RIGHT; n++)
+                    at[n] += rest % stack.axes[axis].length * stack.axes[axis].stride[n];
+                rest /= stack.axes[axis].length;
+            }
+            product.out = (T *)p[0] + at[OUT], product.left = (const T *)p[1] + at[LEFT];
+            product.right = (const Source *)p[2] + at[RIGHT];
+            product.row_span = spans[ALONG_ROWS];
+            if (all_rows.first > matrix * rows) product.row_span.first = all_rows.first - matrix * rows;
+            product.row_span.end = MIN(product.row_span.end, all_rows.end - matrix * rows);
+            if (length_of(product.row_span) > 0) (params->by_dots ? multiply_by_dots : multiply)(&product);
+        }
+    }
+}

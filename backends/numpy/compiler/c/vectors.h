@@ -1,0 +1,102 @@
+// Vectors of the element type T, in the extensions that gcc and clang share.
+typedef __INT64_TYPE__ Index;
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+#define LANES (VECTOR_BYTES / T_BYTES)
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define UNROLL _Pragma("GCC unroll 16")
+#define INLINE __attribute__((always_inline, unused)) static inline
+
+typedef T Vector __attribute__((vector_size(VECTOR_BYTES), aligned(T_BYTES), may_alias));
+
+// A `Source` is a T, or a half-precision number that becomes one as it is loaded.
+#if defined(BFLOAT16) || defined(FLOAT16)
+typedef __UINT16_TYPE__ Source;
+typedef __UINT32_TYPE__ Words __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE Vector widen(Words half) {
+#ifdef BFLOAT16
+    return (Vector)(half << 16);
+#else
+    Words size = (half & 0x7fff) << 13, is_tiny = (Words)((half & 0x7c00) == 0);
+    Words normal = size + (112 << 23) + ((Words)((half & 0x7c00) == 0x7c00) & 112 << 23);
+    Words tiny = (Words)((Vector)(size + (113 << 23)) - 0x1p-14f);
+    return (Vector)((is_tiny & tiny) | (~is_tiny & normal) | (half & 0x8000) << 16);
+#endif
+}
+
+INLINE Vector load(const Source *from) {
+    typedef Source Halves __attribute__((vector_size(VECTOR_BYTES / 2), aligned(2), may_alias));
+    Words words;
+#if defined(__AVX2__)  // gcc would convert each half of the vector by itself
+    __asm__("vpmovzxwd %1, %0" : "=v"(words) : "m"(*(const Halves *)from));
+#else
+    words = __builtin_convertvector(*(const Halves *)from, Words);
+#endif
+    return widen(words);
+}
+
+INLINE T load_one(const Source *from) { return widen((Words){*from})[0]; }
+#else
+typedef T Source;
+INLINE Vector load(const Source *from) { return *(const Vector *)from; }
+INLINE T load_one(const Source *from) { return *from; }
+#endif
+
+// ZIP(a, b, 0) interleaves the first halves of two vectors, ZIP(a, b, LANES / 2) the second.
+#define PAIRS_2(i) i, i + LANES
+#define PAIRS_4(i) PAIRS_2(i), PAIRS_2(i + 1)
+#define PAIRS_8(i) PAIRS_4(i), PAIRS_4(i + 2)
+#define PAIRS_16(i) PAIRS_8(i), PAIRS_8(i + 4)
+#if LANES == 16
+#define PAIRS PAIRS_16
+#elif LANES == 8
+#define PAIRS PAIRS_8
+#elif LANES == 4
+#define PAIRS PAIRS_4
+#else
+#define PAIRS PAIRS_2
+#endif
+#if defined(__clang__)
+#define ZIP(a, b, i) __builtin_shufflevector(a, b, PAIRS(i))
+#else
+typedef __typeof__(_Generic((T)0, float: 0, double: 0ll)) Positions
+    __attribute__((vector_size(VECTOR_BYTES)));
+#define ZIP(a, b, i) __builtin_shuffle(a, b, (Positions){PAIRS(i)})
+#endif
+
+INLINE void transpose_square(T *to, Index to_stride, const Source *from, Index from_stride) {
+    Vector rows[LANES], zipped[LANES];
+    UNROLL for (int i = 0; i < LANES; i++, from += from_stride) rows[i] = load(from);
+    UNROLL for (int round = 1; round < LANES; round *= 2) {
+        UNROLL for (int i = 0; i < LANES / 2; i++) {
+            zipped[2 * i] = ZIP(rows[i], rows[i + LANES / 2], 0);
+            zipped[2 * i + 1] = ZIP(rows[i], rows[i + LANES / 2], LANES / 2);
+        }
+        UNROLL for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
+    }
+    UNROLL for (int i = 0; i < LANES; i++, to += to_stride) *(Vector *)to = rows[i];
+}
+
+// to[i * to_stride + j] = from[j * from_stride + i]. Ragged squares overlap the ones before.
+__attribute__((noinline, unused)) static void transpose(
+    T *to, Index to_stride, const Source *from, Index from_stride, Index rows, Index columns) {
+    if (rows < LANES || columns < LANES) {
+        for (Index i = 0; i < rows; i++)
+            for (Index j = 0; j < columns; j++)
+                to[i * to_stride + j] = load_one(from + j * from_stride + i);
+        return;
+    }
+    for (Index next_column = 0; next_column < columns; next_column += LANES)
+        for (Index next_row = 0; next_row < rows; next_row += LANES) {
+            Index i = MIN(next_row, rows - LANES), j = MIN(next_column, columns - LANES);
+            transpose_square(to + i * to_stride + j, to_stride, from + j * from_stride + i,
+                             from_stride);
+        }
+}

@@ -1,0 +1,88 @@
+"""`attend` and its gradient as calls to `c/attention.c`, which never holds all the scores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from plugrad.backends.fusion.block import Block
+from plugrad.backends.fusion.tasks import Call
+from plugrad.backends.fusion.views import Shape, View
+from plugrad.backends.numpy.compiler.kernels.products import PER_CYCLE, scratch_size
+from plugrad.extend import Plan
+
+OPS = ("attend", "attend_grad")
+_BLOCK, _PITCH = 64, 80  # mirror c/attention.c
+_MIN_QUERIES = 16  # they lie across the lanes of a vector
+_PER_SCORE = 1.5  # cycles of softmax
+
+
+def can_lower(plan: Plan) -> bool:
+    if plan.op.name not in OPS:
+        return False
+    return plan.outputs[0].kind == "f" and plan.outputs[0].shape[-2] >= _MIN_QUERIES
+
+
+def lower(block: Block, plan: Plan, operands: Sequence[View]) -> list[View]:
+    is_gradient, stack = plan.op.name == "attend_grad", plan.outputs[0].shape[:-2]
+    dtype, (cotangent, operands) = (
+        plan.outputs[0].dtype,
+        (operands[:is_gradient], operands[is_gradient:]),
+    )
+    q, k, v, *cotangent = (
+        block.in_memory(x).broadcast((*stack, *x.shape[-2:])) for x in (*operands[:3], *cotangent)
+    )
+    (queries, features), (keys, values) = q.shape[-2:], v.shape[-2:]
+    bias = _bias(block, operands[3:], (*stack, queries, keys), dtype)
+    results = [
+        _laid_out_like(x, spec.shape) for x, spec in zip((q, k, v), plan.outputs, strict=False)
+    ]
+
+    is_causal, products = (
+        plan.params["causal"],
+        (3 * features + 2 * values) if is_gradient else features + values,
+    )
+    scores = math.prod(stack) * queries * keys / (2 if is_causal else 1)
+    room = (1 + is_gradient) * keys * _PITCH
+    block.tasks.append(
+        Call(
+            "attention",
+            results,
+            [q, k, v, bias, *cotangent],
+            len(stack),
+            scores * (products / PER_CYCLE + _PER_SCORE),
+            pieces=1 if is_gradient else math.ceil(queries / (2 * _BLOCK)),
+            macros=("GRADIENT=1",) * is_gradient,
+            numbers=(
+                int(np.float64(plan.params["scale"]).view(np.int64)),
+                is_causal,
+                len(operands) > 3,
+            ),
+            scratch=room
+            + scratch_size(max(_BLOCK, features, values), max(_BLOCK, keys, features, values)),
+        )
+    )
+    return results
+
+
+def _laid_out_like(model: View, shape: Shape) -> View:
+    """Heads that were split off by a view can then be joined by one."""
+    last = len(shape) - 1
+    order = range(last) if model.is_broadcast else [a for a in model.memory_order if a != last]
+    return View.empty_in_order(shape, model.buffer.dtype, [*order, last])
+
+
+def _bias(block: Block, masks: Sequence[View], scores: Shape, dtype: np.dtype[np.generic]) -> View:
+    """What to add to the scores, with a row for each key."""
+    zero, hidden = (View.constant(np.array(number, dtype)) for number in (0, -math.inf))
+    mask = (masks[0] if masks else zero).broadcast(scores)
+    own = mask._replace(
+        shape=tuple(n if s else 1 for n, s in zip(scores, mask.strides, strict=True))
+    )
+    if own.buffer.dtype.kind == "b":
+        own = block.elementwise("where", [own, zero, hidden], own.shape, dtype)
+    is_ready = own.shape[-2] == 1 or own.strides[-2] == 1
+    by_key = block.in_memory(own.mT) if is_ready else block.copy(own.mT)
+    return by_key.broadcast(mask.mT.shape)

@@ -1,0 +1,233 @@
+"""Convolution and its gradients as products over windows of the image, with no im2col buffer.
+
+Results have their channels innermost, which is where a tile's vectors lie.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from plugrad.backends.fusion.tasks import Apply, Loop, Product, Store
+from plugrad.backends.fusion.views import Shape, View
+from plugrad.backends.numpy.compiler.lowering import winograd
+from plugrad.backends.numpy.compiler.lowering.images import (
+    VECTOR,
+    Images,
+    Padding,
+    channels_last,
+    flipped,
+    in_space,
+)
+from plugrad.extend import Plan
+
+OPS = ("convolution", "convolution_input_grad", "convolution_weight_grad")
+_MAX_PHASES = 8
+_MAX_UNROLLED_TAPS = 49
+
+
+class _Steps(NamedTuple):
+    stride: Shape
+    dilation: Shape
+    groups: int
+
+    @property
+    def is_plain(self) -> bool:
+        return {*self.stride, *self.dilation, self.groups} == {1}
+
+
+def can_lower(plan: Plan) -> bool:
+    """Whether there are channels enough to fill vectors. If not, positions do, through im2col."""
+    name, params = plan.op.name, plan.params
+    if name not in OPS or plan.outputs[0].kind != "f":
+        return False
+    weight = plan.outputs[0] if name == "convolution_weight_grad" else plan.inputs[1]
+    groups, (outputs, inputs, *size) = params["groups"], weight.shape
+    columns = outputs // groups
+    if name == "convolution_input_grad":
+        if math.prod(params["stride"]) > _MAX_PHASES:
+            return False
+        columns = inputs
+    if outputs == groups and inputs == 1:
+        return groups >= VECTOR and math.prod(size) <= _MAX_UNROLLED_TAPS
+    return columns >= VECTOR
+
+
+def lower(images: Images, plan: Plan, first: View, second: View) -> View:
+    params, shape = plan.params, plan.outputs[0].shape
+    steps = _Steps(params["stride"], params["dilation"], params["groups"])
+    lowerings = dict(zip(OPS, (_forward, _input_grad, _weight_grad), strict=True))
+    return lowerings[plan.op.name](images, first, second, shape, params["padding"], steps)
+
+
+def _is_depthwise(weight: Shape, groups: int) -> bool:
+    return weight[:2] == (groups, 1)
+
+
+def _forward(
+    images: Images, x: View, w: View, shape: Shape, padding: Padding, steps: _Steps
+) -> View:
+    if steps.is_plain and (tiling := winograd.tiling(shape, w.shape, x.buffer.dtype)):
+        return tiling.correlate(images, x, w, shape, padding)
+    out = images.empty(shape, x.buffer.dtype)
+    if _is_depthwise(w.shape, steps.groups):
+        _correlate_depthwise(images, out, images.padded(x, padding, by_pixel=True), w, steps)
+    else:
+        _contract(images, out, images.padded(x, padding), _filters(w, steps.groups), steps)
+    return out
+
+
+def _in_groups(view: View, axis: int, groups: int) -> View:
+    """`view` with `axis` cut into groups, which become a new first axis."""
+    own = view.shape[axis] // groups
+    shape = (groups, *view.shape[:axis], own, *view.shape[axis + 1 :])
+    return view._replace(shape=shape, strides=(own * view.strides[axis], *view.strides))
+
+
+def _windows(x: View, size: Shape, positions: Shape, steps: _Steps) -> View:
+    """(N, *positions, C, *size)"""
+    rank = len(size)
+    windows = x.unfold((*x.shape[:2], *size, *positions), steps.stride, steps.dilation)
+    return windows.transpose([0, *range(2 + rank, 2 + 2 * rank), *range(1, 2 + rank)])
+
+
+def _pixels(y: View, groups: int) -> View:
+    """(groups, N, *positions, channels)"""
+    return _in_groups(y.transpose(channels_last(len(y.shape))), len(y.shape) - 1, groups)
+
+
+def _filters(w: View, groups: int) -> View:
+    """(groups, inputs, *size, outputs)"""
+    return _in_groups(w, 0, groups).transpose([0, *range(2, len(w.shape) + 1), 1])
+
+
+def _contract(images: Images, out: View, x: View, filters: View, steps: _Steps) -> None:
+    """`out` = the convolution of `x`, which is padded already."""
+    size, positions = filters.shape[2:-1], out.shape[2:]
+    windows = _in_groups(_windows(x, size, positions, steps), 1 + len(size), steps.groups)
+    # The weight is packed quickest from front to back.
+    filters = images.block.in_memory(filters)
+    backwards = [n for n, stride in enumerate(filters.strides[2:-1]) if stride < 0]
+    filters = flipped(filters, (2 + n for n in backwards))
+    windows = flipped(windows, (3 + len(size) + n for n in backwards))
+    images.block.tasks.append(Product(_pixels(out, steps.groups), windows, filters))
+
+
+def _correlate_depthwise(images: Images, out: View, x: View, w: View, steps: _Steps) -> None:
+    """One loop, with a term for each tap."""
+    size, dtype = w.shape[2:], out.buffer.dtype
+    pixels = out.transpose(channels_last(len(out.shape)))
+    windows = _windows(x, size, out.shape[2:], steps)
+    taps = images.block.dense(w.transpose([*range(1, len(w.shape)), 0]), math.prod(size))
+    corner = windows._replace(shape=pixels.shape, strides=windows.strides[: len(pixels.shape)])
+    offsets = View(x.buffer, size, windows.strides[len(pixels.shape) :], corner.offset).positions()
+    body: list[Apply] = []
+    for number, offset in enumerate(offsets):
+        tap = View(taps.buffer, taps.shape[1:], (1,), number * taps.shape[1])
+        factors = corner._replace(offset=offset), tap.broadcast(pixels.shape)
+        body.append(Apply("multiply", factors, dtype, {}))
+        if number:
+            body.append(Apply("add", (body[-2], body[-1]), dtype, {}))
+    images.block.tasks.append(Loop(pixels.shape, body, [Store(pixels, body[-1])]))
+
+
+class _Phase(NamedTuple):
+    """Along one axis, the inputs that lie alike between strides, and the taps that meet them."""
+
+    inputs: tuple[int, int, int]  # a window
+    taps: tuple[int, int, int]  # another, from the last tap to the first
+    first: int  # the output at which that last tap meets the first of the inputs
+    gap: int  # between the outputs of one input
+
+    @property
+    def end(self) -> int:
+        return self.first + self.inputs[1] + (self.taps[1] - 1) * self.gap
+
+
+def _phases(length: int, size: int, stride: int, dilation: int, before: int) -> list[_Phase]:
+    phases, common = [], math.gcd(stride, dilation)
+    for start in range(min(stride, length)):
+        taps = [k for k in range(size) if (start + before - k * dilation) % stride == 0]
+        if taps:
+            inputs = start, len(range(start, length, stride)), stride
+            first = (start + before - taps[-1] * dilation) // stride
+            window = taps[-1], len(taps), -(stride // common)
+            phases.append(_Phase(inputs, window, first, dilation // common))
+    return phases
+
+
+def _input_grad(
+    images: Images, y: View, w: View, shape: Shape, padding: Padding, steps: _Steps
+) -> View:
+    """For each phase, a convolution of `y` with a stride of 1."""
+    dtype, befores = y.buffer.dtype, [before for before, _ in padding]
+    axes = list(map(_phases, shape[2:], w.shape[2:], steps.stride, steps.dilation, befores))
+    out = images.empty(shape, dtype)
+    if math.prod(sum(phase.inputs[1] for phase in axis) for axis in axes) < math.prod(shape[2:]):
+        images.block.clear(out)
+    spans = [
+        (min((p.first for p in axis), default=0), max((p.end for p in axis), default=0))
+        for axis in axes
+    ]
+    if any(end <= 0 or first >= n for (first, end), n in zip(spans, y.shape[2:], strict=True)):
+        images.block.clear(out)  # every window lies in the padding
+        return out
+    widths = tuple((-first, end - n) for (first, end), n in zip(spans, y.shape[2:], strict=True))
+    turned = w.transpose([1, 0, *range(2, len(shape))])
+    if steps.is_plain and (tiling := winograd.tiling(shape, turned.shape, dtype)):
+        return tiling.correlate(images, y, flipped(turned, (2, 3)), shape, widths)
+
+    is_depthwise = _is_depthwise(w.shape, steps.groups)
+    padded = images.padded(y, widths, is_depthwise)
+    for phase in itertools.product(*axes):
+        part, taps = in_space(out, (p.inputs for p in phase)), in_space(w, (p.taps for p in phase))
+        pairs = zip(phase, spans, strict=True)
+        source = in_space(
+            padded, [(p.first - first, p.end - p.first, 1) for p, (first, _) in pairs]
+        )
+        unit = _Steps((1,) * len(phase), tuple(p.gap for p in phase), steps.groups)
+        if is_depthwise:
+            _correlate_depthwise(images, part, source, taps, unit)
+        else:
+            order = [0, 1, *range(3, len(shape) + 1), 2]
+            _contract(
+                images, part, source, _in_groups(taps, 0, steps.groups).transpose(order), unit
+            )
+    return out
+
+
+def _weight_grad(
+    images: Images, x: View, y: View, shape: Shape, padding: Padding, steps: _Steps
+) -> View:
+    block, dtype, rank = images.block, x.buffer.dtype, len(shape) - 2
+    if steps.is_plain and (tiling := winograd.tiling(y.shape, shape, dtype)):
+        return block.copy(tiling.weight_grad(images, x, y, padding))
+    is_depthwise = _is_depthwise(shape, steps.groups)
+    x, y = images.padded(x, padding, is_depthwise), images.padded(y, [(0, 0)] * rank, by_pixel=True)
+    windows = _windows(x, shape[2:], y.shape[2:], steps)
+    if is_depthwise:
+        return block.copy(_depthwise_weight_grad(images, windows, y, shape))
+    total = View.empty_in_order(shape, dtype, [*range(1, rank + 2), 0])
+    pixels, taps = range(1, 2 + rank), range(2, 2 + rank)
+    # The rows of a tile are to be adjacent in the image.
+    rows: Sequence[int] = [*taps, 1] if x.strides[1] == 1 else [1, *taps]
+    left = _in_groups(windows, 1 + rank, steps.groups)
+    left = left.transpose([0, *(rank + 1 + axis for axis in rows), *pixels])
+    out = _filters(total, steps.groups).transpose([0, *rows, rank + 2])
+    block.tasks.append(Product(out, left, _pixels(y, steps.groups)))
+    return block.copy(total)
+
+
+def _depthwise_weight_grad(images: Images, windows: View, y: View, shape: Shape) -> View:
+    """A sum for each row of pixels, then one over those, which keeps it accurate."""
+    block, dtype, rank = images.block, y.buffer.dtype, len(shape) - 2
+    windows = windows.transpose([*range(1 + rank), *range(2 + rank, 2 + 2 * rank), 1 + rank])
+    pixels = y.transpose(channels_last(rank + 2))
+    spread = (*pixels.strides[:-1], *[0] * rank, 1)
+    factors = windows, pixels._replace(shape=windows.shape, strides=spread)
+    rows = View.empty((*windows.shape[:rank], 1, *windows.shape[rank + 1 :]), dtype)
+    block.add_loop(rows.broadcast(windows.shape), Apply("multiply", factors, dtype, {}), "add")
+    total = block.reduce(rows, tuple(range(rank)), "add")
+    return block.reshape(total, (1, *shape[2:], shape[0])).transpose([rank + 1, *range(rank + 1)])

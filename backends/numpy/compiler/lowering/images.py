@@ -1,0 +1,72 @@
+"""Views of images, shaped (N, C, *space), that the convolutions share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plugrad.backends.fusion.block import Block
+from plugrad.backends.fusion.padding import with_border
+from plugrad.backends.fusion.views import Shape, View
+
+Padding = tuple[tuple[int, int], ...]
+
+VECTOR = 16  # channels that fill the widest vector
+
+
+def channels_last(ndim: int) -> list[int]:
+    return [0, *range(2, ndim), 1]
+
+
+def flipped(view: View, axes: Iterable[int]) -> View:
+    turned = set(axes)
+    return view.window(
+        [(n - 1, n, -1) if axis in turned else (0, n, 1) for axis, n in enumerate(view.shape)]
+    )
+
+
+def in_space(view: View, window: Iterable[tuple[int, int, int]]) -> View:
+    """A window on the axes of space."""
+    return view.window([(0, view.shape[0], 1), (0, view.shape[1], 1), *window])
+
+
+class Images:
+    """Makes images for a `block`. A padded one serves both a convolution and its gradient."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self._padded: dict[tuple[View, Padding, bool], View] = {}
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> View:
+        """One with its channels innermost."""
+        return self.block.rotated_empty(shape, dtype, channels_last(len(shape)))
+
+    def padded(self, x: View, padding: Sequence[tuple[int, int]], by_pixel: bool = False) -> View:
+        """`x` with zeros around it, or cropped by a negative width.
+
+        With `by_pixel` its channels are adjacent. Otherwise they lie as they did.
+        """
+        crops = [(max(0, -before), max(0, -after)) for before, after in padding]
+        x = in_space(x, [(a, n - a - b, 1) for n, (a, b) in zip(x.shape[2:], crops, strict=True)])
+        widths = tuple((max(0, before), max(0, after)) for before, after in padding)
+        by_pixel = by_pixel or (x.strides[1] == 1 and x.shape[1] > 1)
+        if not any(map(any, widths)) and (x.strides[1] == 1 or not by_pixel):
+            return self.block.in_memory(x)
+        key = x, widths, by_pixel
+        if key not in self._padded or x.buffer.role in ("carried", "swapped"):
+            self._padded[key] = self._bordered(x, widths, by_pixel)
+        return self._padded[key]
+
+    def _bordered(self, x: View, widths: Padding, by_pixel: bool) -> View:
+        batch, channels, *space = x.shape
+        outer = [n + sum(pair) for n, pair in zip(space, widths, strict=True)]
+        if by_pixel:
+            # Pixels a multiple of 512 bytes apart would fall into a few sets of the cache.
+            room = channels + VECTOR * (channels % 128 == 0)
+            out = self.empty((batch, room, *outer), x.buffer.dtype)
+            out = out._replace(shape=(batch, channels, *outer))
+        else:
+            out = View.empty((batch, channels, *outer), x.buffer.dtype)
+        return with_border(self.block, out, x, [0, 0, *(before for before, _ in widths)])

@@ -1,0 +1,137 @@
+"""A 3 x 3 convolution in fewer multiplications (Winograd, 1980; Lavin and Gray, 2016).
+
+Tiles of the image and the filters are evaluated as polynomials at a few points. For each pair of
+points, one matrix product sums over the channels. Interpolation then gives a tile of the result.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from plugrad.backends.fusion.tasks import Call, Product
+from plugrad.backends.fusion.views import Buffer, Shape, View
+from plugrad.backends.numpy.compiler.kernels.products import PER_CYCLE
+from plugrad.backends.numpy.compiler.lowering.images import VECTOR, Images, Padding, in_space
+
+_MIN_CHANNELS = 64
+_PER_PIXEL, _PER_WEIGHT = 0.35, 1.2  # cycles for each transformed element
+
+
+class Tiling:
+    """Tiles of `size` x `size` results, from the given points and infinity."""
+
+    def __init__(self, *points: float) -> None:
+        self.span = len(points) + 1  # of a tile of the image
+        self.size = self.span - 2
+        others = [np.delete(points, n) for n in range(len(points))]
+        scales = [[np.prod(point - rest)] for point, rest in zip(points, others, strict=True)]
+        self.of_image = np.array(
+            [*([*np.poly(rest)[::-1], 0] for rest in others), np.poly(points)[::-1]]
+        )
+        self.of_filter = np.vstack([np.vander(points, 3, True) / scales, np.eye(3)[-1]])
+        self.of_result = np.vstack([np.vander(points, self.size, True), np.eye(self.size)[-1]])
+
+    def counts(self, result: Shape) -> Shape:
+        return tuple(math.ceil(length / self.size) for length in result[2:])
+
+    def cycles(self, result: Shape, weight: Shape) -> float:
+        tiles, (outputs, inputs) = result[0] * math.prod(self.counts(result)), weight[:2]
+        per_weight = tiles / PER_CYCLE + _PER_WEIGHT
+        return self.span**2 * (
+            outputs * inputs * per_weight + tiles * (outputs + inputs) * _PER_PIXEL
+        )
+
+    def correlate(self, images: Images, x: View, w: View, shape: Shape, padding: Padding) -> View:
+        (outputs, inputs), dtype = w.shape[:2], x.buffer.dtype
+        filters = self._filter_room(inputs, outputs, dtype)
+        _transform(images, self.of_filter, filters, _by_output(images, w))
+        tiles = self._image_tiles(images, x, shape, padding)
+        products = View.empty((*tiles.shape[:-1], outputs), dtype)
+        images.block.tasks.append(Product(*map(_by_point, (products, tiles, filters))))
+        whole = (count * self.size for count in self.counts(shape))
+        out = images.empty((*shape[:2], *whole), dtype)
+        _transform(images, self.of_result.T, self._tiles(out, self.size), products)
+        return in_space(out, [(0, length, 1) for length in shape[2:]])
+
+    def weight_grad(self, images: Images, x: View, y: View, padding: Padding) -> View:
+        """The transpose of `correlate` in the weight."""
+        inputs, outputs, dtype = x.shape[1], y.shape[1], x.buffer.dtype
+        tiles = self._image_tiles(images, x, y.shape, padding)
+        whole = images.padded(y, [(0, -length % self.size) for length in y.shape[2:]], True)
+        products = View.empty((*tiles.shape[:-1], outputs), dtype)
+        _transform(images, self.of_result, products, self._tiles(whole, self.size))
+        filters = self._filter_room(inputs, outputs, dtype)
+        images.block.tasks.append(
+            Product(_by_point(filters), _by_point(tiles).mT, _by_point(products))
+        )
+        total = View.empty((inputs, 3, 3, outputs), dtype)
+        _transform(images, self.of_filter.T, total, filters)
+        return total.transpose([3, 0, 1, 2])
+
+    def _filter_room(self, inputs: int, outputs: int, dtype: np.dtype[Any]) -> View:
+        """(inputs, span, span, outputs), with a matrix for each pair of points."""
+        pitch = inputs * outputs + VECTOR  # or they would share sets of the cache
+        shape, strides = (
+            (inputs, self.span, self.span, outputs),
+            (outputs, self.span * pitch, pitch, 1),
+        )
+        return View(Buffer(dtype, self.span**2 * pitch), shape, strides)
+
+    def _tiles(self, image: View, span: int) -> View:
+        """(N, *counts, span, span, C)"""
+        counts = [(length - span) // self.size + 1 for length in image.shape[2:]]
+        tiles = image.unfold((*image.shape[:2], span, span, *counts), (self.size,) * 2, (1, 1))
+        return tiles.transpose([0, 4, 5, 2, 3, 1])
+
+    def _image_tiles(self, images: Images, x: View, result: Shape, padding: Padding) -> View:
+        pairs = zip(padding, result[2:], strict=True)
+        widths = [(before, after + -length % self.size) for (before, after), length in pairs]
+        tiles = self._tiles(images.padded(x, widths, by_pixel=True), self.span)
+        out = View.empty(tiles.shape, x.buffer.dtype)
+        _transform(images, self.of_image, out, tiles)
+        return out
+
+
+# With these points, the larger tiles lose half as much to rounding as with the usual 0, 1 and 2.
+_TILINGS = Tiling(0, 1, -1), Tiling(0, 0.625, -0.625, 1.5, -1.5)
+
+
+def tiling(result: Shape, weight: Shape, dtype: np.dtype[Any]) -> Tiling | None:
+    """The quickest for a plain convolution, or None if it is better done directly."""
+    if weight[2:] != (3, 3) or dtype != np.float32 or min(weight[:2]) < _MIN_CHANNELS:
+        return None
+    if os.environ.get("PLUGRAD_WINOGRAD") == "0":
+        return None
+    best = min(_TILINGS, key=lambda each: each.cycles(result, weight))
+    direct = math.prod(weight) * (math.prod(result) / result[1] / PER_CYCLE + 0.4)
+    return best if best.cycles(result, weight) < 0.85 * direct else None
+
+
+def _by_output(images: Images, w: View) -> View:
+    """A copy as (inputs, 3, 3, outputs), with adjacent outputs. A flipped weight stays flipped."""
+    steps = [-1 if stride < 0 else 1 for stride in w.strides[2:]]
+    window = [(2 * (step < 0), 3, step) for step in steps]
+    copy = images.block.copy(in_space(w, window).transpose([1, 2, 3, 0]))
+    return copy.window([(0, w.shape[1], 1), *window, (0, w.shape[0], 1)])
+
+
+def _by_point(view: View) -> View:
+    """(..., span, span, C) as a matrix for each pair of points."""
+    *outer, span, _, channels = view.shape
+    merged = view.reshape((math.prod(outer), span * span, channels))
+    assert merged is not None
+    return merged.transpose([1, 0, 2])
+
+
+def _transform(images: Images, matrix: np.ndarray, out: View, squares: View) -> None:
+    """`out = matrix @ square @ matrix.T`, for operands shaped (..., rows, columns, channels)."""
+    rows = ("{" + ",".join(number.hex() for number in row) + "}" for row in matrix.tolist())
+    macros = f"TO={len(matrix)}", f"FROM={len(matrix.T)}", f"MATRIX={{{','.join(rows)}}}"
+    cycles = max(out.size, squares.size) * _PER_PIXEL
+    images.block.tasks.append(
+        Call("winograd", [out], [squares], len(out.shape) - 3, cycles, macros=macros)
+    )
