@@ -15,6 +15,7 @@ from plugrad.backends.fusion.views import Shape
 from plugrad.backends.numpy import pools
 from plugrad.backends.numpy.compiler import libraries
 from plugrad.backends.numpy.compiler.blueprint import Blueprint, is_verifying
+from plugrad.backends.numpy.compiler.schedule import busy_fraction
 from plugrad.extend import Graph, Spec
 
 MAX_THREADS = 256  # mirrors c/pool.h
@@ -57,6 +58,7 @@ class Executable:
         self._constants, self._errors = blueprint.constants, program.errors
         self._arena_size, self._poisons = blueprint.arena_size, is_verifying()
         self.threads = blueprint.tables.threads
+        self.busy_fraction = busy_fraction(blueprint.nodes, self.threads)
 
         self._is_whole_step = strides is None
         pool = pools.STEPS if self._is_whole_step else pools.EAGER
@@ -119,7 +121,8 @@ class Executable:
     def summary(self) -> str:
         """What `explain` says of it."""
         kernels, scratch = len(self._steps), self._arena_size
-        return f"kernels: {kernels}, threads: {self.threads}, scratch: {scratch:,} bytes"
+        busy = f" (by estimate {self.busy_fraction:.0%} busy)" * (self.threads > 1)
+        return f"kernels: {kernels}, threads: {self.threads}{busy}, scratch: {scratch:,} bytes"
 
     def profile(
         self, *inputs: Any

@@ -50,6 +50,7 @@ from plugrad.backends.numpy.compiler.kernels.scalars import (
 
 CYCLES_PER_THREAD = 15_000  # a program with less work than this for a thread does without it
 CYCLES_TO_SHARE = 8_000  # a stage with less runs on one thread
+CYCLES_TO_MEET = 2_000
 SMALL_ARRAY = 64  # a program with none larger is not worth cutting up at all
 TINY_ARRAY = 8
 # In the scalar form. C compilers take more than linear time, which a few steps do not repay.
@@ -71,6 +72,11 @@ class Stage:
     @property
     def cost(self) -> float:
         return sum(kernel.cost for kernel in self.kernels)
+
+    @property
+    def longest_share(self) -> float:
+        share = math.ceil(self.units / self.threads) / self.units
+        return share * sum(kernel.cost * kernel.unevenness for kernel in self.kernels)
 
 
 @dataclasses.dataclass(eq=False)
@@ -105,6 +111,16 @@ def nodes_in(nodes: Iterable[Node]) -> Iterator[Node]:
 
 def stages_in(nodes: Iterable[Node]) -> list[Stage]:
     return [stage for node in nodes_in(nodes) if isinstance(node, Phase) for stage in node.stages]
+
+
+def busy_fraction(nodes: Iterable[Node], threads: int) -> float:
+    """By the kernels' costs, the part of their time that `threads` work and do not wait."""
+    work = time = 0.0
+    for phase in (node for node in nodes_in(nodes) if isinstance(node, Phase)):
+        work += (cost := sum(stage.cost for stage in phase.stages))
+        shares = sum(stage.longest_share for stage in phase.stages)
+        time += shares + CYCLES_TO_MEET if phase.is_shared else cost
+    return min(1, work / (threads * time)) if time else 1
 
 
 def describe(nodes: Iterable[Node], indent: str = "") -> Iterator[str]:
@@ -299,9 +315,9 @@ def _stage(kernels: list[Kernel], threads: int) -> Stage:
 
     # A chunk should fit in cache, yet be large enough to pay for reading the weights again.
     arguments = [a for k in kernels for a in k.arguments if a.buffer.role != "private"]
-    sliced, shared = (
-        sum(buffer.nbytes for buffer in {a.buffer for a in arguments if a.aligned == aligned})
-        for aligned in (True, False)
+    shared, sliced = (
+        sum(buffer.nbytes for buffer in {a.buffer for a in arguments if a.is_reread == is_reread})
+        for is_reread in (True, False)
     )
     fitting = max(CHUNK_BYTES, shared) * units // max(sliced, 1)
     # Each kernel has a say in the smallest chunk, in proportion to its cost.

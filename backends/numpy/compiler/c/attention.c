@@ -33,8 +33,11 @@ static Matrix transposed(Matrix m) {
 static void matmul(Matrix out, Matrix left, Matrix right, Index adds, T *scratch) {
     Axis rows = {out.layout.rows, {out.layout.row, left.layout.row, 0}};
     Axis depth = {right.layout.rows, {0, left.layout.column, right.layout.row}};
-    multiply(&(Product){out.data, left.data, right.data, {1, &rows}, {1, &depth}, {0, rows.length},
-                        {0, depth.length}, out.layout.columns, right.layout.column, 0, adds, scratch});
+    multiply(&(Product){
+        .out = out.data, .left = left.data, .right = right.data, .rows = {1, &rows},
+        .depth = {1, &depth}, .row_span = {0, rows.length}, .depth_span = {0, depth.length},
+        .columns = out.layout.columns, .column_stride = right.layout.column,
+        .depth_stride = right.layout.row, .adds = adds, .scratch = scratch});
 }
 
 static void clear(Matrix m) {

@@ -45,7 +45,7 @@ static void multiply_by_dots(const Product *p) {
 // A unit of work is one of `column_pieces`, and in that one of `pieces` along the `split`.
 enum { ALONG_STACK, ALONG_ROWS, ALONG_DEPTH };  // along the stack, a piece may end within a matrix
 typedef struct {
-    Index split, pieces, column_pieces, columns, column_stride, is_packed, by_dots;
+    Index split, pieces, column_pieces, columns, column_stride, depth_stride, is_packed, by_dots;
     Index stack_rank, row_rank, depth_rank;
     Axis axes[];
 } Params;
@@ -91,8 +91,8 @@ void pg_product(char **p, Index lo, Index hi, const Index *numbers) {
     Nest stack = {params->stack_rank, params->axes};
     Product product = {
         .rows = {params->row_rank, params->axes + stack.rank}, .depth = depth_of(params),
-        .column_stride = params->column_stride, .is_packed = params->is_packed,
-        .adds = params->split == ALONG_DEPTH, .scratch = (T *)p[3]};
+        .column_stride = params->column_stride, .depth_stride = params->depth_stride,
+        .is_packed = params->is_packed, .adds = params->split == ALONG_DEPTH, .scratch = (T *)p[3]};
     Index rows = size_of(product.rows), depth = size_of(product.depth), pieces = params->pieces;
     for (Index piece = lo / pieces; piece * pieces < hi; piece++) {
         Index from = lo > piece * pieces ? lo - piece * pieces : 0;

@@ -185,7 +185,9 @@ typedef struct {
     const Source *right;  // if `is_packed`, its panels one after another, each of the whole depth
     Nest rows, depth;
     Span row_span, depth_span;
-    Index columns, column_stride, is_packed, adds;
+    Index columns, column_stride;
+    Index depth_stride;  // of `right`, or 0 if its axes of depth have no common one
+    Index is_packed, adds;
     T *scratch;
 } Product;
 
@@ -195,8 +197,8 @@ static Index length_of(Span span) { return span.end - span.first; }
 
 // Packing does not pay for a few rows, nor for a right operand that is as good as packed.
 static int reads_in_place(const Product *p) {
-    Index rows = length_of(p->row_span), stride = p->depth.axes->stride[RIGHT];
-    if (sizeof(Source) != sizeof(T) || p->column_stride != 1 || p->depth.rank > 1) return 0;
+    Index rows = length_of(p->row_span), stride = p->depth_stride;
+    if (sizeof(Source) != sizeof(T) || p->column_stride != 1 || !stride) return 0;
     int is_aligned = ((__UINTPTR_TYPE__)p->right | stride * T_BYTES) % VECTOR_BYTES == 0;
     int is_spread = stride <= PANEL || stride * T_BYTES % 512;  // over the sets of the cache
     return rows <= 8 || (rows <= 64 && is_spread) || (is_aligned && stride <= 2 * PANEL);
@@ -205,7 +207,12 @@ static int reads_in_place(const Product *p) {
 // Makes the panels of one strip ready for the `block` of depth.
 static void prepare_panels(const Product *p, Panel *panels, Index count, Span block) {
     Index offsets[DEPTH_BLOCK], depth = length_of(block), is_in_place = reads_in_place(p);
-    if (!p->is_packed) enumerate(offsets, p->depth, RIGHT, block.first, is_in_place && p->columns % LANES == 0 ? 1 : depth);
+    if (p->depth_stride) {
+        _Pragma("omp simd") for (Index k = 0; k < depth; k++)
+            offsets[k] = (block.first + k) * p->depth_stride;
+    } else {
+        enumerate(offsets, p->depth, RIGHT, block.first, depth);
+    }
     T *room = p->scratch;
     for (Panel *panel = panels; panel < panels + count; panel++) {
         panel->stride = padded(panel->columns);
@@ -213,8 +220,8 @@ static void prepare_panels(const Product *p, Panel *panels, Index count, Span bl
             Index start = panel->start * length_of(p->depth_span) + block.first * panel->stride;
             panel->data = (const T *)p->right + start;
         } else if (is_in_place && panel->columns == panel->stride) {
-            panel->data = (const T *)p->right + offsets[0] + panel->start;
-            panel->stride = p->depth.axes->stride[RIGHT];
+            panel->data = (const T *)p->right + block.first * p->depth_stride + panel->start;
+            panel->stride = p->depth_stride;
         } else {
             const Source *from = p->right + panel->start * p->column_stride;
             pack(room, from, offsets, depth, panel->columns, p->column_stride);
@@ -225,9 +232,9 @@ static void prepare_panels(const Product *p, Panel *panels, Index count, Span bl
 
 // What to fetch of these `columns` and this `block`, if the right operand is a plain matrix.
 static Upcoming upcoming(const Product *p, Span columns, Span block, Index beats) {
-    Index size = sizeof(Source), across = p->column_stride, down = p->depth.axes->stride[RIGHT];
+    Index size = sizeof(Source), across = p->column_stride, down = p->depth_stride;
     Index width = length_of(columns), depth = length_of(block);
-    if (p->is_packed || p->depth.rank > 1 || width <= 0 || !beats) return (Upcoming){0};
+    if (p->is_packed || !down || width <= 0 || !beats) return (Upcoming){0};
     __UINTPTR_TYPE__ start = (__UINTPTR_TYPE__)p->right;
     start += (columns.first * across + block.first * down) * size;
     if (across == 1) return (Upcoming){start, depth, width * size, down * size, beats, 0};
@@ -299,7 +306,8 @@ static void multiply(const Product *p) {
             }
             Index beats = (rows + HEIGHT - 1) / HEIGHT * count * (length_of(block) / BEAT);
             Tile tile = {.adds = p->adds || k > p->depth_span.first};
-            tile.upcoming = upcoming(p, next_columns, (Span){next, MIN(end, next + block_depth)}, beats);
+            Span next_block = {next, MIN(end, next + block_depth)};
+            tile.upcoming = upcoming(p, next_columns, next_block, beats);
             prepare_panels(p, panels, count, block);
             multiply_block(p, &tile, panels, count, block, left_room);
         }

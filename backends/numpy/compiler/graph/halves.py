@@ -49,11 +49,11 @@ def widen(graph: Graph) -> Graph:
         wide = in_float32(plan)
         assert wide is not None
         operands = builder.resolve(equation.inputs)
-        results = builder.emit(
-            wide, [converted(x, _wide(x.spec).dtype, outputs[0]) for x in operands]
-        )
-        for result, old in zip(results, outputs, strict=True):
-            result.line = old.line
+        results = operands = tuple(converted(x, _wide(x.spec).dtype, outputs[0]) for x in operands)
+        if plan.op is not astype or wide.inputs[0].dtype != wide.outputs[0].dtype:
+            results = builder.emit(wide, operands)
+            for result, old in zip(results, outputs, strict=True):
+                result.line = old.line
         pairs = zip(results, outputs, strict=True)
         builder.rename(outputs, [converted(result, old.spec.dtype, old) for result, old in pairs])
     return builder.finish()

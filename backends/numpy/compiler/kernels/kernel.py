@@ -30,6 +30,7 @@ class Argument:
     written: bool = False
     combine: Combine | None = None
     """Set if every step adds into the whole buffer, so that each thread needs its own copy."""
+    is_reread: bool = False  # by every step, as a weight is
     thread_stride: int = 0  # elements between those copies
     element: np.dtype[np.generic] = dataclasses.field(init=False)
     """What the kernel's code takes the buffer to hold."""

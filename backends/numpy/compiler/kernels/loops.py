@@ -197,6 +197,7 @@ class _LoopWriter:
             self.arguments[view.buffer] = Argument(view.buffer, view.offset, aligned=True)
         argument = self.arguments[view.buffer]
         argument.aligned &= is_aligned(view, self._ranged)
+        argument.is_reread |= not view.strides[0]
         position = self._position(view, view.offset - argument.offset)
         return f"{self._pointers[view.buffer]}[{position}]"
 

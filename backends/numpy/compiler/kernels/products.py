@@ -119,12 +119,13 @@ class _Contraction:
 
     def along_batch(self, threads: int) -> _Split | None:
         """A split that lets the product share a stage with its neighbours, if that is good."""
-        if self.stack > 1 and self.right_size <= _CACHED:
-            is_outer = self.nests[ALONG_STACK][0].out > self.nests[ALONG_ROWS][0].out
-            along = ALONG_STACK if is_outer else ALONG_ROWS
+        stack, rows, _ = (nest[0] for nest in self.nests)
+        is_right_small = self.stack * self.right_size <= max(_CACHED, self.results * (self.stack > 1))
+        if self.stack > 1 and stack.out > rows.out:
+            along = ALONG_STACK
         elif self.sums_in_slices(threads) and all(self.aligned(ALONG_DEPTH)[1:]):
             along = ALONG_DEPTH  # as a weight's gradient does
-        elif self.right_size <= _CACHED:
+        elif is_right_small:
             along = ALONG_ROWS
         else:
             return None
@@ -142,8 +143,10 @@ class _Contraction:
             yield _Split(ALONG_DEPTH, threads)
 
     def params(self, split: _Split, is_packed: bool) -> list[int]:
+        down = _merged([_Axis(axis.length, right=axis.right) for axis in self.nests[ALONG_DEPTH]])
+        strides = self.task.right.strides[-1], down[0].right if len(down) == 1 else 0
         return [
-            *(*split, self.columns, self.task.right.strides[-1], is_packed, self.by_dots),
+            *(*split, self.columns, *strides, is_packed, self.by_dots),
             *map(len, self.nests),
             *(number for nest in self.nests for axis in nest for number in axis),
         ]
@@ -175,6 +178,9 @@ class ProductPlanner:
         kernels: list[Kernel] = []
         if is_packed := self._packs(product, split, is_chunked=along_batch is not None):
             right = Argument(self._pack(product, split.column_pieces, kernels))
+        _, *strides = product.nests[split.along][0]
+        for argument, stride in zip((out, left, right), strides, strict=True):
+            argument.is_reread = not stride
         scratch = private(out.buffer.dtype, scratch_size(product.columns, product.depth))
         units, cost = split.pieces * split.column_pieces, product.cycles(_Split(ALONG_STACK, 1))
         kernel = Kernel(units, [out, left, right, scratch], cost, label="product")
@@ -182,7 +188,7 @@ class ProductPlanner:
         kernel.params = product.params(split, is_packed)
         if along_batch:
             inner = math.prod(axis.length for axis in product.nests[split.along][1:])
-            kernel.grain = math.ceil(_GRAINS[split.along] / inner)
+            kernel.grain = math.ceil(_GRAINS[split.along] / inner / min(product.stack, 3))
         else:
             kernel.unevenness = product.cycles(split) * units / cost
         return [*kernels, kernel]

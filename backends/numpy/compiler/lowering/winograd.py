@@ -18,7 +18,7 @@ from plugrad.backends.numpy.compiler.kernels.products import PER_CYCLE
 from plugrad.backends.numpy.compiler.lowering.images import VECTOR, Images, Padding, in_space
 
 _MIN_CHANNELS = 64
-_PER_PIXEL, _PER_WEIGHT = 0.35, 1.2  # cycles for each transformed element
+_PER_PIXEL, _PER_WEIGHT = 0.35, 2.5  # cycles for each transformed element
 
 
 class Tiling:

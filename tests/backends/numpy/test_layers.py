@@ -1,0 +1,164 @@
+"""The hand-written kernels: products, convolution, attention and half precision."""
+
+import numpy as np
+import pytest
+
+import plugrad as pg
+import plugrad.nn.functional as F
+from plugrad import nn, optim
+from plugrad.backends.fusion.expressions import HALVES
+from tests.fuzz import layers
+from tests.fuzz.compiled import THREADS, compiling_for
+
+each_half = pytest.mark.parametrize("dtype", sorted(HALVES, key=str), ids=str)
+
+
+def normal(*shape, seed=0):
+    return pg.tensor(np.random.default_rng(seed).standard_normal(shape, np.float32))
+
+
+def scratch_bytes(function, *arguments):
+    report = function.explain(*arguments)
+    return int(report.split("scratch: ")[1].split()[0].replace(",", ""))
+
+
+@pytest.mark.parametrize("threads", THREADS)
+def test_random_layers_agree_with_numpys_kernels(threads):
+    for seed in range(7 * threads, 7 * threads + 7):
+        layers.check(seed, threads)
+
+
+@each_half
+def test_every_half_precision_number_is_widened_exactly(dtype):
+    every = np.arange(2**16, dtype=np.uint16).view(dtype)
+    expected = every.astype(np.float32)
+    doubled = pg.jit(lambda x: x.astype("float32") * 1 * 1)(pg.tensor(every))
+    np.testing.assert_array_equal(doubled.numpy(), expected)
+
+    # In a product, as the right operand in each layout.
+    matrix = np.where(np.isfinite(expected), every, every[0]).reshape(256, 256)
+    for rows in (1, 256):
+        picks = pg.eye(256, dtype=dtype)[:rows]
+        for turned in (False, True):
+            product = pg.jit(lambda a, b: (a @ (b.mT if turned else b))[::-1])  # noqa: B023
+            found = product(picks, pg.tensor(matrix)).numpy()[::-1].astype(np.float32)
+            wanted = (matrix.T if turned else matrix)[:rows].astype(np.float32)
+            np.testing.assert_array_equal(found, wanted)
+
+
+@each_half
+def test_rounding_to_half_precision_is_to_the_nearest_even(dtype):
+    exact = np.arange(2**16, dtype=np.uint16).view(dtype).astype(np.float32)
+    with np.errstate(all="ignore"):
+        ties = exact[:-1] / 2 + exact[1:] / 2
+        near = [np.nextafter(ties, np.float32(side)) for side in (-np.inf, np.inf)]
+        x = np.concatenate([exact, ties, *near, np.float32([65519, 65520, 3.4e38, 1e-45])])
+        expected = x.astype(dtype).astype(np.float32)
+    found = pg.jit(lambda x: (x * 1).astype(dtype))(pg.tensor(x))
+    np.testing.assert_array_equal(found.numpy().astype(np.float32), expected)
+
+
+def test_half_precision_weights_are_not_copied():
+    x, weight = normal(1, 512).astype("bfloat16"), normal(2048, 512).astype("bfloat16")
+    assert scratch_bytes(pg.jit(lambda x, w: F.silu(F.linear(x, w))), x, weight) < weight.nbytes / 2
+
+
+def test_attention_never_holds_all_its_scores():
+    def loss(q):
+        return F.scaled_dot_product_attention(q, q, q, is_causal=True).sum()
+
+    with compiling_for(2):
+        assert scratch_bytes(pg.jit(pg.grad(loss)), normal(2, 2048, 16)) < 2048 * 2048 * 4 / 2
+
+
+def test_a_hidden_key_may_hold_anything():
+    q, k, v = (normal(2, 40, 8, seed=seed) for seed in range(3))
+    mask = pg.arange(40) % 3 > 0
+    attend = pg.jit(lambda k: F.scaled_dot_product_attention(q, k, v, mask))
+    np.testing.assert_array_equal(attend(pg.where(mask[:, None], k, np.nan)), attend(k))
+
+
+def test_convolution_has_no_im2col_buffer():
+    x, weight = normal(2, 32, 40, 40), normal(32, 32, 5, 5)
+    with compiling_for(2):
+        assert scratch_bytes(pg.jit(lambda x, w: F.conv2d(x, w) + 1), x, weight) < 4 * x.nbytes
+
+
+def test_without_winograds_method_an_infinity_stays_in_its_windows(monkeypatch):
+    monkeypatch.setenv("PLUGRAD_WINOGRAD", "0")
+    x = normal(2, 64, 24, 24)
+    x[0, 0, 9, 9] = np.inf
+    y = pg.jit(lambda x, w: F.conv2d(x, w, padding=1))(x, normal(64, 64, 3, 3))
+    assert (~pg.isfinite(y)).sum().item() == 64 * 9
+
+
+def test_scratch_memory_hardly_grows_with_threads():
+    def sizes(threads):
+        with compiling_for(threads):
+            gradient = pg.jit(pg.grad(lambda w, x: (F.conv2d(x, w, stride=2) ** 2).sum()))
+            return scratch_bytes(gradient, normal(256, 256, 3, 3), normal(4, 256, 29, 29))
+
+    assert sizes(16) - sizes(2) < 14 * 2**19
+
+
+class TestUpdatesInPlace:
+    @staticmethod
+    def training(compile):
+        pg.random.seed(0)
+        model = nn.Sequential(nn.Linear(200, 200), nn.Tanh(), nn.Linear(200, 100))
+        optimizer = optim.AdamW(model.parameters(), lr=1e-2)
+
+        def step(x, labels):
+            optimizer.zero_grad()
+            loss = F.cross_entropy(model(x), labels)
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        return model, compile(step)
+
+    def test_they_agree_with_eager_steps_and_keep_their_memory(self):
+        (model, step), (reference, eager_step) = self.training(pg.jit), self.training(lambda f: f)
+        x, labels, addresses = normal(32, 200), pg.arange(32), []
+        for _ in range(5):
+            np.testing.assert_allclose(step(x, labels), eager_step(x, labels), rtol=1e-4)
+            addresses.append(model[0].weight._value.data.ctypes.data)
+        assert len(set(addresses[2:])) == 1
+        np.testing.assert_allclose(model[2].bias.detach(), reference[2].bias.detach(), atol=1e-4)
+
+    def test_an_earlier_value_that_is_still_held_stays_as_it_was(self):
+        model, step = self.training(pg.jit)
+        x, labels = normal(32, 200), pg.arange(32)
+        for hold in (lambda w: w.detach().numpy(), lambda w: w.clone(), lambda w: w.mT[:5].clone()):
+            step(x, labels)
+            held = hold(model[0].weight)
+            before = np.array(pg.asarray(held).detach())
+            step(x, labels)
+            np.testing.assert_array_equal(pg.asarray(held).detach(), before)
+
+    def test_a_failed_step_changes_nothing(self):
+        model, step = self.training(pg.jit)
+        x, labels = normal(32, 200), pg.arange(32)
+        for _ in range(3):
+            step(x, labels)
+        before = np.array(model[0].weight.detach())
+        with pytest.raises(IndexError):
+            step(x, labels + 90)
+        np.testing.assert_array_equal(model[0].weight.detach(), before)
+
+    @pytest.mark.parametrize("turn", [lambda x: x.mT, lambda x: x[::-1], lambda x: x[0]])
+    def test_an_update_that_reads_other_elements(self, turn):
+        x, y = normal(256, 256), normal(256, 256, seed=1)
+        a, b = x.numpy().copy(), y.numpy().copy()
+
+        @pg.jit
+        def step():
+            old = x.clone()
+            x.add_(turn(x))
+            y.add_(old @ old / 256)
+
+        for _ in range(3):
+            step()
+            a, b = a + turn(a), b + a @ a / 256
+        np.testing.assert_array_equal(x, a)
+        np.testing.assert_allclose(y, b, atol=1e-3)
