@@ -1,5 +1,8 @@
 """The hand-written kernels: products, convolution, attention and half precision."""
 
+import contextlib
+import io
+
 import numpy as np
 import pytest
 
@@ -18,8 +21,9 @@ def normal(*shape, seed=0):
 
 
 def scratch_bytes(function, *arguments):
-    report = function.explain(*arguments)
-    return int(report.split("scratch: ")[1].split()[0].replace(",", ""))
+    with contextlib.redirect_stdout(io.StringIO()) as report:
+        function.explain(*arguments)
+    return int(report.getvalue().split("scratch: ")[1].split()[0].replace(",", ""))
 
 
 @pytest.mark.parametrize("threads", THREADS)
@@ -121,7 +125,7 @@ class TestUpdatesInPlace:
         (model, step), (reference, eager_step) = self.training(pg.jit), self.training(lambda f: f)
         x, labels, addresses = normal(32, 200), pg.arange(32), []
         for _ in range(5):
-            np.testing.assert_allclose(step(x, labels), eager_step(x, labels), rtol=1e-4)
+            np.testing.assert_allclose(step(x, labels).item(), eager_step(x, labels).item(), rtol=1e-4)
             addresses.append(model[0].weight._value.data.ctypes.data)
         assert len(set(addresses[2:])) == 1
         np.testing.assert_allclose(model[2].bias.detach(), reference[2].bias.detach(), atol=1e-4)

@@ -45,7 +45,7 @@ def everything_in_one_place(monkeypatch):
 
 
 def stages_that_ignore_alignment(monkeypatch):
-    monkeypatch.setattr(schedule, "cluster", lambda kernels, joins, prepares: [list(kernels)])
+    monkeypatch.setattr(schedule, "cluster", lambda kernels, *rules, **more: [list(kernels)])
 
 
 @pytest.mark.parametrize(
