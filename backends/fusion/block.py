@@ -94,10 +94,11 @@ class Block:
         if op == "masked_multiply" and _is_finite_and_nonzero(views[1].buffer):
             op, params = "multiply", {}
         # Along an axis where every operand repeats, so does the result.
-        needed = tuple(
-            n if any(view.strides[axis] for view in views) else 1 for axis, n in enumerate(shape)
-        )
-        views = [view._replace(shape=needed) for view in views]
+        needed = shape
+        if all(view.is_broadcast for view in views):
+            varies = map(any, zip(*(view.strides for view in views), strict=True))
+            needed = tuple(n if flag else 1 for n, flag in zip(shape, varies, strict=True))
+            views = [view._replace(shape=needed) for view in views]
         if all(view.is_broadcast for view in views) and (order := _longest_last(needed)):
             out = self.rotated_empty(needed, dtype, order)
         else:

@@ -72,7 +72,7 @@ def _weight(task: Task) -> int:
 
 
 def _cuts(task: Task) -> set[int]:
-    return {cut for view in (*task.reads(), *task.writes()) for cut in view.cuts()}
+    return set().union(*map(View.cuts, (*task.reads(), *task.writes())))
 
 
 def _split(group: Sequence[Task]) -> Iterator[list[Task]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
 import operator
@@ -50,10 +51,51 @@ class Buffer:
         return self.size * self.storage.itemsize
 
 
-def row_major(shape: Sequence[int]) -> Shape:
+# A program has few layouts and many views of each, so what follows from a layout is remembered.
+_remembered = functools.lru_cache(maxsize=4096)
+
+
+@_remembered
+def row_major(shape: Shape) -> Shape:
     """The strides of a contiguous array."""
     products = list(itertools.accumulate(reversed(shape), operator.mul, initial=1))
     return tuple(reversed(products[:-1]))
+
+
+@_remembered
+def _runs(shape: Shape, strides: Shape) -> tuple[tuple[int, int], ...]:
+    runs: list[tuple[int, int]] = []
+    for length, stride in zip(shape, strides, strict=True):
+        if runs and runs[-1][1] == length * stride:
+            runs[-1] = (runs[-1][0] * length, stride)
+        elif length != 1:
+            runs.append((length, stride))
+    return tuple(runs)
+
+
+@_remembered
+def _cuts(shape: Shape, strides: Shape) -> frozenset[int]:
+    return frozenset(row_major(tuple(length for length, _ in _runs(shape, strides))))
+
+
+@_remembered
+def _reshaped(shape: Shape, strides: Shape, wanted: Shape) -> Shape | None:
+    runs, steps = list(_runs(shape, strides)), []
+    left, stride = 1, 0
+    for length in reversed(wanted):
+        if left == 1 and length != 1:
+            left, stride = runs.pop()
+        if left % length:
+            return None
+        steps.append(stride if length != 1 else 0)
+        left, stride = left // length, stride * length
+    return tuple(reversed(steps))
+
+
+@_remembered
+def _broadcast(shape: Shape, strides: Shape, ndim: int) -> Shape:
+    kept = (0 if n == 1 else s for n, s in zip(shape, strides, strict=True))
+    return (*[0] * (ndim - len(shape)), *kept)
 
 
 class View(NamedTuple):
@@ -86,24 +128,19 @@ class View(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def runs(self) -> list[tuple[int, int]]:
+    def runs(self) -> tuple[tuple[int, int], ...]:
         """The fewest `(length, stride)` axes that visit the same elements in the same order."""
-        runs: list[tuple[int, int]] = []
-        for length, stride in zip(self.shape, self.strides, strict=True):
-            if runs and runs[-1][1] == length * stride:
-                runs[-1] = (runs[-1][0] * length, stride)
-            elif length != 1:
-                runs.append((length, stride))
-        return runs
+        return _runs(self.shape, self.strides)
 
-    def cuts(self) -> set[int]:
+    def cuts(self) -> frozenset[int]:
         """The block sizes at which a loop over this view must start a new axis."""
-        return set(row_major([length for length, _ in self.runs()]))
+        return _cuts(self.shape, self.strides)
 
     @property
     def is_whole(self) -> bool:
         """Whether it visits all of its buffer, in order."""
-        return self.size == self.buffer.size and self.runs() in ([], [(self.size, 1)])
+        size = self.buffer.size
+        return _runs(self.shape, self.strides) == (((size, 1),) if size > 1 else ())
 
     @property
     def memory_order(self) -> list[int]:
@@ -117,7 +154,9 @@ class View(NamedTuple):
 
     @property
     def is_broadcast(self) -> bool:
-        return any(n > 1 and not s for n, s in zip(self.shape, self.strides, strict=True))
+        return 0 in self.strides and any(
+            n > 1 and not s for n, s in zip(self.shape, self.strides, strict=True)
+        )
 
     @property
     def is_permutation(self) -> bool:
@@ -133,16 +172,8 @@ class View(NamedTuple):
 
     def reshape(self, shape: Shape) -> View | None:
         """The view in another shape, or None if strides cannot express that."""
-        runs, strides = self.runs(), []
-        left, stride = 1, 0
-        for length in reversed(shape):
-            if left == 1 and length != 1:
-                left, stride = runs.pop()
-            if left % length:
-                return None
-            strides.append(stride if length != 1 else 0)
-            left, stride = left // length, stride * length
-        return View(self.buffer, shape, tuple(reversed(strides)), self.offset)
+        strides = _reshaped(self.shape, self.strides, shape)
+        return None if strides is None else View(self.buffer, shape, strides, self.offset)
 
     def transpose(self, axes: Iterable[int]) -> View:
         pairs = [(self.shape[axis], self.strides[axis]) for axis in axes]
@@ -154,8 +185,8 @@ class View(NamedTuple):
         return self.transpose([*range(ndim - 2), ndim - 1, ndim - 2])
 
     def broadcast(self, shape: Shape) -> View:
-        kept = (0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True))
-        return self._replace(shape=shape, strides=(*[0] * (len(shape) - len(self.shape)), *kept))
+        strides = _broadcast(self.shape, self.strides, len(shape))
+        return View(self.buffer, shape, strides, self.offset)
 
     def window(self, window: Sequence[tuple[int, int, int]]) -> View:
         pairs = list(zip(window, self.strides, strict=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import gc
 import types
@@ -13,6 +14,7 @@ import numpy as np
 from plugrad.engine import context
 from plugrad.engine.autodiff.node import history, leaf_of
 from plugrad.engine.cell import Cell, Detour, read, require_writable
+from plugrad.engine.collector import collector_paused
 from plugrad.engine.dispatch import bind
 from plugrad.engine.graph.evaluate import replay
 from plugrad.engine.graph.trace import Trace
@@ -27,6 +29,8 @@ from plugrad.transforms.jit.guards import Guards, Observer
 from plugrad.transforms.jit.in_place import compile_in_place, overwriting
 from plugrad.transforms.jit.journal import Journal, Result, result_of
 from plugrad.transforms.jit.replay import History, replayer, unchanged
+
+_LARGE = 1000  # equations
 
 
 def fingerprint(tensor: Cell) -> tuple[Any, ...]:
@@ -112,9 +116,11 @@ class Capture:
 
     def mismatch(self, arguments: Sequence[Tensor]) -> str | None:
         """What has changed since the trace, apart from the arguments' own key, or None."""
-        is_unchanged = self._is_unchanged() and context.current().scope is context.ROOT
-        if not is_unchanged and list(map(fingerprint, self.cells)) != self._fingerprints:
-            return "the shape, dtype, device or requires_grad of a tensor that it uses"
+        if not (self._is_unchanged() and context.current().scope is context.ROOT):
+            if list(map(fingerprint, self.cells)) != self._fingerprints:
+                return "the shape, dtype, device or requires_grad of a tensor that it uses"
+            if context.current().scope is not context.ROOT and not hasattr(self, "graph"):
+                return "the transforms that it runs under"
         if self.grads_seen:
             known = [*arguments, *self.cells]
             for number, spec in self.grads_seen:
@@ -125,6 +131,16 @@ class Capture:
             if probe() is not expected:
                 return probe.__name__
         return self.guards.failure()
+
+    def lightened(self) -> Capture:
+        """The same without its graph, if that is large and compiled. It serves plain calls."""
+        fields = vars(self)
+        if not {"graph", "_run_on_arrays"} <= fields.keys() or len(self.graph.equations) < _LARGE:
+            return self
+        light = copy.copy(self)
+        del light.graph
+        vars(light).pop("_run_as_op", None)
+        return light
 
     def reaches_a_grad_twice(self, arguments: Sequence[Tensor]) -> bool:
         """Whether a `.grad` that it reads is also an argument, closed over or another `.grad`."""
@@ -177,7 +193,9 @@ class Capture:
 
     @functools.cached_property
     def _run_on_arrays(self) -> Callable[..., list[Tensor]]:
-        run, overwritten = compile_in_place(self.graph, self.wiring) or (self.graph.compiled, [])
+        with collector_paused():
+            in_place = compile_in_place(self.graph, self.wiring)
+            run, overwritten = in_place or (self.graph.compiled, [])
         if lent := [value.data for value in self.guards.borrowed]:
             run = functools.partial(_unaliased, run, lent)
         call = self._replayer(run, True)

@@ -243,6 +243,9 @@ class Jitted(Generic[Parameters, Result]):
         with self._lock:
             self._traces += 1
             if is_reusable:
+                if self._traces > WARN_AFTER and not self._check:  # shapes keep changing
+                    for others in self._cache.values():
+                        others[:] = [e._replace(capture=e.capture.lightened()) for e in others]
                 self._cache[key] = [entry, *self._cache.pop(key, ())]
                 if sum(map(len, self._cache.values())) > MAX_TRACES:
                     oldest = next(iter(self._cache))

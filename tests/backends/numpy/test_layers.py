@@ -125,7 +125,9 @@ class TestUpdatesInPlace:
         (model, step), (reference, eager_step) = self.training(pg.jit), self.training(lambda f: f)
         x, labels, addresses = normal(32, 200), pg.arange(32), []
         for _ in range(5):
-            np.testing.assert_allclose(step(x, labels).item(), eager_step(x, labels).item(), rtol=1e-4)
+            np.testing.assert_allclose(
+                step(x, labels).item(), eager_step(x, labels).item(), rtol=1e-4
+            )
             addresses.append(model[0].weight._value.data.ctypes.data)
         assert len(set(addresses[2:])) == 1
         np.testing.assert_allclose(model[2].bias.detach(), reference[2].bias.detach(), atol=1e-4)

@@ -120,7 +120,9 @@ class _Contraction:
     def along_batch(self, threads: int) -> _Split | None:
         """A split that lets the product share a stage with its neighbours, if that is good."""
         stack, rows, _ = (nest[0] for nest in self.nests)
-        is_right_small = self.stack * self.right_size <= max(_CACHED, self.results * (self.stack > 1))
+        is_right_small = self.stack * self.right_size <= max(
+            _CACHED, self.results * (self.stack > 1)
+        )
         if self.stack > 1 and stack.out > rows.out:
             along = ALONG_STACK
         elif self.sums_in_slices(threads) and all(self.aligned(ALONG_DEPTH)[1:]):

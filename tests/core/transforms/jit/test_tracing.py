@@ -76,3 +76,16 @@ def test_many_traces_warn_and_the_cache_is_bounded(counted):
 def test_reading_a_traced_value_says_what_to_use_instead(function):
     with pytest.raises(pg.TraceError, match=r"pg\.where"):
         pg.jit(function)(pg.ones(2))
+
+
+def test_a_large_trace_that_gave_up_its_graph_still_serves_calls_and_transforms():
+    @pg.jit
+    def chain(x):
+        for _ in range(1000):
+            x = x.reshape(-1, 1) if x.ndim == 1 else x.reshape(-1)
+        return (x * x).sum()
+
+    with pytest.warns(UserWarning, match="has been traced"):
+        totals = [chain(pg.ones(length)).item() for length in [*range(2, 14), 2]]
+    assert totals == [*range(2, 14), 2]
+    assert pg.vmap(chain)(pg.ones((3, 2))).tolist() == [2, 2, 2]
