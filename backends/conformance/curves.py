@@ -162,15 +162,15 @@ CURVES = {
         F.hardsigmoid, lambda x: _clipped(x / 6 + 0.5, 0, 1), lambda x: abs(x) != 3, _levels(0, 1)
     ),
     "hardswish": Curve(
-        F.hardswish, lambda x: x * _clipped(x / 6 + 0.5, 0, 1), lambda x: abs(x) != 3
+        F.hardswish, lambda x: x * _clipped(x / 6 + 0.5, 0, 1), lambda x: abs(x) != 3, _ramp(0)
     ),
     "elu": Curve(F.elu, _elu, _nonzero, _ramp(-1)),
     "celu": Curve(lambda x: F.celu(x, 2.0), lambda x: 2 * _elu(x / 2), _nonzero, _ramp(-2)),
     "selu": Curve(F.selu, lambda x: _SELU * _elu(x, 1.6732632423543772), _nonzero),
     "gelu": Curve(F.gelu, lambda x: x * _ndtr(x), limits=_ramp(0)),
     "gelu_tanh": Curve(lambda x: F.gelu(x, "tanh"), _tanh_gelu, limits=_ramp(0), slack=8),
-    "silu": Curve(F.silu, lambda x: x * _sigmoid(x)),
-    "mish": Curve(F.mish, lambda x: x * _saturated(mp.tanh)(_softplus(x))),
+    "silu": Curve(F.silu, lambda x: x * _sigmoid(x), limits=_ramp(0)),
+    "mish": Curve(F.mish, lambda x: x * _saturated(mp.tanh)(_softplus(x)), limits=_ramp(0)),
     "softplus": Curve(functools.partial(F.softplus, threshold=inf), _softplus, limits=_ramp(0)),
     "logsigmoid": Curve(F.logsigmoid, lambda x: -_softplus(-x), limits={-inf: (-inf, 1)}),
     "softsign": Curve(F.softsign, lambda x: x / (1 + abs(x)), _nonzero, _levels(-1, 1)),

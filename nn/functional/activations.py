@@ -77,7 +77,7 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """x * hardsigmoid(x)."""
-    return written(input, hardsigmoid(input) * input, inplace)
+    return written(input, extend.get_op("hardswish")(floating(input)), inplace)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -105,12 +105,12 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """x * sigmoid(x)."""
-    return written(input, pg.sigmoid(input) * input, inplace)
+    return written(input, extend.get_op("silu")(floating(input)), inplace)
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """x * tanh(softplus(x))."""
-    return written(input, pg.tanh(-logsigmoid(-floating(input))) * input, inplace)
+    return written(input, extend.get_op("mish")(floating(input)), inplace)
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:

@@ -59,7 +59,8 @@ def rms_norm(
     x = floating(beside(input, weight))
     axes, wide = _last_axes("rms_norm", x, normalized_shape, weight), widened(x)
     eps = float(np.finfo(wide.dtype).eps) if eps is None else eps
-    scale = 1 / pg.sqrt(pg.mean(wide * wide, axes, keepdims=True) + eps)
+    square = pg.mean(wide * wide, axes, keepdims=True)
+    scale = 1 / pg.sqrt(square + eps) + 0 * square.detach()  # after an overflow NaN, not 0
     return _affine(narrowed(wide * scale, x), weight, None)
 
 

@@ -76,6 +76,37 @@ def test_special_points(backend, maybe_jit):
     assert (shares.tolist(), turns.tolist()) == ([[0, 1], [0.5, 0.5], [0, 0]], [0, 0])
 
 
+def test_activations_have_their_limits(maybe_jit):
+    """Each is compared with itself far out, where it is already as straight as it will get."""
+    names = "celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish"
+    names += " relu relu6 selu sigmoid silu softplus softshrink softsign tanh tanhshrink"
+    x = pg.tensor([-math.inf, math.inf, -1e100, 1e100])
+
+    def orders(function):
+        slope = pg.grad(lambda x: function(x).sum())
+        return lambda x: pg.stack([function(x), slope(x), pg.grad(lambda x: slope(x).sum())(x)])
+
+    curves = {name: orders(getattr(F, name)) for name in names.split()}
+    for name, found in maybe_jit(lambda x: {n: f(x) for n, f in curves.items()})(x).items():
+        limits, far = np.split(found.numpy(), 2, axis=1)
+        expected = np.where(abs(far) > 1e90, np.copysign(math.inf, far), far)
+        np.testing.assert_allclose(limits, expected, atol=1e-12, equal_nan=False, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda x: F.layer_norm(x, 2),
+        lambda x: F.rms_norm(x, 2),
+        lambda x: F.group_norm(x, 1),
+        lambda x: F.batch_norm(x.T, None, None, training=True).T,
+    ],
+)
+def test_a_norm_whose_squares_overflow_is_not_zero(norm, maybe_jit):
+    found = maybe_jit(norm)(pg.tensor([[-1e18, 1e18], [-1e20, 1e20]], "float32")).numpy()
+    np.testing.assert_allclose(found, [[-1, 1], [math.nan, math.nan]], rtol=1e-6)
+
+
 def test_logsumexp_keeps_a_small_term():
     assert pg.logsumexp(pg.tensor([0.0, -50])).item() == pytest.approx(math.exp(-50), 1e-12, 0)
 

@@ -58,9 +58,21 @@ def gelu(x: Array, approximate: bool) -> tuple[Array, ...]:
     return x * gate, gate
 
 
-def gelu_slope(x: Array, approximate: bool) -> Array:
+def silu(x: Array) -> Any:
+    return x / (1 + np.exp(-x))
+
+
+def mish(x: Array) -> Any:
+    return x * np.tanh(np.log(1 + np.exp(x)))
+
+
+def hardswish(x: Array) -> Any:
+    return np.where(x.real <= -3, 0, np.where(x.real >= 3, x, x * (x + 3) / 6))
+
+
+def slope_of(function: Any) -> Any:
     """By a step along the imaginary axis, which does not cancel."""
-    return (gelu(x + 1e-20j, approximate)[0].imag * 1e20).astype(x.dtype)
+    return lambda x, **params: (function(x + 1e-20j, **params).imag * 1e20).astype(x.dtype)
 
 
 def attention(q: Array, k: Array, v: Array, *mask: Array, scale: float, causal: bool) -> Any:
@@ -153,12 +165,18 @@ ROWS = [
     ),
     Row(
         "gelu_slope",
-        gelu_slope,
+        slope_of(lambda x, approximate: gelu(x, approximate)[0]),
         cases=[Case(draw.normal(3), approximate=flag) for flag in (False, True)],
         call=lambda x, **params: get_op("gelu_slope")(
             x, get_op("gelu").apply(x, **params)[1], **params
         ),
     ),
+    Row("hardswish", hardswish, cases=[Case([-4, -2, 0.5, 3.5])], edges=[Case([-np.inf, np.nan])]),
+    Row("hardswish_slope", slope_of(hardswish), cases=[Case([-4, -2, 0.5, 3.5])]),
+    Row("silu", silu, cases=[Case(draw.normal(3))], edges=[Case([-1e4, 0, 1e4, np.nan])]),
+    Row("silu_slope", slope_of(silu), cases=[Case(draw.normal(3))]),
+    Row("mish", mish, cases=[Case(draw.normal(3))], edges=[Case([-1e4, 0, 1e4, np.nan])]),
+    Row("mish_slope", slope_of(mish), cases=[Case(draw.normal(3))]),
     Row(
         "attention",
         attention,

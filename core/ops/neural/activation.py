@@ -1,9 +1,9 @@
-"""The Gaussian error linear unit."""
+"""Activations of the form x G(x), with a gate G that rises from 0 to 1."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import plugrad as pg
@@ -87,3 +87,60 @@ def _jvp(
 
 # x Φ(x), and then Φ(x), which is costly enough to keep for the way back.
 gelu = Fused("gelu", _decompose, jvp=_jvp, multiple=True)
+
+
+def _gated(
+    name: str,
+    gate_and_density: Callable[[Tensor], tuple[Tensor, Tensor]],
+    curvature: Callable[[Tensor], Tensor],
+) -> Elementwise:
+    """x G(x), given G with G', and the second derivative of the whole."""
+
+    @in_full_precision
+    def value(x: Tensor) -> Tensor:
+        return _times(gate_and_density(x)[0], x)
+
+    @in_full_precision
+    def slope(x: Tensor) -> Tensor:
+        gate, density = gate_and_density(x)
+        return gate + _times(density, x)
+
+    slope_op = Elementwise(
+        f"{name}_slope",
+        lambda t, out, x: t * in_full_precision(curvature)(x),
+        takes="f",
+        decomposition=slope,
+    )
+    return Elementwise(name, lambda t, out, x: t * slope_op(x), takes="f", decomposition=value)
+
+
+def _silu_gate(x: Tensor) -> tuple[Tensor, Tensor]:
+    gate = pg.sigmoid(x)
+    return gate, gate * (1 - gate)  # this cancels only where its term is negligible
+
+
+def _silu_curvature(x: Tensor) -> Tensor:
+    return _times(sigmoid_slope(x), 2 - x * pg.tanh(0.5 * x))
+
+
+def _mish_gate(x: Tensor) -> tuple[Tensor, Tensor]:
+    """tanh(softplus(x)) is (1 - r²) / (1 + r²), with r = sigmoid(-x)."""
+    rising = pg.sigmoid(x)
+    r = 1 - rising
+    scale = 1 / (1 + r * r)
+    return rising * (1 + r) * scale, 4 * rising * (r * scale) ** 2
+
+
+def _mish_curvature(x: Tensor) -> Tensor:
+    rising, r = pg.sigmoid(x), pg.sigmoid(-x)
+    density = 4 * rising * (r / (1 + r * r)) ** 2
+    return _times(density, 2 + x * (r - 2 * rising * _mish_gate(x)[0]))
+
+
+def _hardswish_gate(x: Tensor) -> tuple[Tensor, Tensor]:
+    return pg.clip((x + 3) * (1 / 6), 0, 1), (abs(x) < 3).astype(x.dtype) * (1 / 6)
+
+
+hardswish = _gated("hardswish", _hardswish_gate, lambda x: 2 * _hardswish_gate(x)[1])
+silu = _gated("silu", _silu_gate, _silu_curvature)
+mish = _gated("mish", _mish_gate, _mish_curvature)

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 def _decompose(x: Tensor, axes: Axes, eps: float) -> tuple[Tensor, Tensor, Tensor]:
     centered, mean = center(x, axes)
     variance = pg.mean(centered * centered, axes, keepdims=True)
-    return centered * (1 / pg.sqrt(variance + eps)), mean, variance
+    scale = 1 / pg.sqrt(variance + eps) + 0 * variance.detach()  # after an overflow NaN, not 0
+    return centered * scale, mean, variance
 
 
 def _vjp(gs: Sequence[Any], outputs: Sequence[Tensor], x: Tensor, axes: Axes, eps: float) -> Any:
