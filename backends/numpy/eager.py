@@ -19,7 +19,9 @@ MAX_LAYOUTS = 8
 _LARGE = 2**14  # elements
 _LARGE_PRODUCT = 2**18  # multiplications: where BLAS starts to use its threads
 # One op by itself gains threads, and for these the result rounds as NumPy's does.
-_EXACT_OPS = frozenset(["add", "subtract", "multiply", "divide", "negative", "where", "maximum"])
+_EXACT_OPS = frozenset(
+    "add divide gather maximum multiply negative scatter_add subtract where".split()  # noqa: SIM905
+)
 _SLOW_OPS = frozenset(["erf", "log1p", "tanh"])  # NumPy's kernels take several times as long
 _PRODUCTS = frozenset(
     "attend attend_grad convolution convolution_input_grad convolution_weight_grad matmul".split()  # noqa: SIM905

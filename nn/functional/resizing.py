@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
-from plugrad import Tensor
+from plugrad import Tensor, extend
 from plugrad.nn.functional.adaptive_pooling import average_bins
 from plugrad.nn.functional.arguments import (
     Ints,
@@ -23,6 +23,8 @@ from plugrad.nn.functional.arguments import (
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _BLENDING_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+_MAX_PHASES = 8
+_upsample = extend.get_op("upsample")
 
 
 def pad(
@@ -95,6 +97,12 @@ def _smoothing_taps(
 
 
 def _blend(x: Tensor, axis: int, taps: np.ndarray, weights: np.ndarray) -> Tensor:
+    period, rest = divmod(len(taps), max(1, x.shape[axis]))
+    if 1 < period <= _MAX_PHASES and not rest and x.size:
+        is_alike = np.allclose(weights[period:], weights[:-period], rtol=0, atol=1e-12)
+        if is_alike and (taps[period:] == taps[:-period] + 1).all():
+            terms = map(zip, taps[:period].tolist(), weights[:period].tolist())
+            return _upsample(x, axis=axis, phases=tuple(map(tuple, terms)))
     weights = weights.reshape((*taps.shape, *[1] * (x.ndim - axis - 1)))
     samples = pg.take(x, np.clip(taps, 0, x.shape[axis] - 1), axis=axis)
     return pg.sum(samples * pg.asarray(weights, x.dtype, device=x.device), axis=axis + 1)
@@ -143,7 +151,9 @@ def interpolate(
         raise ValueError(f"interpolate: antialias has no meaning for mode {mode!r}")
     like = x if mode.startswith("nearest") else floating(x)
     x = x if mode.startswith("nearest") else widened(like)
-    for axis, (count, factor) in enumerate(_targets(x.shape[2:], size, scale_factor), 2):
+    targets = list(enumerate(_targets(x.shape[2:], size, scale_factor), 2))
+    # The last axis is the slowest to resample, so it goes while the array is smallest.
+    for axis, (count, factor) in targets[:: -1 if targets[0][1][0] > x.shape[2] else 1]:
         step = x.shape[axis] / count if factor is None or recompute_scale_factor else 1 / factor
         if mode == "area":
             x = average_bins(x, axis, count)

@@ -111,6 +111,7 @@ LINE_SHAPES = (1, 2, 4), (2, 1, 2), (1, 2, 2)
 PLANE_SHAPES = (2, 2, 3, 4), (3, 2, 2, 2), (2, 3, 2, 3)
 X1, W1, Y1 = (draw.normal(*shape) for shape in LINE_SHAPES)
 X2, W2, Y2 = (draw.normal(*shape) for shape in PLANE_SHAPES)
+DOUBLING = ((-1, 0.25), (0, 0.75)), ((0, 0.75), (1, 0.25))
 QKV = draw.normal(1, 2, 2), draw.normal(1, 3, 2), draw.normal(1, 3, 2)
 LOGS, TARGETS = -draw.uniform(0.5, 2, 3, 2), np.array([1, -100, 0])
 NLL = {"ignore_index": -100, "smoothing": 0.0}
@@ -185,6 +186,13 @@ ROWS = [
             Case(*QKV, scale=1.0, causal=False),
             Case(*QKV, [[True, False, True], [False] * 3], scale=1.0, causal=False),
         ],
+    ),
+    Row(
+        "upsample",
+        lambda x, axis, phases: np.stack(
+            [np.interp(np.arange(6) / 2 - 0.25, np.arange(3), row) for row in x]
+        ).astype(x.dtype),
+        cases=[Case(draw.normal(2, 3), axis=1, phases=DOUBLING)],
     ),
     Row(
         "attend",

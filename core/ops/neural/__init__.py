@@ -8,6 +8,16 @@ from plugrad.ops.neural import (
     loss,
     normalization,
     pooling,
+    resampling,
 )
 
-__all__ = ["activation", "attention", "convolution", "dense", "loss", "normalization", "pooling"]
+__all__ = [
+    "activation",
+    "attention",
+    "convolution",
+    "dense",
+    "loss",
+    "normalization",
+    "pooling",
+    "resampling",
+]

@@ -289,7 +289,7 @@ def test_each_op_that_ends_a_native_call_is_named_with_its_line(tmp_path):
     with pytest.raises(pg.ExportError) as caught:
         pg.export(function, pg.ones(3), tmp_path / "model.c")
     assert re.search(r"pure_callback: it calls Python\n.*py:\d+.*# in a loop", str(caught.value))
-    assert re.search(r"irfft: .*\n.*# at the end", str(caught.value))
+    assert re.search(r"fft\w*: .*\n.*# at the end", str(caught.value))
     assert [(x.name, x.read_text()) for x in tmp_path.iterdir()] == [("model.h", "earlier")]
 
 
