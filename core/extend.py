@@ -20,7 +20,7 @@ from plugrad.engine.plugins.registry import plugin_samples
 from plugrad.engine.pool import ArrayPool
 from plugrad.engine.spec import Spec
 from plugrad.functions.inspection import widest_float
-from plugrad.functions.tensor.lost_writes import in_place
+from plugrad.functions.tensor.lost_writes import in_place, note_copy
 from plugrad.ops.checks import raise_if
 from plugrad.ops.slicing import as_slices
 from plugrad.transforms.jit.guards import Guarded, guard
@@ -57,6 +57,7 @@ __all__ = [
     "in_place",
     "lazily",
     "list_ops",
+    "note_copy",
     "plugin_samples",
     "raise_if",
     "simplify",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import plugrad as pg
-from plugrad import Tensor
+from plugrad import Tensor, extend
 
 
 class Parameter(Tensor):
@@ -17,6 +17,8 @@ class Parameter(Tensor):
 
     def __init__(self, data: pg.ArrayLike, requires_grad: bool = True) -> None:
         super().__init__(pg.asarray(data).detach(), requires_grad=requires_grad)
+        if isinstance(data, Tensor):
+            extend.note_copy(self, data)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
@@ -30,6 +32,8 @@ class Buffer(Tensor):
 
     def __init__(self, data: pg.ArrayLike, *, persistent: bool = True) -> None:
         super().__init__(pg.asarray(data).detach())
+        if isinstance(data, Tensor):
+            extend.note_copy(self, data)
         self.persistent = persistent
 
 

@@ -95,6 +95,12 @@ def group_norm(
     return _channel_affine("group_norm", narrowed(result, x), weight, bias)
 
 
+@extend.in_place
+def _moved(running: Tensor, observed: Tensor, momentum: float | Tensor) -> Tensor:
+    """What is about to be written to `running`, which may be a slice of a wider layer's."""
+    return narrowed((1 - momentum) * running + momentum * observed, running)
+
+
 def _channel_norm(
     caller: str,
     input: Tensor,
@@ -129,8 +135,7 @@ def _channel_norm(
         observed = [mean.detach(), variance.detach() * (count / (count - 1))]
         observed = [(value if pooled else pg.mean(value, 0)).flatten() for value in observed]
         extend.assign(
-            (old, narrowed((1 - momentum) * old + momentum * new, old))
-            for old, new in zip(running, observed, strict=True)
+            (old, _moved(old, new, momentum)) for old, new in zip(running, observed, strict=True)
         )
     return result
 

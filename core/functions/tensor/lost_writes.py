@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
+import plugrad as pg
 from plugrad.engine.caller import Line, users_line
 from plugrad.engine.cell import Cell, Detour, read
-from plugrad.functions.tensor.places import CUTS, Place
+from plugrad.functions.tensor.places import CUTS, Place, place_of
 from plugrad.functions.tensor.views import base_of
 from plugrad.ops.slicing import Window
 
@@ -34,6 +35,10 @@ _MISSES_BASE = (
 _MISSES_PART = (
     "this write did not reach a part taken from the same tensor earlier and used again at {}, "
     f"since slices, transposes, reshapes and detach() give copies. {WAYS_OUT}"
+)
+_MISSES_COPY = (
+    "this write did not reach the Parameter or Buffer that was made from the same tensor earlier "
+    "and is used at {}, since those hold a copy. Write to it instead, or make it from x.copy()"
 )
 
 
@@ -63,7 +68,8 @@ class _Missed(Detour):
 
     def read(self, cell: Cell) -> Value:
         cell._scope = self.made_in
-        _warn(_MISSES_PART.format(users_line()), self.line)
+        is_cut = cell._place is None or cell._place.parent is not None or type(cell) is pg.Tensor
+        _warn((_MISSES_PART if is_cut else _MISSES_COPY).format(users_line()), self.line)
         return read(cell)
 
 
@@ -99,6 +105,21 @@ def note_missed_parts(tensor: Cell, window: Window | None = None) -> None:
         is_part = other._place is not None and other._place not in ancestors
         if is_part and np.shares_memory(written, other._place.layout):
             other._scope = _Missed(other._scope, users_line())
+
+
+def note_copy(copy: Tensor, source: Tensor) -> None:
+    """Have a later write to `source` warn if `copy` is used after it.
+
+    Args:
+        copy: A new tensor that in PyTorch would share its elements, as a `Parameter` does.
+        source: What it was made from.
+
+    >>> data = pg.ones(2)
+    >>> pg.extend.note_copy(own := data.clone(), data)
+    >>> own.tolist()
+    [1.0, 1.0]
+    """
+    place_of(copy).shadow(place_of(source))
 
 
 def in_place(

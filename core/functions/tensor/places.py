@@ -88,6 +88,11 @@ class Place:
         relatives.append(self.holder)
         self.relatives = relatives
 
+    def shadow(self, other: Place) -> None:
+        """Lie where `other` does. Writes there meet this place, but not the other way round."""
+        self._layout = other.layout
+        other.relatives[:] = [*other.relatives[-2 * MAX_RELATIVES :], self.holder]
+
     def lineage(self) -> Iterator[Place]:
         """This place, then each that it was cut from."""
         place: Place | None = self

@@ -62,6 +62,22 @@ def test_rounding_to_half_precision_is_to_the_nearest_even(dtype):
     np.testing.assert_array_equal(found.numpy().astype(np.float32), expected)
 
 
+@each_half
+@pytest.mark.parametrize("width", [3, 500])
+def test_half_precision_rounds_after_each_op_of_a_loop_as_numpy_does(dtype, width):
+    def step(state, row):
+        state = state * row + 0.3
+        return state, state / 3
+
+    rows = normal(20, width).astype(dtype)
+    state, expected = np.ones(width, dtype), []
+    for row in rows.numpy():
+        state = state * row + dtype.type(0.3)
+        expected.append(state / dtype.type(3))
+    _, found = pg.jit(lambda rows: pg.scan(step, pg.ones(width, dtype), rows))(rows)
+    np.testing.assert_array_equal(found.numpy().view(np.uint16), np.stack(expected).view(np.uint16))
+
+
 def test_half_precision_weights_are_not_copied():
     x, weight = normal(1, 512).astype("bfloat16"), normal(2048, 512).astype("bfloat16")
     assert scratch_bytes(pg.jit(lambda x, w: F.silu(F.linear(x, w))), x, weight) < weight.nbytes / 2

@@ -384,3 +384,26 @@ def test_a_long_line_of_views_stays_shallow():
             x = x.detach()[:]
         x += 1
     assert base.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+@pytest.mark.parametrize("kind", [nn.Parameter, nn.Buffer])
+def test_initializing_the_source_of_a_parameter_warns_when_that_is_used(kind, enabled):
+    with pg.use_views(enabled), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        source = pg.zeros((2, 2))
+        copy, unused = kind(source), kind(source)
+        nn.init.ones_(copy)
+        assert (copy + source).sum().item() == 4
+        nn.init.ones_(source)
+        with pytest.raises(UserWarning, match="Parameter or Buffer"):
+            unused.sum()
+
+
+def test_a_slice_of_running_statistics_warns_or_arrives():
+    x, mean, variance = pg.ones((4, 2)), pg.zeros(3), pg.ones(3)
+    with pytest.warns(UserWarning, match="this write is lost"):
+        nn.functional.batch_norm(x, mean[:2], variance[:2], training=True)
+    with pg.use_views():
+        nn.functional.batch_norm(x, mean[:2], variance[:2], training=True, momentum=0.5)
+    assert mean.tolist() == [0.5, 0.5, 0]
