@@ -2,6 +2,7 @@
 
 from plugrad.engine.catalog import get_op, list_ops
 from plugrad.engine.context import eagerly
+from plugrad.engine.cores import cpu_quota, usable_cores
 from plugrad.engine.deferred import lazily
 from plugrad.engine.dtypes import DTYPES
 from plugrad.engine.graph.builder import GraphBuilder
@@ -50,6 +51,7 @@ __all__ = [
     "Var",
     "as_slices",
     "assign",
+    "cpu_quota",
     "eagerly",
     "get_op",
     "guard",
@@ -64,5 +66,6 @@ __all__ = [
     "straight_line",
     "to_kernels",
     "trace_pure",
+    "usable_cores",
     "widest_float",
 ]

@@ -7,17 +7,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from plugrad.extend import cpu_quota
+
+Cores = Sequence[tuple[int, ...]]  # each as its hardware threads
+
 _BLAS_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
-def usable_cores() -> list[int]:
-    """The cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
-
-
-def share_of(allowed: Sequence[Sequence[int]], index: int) -> Sequence[int]:
+def share_of(allowed: Sequence[Cores], index: int) -> Cores:
     """The cores of rank `index`, given those that each rank may use. Empty if too few.
 
     Ranks that the launcher has bound to different cores are not rivals.
@@ -29,16 +26,17 @@ def share_of(allowed: Sequence[Sequence[int]], index: int) -> Sequence[int]:
     return cores[start : start + each]
 
 
-def claim_share(allowed: Sequence[Sequence[int]], index: int) -> None:
+def claim_share(allowed: Sequence[Cores], index: int) -> None:
     """Keep this process to its share. Thread counts that the user has set stay as they are."""
     from threadpoolctl import threadpool_limits
 
     share = share_of(allowed, index)
-    threads = max(len(share), 1)
+    threads = max(int(min(len(share), cpu_quota() / len(allowed))), 1)
     if share and hasattr(os, "sched_setaffinity"):  # XLA sizes its thread pool by this
+        hardware_threads = [number for core in share for number in core]
         for thread in Path("/proc/self/task").glob("*"):
             with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread.name), share)
+                os.sched_setaffinity(int(thread.name), hardware_threads)
     os.environ.setdefault("PLUGRAD_NUM_THREADS", str(threads))
     if not any(name in os.environ for name in _BLAS_VARIABLES):
         threadpool_limits(threads)  # for the libraries that are loaded already

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from plugrad.optim.distributed.cores import claim_share, usable_cores
+from plugrad.extend import usable_cores
+from plugrad.optim.distributed.cores import claim_share
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _LAUNCHER_VARIABLES = (*_SIZE_VARIABLES, "PMI_RANK", "PMIX_RANK")

@@ -6,7 +6,6 @@ import _ctypes
 import ctypes
 import functools
 import importlib
-import os
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +16,7 @@ from plugrad.backends.fusion.expressions import HELPERS
 from plugrad.backends.numpy.compiler import toolchain
 from plugrad.backends.numpy.compiler.kernels.kernel import SIGNATURE, Builtin, Kernel
 from plugrad.backends.numpy.compiler.toolchain import Unit, read_c
+from plugrad.extend import cpu_quota, usable_cores
 
 _CHARACTERS_PER_UNIT = 3000  # less source than this is not worth another compiler process
 _MAX_RECENT = 20_000  # kernels; a library is unloaded once nothing refers to it
@@ -31,7 +31,8 @@ _recent: dict[str, tuple[int, ctypes.CDLL]] = {}  # by the kernel's body
 
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many threads can compute at once. Two on one core would share its vector units."""
+    return max(int(min(len(usable_cores()), cpu_quota())), 1)
 
 
 def _address(function: Any) -> int:

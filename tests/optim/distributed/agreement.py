@@ -13,9 +13,9 @@ import threadpoolctl
 import plugrad as pg
 import plugrad.nn.functional as F
 from plugrad import nn, optim
+from plugrad.extend import usable_cores
 from plugrad.nn.data import DataLoader, TensorDataset
 from plugrad.optim import distributed as dist, modules as m
-from plugrad.optim.distributed.cores import usable_cores
 
 RANK, SIZE = dist.rank(), dist.world_size()
 rng = np.random.default_rng(0)
@@ -241,7 +241,8 @@ def cores_are_shared():
     assert os.environ["PLUGRAD_NUM_THREADS"] == str(threads)
     assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} <= {threads}
     if cores >= SIZE and hasattr(os, "sched_getaffinity"):
-        assert len(set(dist.all_gather(usable_cores()).flatten().tolist())) == threads * SIZE
+        taken = dist.all_gather([core[0] for core in usable_cores()]).flatten().tolist()
+        assert len(set(taken)) == len(taken) >= threads * SIZE
 
 
 def large_tensors_go_in_pieces():

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import plugrad as pg
-from plugrad.optim.distributed.cores import usable_cores
+from plugrad.extend import cpu_quota, usable_cores
 
 HERE = Path(__file__).parent
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
@@ -39,7 +39,7 @@ def launch(ranks, script, *arguments, **variables):
     command = [MPIEXEC, "-n", str(ranks), sys.executable, HERE / script, *arguments]
     with subprocess.Popen(
         command,
-        env={**inherited, **variables, "CORES": str(len(usable_cores()))},
+        env={**inherited, **variables, "CORES": str(int(min(len(usable_cores()), cpu_quota())))},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
