@@ -54,9 +54,9 @@ class NumpyBackend(Backend):
         from plugrad.backends.numpy.compiler import toolchain
 
         try:
-            return f"C ({toolchain.command()[0]})"
+            return f"C ({' '.join(toolchain.compiler())})"
         except toolchain.CompilerError as error:
-            return f"none: {error}"
+            return f"none: {str(error).splitlines()[0]}"
 
     def compiles(self, plan: Plan) -> bool:
         return self._generates(plan) if native.is_available() else super().compiles(plan)

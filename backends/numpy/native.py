@@ -22,7 +22,7 @@ def is_available() -> bool:
         from plugrad.backends.numpy.compiler import toolchain
 
         try:
-            toolchain.load("int works;")
+            toolchain.compiler()
             _works = True
         except toolchain.CompilerError as error:
             _give_up(error)
@@ -33,8 +33,9 @@ def _give_up(error: Exception) -> None:
     global _works
     _works = False
     warnings.warn(
-        f"plugrad runs NumPy's kernels one by one, which is slower: {error}. Install gcc or clang, "
-        "or name one in the CC environment variable; PLUGRAD_CACHE_DIR says where its output goes",
+        f"plugrad runs NumPy's kernels one by one, which is slower: {error}. "
+        'For a C compiler, run `pip install "plugrad[compiler]"`, install gcc or clang, or name '
+        "one in the CC environment variable; PLUGRAD_CACHE_DIR says where its output goes",
         stacklevel=2,
     )
 

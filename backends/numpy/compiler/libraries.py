@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _ctypes
 import ctypes
 import functools
 import importlib
@@ -103,7 +102,7 @@ def build(kernels: Sequence[Kernel]) -> tuple[dict[Kernel, int], list[ctypes.CDL
     for unit, library in zip(fixed, built, strict=False):
         _permanent.setdefault(unit, library)
     for share, library in zip(shares, built[len(fixed) :], strict=True):
-        weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+        weakref.finalize(library, toolchain.unload, library._handle).atexit = False
         for number, body in enumerate(share):
             functions[body] = _address(library[f"kernel{number}"]), library
     if len(_recent) > _MAX_RECENT:

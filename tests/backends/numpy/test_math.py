@@ -51,7 +51,6 @@ BINARY = ("pow", "atan2")
 DTYPES = ("float32", "float64")
 TARGETS = {"sse2": "x86-64", "avx2": "haswell", "avx512f": "skylake-avx512"}
 COMPILERS = [name for name in ("gcc", "clang") if shutil.which(name)]
-FLAGS = toolchain.command()[1:]
 IS_X86 = platform.machine() == "x86_64"
 CPU = Path("/proc/cpuinfo").read_text().split() if Path("/proc/cpuinfo").exists() else []
 
@@ -195,8 +194,7 @@ def every_loop():
 
 
 def build(compiler, source, output, *flags):
-    portable = [flag for flag in FLAGS if not flag.startswith("-m")]
-    command = [compiler, *portable, *flags, "-o", output, "-x", "c", "-"]
+    command = [compiler, *toolchain.FLAGS, *flags, "-o", output, "-x", "c", "-"]
     subprocess.run(command, input=source, text=True, check=True)
 
 

@@ -308,15 +308,15 @@ def test_a_product_from_an_awkward_place(caller):
 @pytest.mark.parametrize(
     "mishap",
     [
-        "import os; del os.getuid",
         "pg.jit(lambda x: x * x + 1)(1.0); import ctypes; ctypes.CDLL = fail",
         "pg.jit(lambda x: x * x + 1)(1.0); import pathlib; pathlib.Path.write_text = fail",
-        "pg.jit(lambda x: x * x + 1)(1.0); toolchain.command = lambda: ('false',)",
+        "pg.jit(lambda x: x * x + 1)(1.0); toolchain.compiler = lambda: (which('false'),)",
     ],
-    ids=["no getuid", "noexec", "disk full", "compiler fails midway"],
+    ids=["noexec", "disk full", "compiler fails midway"],
 )
 def test_a_broken_toolchain_costs_one_warning(mishap, tmp_path):
     code = f"""{PRODUCT}
+from shutil import which
 from plugrad.backends.numpy.compiler import toolchain
 def fail(*args, **kwargs): raise OSError("no")
 {mishap}

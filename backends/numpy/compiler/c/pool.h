@@ -33,6 +33,8 @@ static void relax(int spins) {
     if (spins >= SPINS_BEFORE_YIELD) sched_yield();
 #if defined(__x86_64__)
     else __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    else __asm__ volatile("yield");
 #endif
 }
 
@@ -62,6 +64,19 @@ static void reset_pool(void) {
     pthread_cond_init(&pool.wake, 0);
 }
 
+static void create_workers(int64_t count) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 8 << 20);
+    for (pthread_t id; pool.workers < count; pool.workers++)
+        if (pthread_create(&id, &attributes, work, (void *)(intptr_t)(pool.workers + 1))) break;
+    pthread_attr_destroy(&attributes);
+}
+
+#ifdef _WIN32  // MinGW has POSIX's threads, but neither fork nor masks of signals
+__attribute__((constructor)) static void initialize(void) { reset_pool(); }
+static void start_workers(int64_t count) { create_workers(count); }
+#else
 __attribute__((constructor)) static void initialize(void) {
     reset_pool();
     pthread_atfork(0, 0, reset_pool);  // a child has none of the workers
@@ -71,14 +86,10 @@ static void start_workers(int64_t count) {
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);  // signals are Python's
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, 8 << 20);
-    for (pthread_t id; pool.workers < count; pool.workers++)
-        if (pthread_create(&id, &attributes, work, (void *)(intptr_t)(pool.workers + 1))) break;
-    pthread_attr_destroy(&attributes);
+    create_workers(count);
     pthread_sigmask(SIG_SETMASK, &previous, 0);
 }
+#endif
 
 static void run_together(const Job *job, int64_t threads) {
     if (pool.workers < threads - 1) start_workers(threads - 1);
