@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import itertools
 import math
@@ -151,6 +152,8 @@ class ArrayAPIBackend(Backend):
     def adopt(self, array: Any) -> tuple[Array, tuple[int, ...], DType, str] | None:
         if isinstance(array, np.ndarray) or not isinstance(array, self._array_type):
             return None
+        if array_api_compat.is_torch_array(array):
+            array = array.detach()  # or PyTorch would record every later op
         place = self._device_of(array)
         dtypes = (key for key, own in self.dtypes.items() if own == array.dtype)
         devices = [
@@ -185,6 +188,7 @@ class ArrayAPIBackend(Backend):
     # Where the standard leaves a case open, these settle it as NumPy does.
 
     def _taking_booleans(self, kernel: Kernel) -> Kernel:
+        @functools.wraps(kernel)
         def run(*arrays: Array, **params: Any) -> Array:
             if arrays[-1].dtype != self.dtypes[pg.bool]:
                 return kernel(*arrays, **params)
@@ -285,7 +289,7 @@ class ArrayAPIBackend(Backend):
         return self._last_of_each_run(zeros, indices, totals)
 
     def _sorted(self, indices: Array, updates: Array) -> tuple[Array, Array]:
-        order = self.xp.argsort(indices, stable=True)
+        order = self.kernels.get("argsort", self._argsort)(indices)
         return self._gather(indices, order), self._gather(updates, order)
 
     def _last_of_each_run(self, x: Array, indices: Array, updates: Array) -> Array:

@@ -6,7 +6,7 @@ import argparse
 import json
 
 import plugrad as pg
-from plugrad.engine.plugins.registry import BackendInfo, plugins
+from plugrad.engine.plugins.registry import BackendInfo, get_backend, plugins
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +17,8 @@ def run(args: argparse.Namespace) -> None:
     infos = [pg.backend_info(name) for name in pg.list_backends()]
     problems = plugins().problems  # the log has put these on stderr too
     if args.json:
-        print(
-            json.dumps({"backends": [i._asdict() for i in infos], "problems": problems}, indent=2)
-        )
+        backends = [{**info._asdict(), "also_missing_on": _by_device(info)} for info in infos]
+        print(json.dumps({"backends": backends, "problems": problems}, indent=2))
         return
     rows = [["backend", "version", "devices", "compiler", "lacks"], *map(_cells, infos)]
     # A row's last cell may be long, and nothing has to line up after it.
@@ -30,8 +29,18 @@ def run(args: argparse.Namespace) -> None:
         print(f"problem: {problem}")
 
 
+def _by_device(info: BackendInfo) -> dict[str, list[str]]:
+    """The dtypes that a device lacks though its library has them."""
+    found = {}
+    for device in info.devices:
+        names = {dtype.name for dtype in get_backend(info.name).missing_dtypes_on(device)}
+        found[device] = sorted(names.difference(info.missing_dtypes))
+    return {device: names for device, names in found.items() if names}
+
+
 def _cells(info: BackendInfo) -> list[str]:
     if info.unavailable:
         return [info.name, " ".join(info.unavailable.split())]
-    devices, lacks = ", ".join(info.devices), ", ".join(info.missing_dtypes)
+    local = [f"{name} on {device}" for device, names in _by_device(info).items() for name in names]
+    devices, lacks = ", ".join(info.devices), ", ".join([*info.missing_dtypes, *local])
     return [info.name, info.version or "-", devices, info.compiler, lacks or "-"]

@@ -20,6 +20,7 @@ def list_ops() -> list[Op]:
     """
     for name in dir(pg):
         hasattr(pg, name)  # a library declares its ops when it is first used
+    hasattr(pg.optim, "distributed")
     return list(OPS.values())
 
 

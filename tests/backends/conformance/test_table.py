@@ -41,3 +41,9 @@ def test_the_docs_list_the_required_kernels(survey, pytestconfig):
     page = (pytestconfig.rootpath / "docs" / "backends.md").read_text()
     section = page.split("## Required kernels")[1].split("\n## ")[0]
     assert [name for name in survey["required"] if f"`{name}`" not in section] == []
+
+
+def test_list_ops_includes_those_of_libraries_not_yet_used(survey):
+    program = "import plugrad as pg; print(*(op.name for op in pg.extend.list_ops()))"
+    listed = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert sorted(set(survey["ops"]) - set(listed)) == []

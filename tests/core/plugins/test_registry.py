@@ -155,3 +155,35 @@ def test_a_new_op_is_checked_with_its_rules(slope, status, plug_in):
         plugrad_samples=lambda: [Row(name, lambda x: x * x * x, [Case([1.0, -2.0])], narrow=())],
     )
     assert [result.status for result in check("numpy", only=[name]).results] == [status]
+
+
+def test_an_offer_that_declines_leaves_the_op_to_the_compiler(plug_in):
+    plug_in(
+        plugrad_kernels=constant(10, priority=1, accepts=lambda p: p.inputs[0].dtype == pg.float32)
+    )
+    backend, device = registry.get_backend("numpy"), pg.ones(1).device
+    narrow, wide = (
+        pg.sin.plan([pg.extend.Spec((2,), t, device)]) for t in (pg.float32, pg.float64)
+    )
+    assert backend.offered_kernel(narrow) and not backend.offered_kernel(wide)
+    assert not backend.compiles(narrow) and backend.compiles(wide)
+
+
+def test_no_constant_of_a_compiled_graph_is_one_of_its_inputs(plug_in):
+    graphs = []
+    plug_in(plugrad_passes=lambda: [PassOffer(lambda graph: graphs.append(graph) or graph)])
+    three = pg.asarray(3.0)  # whose array is the one that every literal 3.0 shares
+    assert pg.jit(lambda x: x * 3.0)(three).item() == 9
+    (constant,) = [var.constant for var in graphs[0].equations[0].inputs if var.constant]
+    assert constant.data == 3 and constant.data is not three._value.data
+
+
+def test_a_jax_array_is_taken_without_a_trip_through_the_host(monkeypatch):
+    jnp = pytest.importorskip("jax.numpy")
+    source, weak = jnp.arange(3, dtype="int16"), jnp.asarray(2.0)
+    with monkeypatch.context() as patch:
+        patch.setattr(registry.get_backend("jax"), "from_numpy", None)
+        x, y = pg.tensor(source, backend="jax"), pg.tensor(weak, backend="jax")
+    source.delete()
+    assert (x.tolist(), x.dtype, y.dtype) == ([0, 1, 2], pg.int16, pg.float32)
+    assert not y._value.data.weak_type

@@ -1,0 +1,90 @@
+"""The adapter on libraries that follow the standard only in part."""
+
+import types
+
+import array_api_strict
+import numpy as np
+import pytest
+
+import plugrad as pg
+from plugrad.backends.array_api import ArrayAPIBackend
+from plugrad.cli import main
+from plugrad.extend import BackendOffer
+
+
+def numpy_without(*names):
+    return types.SimpleNamespace(**{k: v for k, v in vars(np).items() if k not in names})
+
+
+@pytest.fixture
+def offer(plug_in):
+    return lambda load: plug_in(plugrad_backends=lambda: [BackendOffer("partial", load)])
+
+
+def test_an_optional_function_may_be_missing(offer):
+    xp = numpy_without("hypot", "logaddexp", "__array_namespace_info__")
+    offer(lambda: ArrayAPIBackend("partial", xp))
+    assert pg.hypot(pg.tensor(3.0, backend="partial"), 4.0).item() == 5
+
+
+def test_one_error_names_all_that_is_required_and_missing(offer):
+    backend = ArrayAPIBackend("partial", numpy_without("atan2", "hypot", "searchsorted", "tanh"))
+    backend.kernels["tanh"] = np.tanh
+    offer(lambda: backend)
+    x = pg.tensor(0.0, backend="partial")
+    assert pg.tanh(x).item() == 0
+    words = "no kernel for atan2, scatter, scatter_add, as its library lacks atan2, searchsorted"
+    with pytest.raises(pg.BackendError, match=words):
+        pg.atan2(x, x)
+
+
+def test_a_library_that_cannot_make_arrays_is_unavailable(offer):
+    offer(lambda: ArrayAPIBackend("partial", numpy_without("astype", "sin")))
+    assert "its library lacks astype, sin." in pg.backend_info("partial").unavailable
+
+
+@pytest.fixture
+def two_devices(offer):
+    """The second device has no float64."""
+    devices = {"cpu": "CPU_DEVICE", "small": "no_float64"}
+    placements = {name: array_api_strict.Device(own) for name, own in devices.items()}
+
+    class Strict(ArrayAPIBackend):
+        downloads = 0
+
+        def to_numpy(self, array):
+            self.downloads += 1
+            return np.from_dlpack(array.to_device(placements["cpu"]))
+
+    backend = Strict("partial", array_api_strict, placements)
+    offer(lambda: backend)
+    return backend
+
+
+def test_a_dtype_may_be_missing_on_one_device(two_devices, capsys, monkeypatch):
+    x = pg.tensor([1.0, 2.0], backend="partial")
+    with pytest.raises(pg.BackendError, match=r"no float64 on small.*another device"):
+        x.to(device="small")
+    w = x.to(device="small", dtype=pg.float32).requires_grad_()
+    optimizer = pg.optim.Adam([w], lr=0.5)
+    (w * w).sum().backward()
+    optimizer.step()
+    assert w.tolist() == pytest.approx([0.5, 1.5])
+    monkeypatch.setattr(pg, "list_backends", lambda: ["partial"])  # the others are slow to load
+    assert main(["backends"]) == 0
+    assert "float64 on small" in capsys.readouterr().out
+
+
+def test_an_array_of_the_library_is_copied_where_it_lies(two_devices, maybe_jit):
+    source = array_api_strict.asarray([1, 2], device=two_devices.placements["small"])
+    x = maybe_jit(lambda: pg.asarray(source, "float32", backend="partial", device="small"))()
+    y = pg.asarray(source, backend="partial", device="small")
+    source[0] = 9
+    assert (x.dtype, x.device, y.dtype) == (pg.float32, "small", pg.int64)
+    assert x.tolist() == y.tolist() == [1, 2]
+
+
+def test_it_does_not_visit_the_host(two_devices, monkeypatch):
+    monkeypatch.setattr(two_devices, "from_numpy", None)
+    x = pg.tensor(array_api_strict.ones(3), backend="partial")
+    assert (x.shape, two_devices.downloads) == ((3,), 0)
