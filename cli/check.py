@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import faulthandler
+import signal
 import sys
 from pathlib import Path
 
@@ -30,19 +32,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.json and not args.json.parent.is_dir():
         args.parser.error(f"cannot write {args.json}: there is no folder {args.json.parent}")
+    if not faulthandler.is_enabled():
+        faulthandler.enable()  # a kernel that crashes the process still leaves a traceback
+    log = _Log(args.json)
     try:
         report = conformance.check(
-            args.backend, args.device, args.only, quick=args.quick, progress=_show_progress
+            args.backend, args.device, args.only, quick=args.quick, watch=log.update
         )
     except UnknownCheckError as error:
         args.parser.error(str(error))
-    _show_progress("")
-    print(report)
-    if args.json:
-        args.json.write_text(report.to_json(), encoding="utf-8")
+    except KeyboardInterrupt:
+        if log.latest:
+            print(f"\n\n{log.latest.summary()}")
+        return 128 + signal.SIGINT
+    log.update(report)
+    print(report.summary())
     return 1 if report.failures else 0
 
 
-def _show_progress(family: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r\033[K{family and f'checking {family}...'}", end="", file=sys.stderr, flush=True)
+class _Log:
+    """Writes out what is known before each check, since the process may not survive that."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.latest: conformance.Report | None = None
+        self._path = path
+        self._family = ""  # of the line of progress that is open
+
+    def update(self, report: conformance.Report) -> None:
+        family, _, name = report.running.partition("/")
+        failures = report.failures[len(self.latest.failures) if self.latest else 0 :]
+        self.latest = report
+        if self._family and (failures or family != self._family):
+            print(file=sys.stderr, flush=True)
+            self._family = ""
+        for failure in failures:
+            print(report.explain(failure), end="\n\n", flush=True)
+        if family:
+            print("" if self._family else f"{family}:", name, end="", file=sys.stderr, flush=True)
+            self._family = family
+        # A pipe cannot be rewritten, so it gets the final report alone.
+        if self._path and (not report.running or self._path.is_file() or not self._path.exists()):
+            self._path.write_text(report.to_json(), encoding="utf-8")

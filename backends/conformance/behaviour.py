@@ -14,7 +14,7 @@ import numpy as np
 import plugrad as pg
 from plugrad.backends.conformance.comparison import expect
 from plugrad.backends.conformance.table import rows_of, sample_families
-from plugrad.extend import DTYPES, MissingDtypeError, list_ops
+from plugrad.extend import DTYPES, MissingDtypeError, list_ops, widest_float
 
 Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 CHECKS: dict[str, Callable[[], None]] = {}
@@ -55,10 +55,10 @@ def gradient(wrap: Wrap, function: Callable[[pg.Tensor], pg.Tensor], x: Any) -> 
 @both_ways
 def dtypes_round_trip(wrap: Wrap) -> None:
     """Every dtype keeps its extreme values, or is declared missing and refused."""
-    backend, arrays = pg.tensor(0).device.backend, []
+    device, arrays = pg.tensor(0).device, []
     for dtype in DTYPES:
-        if dtype in backend.missing_dtypes:
-            with raises(MissingDtypeError, backend.name, dtype.name):
+        if dtype in device.backend.missing_dtypes_on(device.name):
+            with raises(MissingDtypeError, device.backend.name, dtype.name):
                 pg.zeros(1, dtype=dtype)
         elif dtype.kind in "iu":
             arrays.append(np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype))
@@ -87,7 +87,8 @@ def full_precision(wrap: Wrap) -> None:
     expect(wrap(lambda x: x + 1)(pg.tensor(2**62 + 5)), 2**62 + 6)
     x = np.full((64, 64), 1 + 2**-14, np.float32)  # large enough for a GPU's tensor cores
     expect(wrap(pg.matmul)(pg.tensor(x), pg.eye(64, dtype="float32")), x, "float32")
-    expect(wrap(lambda x: x + 2)(pg.tensor(16777217.0, "float64")), 16777219, "float64")
+    if widest_float(pg.tensor(0).device) == pg.float64:
+        expect(wrap(lambda x: x + 2)(pg.tensor(16777217.0, "float64")), 16777219, "float64")
 
 
 @both_ways
@@ -213,6 +214,25 @@ def fresh_results(wrap: Wrap) -> None:
 
 
 @both_ways
+def shared_arrays(wrap: Wrap) -> None:
+    """Inputs that are one array, or that equal a constant, may differ in the next call."""
+    combine, three = wrap(lambda x, y: (x - 3) * 10 + y), pg.asarray(3)
+    expect(combine(three, three), 3)
+    expect(combine(pg.asarray(5), pg.asarray(7)), 27)
+
+
+def own_arrays() -> None:
+    """`adopt` gives a tensor with the array's elements, shape, dtype and device."""
+    device = pg.tensor(0).device
+    for source in (np.float32([[1, 2, 3]]), np.array(2**40), np.zeros(0, bool)):
+        array = device.backend.from_numpy(source.copy(), device.name)
+        if device.backend.adopt(array) is not None:
+            tensor = pg.asarray(array)
+            assert tensor.device is device, f"the tensor is on {tensor.device!r}"
+            expect(tensor, source, source.dtype)
+
+
+@both_ways
 def other_threads(wrap: Wrap) -> None:
     """A tensor gives the same results on another thread."""
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
@@ -222,10 +242,10 @@ def other_threads(wrap: Wrap) -> None:
 def kernel_names() -> None:
     """A misspelt name would silently leave its kernel unused."""
     for family in sample_families():
-        rows_of(family)  # this declares the ops that load lazily
+        rows_of(family)  # a plugin may declare its ops beside their rows
     backend = pg.tensor(0).device.backend
     if unknown := {*backend.kernels, *backend.overridden} - {op.name for op in list_ops()}:
         raise AssertionError(f"these kernels belong to no op: {', '.join(sorted(unknown))}")
 
 
-CHECKS["kernel_names"] = kernel_names
+CHECKS |= {"own_arrays": own_arrays, "kernel_names": kernel_names}

@@ -38,9 +38,11 @@ def difference(
 
 
 def _agrees(got: np.ndarray, want: np.ndarray, tolerance: float, floor: float, signed: bool) -> Any:
-    if not is_inexact(want):
-        return np.asarray(got == want)
-    got, want = got.astype(complex), want.astype(complex)
+    same = np.asarray(got == want)
+    if not is_inexact(want) or (same.all() and not signed):
+        return same
+    wide = complex if want.dtype.kind == "c" else float
+    got, want = got.astype(wide), want.astype(wide)
     agrees = np.ones(want.shape, bool)
     with np.errstate(all="ignore"):
         allowed = tolerance * np.maximum(np.where(np.isfinite(want), abs(want), 0), floor)

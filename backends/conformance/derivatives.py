@@ -6,6 +6,7 @@ derivative, so that the transposes of its transposes are used too.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from plugrad.backends.conformance.probes import (
     is_inexact,
     magnitude,
     narrowed,
+    narrowed_params,
     rounded,
 )
 from plugrad.backends.conformance.table import Draw
@@ -38,11 +40,11 @@ def derivatives(plain: Probe, dtype: str) -> Probe:
 
     def results(apply: Callable[..., Any], fixed: Sequence[Any], xs: Sequence[Any]) -> list[Any]:
         moved = dict(zip(active, xs, strict=True))
-        outputs = apply(*(moved.get(index, x) for index, x in enumerate(fixed)), **case.params)
+        outputs = apply(*(moved.get(index, x) for index, x in enumerate(fixed)))
         return [y for y in outputs if is_inexact(y)]
 
     def reference(xs: Arrays) -> list[np.ndarray]:
-        return results(row.expect, operands, xs)
+        return results(functools.partial(row.expect, **case.params), operands, xs)
 
     direction, targets = [like(x) for x in point], [like(y) for y in reference(point)]
 
@@ -67,7 +69,7 @@ def derivatives(plain: Probe, dtype: str) -> Probe:
         xs, vs, aims = [fixed[i] for i in active], list(rest[: len(active)]), rest[len(active) :]
 
         def outputs(xs: Tensors) -> list[pg.Tensor]:
-            return results(row.apply, fixed, xs)
+            return results(functools.partial(row.apply, **narrowed_params(case, dtype)), fixed, xs)
 
         def loss(xs: Tensors) -> pg.Tensor:
             errors = [y - aim for y, aim in zip(outputs(xs), aims, strict=True)]

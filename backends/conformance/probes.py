@@ -29,6 +29,10 @@ class Probe(NamedTuple):
     floor: float
     labels: Sequence[str] = ()
 
+    @property
+    def has_signed_zeros(self) -> bool:
+        return self.row.signed_zeros and self.kind == "edge values"
+
 
 def is_inexact(x: Any) -> bool:
     return x.dtype.kind in "fc" or x.dtype == pg.bfloat16
@@ -41,7 +45,7 @@ def tolerance_of(arrays: Arrays) -> float:
 
 def magnitude(arrays: Arrays) -> float:
     """The largest finite float in `arrays`."""
-    sizes = [np.abs(x.astype(complex)) for x in arrays if is_inexact(x)]
+    sizes = [np.abs(x).astype(float) for x in arrays if is_inexact(x)]
     return max((size[np.isfinite(size)].max(initial=0) for size in sizes), default=0.0)
 
 
@@ -51,6 +55,19 @@ def narrowed(x: np.ndarray, dtype: str) -> np.ndarray:
         return x
     with np.errstate(over="ignore"):
         return x.astype(dtype if x.dtype == pg.float64 else pg.complex64)
+
+
+def narrowed_params(case: Case, dtype: str) -> dict[str, Any]:
+    """The parameters, with `dtype` in place of float64 where one names the result's."""
+    if "dtype" not in case.params:
+        return case.params
+    return {**case.params, "dtype": narrowed(np.zeros(0, case.params["dtype"]), dtype).dtype}
+
+
+def overflows(case: Case, dtype: str) -> bool:
+    """Whether an operand is beyond the range of `dtype`."""
+    floats = filter(is_inexact, case.operands)
+    return any((np.isfinite(x) != np.isfinite(narrowed(x, dtype))).any() for x in floats)
 
 
 def rounded(case: Case, dtype: str) -> list[np.ndarray]:
@@ -64,7 +81,7 @@ def values(row: Row, case: Case, dtype: str = "float64", kind: str = "values") -
     tolerance, floor = tolerance_of([*operands, *expected]), magnitude([*operands, *expected])
 
     def function(*tensors: pg.Tensor) -> list[pg.Tensor]:
-        return row.apply(*tensors, **case.params)
+        return row.apply(*tensors, **narrowed_params(case, dtype))
 
     # Cancellation leaves errors of the operands' size, but a huge one must not excuse the rest.
     return Probe(row, kind, case, function, operands, expected, tolerance, min(floor, 1))

@@ -28,6 +28,8 @@ class Report(NamedTuple):
     backend: str
     device: str
     results: Sequence[Result]
+    running: str = ""
+    """While the run is unfinished, the check that it has reached, as "family/name"."""
 
     @property
     def failures(self) -> list[Result]:
@@ -55,12 +57,19 @@ class Report(NamedTuple):
 
     def to_json(self) -> str:
         results = [result._asdict() for result in self.results]
-        summary = {"backend": self.backend, "device": self.device, "passed": not self.failures}
-        return json.dumps({**summary, "results": results}, indent=2) + "\n"
+        passed = not self.failures and not self.running
+        summary = {"backend": self.backend, "device": self.device, "passed": passed}
+        return json.dumps({**summary, "running": self.running, "results": results}, indent=2) + "\n"
 
-    def __str__(self) -> str:
+    def summary(self) -> str:
+        """The table, what was skipped, and the verdict."""
         skips = [f"skipped {r.name}: {r.detail}" for r in self.results if r.status == "skipped"]
         count = len(self.failures)
         verdict = f"{count} of {len(self.results)} checks failed" if count else "no check failed"
-        parts = [*map(self.explain, self.failures), self.table(), "\n".join(skips)]
+        if self.running:
+            verdict = f"stopped at {self.running}; until then, {verdict}"
+        parts = [self.table(), "\n".join(skips)]
         return "\n\n".join(filter(None, [*parts, f"{self.backend} on {self.device}: {verdict}"]))
+
+    def __str__(self) -> str:
+        return "\n\n".join([*map(self.explain, self.failures), self.summary()])

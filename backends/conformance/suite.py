@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import plugrad as pg
+from plugrad.backends.conformance.blame import origin, traceback_of
+from plugrad.backends.conformance.offers import watching_offers
 from plugrad.backends.conformance.ops import check_rows
 from plugrad.backends.conformance.report import Report, Result
 from plugrad.backends.conformance.table import Row, rows_of, sample_families
-from plugrad.extend import MissingDtypeError
+from plugrad.extend import KernelOffer, MissingDtypeError, widest_float
 
 # Modules whose `CHECKS` are plain functions, by name, that raise if the backend misbehaves.
 # Those of the sweeps, which take the longest, accept the `modes` to run in.
 SWEEPS = ("tails", "sums")
 SCENARIOS = ("behaviour", "programs", "training", *SWEEPS)
-_TEST_EXTRA = ("hypothesis", "mpmath")
+_CHECK_EXTRA = ("hypothesis", "mpmath")
+_OFFERS = "offers"
 Scenario = Callable[..., None]
 
 
@@ -38,6 +42,7 @@ def check(
     *,
     quick: bool = False,
     progress: Callable[[str], object] | None = None,
+    watch: Callable[[Report], object] | None = None,
 ) -> Report:
     """Run the conformance suite.
 
@@ -48,18 +53,38 @@ def check(
         quick: Run only each op's plain cases eagerly, and everything under `jit`. This suits a
             backend that compiles even single ops.
         progress: Called with the name of each family as it starts.
+        watch: Called before each check with the report so far, which a crash would lose.
     """
     only = [only] if isinstance(only, str) else only
     results: list[Result] = []
-    with _running_on(backend, device) as target:
+
+    def start(family: str, name: str) -> None:
+        if watch:
+            watch(Report(backend, target.name, list(results), f"{family}/{name}"))
+
+    with _running_on(backend, device) as target, watching_offers(target.backend) as idle:
         for family, checks in _select(only).items():
             if progress:
                 progress(family)
             if isinstance(checks, dict):
-                results += [_run_scenario(family, *named, quick) for named in checks.items()]
+                for name, scenario in checks.items():
+                    start(family, name)
+                    results.append(_run_scenario(family, name, scenario, quick))
             else:
-                results += check_rows(family, checks, target.backend, quick)
+                results += check_rows(
+                    family, checks, target, quick, functools.partial(start, family)
+                )
+    checked = {result.name for result in results}
+    results += [_never_ran(offer) for offer in idle.values() if not only or offer.op in checked]
     return Report(backend, target.name, results)
+
+
+def _never_ran(offer: KernelOffer) -> Result:
+    detail = (
+        f"the offered kernel {origin(offer.kernel)} never ran. "
+        "List a Row that it accepts in `plugrad_samples`"
+    )
+    return Result(_OFFERS, offer.op, "skipped", detail=detail)
 
 
 def _select(only: Collection[str]) -> dict[str, list[Row] | dict[str, Scenario]]:
@@ -90,7 +115,7 @@ def _scenarios_of(family: str) -> dict[str, Scenario]:
     try:
         return dict(load().CHECKS)
     except ModuleNotFoundError as error:
-        if error.name not in _TEST_EXTRA:
+        if error.name not in _CHECK_EXTRA:
             raise
         return {family: load}  # it fails again when it runs, and is reported as skipped
 
@@ -101,8 +126,7 @@ def _running_on(backend: str, device: str | None) -> Iterator[pg.Device]:
         warnings.filterwarnings("ignore", ".* runs on the host")  # the report says so
         target = pg.tensor(False).device
         default = pg.get_default_dtype()
-        lacks_float64 = pg.float64 in target.backend.missing_dtypes
-        pg.set_default_dtype(pg.float32 if lacks_float64 else pg.float64)
+        pg.set_default_dtype(widest_float(target))
         try:
             yield target
         finally:
@@ -115,11 +139,12 @@ def _run_scenario(family: str, name: str, scenario: Scenario, quick: bool) -> Re
     except MissingDtypeError as error:
         return Result(family, name, "skipped", [error.dtype], f"it needs {error.dtype}")
     except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name in _TEST_EXTRA:
-            return Result(family, name, "skipped", detail="it needs plugrad's `test` extra")
+        if isinstance(error, ModuleNotFoundError) and error.name in _CHECK_EXTRA:
+            return Result(family, name, "skipped", detail="it needs plugrad's `check` extra")
         cause = "" if isinstance(error, AssertionError) else f"raised {type(error).__name__}: "
         notes = getattr(error, "__notes__", [])
-        return Result(family, name, "failed", detail="\n".join([f"{cause}{error}", *notes]))
+        lines = [f"{cause}{error}", *notes, *([traceback_of(error)] if cause else [])]
+        return Result(family, name, "failed", detail="\n".join(lines))
     return Result(family, name, "passed")
 
 
@@ -135,6 +160,9 @@ def pytest_suite(
     @pytest.mark.parametrize("family", list(only) or families())
     def test_conformance(family: str) -> None:
         report = check(backend, device, [family], quick=quick)
+        for result in report.results:
+            if result.family == _OFFERS:
+                warnings.warn(f"{result.name}: {result.detail}", stacklevel=1)
         if report.failures:
             pytest.fail("\n\n".join(map(report.explain, report.failures)), pytrace=False)
         if report.results and all(result.status == "skipped" for result in report.results):

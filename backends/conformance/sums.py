@@ -160,7 +160,8 @@ def _value_and_gradient(
 def _check(sweep: Sweep, modes: Iterable[str] = MODES) -> None:
     evaluate = functools.partial(_value_and_gradient, sweep.function)
     draws = sweep.offset + sweep.spread * np.random.default_rng(0).random(sweep.shape)
-    missing = pg.tensor(False).device.backend.missing_dtypes
+    device = pg.tensor(False).device
+    missing = device.backend.missing_dtypes_on(device.name)
     for dtype, roundings in ROUNDINGS.items():
         if dtype in missing or (dtype.itemsize < 4 and not sweep.halves):
             continue

@@ -18,6 +18,7 @@ from plugrad.extend import get_op, plugin_samples
 
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 2.5])
 EMPTY = np.zeros((0, 3))
+LARGE = (131, 521)  # over 2 ** 16 elements, and prime, so that every tiling leaves a remainder
 
 
 class Case:
@@ -41,6 +42,8 @@ class Row:
             both modes of derivative to second order, `vmap` and `jit`. The first is also run
             non-contiguous, and in the `narrow` dtypes.
         edges: Inputs that are checked for values only: 0-d, empty, NaN, integers, ties.
+        large: Inputs past the sizes at which a kernel might tile, thread or be swapped for another.
+            They are checked for values, in float32 too. An elementwise op gets one unasked.
         call: `(*tensors, **params)`, if the op is not to be applied directly. Use it to go
             through a public function, or to remove a freedom such as an eigenvector's sign.
         narrow: The other floating dtypes that the op takes.
@@ -55,6 +58,7 @@ class Row:
     cases: Sequence[Case] = ()
     edges: Sequence[Case] = ()
     _: KW_ONLY
+    large: Sequence[Case] = ()
     call: Callable[..., Any] | None = None
     narrow: Sequence[str] = ("float32", "float16", "bfloat16")
     order: int = 2

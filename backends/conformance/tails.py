@@ -66,7 +66,8 @@ def _faults(curve: Curve, wrap: Wrap) -> Iterator[str]:
     def evaluate(operands: list[pg.Tensor]) -> list[list[pg.Tensor]]:
         return [[derive(curve.function)(x) for _, derive in _WAYS.values()] for x in operands]
 
-    missing = pg.tensor(False).device.backend.missing_dtypes
+    device = pg.tensor(False).device
+    missing = device.backend.missing_dtypes_on(device.name)
     tables = [_table(curve, dtype) for dtype in ROUNDINGS if dtype not in missing]
     results = wrap(evaluate)([pg.tensor(x) for x, _ in tables])
     for (points, table), found in zip(tables, results, strict=True):

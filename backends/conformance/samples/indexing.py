@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from plugrad.backends.conformance.table import Case, Draw, Row
+from plugrad.backends.conformance.table import LARGE, Case, Draw, Row
 
 draw = Draw()
 X, UPDATES = draw.normal(3, 2), draw.normal(4, 2)
 REPEATS, NONE = np.array([2, 0, 2, 2]), np.zeros(0, np.int64)
 CROWDED = draw.integers(0, 3, 70)
 POISONED = np.array([np.inf, 1.0, 1e30, np.nan])  # must not spread to other rows
+TABLE, PICKS = Draw(1).normal(*LARGE).T, Draw(1).integers(0, LARGE[1], LARGE[1])
 
 
 def scatter(x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
@@ -37,6 +38,7 @@ ROWS = [
         lambda x, indices: x[indices],
         [Case(X, REPEATS)],
         [Case(X, 1), Case(X[:, 0], REPEATS.reshape(2, 2)), Case(X, NONE), Case(X > 0, REPEATS)],
+        large=[Case(TABLE, PICKS)],
     ),
     Row(
         "scatter",
@@ -47,6 +49,7 @@ ROWS = [
             Case(np.zeros(4, np.int64), CROWDED, np.arange(70)),
             Case(X > 0, REPEATS, UPDATES > 0),
         ],
+        large=[Case(TABLE, PICKS, -TABLE)],
     ),
     Row(
         "scatter_add",
@@ -58,5 +61,6 @@ ROWS = [
             Case([0, 2, 1, 3], POISONED, size=4),
             Case(REPEATS, draw.complex(4), size=3),
         ],
+        large=[Case(PICKS, TABLE, size=len(TABLE))],
     ),
 ]

@@ -16,10 +16,11 @@ SQUARE = draw.normal(3, 3) + 3 * np.eye(3)
 STACK = draw.complex(2, 2, 2) + 4 * np.eye(2)
 SINGULAR = np.array([[1.0, 2.0], [2.0, 4.0]])
 EMPTY = [Case(np.zeros((0, 0))), Case(np.zeros((0, 2, 2)))]
+WIDE = Draw(1).normal(131, 131) / 64 + np.eye(131)  # past LAPACK's blocks; well conditioned
 
 
-def _row(op: str, reference: Callable[..., Any], case: Case, *edges: Case, call: Any = None) -> Row:
-    return Row(op, reference, [case], edges, call=call, narrow=["float32"])
+def _row(op: str, reference: Callable[..., Any], case: Case, *edges: Case, **options: Any) -> Row:
+    return Row(op, reference, [case], edges, narrow=["float32"], **options)
 
 
 def _hermitian(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -59,6 +60,7 @@ ROWS = [
         Case(SQUARE, draw.normal(3, 2)),
         Case(STACK, draw.complex(2, 2, 1)),
         Case(SQUARE, np.zeros((3, 0))),
+        large=[Case(WIDE, WIDE.T)],
     ),
     _row(
         "solve_triangular",
@@ -66,8 +68,9 @@ ROWS = [
         Case(SQUARE, draw.normal(3, 2), lower=True, unit_diagonal=False),
         Case(STACK, draw.complex(2, 2, 1), lower=False, unit_diagonal=True),
         Case(np.tile(STACK, (5, 1, 1)), draw.complex(10, 2, 3), lower=False, unit_diagonal=False),
+        large=[Case(WIDE, WIDE.T, lower=True, unit_diagonal=False)],
     ),
-    _row("inv", np.linalg.inv, Case(SQUARE), Case(STACK), *EMPTY),
+    _row("inv", np.linalg.inv, Case(SQUARE), Case(STACK), *EMPTY, large=[Case(WIDE)]),
     _row("det", np.linalg.det, Case(SQUARE), Case(STACK), Case(SINGULAR), *EMPTY),
     _row("slogdet", np.linalg.slogdet, Case(-SQUARE), Case(STACK), Case(SINGULAR), *EMPTY),
     _row("cofactors", _cofactors, Case(SQUARE), Case(STACK)),
@@ -85,6 +88,7 @@ ROWS = [
         Case(SQUARE),
         Case(STACK),
         *EMPTY,
+        large=[Case(WIDE)],
         call=_hermitian(get_op("cholesky")),
     ),
     _row(
@@ -93,6 +97,7 @@ ROWS = [
         Case(SQUARE[:, :2], complete=False),
         Case(draw.complex(2, 3, 2), complete=True),
         Case(SQUARE[:2], complete=False),
+        large=[Case(WIDE, complete=False)],
         call=lambda a, complete: _sizes(get_op("qr").apply(a, complete=complete)),
     ),
     _row(
@@ -108,6 +113,7 @@ ROWS = [
         _hermitian(np.linalg.eigvalsh),
         Case(SQUARE),
         Case(STACK),
+        large=[Case(WIDE)],
         call=_hermitian(get_op("eigvalsh")),
     ),
     _row(
@@ -124,5 +130,5 @@ ROWS = [
         Case(draw.complex(2, 2, 3), full_matrices=True),
         call=lambda a, **params: _sizes(get_op("svd").apply(a, **params)),
     ),
-    _row("svdvals", np.linalg.svdvals, Case(SQUARE[:2]), Case(STACK), *EMPTY),
+    _row("svdvals", np.linalg.svdvals, Case(SQUARE[:2]), Case(STACK), *EMPTY, large=[Case(WIDE)]),
 ]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
-from plugrad.backends.conformance.table import EMPTY, Case, Draw, Row
+from plugrad.backends.conformance.table import EMPTY, LARGE, Case, Draw, Row
 from plugrad.extend import get_op
 
 draw = Draw()
@@ -15,6 +15,7 @@ WINDOW = ((3, 2, -2), (0, 3, 2))  # of GRID, with the shape of X
 SLIDE: dict[str, Any] = {"size": (2, 2), "stride": (1, 2), "dilation": (2, 1)}
 WIDE: dict[str, Any] = {"size": (6, 5), "stride": (1, 3), "dilation": (2, 1)}
 OVERLAP: dict[str, Any] = {"size": (3,), "stride": (1,), "dilation": (1,)}
+MANY, MOST = Draw(1).normal(*LARGE), ((1, 130, 1), (520, 261, -2))
 
 
 def index(window: Any) -> Any:
@@ -56,6 +57,7 @@ ROWS = [
         "iota",
         lambda size: np.arange(size),
         edges=[Case(size=5), Case(size=0)],
+        large=[Case(size=MANY.size)],
         call=lambda size: get_op("iota")(size=size, device=pg.tensor(0).device),
     ),
     Row(
@@ -63,24 +65,28 @@ ROWS = [
         lambda x, shape: x.reshape(shape),
         [Case(X, shape=(3, 1, 2))],
         [Case([1.0], shape=()), Case(True, shape=(1, 1)), Case(EMPTY, shape=(2, 0))],
+        large=[Case(MANY, shape=LARGE[::-1])],
     ),
     Row(
         "transpose",
         np.transpose,
         [Case(CUBE, axes=(1, 2, 0))],
         [Case(1.0, axes=()), Case(EMPTY, axes=(1, 0)), Case(GRID[:, :4], axes=(1, 0))],
+        large=[Case(MANY, axes=(1, 0))],
     ),
     Row(
         "broadcast_to",
         np.broadcast_to,
         [Case(X[:, :1], shape=(2, 2, 3))],
         [Case(7, shape=(2,)), Case(X[:1], shape=(0, 3))],
+        large=[Case(MANY[0], shape=LARGE)],
     ),
     Row(
         "concat",
         lambda *parts, axis: np.concat(parts, axis),
         [Case(X, GRID[:2, :1], GRID[2:], axis=1)],
         [Case(EMPTY, X, axis=0), Case(X > 0, axis=0), Case(X.astype(np.float32), X, axis=0)],
+        large=[Case(MANY, MANY[:, :3], axis=1)],
     ),
     Row(
         "slice",
@@ -91,6 +97,7 @@ ROWS = [
             Case(X, window=((0, 0, 1), (1, 1, 1))),
             Case(1.0, window=()),
         ],
+        large=[Case(MANY, window=MOST)],
     ),
     Row(
         "unslice",
@@ -100,12 +107,14 @@ ROWS = [
             Case(EMPTY, shape=(2, 3), windows=(((0, 0, 1), (0, 3, 1)),)),
             Case(*CUBE.reshape(12, 2), shape=(4,), windows=(((0, 2, 1),), ((3, 2, -2),)) * 6),
         ],
+        large=[Case(MANY[index(MOST)], shape=LARGE, windows=(MOST,))],
     ),
     Row(
         "update_slice",
         update_slice,
         [Case(GRID, X, window=WINDOW)],
         [Case(X, EMPTY, window=((0, 0, 1), (0, 3, 1))), Case(GRID * np.nan, X, window=WINDOW)],
+        large=[Case(MANY, -MANY[index(MOST)], window=MOST)],
     ),
     Row(
         "unfold",

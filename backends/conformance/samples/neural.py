@@ -1,12 +1,11 @@
 """The fused ops of neural networks."""
 
-import math
 from typing import Any
 
 import numpy as np
 import scipy.special
 
-from plugrad.backends.conformance.table import Case, Draw, Row
+from plugrad.backends.conformance.table import LARGE, Case, Draw, Row
 from plugrad.extend import get_op
 
 draw = Draw()
@@ -28,19 +27,26 @@ def convolve(x: Array, w: Array, padding: Any, groups: int, **steps: Shape) -> A
     return np.moveaxis(np.concatenate([np.tensordot(*pair, summed) for pair in pairs], -1), -1, 1)
 
 
-def transpose(function: Any, shape: Shape, y: Array) -> Array:
-    """The transpose of a linear function, found by feeding it one unit element at a time."""
-    units = np.eye(math.prod(shape), dtype=y.dtype).reshape(-1, *shape)
-    return np.array([np.sum(function(unit) * y) for unit in units]).reshape(shape)
+def input_grad(
+    y: Array, w: Array, shape: Shape, padding: Any, groups: int, **steps: Shape
+) -> Array:
+    """Each product goes back to the element that its patch was read from."""
+    padded = np.pad(np.zeros((len(y), *shape), y.dtype), [(0, 0), (0, 0), *padding])
+    places = windows(np.arange(padded.size).reshape(padded.shape), w.shape[2:], **steps)
+    pairs = zip(np.split(y, groups, axis=1), np.split(w, groups), strict=True)
+    parts = [np.moveaxis(np.tensordot(*pair, (1, 0)), y.ndim - 1, 1) for pair in pairs]
+    np.add.at(padded.reshape(-1), places.ravel(), np.concatenate(parts, 1).ravel())
+    inside = (slice(low, low + n) for (low, _), n in zip(padding, shape[1:], strict=True))
+    return padded[(..., *inside)]
 
 
-def input_grad(y: Array, w: Array, shape: Shape, **params: Any) -> Array:
-    return transpose(lambda x: convolve(x, w, **params), (len(y), *shape), y)
-
-
-def weight_grad(x: Array, y: Array, size: Shape, **params: Any) -> Array:
-    shape = (y.shape[1], x.shape[1] // params["groups"], *size)
-    return transpose(lambda w: convolve(x, w, **params), shape, y)
+def weight_grad(
+    x: Array, y: Array, size: Shape, padding: Any, groups: int, **steps: Shape
+) -> Array:
+    patches = windows(np.pad(x, [(0, 0), (0, 0), *padding]), size, **steps)
+    summed = [0, *range(2, y.ndim)]
+    pairs = zip(np.split(y, groups, axis=1), np.split(patches, groups, axis=1), strict=True)
+    return np.concatenate([np.tensordot(*pair, (summed, summed)) for pair in pairs])
 
 
 def max_pool(x: Array, size: Shape, **steps: Shape) -> Array:
@@ -115,6 +121,9 @@ DOUBLING = ((-1, 0.25), (0, 0.75)), ((0, 0.75), (1, 0.25))
 QKV = draw.normal(1, 2, 2), draw.normal(1, 3, 2), draw.normal(1, 3, 2)
 LOGS, TARGETS = -draw.uniform(0.5, 2, 3, 2), np.array([1, -100, 0])
 NLL = {"ignore_index": -100, "smoothing": 0.0}
+MANY = Draw(1).normal(*LARGE)
+IMAGES, FILTERS = Draw(2).normal(4, 17, 33, 31), Draw(3).normal(17, 17, 3, 3) / 12
+SAME = {"stride": (1, 1), "padding": ((1, 1), (1, 1)), "dilation": (1, 1), "groups": 1}
 
 ROWS = [
     Row(
@@ -122,24 +131,28 @@ ROWS = [
         lambda x, w, *bias: sum(bias, start=x @ w.T),
         cases=[Case(draw.normal(2, 1, 3), draw.normal(2, 3), draw.normal(2))],
         edges=[Case(draw.complex(3), draw.complex(2, 3)), Case(np.zeros((0, 3)), np.ones((2, 3)))],
+        large=[Case(MANY, MANY[::-1] / 32, MANY[:, 0])],
     ),
     Row(
         "convolution",
         convolve,
         [Case(X1, W1, **LINE)],
         [Case(X2, W2, **PLANE), Case(X2[:0], W2, **PLANE)],
+        large=[Case(IMAGES, FILTERS, **SAME)],
     ),
     Row(
         "convolution_input_grad",
         input_grad,
         cases=[Case(Y1, W1, shape=X1.shape[1:], **LINE)],
         edges=[Case(Y2, W2, shape=X2.shape[1:], **PLANE)],
+        large=[Case(IMAGES, FILTERS, shape=IMAGES.shape[1:], **SAME)],
     ),
     Row(
         "convolution_weight_grad",
         weight_grad,
         cases=[Case(X1, Y1, size=W1.shape[2:], **LINE)],
         edges=[Case(X2, Y2, size=W2.shape[2:], **PLANE)],
+        large=[Case(IMAGES, IMAGES[::-1] / 256, size=(3, 3), **SAME)],
     ),
     Row(
         "max_pool",
@@ -151,18 +164,21 @@ ROWS = [
         edges=[
             Case([1, np.nan, np.nan, 1, -np.inf, -np.inf], size=(2,), stride=(2,), dilation=(1,))
         ],
+        large=[Case(IMAGES, size=(2, 2), stride=(2, 2), dilation=(1, 1))],
     ),
     Row(
         "standardize",
         standardize,
         cases=[Case(draw.normal(2, 3), axes=(1,), eps=0.1)],
         edges=[Case(np.ones((2, 3, 2)), axes=(0, 2), eps=1e-5)],
+        large=[Case(MANY, axes=(1,), eps=1e-5)],
     ),
     Row(
         "gelu",
         gelu,
         cases=[Case(draw.normal(3), approximate=flag) for flag in (False, True)],
         edges=[Case([-1e4, 0, 1e4, np.nan], approximate=flag) for flag in (False, True)],
+        large=[Case(MANY, approximate=False)],
     ),
     Row(
         "gelu_slope",
@@ -186,6 +202,7 @@ ROWS = [
             Case(*QKV, scale=1.0, causal=False),
             Case(*QKV, [[True, False, True], [False] * 3], scale=1.0, causal=False),
         ],
+        large=[Case(*Draw(4).normal(3, 2, 263, 64), scale=0.125, causal=True)],
     ),
     Row(
         "upsample",
@@ -213,6 +230,7 @@ ROWS = [
             Case(LOGS, TARGETS, [0.5, 2.0], ignore_index=-100, smoothing=0.25, reduction="mean")
         ],
         edges=[Case(LOGS, TARGETS, **NLL, reduction=name) for name in ("mean", "sum", "none")],
+        large=[Case(MANY, np.arange(len(MANY)) * 3, **NLL, reduction="none")],
     ),
     Row(
         "binary_cross_entropy",

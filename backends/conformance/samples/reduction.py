@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from plugrad.backends.conformance.table import EMPTY, Case, Draw, Row
+from plugrad.backends.conformance.table import EMPTY, LARGE, Case, Draw, Row
 
 draw = Draw()
 X, CUBE, Z = draw.normal(2, 3), draw.normal(2, 3, 2), draw.complex(2, 3)
@@ -30,6 +30,9 @@ ONE_AXIS = [over(TIES_AND_NANS, 1), over(SMALL, 1), over(X > 0, 0), over(EMPTY, 
 ONE_AXIS += [over(LONG, 1), over(LONG, 0, keepdims=True)]
 ANY_AXES = [*ONE_AXIS, over(CUBE, 0, 2, keepdims=True), over(X, 0, 1), over(X), over(2.0)]
 MANY_ROWS = [(2**15, 2), (16411, 2), (131, 130, 2)]  # the second has a prime length
+MANY = Draw(1).uniform(0.98, 1.02, *LARGE)
+BOTH_WAYS = [over(MANY, 0), over(MANY, 1)]
+TALL = Draw(2).normal(2, 521, 263) / 16
 
 ROWS = [
     Row(
@@ -37,6 +40,7 @@ ROWS = [
         reduction(np.add),
         [over(X, 1), over(Z, 0, keepdims=True)],
         [*ANY_AXES, over(EMPTY, 0), over([2**53, 1], 0)],
+        large=BOTH_WAYS,
     ),
     Row(
         "long_sum",
@@ -52,17 +56,19 @@ ROWS = [
             for x, p in [(X, 2.0), (Z, 2.0), (X, 3.0), (Z, -1.5)]
         ],
         [Case(x, axes=(0,), keepdims=True, p=2.0) for x in (EMPTY, TIES_AND_NANS, 0 * X)],
+        large=[Case(MANY, axes=(1,), keepdims=False, p=2.0)],
     ),
     Row(
         "prod",
         reduction(np.multiply),
         [over(X, 1), over([[2.0, 0.0, 5.0], [2.0, 0.0, 0.0]], 1)],
         [*ANY_AXES, over(EMPTY, 0), over(Z, 0)],
+        large=[over(MANY, 0)],
     ),
-    Row("max", reduction(np.maximum), [over(X, 1)], ANY_AXES),
-    Row("min", reduction(np.minimum), [over(X, 0, keepdims=True)], ANY_AXES),
-    Row("argmax", position(np.argmax), [over(X, 1)], ONE_AXIS),
-    Row("argmin", position(np.argmin), [over(X, 0)], ONE_AXIS),
+    Row("max", reduction(np.maximum), [over(X, 1)], ANY_AXES, large=BOTH_WAYS),
+    Row("min", reduction(np.minimum), [over(X, 0, keepdims=True)], ANY_AXES, large=BOTH_WAYS),
+    Row("argmax", position(np.argmax), [over(X, 1)], ONE_AXIS, large=BOTH_WAYS),
+    Row("argmin", position(np.argmin), [over(X, 0)], ONE_AXIS, large=BOTH_WAYS),
     Row(
         "matmul",
         np.matmul,
@@ -75,5 +81,6 @@ ROWS = [
             Case(X > 0, X.T < 0),
             Case([[0.0, 1.0]], [[np.inf, 1.0], [1.0, np.inf]]),
         ],
+        large=[Case(np.hstack(TALL), np.vstack(TALL.mT)), Case(TALL.mT, TALL[::-1])],
     ),
 ]

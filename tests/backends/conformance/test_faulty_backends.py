@@ -1,7 +1,10 @@
 """The suite can fail: each of these backends has one fault, and the named check finds it."""
 
 import itertools
+import json
 import shlex
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ import plugrad as pg
 from plugrad.backends.array_api import ArrayAPIBackend
 from plugrad.backends.conformance import check
 from plugrad.cli import main
-from plugrad.extend import BackendOffer, Graph, as_slices
+from plugrad.extend import BackendOffer, Graph, KernelOffer, as_slices
 
 
 class Sound(ArrayAPIBackend):
@@ -102,7 +105,16 @@ def kernel(op, function, found_by=None):
     return found_by or op, {"kernels": {op: function}}
 
 
+def failing_when_large(function):
+    return lambda x, *rest, **params: function(x, *rest, **params) * (x.size < 50_000)
+
+
 FAULTS = {
+    "a large product": kernel("matmul", failing_when_large(np.matmul)),
+    "a large elementwise op": kernel("tan", failing_when_large(np.tan)),
+    "a large gather": kernel("gather", failing_when_large(lambda x, i: x[i])),
+    "a standing nextafter": kernel("nextafter", lambda x, y: x + 0 * np.sign(y)),
+    "an adopted array's shape": ("own_arrays", {"adopt": lambda _, x: (x, (), x.dtype, "cpu")}),
     "wrapped indices": kernel("wrap_indices", lambda i, size, message: i % size, "index_range"),
     "clamped indices": kernel("wrap_indices", lambda i, size, message: i.clip(0, size - 1)),
     "narrowed float64": ("full_precision", narrowing(np.float64, np.float32)),
@@ -179,3 +191,90 @@ def test_a_declared_gap_is_shown_and_refused(offer):
     assert pg.get_default_dtype() == pg.float64
     with pytest.raises(pg.BackendError, match=r"altered backend has no float64.*set_default_dtype"):
         pg.tensor([1.0], backend="altered")
+
+
+def test_complex_cases_are_narrowed_where_complex128_is_missing(offer):
+    backend = offer({"tan": lambda x: np.tan(x).conj()})
+    del backend.dtypes[pg.complex128]
+    (failure,) = check("altered", only=["tan", "complex", "astype"]).failures
+    assert "complex64[1]" in failure.detail and "complex128" in failure.gaps
+
+
+def test_a_device_without_float64_passes_where_numpy_would_round_differently(offer):
+    offer(missing_dtypes_on=lambda self, device: {*self.missing_dtypes, pg.float64, pg.complex128})
+    report = check("altered", only=["nextafter", "direction", "astype", "dtypes_round_trip"])
+    assert {result.status for result in report.results} <= {"native", "decomposed", "passed"}
+
+
+def broken_exp(x):
+    raise NotImplementedError("no exp today")
+
+
+def test_a_failure_names_the_kernel_of_another_op_and_shows_a_traceback(offer):
+    offer({"exp": broken_exp, "cos": lambda x: -np.cos(x)})
+    report = check("altered", only=["sin", "softmax", "train_dense"])
+    details = {result.name: result.detail for result in report.failures}
+    assert "kernel:   cos(float64[2,3])" in details["sin"] and "traceback:" not in details["sin"]
+    assert f"which is {__name__}.broken_exp: it raised NotImplementedError" in details["softmax"]
+    for name in ("softmax", "train_dense"):
+        assert details[name].endswith('raise NotImplementedError("no exp today")')
+
+
+def test_a_failure_under_jit_alone_names_the_compiler(offer):
+    offer(compile=swapping_operands)
+    (failure,) = check("altered", only=["subtract"]).failures
+    assert "compiler:" in failure.detail and "kernel:" not in failure.detail
+
+
+def test_an_offer_that_never_ran_is_reported(offer, plug_in):
+    backend = offer()
+    offers = [
+        KernelOffer("exp", broken_exp, 1, lambda plan: plan.inputs[0].shape == (12345,)),
+        KernelOffer("log", np.log, 1, lambda plan: plan.inputs[0].size > 10_000),
+        KernelOffer("sin", np.sin, 1),
+    ]
+    plug_in(plugrad_kernels=lambda backend: offers if backend == "altered" else [])
+    report = check("altered", only=["exp", "log"])
+    assert [r.name for r in report.results if r.status == "skipped"] == ["exp"]
+    assert "broken_exp never ran" in str(report)
+    assert backend.overridden["log"] == [offers[1]]
+
+
+DYING = """
+import os, signal, sys
+import numpy as np
+import plugrad as pg
+from plugrad.backends.array_api import ArrayAPIBackend
+from plugrad.cli import main
+
+def die(x, axes):
+    os.kill(os.getpid(), getattr(signal, sys.argv[1]))
+
+class Plugin:
+    PLUGRAD_CONTRACT = 1
+
+    @pg.extend.hookimpl
+    def plugrad_backends(self):
+        backend = ArrayAPIBackend("dying", np)
+        backend.kernels |= {"floor": np.ceil, "log_softmax": die}
+        return [pg.extend.BackendOffer("dying", lambda: backend)]
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+pg.register_plugin(Plugin())
+sys.exit(main(["check", "dying", "--only", "floor", "log_softmax", "--json", "out.json"]))
+"""
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("signal", "words"),
+    [("SIGKILL", ""), ("SIGSEGV", "in die"), ("SIGINT", "stopped at softmax/log_softmax")],
+)
+def test_a_run_that_is_killed_has_reported_what_it_found(signal, words, tmp_path):
+    command = [sys.executable, "-c", DYING, signal]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert run.returncode != 0 and words in run.stdout + run.stderr
+    assert "FAILED arithmetic/floor" in run.stdout and "softmax: log_softmax" in run.stderr
+    report = json.loads((tmp_path / "out.json").read_text())
+    assert (report["passed"], report["running"]) == (False, "softmax/log_softmax")
+    assert [result["status"] for result in report["results"]] == ["failed"]

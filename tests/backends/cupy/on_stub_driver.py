@@ -91,7 +91,7 @@ def large(*shape):
 
 def run_samples(family, wanted=lambda probe: True):
     for row in rows_of(family):
-        for probe in filter(wanted, probes_of(row, "float64")):
+        for probe in filter(wanted, probes_of(row, missing=())):
             probe.function(*map(pg.tensor, probe.operands))
 
 
