@@ -1,12 +1,15 @@
 """The plugins in examples/, once installed, conform and stay small."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import plugrad as pg
-from plugrad.backends.conformance import families, pytest_suite
+from plugrad.backends.conformance import check, families, pytest_suite
 from plugrad.backends.conformance.suite import SWEEPS
 from plugrad.engine.plugins.registry import get_backend
 
@@ -28,7 +31,50 @@ test_torch_sweeps = pytest.mark.slow(needs("torch")(pytest_suite("torch", only=S
 test_strict_sweeps = pytest.mark.slow(needs("strict")(pytest_suite("strict", only=SWEEPS)))
 
 
-@pytest.mark.parametrize(("name", "limit"), [("torch", 200), ("strict", 60)])
+@needs("mlx")
+@pytest.mark.parametrize(
+    "names", [FAMILIES[::2], FAMILIES[1::2], pytest.param(SWEEPS, marks=pytest.mark.slow)]
+)
+def test_mlx(names):
+    # On a CPU, MLX runs g++ for a second on each fused kernel, of which the suite has thousands.
+    # Where it finds no g++, `mx.compile` still traces and simplifies.
+    run = subprocess.run(
+        [sys.executable, "-m", "plugrad.cli", "check", "mlx", "--device", "cpu", "--only", *names],
+        env={**os.environ, "PATH": ""},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+@needs("mlx")
+def test_mlx_with_fused_kernels():
+    report = check("mlx", only=["shared_arrays", "masked_gradients", "fresh_results"])
+    assert not report.failures, report
+    x = pg.tensor([1, -2], "float32", backend="mlx")
+    assert pg.jit(lambda x: 1 / pg.where(x > 0, x, -0.0))(x).tolist() == [1, -np.inf]
+
+
+@needs("torch")
+def test_a_torch_tensor_is_copied_without_its_tape():
+    import torch
+
+    source = torch.ones(2, dtype=torch.bfloat16, requires_grad=True)
+    x = pg.asarray(source, backend="torch")
+    source.detach().zero_()
+    assert (x.tolist(), x.dtype) == ([1, 1], pg.bfloat16)
+    assert not x._value.data.requires_grad
+
+
+@needs("strict")
+def test_a_strict_array_moves_to_the_device_asked_for():
+    source = get_backend("strict").from_numpy(np.ones(2), "device2")
+    for device in ("device1", "device2"):
+        x = pg.asarray(source, backend="strict", device=device)
+        assert (x.tolist(), x.device) == ([1, 1], device)
+
+
+@pytest.mark.parametrize(("name", "limit"), [("torch", 200), ("mlx", 200), ("strict", 60)])
 def test_size(name, limit):
     files = list((EXAMPLES / f"plugrad-{name}" / f"plugrad_{name}").glob("*.py"))
     assert 0 < sum(len(path.read_text().splitlines()) for path in files) < limit

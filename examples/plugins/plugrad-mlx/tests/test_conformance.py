@@ -1,0 +1,3 @@
+from plugrad.backends.conformance import pytest_suite
+
+test_conformance = pytest_suite("mlx")
