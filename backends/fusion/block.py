@@ -22,6 +22,9 @@ _SMALL_OPERAND = 8  # times smaller than its loop: cheap to lay out anew
 class Block:
     """Each method adds the tasks that it needs, and returns a view of its result."""
 
+    transposing_is_free = False
+    """Whether the target multiplies matrices as quickly whichever way they lie."""
+
     def __init__(self) -> None:
         self.tasks: list[Task] = []
         self.rotated: set[Buffer] = set()

@@ -47,6 +47,7 @@ def tiled_product(
         rows > 1
         and is_small
         and not is_half
+        and not block.transposing_is_free
         and 3 * _cost(right.mT, left.mT) < 2 * _cost(left, right)
     ):
         order[-2:] = ndim - 1, ndim - 2

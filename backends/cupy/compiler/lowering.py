@@ -38,7 +38,7 @@ def lower(graph: Graph, *, products_in_arena: bool) -> Program:
     With `products_in_arena`, no product touches an input or an output, whose addresses change from
     call to call.
     """
-    program = _CheckLowering(graph).program()
+    program = _GpuLowering(graph).program()
     program = _rewrite_products(program, products.add_product)
     if products_in_arena:
         program = _rewrite_products(program, functools.partial(_add_in_arena, stand_ins={}))
@@ -75,8 +75,10 @@ def _flat(buffer: Buffer) -> View:
     return View.of(buffer, (buffer.size,))
 
 
-class _CheckLowering(Lowering):
+class _GpuLowering(Lowering):
     """Collects the checks' flags in one buffer, so that the host waits for them once."""
+
+    transposing_is_free = True
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph, input_views(graph))
