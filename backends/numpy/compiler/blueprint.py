@@ -74,6 +74,6 @@ class Blueprint:
             *(argument.buffer for kernel in kernels for argument in kernel.arguments),
             *(buffer for region in self.regions for buffer in steering(region)),
         ]
-        constants = [buffer for buffer in dict.fromkeys(used) if buffer.role == "constant"]
-        self.constants = [buffer.contents for buffer in constants]
+        constants = {b: b.contents for b in used if b.role == "constant" and b.contents is not None}
+        self.constants = list(constants.values())
         self.tables = Tables(nodes, [*program.inputs, *program.outputs, *constants], layout.places)

@@ -64,7 +64,7 @@ def _home_of(function: Kernel | str) -> tuple[_Unit, str]:
 def _tables(blueprint: Blueprint, symbol: Callable[[Kernel | str], str]) -> str:
     def spell(field: int | Kernel | str) -> str:
         if isinstance(field, Kernel):
-            return f"(Kernel *){symbol(field)}"
+            return symbol(field)
         if isinstance(field, str):
             return f".function = (void (*)(void)){symbol(field)}"
         return "INT64_MIN" if field == -(2**63) else str(int(field))

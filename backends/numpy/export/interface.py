@@ -23,9 +23,9 @@ class Port(NamedTuple):
 
     @property
     def element(self) -> str:
-        """A complex number is two real ones, and a type that C lacks is its bits."""
+        """A complex number is two real ones, and one of half precision is its bits."""
         dtype = np.finfo(self.spec.dtype).dtype if self.spec.kind == "c" else self.spec.dtype
-        return C_TYPES.get(dtype, f"uint{8 * dtype.itemsize}_t")
+        return C_TYPES[dtype]
 
     @property
     def length(self) -> int:

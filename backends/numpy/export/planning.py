@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import plugrad as pg
-from plugrad.backends.fusion.expressions import C_TYPES
 from plugrad.backends.numpy.compiler.blueprint import Blueprint
 from plugrad.backends.numpy.compiler.graph.prepare import Preparer
 from plugrad.backends.numpy.compiler.graph.updates import checks_first
@@ -31,7 +30,7 @@ def plan(program: ExportedProgram, threads: int) -> Planned:
     results = {name: var for name, var in named if var.spec.size}
     graph = Graph(program.graph.inputs, program.graph.equations, [*results.values()])
     outputs = list(results)
-    _require_plain_arrays(program)
+    _require_numpy(program)
     graph = _prepared(graph, program.graph.outputs[0].spec.device.backend)
 
     candidates = {
@@ -39,8 +38,8 @@ def plan(program: ExportedProgram, threads: int) -> Planned:
         for output, (name, var) in enumerate(results.items())
         if name in program.state and var.spec.nbytes >= _WORTH_OVERWRITING
     }
-    if ordered := checks_first(graph, candidates):
-        blueprint = Blueprint(ordered[0], threads, overwritten=ordered[1])
+    if candidates and (ordered := checks_first(graph, candidates)):
+        blueprint = Blueprint(ordered[0], threads, overwritten=ordered[1], replaces=candidates)
         owners = dict(zip(blueprint.program.inputs, inputs, strict=True))
         written = zip(blueprint.program.outputs, outputs, strict=True)
         heirs = {name: owners[buffer] for buffer, name in written if buffer in owners}
@@ -49,7 +48,7 @@ def plan(program: ExportedProgram, threads: int) -> Planned:
     return Planned(graph, Blueprint(graph, threads), inputs, outputs, set())
 
 
-def _require_plain_arrays(program: ExportedProgram) -> None:
+def _require_numpy(program: ExportedProgram) -> None:
     names = [*program.inputs, *program.weights, *program.state, *program.outputs]
     for name, var in zip(names, (*program.graph.inputs, *program.graph.outputs), strict=False):
         if (backend := var.spec.device.backend.name) != "numpy":
@@ -63,9 +62,6 @@ def _prepared(graph: Graph, backend: Backend) -> Graph:
     preparer = Preparer(backend)
     if refused := list(_refused(graph, preparer)):
         raise pg.ExportError.for_ops(".c", refused)
-    for spec in graph.output_specs:  # one that is only passed on has met no op
-        if spec.dtype not in C_TYPES and spec.kind != "c":
-            raise pg.ExportError(f"export: there is no generated code for a result of {spec}")
     equations = (graph := simplify(graph, preparer.takes)).equations
     checks_last = sorted(equations, key=lambda equation: equation.op.name == "check")
     return preparer.prepared(backend.apply_passes(Graph(graph.inputs, checks_last, graph.outputs)))

@@ -48,11 +48,11 @@ def isolated(source: str, settings: Sequence[str], prefix: str, ahead: Sequence[
     given = {name: value or "1" for name, _, value in (x.partition("=") for x in settings)}
     macros = macros_of(source) | given.keys()
     attributes = re.findall(r"(?:^|,)\s*(\w+)", ",".join(_ATTRIBUTES.findall(source)))
-    own = identifiers(" ".join([source, *given.values()])).difference(
+    own = identifiers("\n".join([source, *given.values()])).difference(
         _KEYWORDS, shared, macros, attributes
     )
     # A name in capitals that it never defines is one that it asks the preprocessor about.
-    tested = identifiers(" ".join(re.findall(r"^#\s*(?:if|elif)\w*(.*)", source, re.MULTILINE)))
+    tested = identifiers("\n".join(re.findall(r"^#\s*(?:if|elif)\w*(.*)", source, re.MULTILINE)))
     renamed = {name: prefix + name for name in sorted(own - tested) if not name.endswith("_t")}
     touched = sorted(macros | renamed.keys())
     hidden = [name for name in touched if name in macros_of("".join(ahead))]

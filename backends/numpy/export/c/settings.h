@@ -14,16 +14,24 @@
 #endif
 #define PG_NO_CLOCK
 
-// Kernels share one signature and one library, and generated code compares whatever it is asked to.
+// Kernels share one signature and one library, and tables are written flat.
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #pragma GCC diagnostic ignored "-Wunused-function"
 #pragma GCC diagnostic ignored "-Wunused-variable"
 #pragma GCC diagnostic ignored "-Wunused-local-typedefs"
 #pragma GCC diagnostic ignored "-Wmissing-braces"
+// The model's own constants may wrap around, decide a comparison, or meet a guard that is never passed.
+#pragma GCC diagnostic ignored "-Wtype-limits"
+#pragma GCC diagnostic ignored "-Wtautological-compare"
+#pragma GCC diagnostic ignored "-Woverflow"
+#pragma GCC diagnostic ignored "-Wdiv-by-zero"
+#pragma GCC diagnostic ignored "-Wshift-count-overflow"
+#pragma GCC diagnostic ignored "-Wshift-count-negative"
 
 // Between BEGIN_EXACT and END each operation rounds. After BEGIN_FUSED, a * b + c may round once.
 // The steps of a loop after PG_SIMD are independent.
 #if defined(__clang__)
+#pragma clang diagnostic ignored "-Wconstant-conversion"
 #pragma clang diagnostic ignored "-Wpass-failed"  // not every loop can be vectorised
 #pragma clang diagnostic ignored "-Wbitwise-conditional-parentheses"  // | has no branch, unlike ||
 #define PG_BEGIN_EXACT _Pragma("clang fp contract(off)")

@@ -82,7 +82,7 @@ def execute(command, folder, given=b""):
     done = subprocess.run(
         command, cwd=folder, input=given, capture_output=True, timeout=300, env=environment
     )
-    assert (done.returncode, done.stderr.decode()) == (0, "")
+    assert done.returncode == 0 and not done.stderr, (done.returncode, done.stderr.decode())
     return done.stdout
 
 

@@ -1,5 +1,8 @@
 """Exported C computes what `jit` does, whoever builds it."""
 
+import random
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.special
@@ -10,15 +13,18 @@ from plugrad import integrate, linalg, nn, optim, special
 from plugrad.backends.conformance.comparison import difference
 from plugrad.backends.conformance.ops import probes_of
 from plugrad.backends.conformance.table import rows_of, sample_families
+from plugrad.backends.numpy.compiler import toolchain
 from tests.backends.numpy.export.building import (
     TOOLCHAINS,
     assert_as_jit,
     beside_jit,
     run_exported,
 )
+from tests.fuzz import layers
 from tests.fuzz.compiled import Program
 from tests.fuzz.compiled_control import Compiled
 
+C_FOLDER = Path(toolchain.__file__).with_name("c")
 RNG = np.random.default_rng(0)
 
 
@@ -56,10 +62,14 @@ def test_results_that_no_op_makes(tmp_path):
 
     def passed_on(x, unused, nothing, z):
         y = x + 1
-        return x, y, y, weight, pg.ones(2), nothing, x > 0, z * z
+        return x, y, y, weight, pg.ones(2), nothing, x > 0, z * z, x.float().half() / 3
 
     call = RNG.normal(size=(2, 3)), np.ones(4), np.ones((0, 2)), np.array([1 + 2j], np.complex64)
     assert_as_jit(tmp_path, passed_on, [call])
+
+
+def state_size(folder):
+    return int((folder / "model.h").read_text().split("memory[")[1].split("]")[0])
 
 
 def test_a_cache_is_written_in_place_unless_a_check_fails(tmp_path):
@@ -73,8 +83,30 @@ def test_a_cache_is_written_in_place_unless_a_check_fails(tmp_path):
     files = pg.export(remember, calls[0], tmp_path / "model.c")
     first, error, last = run_exported(tmp_path, calls, [np.empty(())])
     assert (first, last) == ([64], [128]) and error.startswith("IndexError")
-    size = int(files[1].read_text().split("memory[")[1].split("]")[0])
-    assert size < 1.1 * cache.nbytes and len(files) == 2  # zeros need no data file
+    assert state_size(tmp_path) < 1.1 * cache.nbytes and len(files) == 2  # zeros need no data file
+
+
+@pytest.mark.extended
+def test_large_parameters_are_updated_where_they_lie(tmp_path):
+    pg.random.seed(0)
+    layer = nn.Linear(300, 300).double()
+    optimizer = optim.Adam(layer.parameters())
+
+    def step(x, labels):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(layer(x), labels)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    first, last = ((RNG.normal(size=(4, 300)), np.arange(4) + n) for n in range(2))
+    pg.export(step, first, tmp_path / "model.c")
+    calls = [first, (first[0], first[1] + 300), last, first]
+    before, error, *after = run_exported(tmp_path, calls, [np.empty(())])
+    expected = [[step(*map(pg.tensor, call)).item()] for call in (first, last, first)]
+    np.testing.assert_allclose([before, *after], expected, 1e-9)
+    assert error.startswith("IndexError")
+    assert state_size(tmp_path) < 6 * layer.weight.nbytes  # which two of each state would take
 
 
 def mixed_training():
@@ -84,6 +116,10 @@ def mixed_training():
     block = nn.TransformerEncoderLayer(16, 2, 48, 0.1, "gelu", batch_first=True)
     head = nn.Linear(16, 70).double()
     model = nn.ModuleList([words, convolution, block, head])
+    image, filters = (
+        pg.random.normal(size=(n, 64, m, m)).float() / 8 for n, m in [(2, 16), (64, 3)]
+    )
+    narrow = pg.tensor(RNG.integers(-2, 3, (70, 40))).astype(pg.bfloat16)  # so sums are exact
     optimizer = optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
 
     def step(tokens):
@@ -96,7 +132,8 @@ def mixed_training():
         attended = F.scaled_dot_product_attention(q, q, q, is_causal=True)[0, 0]
         matrix = attended[:20, :20] + 5 * pg.eye(20)
         decayed = pg.scan(lambda total, row: (total / 2 + row, None), attended[0], attended)[0]
-        return loss, pg.sort(decayed), linalg.solve(matrix, decayed[:20]), special.gammaln(loss)
+        routines = pg.sort(decayed), linalg.solve(matrix, decayed[:20]), special.gammaln(loss)
+        return loss, routines, F.conv2d(image, filters, padding=1), (narrow @ narrow.T).float()
 
     return step, [(RNG.integers(11, size=(6, 37)),) for _ in range(3)]
 
@@ -110,6 +147,9 @@ def mixed_training():
 )
 def test_every_toolchain_trains_alike_and_without_a_warning(name, tmp_path):
     assert_as_jit(tmp_path, *mixed_training(), TOOLCHAINS[name], tolerance=1e-4, threads=3)
+    kernels = [x for x in C_FOLDER.glob("*.c") if x.stem not in ("python", "runtime")]
+    source = (tmp_path / "model.c").read_text()
+    assert [x.name for x in kernels if x.read_text().split("\n")[0] not in source] == []
 
 
 @pytest.mark.extended
@@ -182,6 +222,24 @@ def test_each_sample_that_the_native_call_takes(family, name, tmp_path, capsys):
         for expected in p.expected
     ]
     assert [(op, problem) for op, problem in problems if problem] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gcc", "clang", "address"])
+def test_random_layers_and_their_gradients(name, tmp_path):
+    rng = random.Random(name)
+    drawn = [(*kind(rng), rng.choice(list(layers.TOLERANCES))) for kind in layers.KINDS]
+    call = [RNG.normal(size=x).astype(dtype) for _, shapes, dtype in drawn for x in shapes]
+
+    def together(*inputs):
+        rest = iter(inputs)
+        pairs = [pg.vjp(layer, *(next(rest) for _ in shapes)) for layer, shapes, _ in drawn]
+        return [(out, pull(out / 8)) for out, pull in pairs]
+
+    [actual], [expected] = beside_jit(tmp_path, together, [call], TOOLCHAINS[name], threads=2)
+    for x, y in zip(actual, expected, strict=True):
+        tolerance = layers.TOLERANCES[y.dtype.name] * max(1, float(abs(y).max()))
+        np.testing.assert_allclose(x.astype(float), y.astype(float), 0, tolerance)
 
 
 @pytest.mark.slow
