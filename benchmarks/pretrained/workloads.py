@@ -129,7 +129,7 @@ def layer(library, odd, name):
 
 
 LAYERS = ("attention", "depthwise", "upsampling", "padding", "bidirectional_lstm")
-WORKLOADS = {
+MODELS = {
     "resnet_inference": resnet_inference,
     "minilm_inference": minilm_inference,
     "resnet_training": resnet_training,
@@ -137,6 +137,9 @@ WORKLOADS = {
     "lora": lora,
     "token_float32": functools.partial(token, dtype="float32"),
     "token_bfloat16": functools.partial(token, dtype="bfloat16"),
+}
+WORKLOADS = {
+    **MODELS,
     "mlp_training": mlp_training,
     **{name: functools.partial(layer, name=name) for name in LAYERS},
 }

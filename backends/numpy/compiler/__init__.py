@@ -2,9 +2,10 @@
 
 | Pass | Where | Job |
 |---|---|---|
-| prepare | `graph/` | narrow loops, hoist what they repeat, split complex numbers |
-| lower | `lowering/`, `backends.fusion` | ops to loops, products, routines and regions |
+| prepare | `graph/` | narrow loops, hoist what repeats, split complex numbers, widen halves |
+| lower | `lowering/`, `backends.fusion` | ops to loops, products, calls, routines and regions |
 | fuse | `backends.fusion` | merge loops over the same elements |
+| overwrite | `overwriting` | results into the inputs that they replace |
 | kernels | `kernels/` | each task as a C function; a small region as one, on registers |
 | schedule | `schedule` | kernels into stages that run chunk by chunk, in cache |
 | memory | `memory` | every temporary to a reused place in one arena |
@@ -12,6 +13,6 @@
 | build | `libraries`, `toolchain` | C to shared libraries, cached on disk |
 | call | `executable` | the call into `c/runtime.c` |
 
-`PLUGRAD_DEBUG=graph,lower,fuse,schedule,source` prints the program after any of them, and
+`PLUGRAD_DEBUG=graph,lower,fuse,overwrite,schedule,source` prints the program after any of them, and
 `PLUGRAD_VERIFY=1` checks it after each.
 """

@@ -19,12 +19,13 @@ x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x
 
 
 def run_programs(first, count, **environment):
-    options = ["--first", str(first), "--count", str(count), "--threads", "3"]
-    command = [sys.executable, "-m", "tests.fuzz.compiled", *options]
-    result = subprocess.run(
-        command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, (result.stdout + result.stderr)[-3000:]
+    for fuzzer, cases in [("compiled", count), ("layers", 7)]:
+        options = ["--first", str(first), "--count", str(cases), "--threads", "3"]
+        command = [sys.executable, "-m", f"tests.fuzz.{fuzzer}", *options]
+        result = subprocess.run(
+            command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True
+        )
+        assert result.returncode == 0, (result.stdout + result.stderr)[-3000:]
 
 
 @pytest.mark.parametrize("threads", THREADS)

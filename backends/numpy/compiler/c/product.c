@@ -61,8 +61,8 @@ static Nest depth_of(const Params *params) {
 }
 
 static Index piece_start(const Params *params, Index piece) {
-    Index grains = (params->columns + COLUMN_GRAIN - 1) / COLUMN_GRAIN;
-    return MIN(params->columns, piece * grains / params->column_pieces * COLUMN_GRAIN);
+    Index grain = params->by_dots ? 1 : COLUMN_GRAIN, grains = (params->columns + grain - 1) / grain;
+    return MIN(params->columns, piece * grains / params->column_pieces * grain);
 }
 
 // Packs a range of the depth of a whole right operand.

@@ -101,7 +101,8 @@ class _Contraction:
             share = math.ceil(matrices * rows / split.pieces)
             matrices = math.ceil(share / rows)
             rows = share // matrices
-        columns = _padded(math.ceil(self.columns / split.column_pieces))
+        columns = math.ceil(self.columns / split.column_pieces)
+        columns = columns if self.by_dots else _padded(columns)
         per_step = columns * (rows / PER_CYCLE + _PACKING) + rows * _READING
         return matrices * depth * per_step + (split.along == ALONG_DEPTH) * self.results
 

@@ -1,1 +1,1 @@
-"""The lowerings that need a native runtime: regions, routines and writes in place."""
+"""The lowerings that need a native runtime: regions, routines, layers and writes in place."""
