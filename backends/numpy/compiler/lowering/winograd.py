@@ -96,7 +96,7 @@ class Tiling:
         return out
 
 
-# With these points, the larger tiles lose a quarter as much to rounding as with the usual 0, 1 and 2.
+# These points lose a quarter as much to rounding in the larger tiles as the usual 0, 1 and 2.
 _TILINGS = Tiling(0, 1, -1), Tiling(0, 0.625, -0.625, 1.5, -1.5)
 
 
