@@ -53,6 +53,7 @@ CYCLES_TO_SHARE = 8_000  # a stage with less runs on one thread
 CYCLES_TO_MEET = 2_000
 SMALL_ARRAY = 64  # a program with none larger is not worth cutting up at all
 TINY_ARRAY = 8
+MINOR = 256  # a loop this many times smaller than another does not need tuning
 # In the scalar form. C compilers take more than linear time, which a few steps do not repay.
 MAX_STATEMENTS, FEW_STATEMENTS, FEW_STEPS = 3000, 500, 8
 CHUNK_BYTES = 512 * 1024
@@ -180,7 +181,7 @@ class _Scheduler:
     def _kernels(
         self, tasks: list[Task], products: ProductPlanner, is_nested: bool
     ) -> list[Kernel]:
-        is_small = all(view.size < SMALL_ARRAY for task in tasks for view in task.writes())
+        largest = max((view.size for task in tasks for view in task.writes()), default=0)
         kernels = []
         for group in _tiny_groups(tasks) if is_nested else ([task] for task in tasks):
             task = group[0]
@@ -188,7 +189,10 @@ class _Scheduler:
                 kernels.append(self._scalar_kernel(group))
                 continue
             if isinstance(task, Loop):
-                made = [loop_kernel(as_one_row(task) if is_small else task, self._max_threads)]
+                loop = as_one_row(task) if largest < SMALL_ARRAY else task
+                made = [
+                    loop_kernel(loop, self._max_threads, MINOR * math.prod(loop.shape) < largest)
+                ]
             elif isinstance(task, Product):
                 made = products.kernels(task)
             elif isinstance(task, Call):

@@ -10,6 +10,7 @@ import plugrad as pg
 import plugrad.nn.functional as F
 from plugrad import nn, optim
 from plugrad.backends.fusion.expressions import HALVES
+from plugrad.backends.numpy.compiler import toolchain
 from tests.fuzz import layers
 from tests.fuzz.compiled import THREADS, compiling_for
 
@@ -184,3 +185,22 @@ class TestUpdatesInPlace:
             a, b = a + turn(a), b + a @ a / 256
         np.testing.assert_array_equal(x, a)
         np.testing.assert_allclose(y, b, atol=1e-3)
+
+
+def test_a_transformer_at_a_new_length_needs_no_new_code(monkeypatch):
+    layer = nn.TransformerEncoderLayer(128, 4, 512, dropout=0.0, batch_first=True)
+
+    @pg.jit
+    def step(x, padding):
+        layer.zero_grad()
+        layer(x, src_key_padding_mask=padding).sum().backward()
+
+    def run(length):
+        step(normal(4, length, 128), pg.zeros((4, length), bool))
+
+    with compiling_for(2):
+        run(96)
+        monkeypatch.setattr(toolchain, "_build", None)
+        monkeypatch.setattr(toolchain, "_load_cached", None)
+        for length in (90, 77, 48):
+            run(length)

@@ -38,14 +38,17 @@ _LARGE = 2**15  # elements
 _SIMD = "#pragma omp simd"
 
 
-def loop_kernel(loop: Loop, threads: int = 1) -> Kernel:
-    """Its range is the first axis, or the first few if one cannot be shared among `threads`."""
+def loop_kernel(loop: Loop, threads: int = 1, is_minor: bool = False) -> Kernel:
+    """Its range is the first axis, or the first few if one cannot be shared among `threads`.
+
+    The code of a loop that `is_minor` serves rows of every length, and suits none especially.
+    """
     size, outer = math.prod(loop.shape), 1
     while size >= _LARGE and outer + 1 < len(loop.shape):
         if is_balanced(math.prod(loop.shape[:outer]), threads):
             break
         outer += 1
-    writer = _LoopWriter(loop, outer)
+    writer = _LoopWriter(loop, outer, is_minor)
     body = writer.source()
     work = sum(20 if apply.op in TRANSCENDENTAL else 1 for apply in loop.body)
     cost = size * (work + 4 * len(writer.arguments)) / LANES + 8 * size / loop.shape[-1]
@@ -80,7 +83,8 @@ def register_type(dtype: np.dtype[Any]) -> str:
 
 
 class _LoopWriter:
-    def __init__(self, loop: Loop, ranged: int) -> None:
+    def __init__(self, loop: Loop, ranged: int, is_minor: bool) -> None:
+        self._is_minor = is_minor
         self._loop, self._ranged = loop, ranged  # so many axes make the kernel's range
         self.arguments: dict[Buffer, Argument] = {}
         self.params = Parameters()
@@ -145,8 +149,9 @@ class _LoopWriter:
         repeatable = written.isdisjoint(view.buffer for view in self._loop.reads()) and all(
             store.combine is None or store.view.strides[-1] == 0 for store in self._loop.stores
         )
-        if not outer or (length % width and not repeatable):
-            stop = str(length) if outer and length < 2 * LANES else "end"  # short rows unroll
+        if not outer or self._is_minor or (length % width and not repeatable):
+            unrolls = outer and length < 2 * LANES and not self._is_minor
+            stop = str(length) if unrolls else "end"
             start = "first" if stop == "end" else "0"
             return [_SIMD, f"for (int64_t {index} = {start}; {index} < {stop}; {index}++) {{"]
         # A scalar tail would cost more than a short row does. Let the last vector overlap instead.

@@ -10,19 +10,19 @@ import numpy as np
 from plugrad.backends.fusion.block import Block
 from plugrad.backends.fusion.tasks import Call
 from plugrad.backends.fusion.views import Shape, View
-from plugrad.backends.numpy.compiler.kernels.products import PER_CYCLE, scratch_size
+from plugrad.backends.numpy.compiler.kernels.products import DOT_ROWS, PER_CYCLE, scratch_size
 from plugrad.extend import Plan
 
 OPS = ("attend", "attend_grad")
 _BLOCK, _PITCH = 64, 80  # mirror c/attention.c
-_MIN_QUERIES = 16  # they lie across the lanes of a vector
 _PER_SCORE = 1.5  # cycles of softmax
 
 
 def can_lower(plan: Plan) -> bool:
+    """Queries lie across the lanes of a vector, so the very few of decoding go by products."""
     if plan.op.name not in OPS:
         return False
-    return plan.outputs[0].kind == "f" and plan.outputs[0].shape[-2] >= _MIN_QUERIES
+    return plan.outputs[0].kind == "f" and plan.outputs[0].shape[-2] > DOT_ROWS
 
 
 def lower(block: Block, plan: Plan, operands: Sequence[View]) -> list[View]:
