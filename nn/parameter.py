@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import plugrad as pg
 from plugrad import Tensor, extend
 
@@ -49,7 +51,10 @@ def new_parameter(shape: Sequence[int], device: Any, dtype: Any, value: float = 
 def cast_like(x: Any, parameter: Tensor | None) -> Tensor:
     """A layer's input as a tensor, in the dtype of `parameter` unless it is complex."""
     if not isinstance(x, Tensor):
-        x = pg.asarray(x, device=None if parameter is None else parameter.device)
+        # Cast on the way in, as the parameter's device may lack float64.
+        is_wide = isinstance(x, np.ndarray) and x.dtype == np.float64
+        dtype = parameter.dtype if parameter is not None and is_wide else None
+        x = pg.asarray(x, dtype, device=None if parameter is None else parameter.device)
     if parameter is None or x.dtype == parameter.dtype or x.dtype.kind == "c":
         return x
     return x.astype(parameter.dtype)

@@ -25,7 +25,7 @@ def for_scipy(fun: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(fun, updated=())
     def on_arrays(*args: Any, **kwargs: Any) -> Any:
-        operands = (pg.asarray(x) if _is_numeric_array(x) else x for x in args)
+        operands = (_to_tensor(x) if _is_numeric_array(x) else x for x in args)
         return _to_host(fun(*operands, **kwargs))
 
     return on_arrays
@@ -33,6 +33,12 @@ def for_scipy(fun: Callable[..., Any]) -> Callable[..., Any]:
 
 def _is_numeric_array(x: Any) -> bool:
     return type(x) is np.ndarray and x.dtype.kind in "biufc"
+
+
+def _to_tensor(x: np.ndarray) -> pg.Tensor:
+    """SciPy always passes float64, which the default device may lack."""
+    device = pg.__array_namespace_info__().default_device()
+    return pg.asarray(x, pg.extend.widest_float(device) if x.dtype == np.float64 else None)
 
 
 def _to_host(result: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from plugrad.engine.errors import DeviceMismatchError
 from plugrad.engine.graph import kernels, trace
 from plugrad.engine.graph.ir import Graph
-from plugrad.engine.spec import NOWHERE, Device, Spec
+from plugrad.engine.spec import NOWHERE, Device, Spec, number_dtype
 
 if TYPE_CHECKING:
     from plugrad.engine.autodiff.rules import Derivative, Incoming, Pullback
@@ -103,6 +103,8 @@ def _targets(op: Op, inputs: tuple[Spec, ...]) -> tuple[Spec, ...]:
                 f"x.to({device.backend.name!r}, {device.name!r})"
             )
     promoted = op.promote(*inputs) if op.promote else [spec.dtype for spec in inputs]
+    if not strong:
+        promoted = [number_dtype(dtype, device) for dtype in promoted]
     weak = op.keeps_weak and not strong
     return tuple(
         Spec(spec.shape, dtype, device, weak) for spec, dtype in zip(inputs, promoted, strict=True)

@@ -145,3 +145,10 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             elif size not in (1, result[axis]):
                 raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
     return tuple(result)
+
+
+def number_dtype(dtype: DType, device: Device) -> DType:
+    """`dtype` for a Python number. It has no width of its own, so it takes what the device has."""
+    if dtype not in device.backend.missing_dtypes_on(device.name):
+        return dtype
+    return {dtypes.float64: dtypes.float32, dtypes.complex128: dtypes.complex64}.get(dtype, dtype)

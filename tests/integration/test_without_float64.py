@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.optimize
 import scipy.special
 import scipy.stats
 
@@ -191,3 +192,38 @@ def test_a_released_checkpoint_loads():
     w, b = loaded["model"].values()
     assert (w.backend, w.tolist()) == ("narrow", [[1, 2], [3, 4]])
     assert (b.backend, b.dtype) == ("numpy", pg.bfloat16)  # which is missing too
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda rate: 1 - rate,
+        lambda rate: rate**2 / 3,
+        lambda rate: abs(rate * 1j),
+        lambda rate: pg.where(rate > 0.1, rate, 2.0),
+        lambda rate: pg.where(pg.asarray(True), rate, 2.0),
+        lambda rate: pg.clip(rate, 0.3, 1.0),
+        lambda rate: pg.cond(rate > 0.1, lambda: rate, lambda: 2.0),
+        lambda rate: pg.while_loop(lambda x: x < 9.0, lambda x: x * 2.0, rate),
+    ],
+)
+def test_a_python_float_that_jit_traces(function):
+    expected = float(function(0.25))
+    assert float(pg.jit(function)(0.25)) == pytest.approx(expected)
+
+
+def test_the_gradient_of_a_loop_over_a_python_float():
+    def root(a):
+        return pg.while_loop(lambda x: abs(x * x - a) > 1e-5, lambda x: (x + a / x) / 2, a)
+
+    assert pg.grad(root)(4.0).item() == pytest.approx(0.25, rel=1e-4)
+
+
+def test_a_layer_takes_a_float64_array(maybe_jit):
+    layer, x = nn.Linear(3, 2), np.full((1, 3), 0.5)
+    assert maybe_jit(lambda: layer(x))().tolist() == layer(np.float32(x)).tolist()
+
+
+def test_scipy_minimizes():
+    both = pg.optim.for_scipy(pg.value_and_grad(lambda x: ((x - 3) ** 2).sum()))
+    assert scipy.optimize.minimize(both, [0.0], jac=True).x == pytest.approx([3], rel=1e-5)

@@ -17,7 +17,7 @@ from plugrad.engine.cell import Cell, read, wrap
 from plugrad.engine.graph.trace import Trace
 from plugrad.engine.host import literal
 from plugrad.engine.plugins.selection import default_device
-from plugrad.engine.spec import Device, Spec
+from plugrad.engine.spec import Device, Spec, number_dtype
 from plugrad.engine.value import Value
 from plugrad.functions.arguments import as_ints
 from plugrad.functions.tensor.tensor import Tensor
@@ -166,9 +166,7 @@ class Arguments:
 def _as_input(leaf: Any, device: Device) -> Tensor:
     if type(leaf) not in (float, complex):
         return pg.asarray(leaf, device=device)
-    dtype = dtypes.float64 if type(leaf) is float else dtypes.complex128
-    if dtype in device.backend.missing_dtypes_on(device.name):
-        dtype = dtypes.float32 if type(leaf) is float else dtypes.complex64
+    dtype = number_dtype(dtypes.float64 if type(leaf) is float else dtypes.complex128, device)
     return wrap(literal(leaf, Spec((), dtype, device, weak=True)))
 
 
