@@ -224,7 +224,7 @@ def shared_arrays(wrap: Wrap) -> None:
 def own_arrays() -> None:
     """`adopt` gives a tensor with the array's elements, shape, dtype and device."""
     device = pg.tensor(0).device
-    for source in (np.float32([[1, 2, 3]]), np.array(2**40), np.zeros(0, bool)):
+    for source in (np.array([[1, 2, 3]], np.float32), np.array(2**40), np.zeros(0, bool)):
         array = device.backend.from_numpy(source.copy(), device.name)
         if device.backend.adopt(array) is not None:
             tensor = pg.asarray(array)

@@ -18,9 +18,10 @@ def list_ops() -> list[Op]:
     >>> pg.sin in pg.extend.list_ops()
     True
     """
-    for name in dir(pg):
-        hasattr(pg, name)  # a library declares its ops when it is first used
-    hasattr(pg.optim, "distributed")
+    for name in dir(pg):  # a library, or a part of one, declares its ops when it is first used
+        library = getattr(pg, name, None)
+        for part in getattr(library, "__all__", ()):
+            hasattr(library, part)
     return list(OPS.values())
 
 

@@ -37,7 +37,7 @@ def input_grad(
     parts = [np.moveaxis(np.tensordot(*pair, (1, 0)), y.ndim - 1, 1) for pair in pairs]
     np.add.at(padded.reshape(-1), places.ravel(), np.concatenate(parts, 1).ravel())
     inside = (slice(low, low + n) for (low, _), n in zip(padding, shape[1:], strict=True))
-    return padded[(..., *inside)]
+    return padded[slice(None), slice(None), *inside]
 
 
 def weight_grad(

@@ -44,6 +44,9 @@ def test_the_docs_list_the_required_kernels(survey, pytestconfig):
 
 
 def test_list_ops_includes_those_of_libraries_not_yet_used(survey):
-    program = "import plugrad as pg; print(*(op.name for op in pg.extend.list_ops()))"
+    program = (
+        "import sys, plugrad as pg; print(*(op.name for op in pg.extend.list_ops()));"
+        "assert not {'jax', 'mpi4py', 'onnx', 'torch'} & {*sys.modules}"
+    )
     listed = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert sorted(set(survey["ops"]) - set(listed)) == []
