@@ -161,6 +161,15 @@ from plugrad.functions.pytorch.sampling import (
     randn_like,
     randperm,
 )
+from plugrad.functions.pytorch.typed import (
+    BoolTensor,
+    DoubleTensor,
+    FloatTensor,
+    IntTensor,
+    LongTensor,
+    Size,
+    dtype,
+)
 from plugrad.functions.reduction import (
     all,
     any,
@@ -259,10 +268,16 @@ newaxis = None
 __all__ = [
     "ArrayLike",
     "BackendError",
+    "BoolTensor",
     "DTypeLike",
     "Device",
     "DeviceMismatchError",
+    "DoubleTensor",
     "ExportError",
+    "FloatTensor",
+    "IntTensor",
+    "LongTensor",
+    "Size",
     "Tensor",
     "TraceError",
     "__array_namespace_info__",
@@ -337,6 +352,7 @@ __all__ = [
     "divide",
     "dot",
     "double",
+    "dtype",
     "e",
     "einsum",
     "empty",

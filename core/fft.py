@@ -2,7 +2,7 @@
 
 `n`, or `s` for several axes, crops the signal or pads it with zeros; -1 in `s` keeps an axis as
 it is. `norm` says which direction divides by the length: "backward", "forward" or "ortho" (both,
-by its square root).
+by its square root). `dim` is PyTorch's name for `axis` or `axes`.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from plugrad.functions.arguments import (
     normalize_axes,
     normalize_axis,
 )
+from plugrad.functions.pytorch.keywords import axis_or_dim
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import fft as ops
 
@@ -48,6 +49,8 @@ __all__ = [
 
 Lengths: TypeAlias = Sequence[int] | None
 Norm: TypeAlias = str | None
+
+_LAST_TWO = (-2, -1)
 
 
 def _checked_norm(caller: str, norm: Norm) -> str:
@@ -117,91 +120,163 @@ def _to_real(caller: str, x: ArrayLike, s: Any, axes: AxisLike, norm: Norm) -> T
     return ops.irfft(half, axes=(axis,), n=n, norm=norm)
 
 
-def fft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
+def fft(
+    x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", *, dim: int = -1
+) -> Tensor:
     """The discrete Fourier transform along `axis`."""
-    return _complex("fft", x, [n], axis, norm)
+    return _complex("fft", x, [n], axis_or_dim(axis, dim, -1), norm)
 
 
 def fft2(
-    x: ArrayLike, /, s: Lengths = None, axes: AxisLike = (-2, -1), norm: Norm = "backward"
+    x: ArrayLike,
+    /,
+    s: Lengths = None,
+    axes: AxisLike = _LAST_TWO,
+    norm: Norm = "backward",
+    *,
+    dim: AxisLike = _LAST_TWO,
 ) -> Tensor:
     """`fft` over two axes."""
-    return _complex("fft2", x, s, axes, norm)
+    return _complex("fft2", x, s, axis_or_dim(axes, dim, _LAST_TWO), norm)
 
 
 def fftn(
-    x: ArrayLike, /, s: Lengths = None, axes: AxisLike = None, norm: Norm = "backward"
+    x: ArrayLike,
+    /,
+    s: Lengths = None,
+    axes: AxisLike = None,
+    norm: Norm = "backward",
+    *,
+    dim: AxisLike = None,
 ) -> Tensor:
     """`fft` over `axes`, by default all."""
-    return _complex("fftn", x, s, axes, norm)
+    return _complex("fftn", x, s, axis_or_dim(axes, dim), norm)
 
 
-def ifft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
+def ifft(
+    x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", *, dim: int = -1
+) -> Tensor:
     """The inverse of `fft`."""
-    return _complex("ifft", x, [n], axis, norm)
+    return _complex("ifft", x, [n], axis_or_dim(axis, dim, -1), norm)
 
 
 def ifft2(
-    x: ArrayLike, /, s: Lengths = None, axes: AxisLike = (-2, -1), norm: Norm = "backward"
+    x: ArrayLike,
+    /,
+    s: Lengths = None,
+    axes: AxisLike = _LAST_TWO,
+    norm: Norm = "backward",
+    *,
+    dim: AxisLike = _LAST_TWO,
 ) -> Tensor:
     """The inverse of `fft2`."""
-    return _complex("ifft2", x, s, axes, norm)
+    return _complex("ifft2", x, s, axis_or_dim(axes, dim, _LAST_TWO), norm)
 
 
 def ifftn(
-    x: ArrayLike, /, s: Lengths = None, axes: AxisLike = None, norm: Norm = "backward"
+    x: ArrayLike,
+    /,
+    s: Lengths = None,
+    axes: AxisLike = None,
+    norm: Norm = "backward",
+    *,
+    dim: AxisLike = None,
 ) -> Tensor:
     """The inverse of `fftn`."""
-    return _complex("ifftn", x, s, axes, norm)
+    return _complex("ifftn", x, s, axis_or_dim(axes, dim), norm)
 
 
-def rfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
+def rfft(
+    x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", *, dim: int = -1
+) -> Tensor:
     """The non-negative frequencies of a real signal: n // 2 + 1 of them."""
-    return _from_real("rfft", x, [n], axis, norm)
+    return _from_real("rfft", x, [n], axis_or_dim(axis, dim, -1), norm)
 
 
 def rfft2(
-    x: ArrayLike, /, s: Lengths = None, axes: AxisLike = (-2, -1), norm: Norm = "backward"
+    x: ArrayLike,
+    /,
+    s: Lengths = None,
+    axes: AxisLike = _LAST_TWO,
+    norm: Norm = "backward",
+    *,
+    dim: AxisLike = _LAST_TWO,
 ) -> Tensor:
     """`rfft` over the second of two axes, and `fft` over the first."""
-    return _from_real("rfft2", x, s, axes, norm)
+    return _from_real("rfft2", x, s, axis_or_dim(axes, dim, _LAST_TWO), norm)
 
 
 def rfftn(
-    x: ArrayLike, /, s: Lengths = None, axes: AxisLike = None, norm: Norm = "backward"
+    x: ArrayLike,
+    /,
+    s: Lengths = None,
+    axes: AxisLike = None,
+    norm: Norm = "backward",
+    *,
+    dim: AxisLike = None,
 ) -> Tensor:
     """`rfft` over the last of `axes`, and `fft` over the others."""
-    return _from_real("rfftn", x, s, axes, norm)
+    return _from_real("rfftn", x, s, axis_or_dim(axes, dim), norm)
 
 
-def irfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
+def irfft(
+    x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", *, dim: int = -1
+) -> Tensor:
     """The inverse of `rfft`. Pass the signal's length `n` if it is odd."""
-    return _to_real("irfft", x, [n], axis, norm)
+    return _to_real("irfft", x, [n], axis_or_dim(axis, dim, -1), norm)
 
 
 def irfft2(
-    x: ArrayLike, /, s: Lengths = None, axes: AxisLike = (-2, -1), norm: Norm = "backward"
+    x: ArrayLike,
+    /,
+    s: Lengths = None,
+    axes: AxisLike = _LAST_TWO,
+    norm: Norm = "backward",
+    *,
+    dim: AxisLike = _LAST_TWO,
 ) -> Tensor:
     """The inverse of `rfft2`."""
-    return _to_real("irfft2", x, s, axes, norm)
+    return _to_real("irfft2", x, s, axis_or_dim(axes, dim, _LAST_TWO), norm)
 
 
 def irfftn(
-    x: ArrayLike, /, s: Lengths = None, axes: AxisLike = None, norm: Norm = "backward"
+    x: ArrayLike,
+    /,
+    s: Lengths = None,
+    axes: AxisLike = None,
+    norm: Norm = "backward",
+    *,
+    dim: AxisLike = None,
 ) -> Tensor:
     """The inverse of `rfftn`."""
-    return _to_real("irfftn", x, s, axes, norm)
+    return _to_real("irfftn", x, s, axis_or_dim(axes, dim), norm)
 
 
-def hfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
+def hfft(
+    x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", *, dim: int = -1
+) -> Tensor:
     """The real spectrum of a Hermitian signal, of which `x` is the first half."""
-    return _to_real("hfft", pg.conj(x), [n], axis, ops.ADJOINT_NORM[_checked_norm("hfft", norm)])
+    return _to_real(
+        "hfft",
+        pg.conj(x),
+        [n],
+        axis_or_dim(axis, dim, -1),
+        ops.ADJOINT_NORM[_checked_norm("hfft", norm)],
+    )
 
 
-def ihfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
+def ihfft(
+    x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", *, dim: int = -1
+) -> Tensor:
     """The inverse of `hfft`."""
     return pg.conj(
-        _from_real("ihfft", x, [n], axis, ops.ADJOINT_NORM[_checked_norm("ihfft", norm)])
+        _from_real(
+            "ihfft",
+            x,
+            [n],
+            axis_or_dim(axis, dim, -1),
+            ops.ADJOINT_NORM[_checked_norm("ihfft", norm)],
+        )
     )
 
 

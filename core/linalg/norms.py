@@ -7,6 +7,7 @@ import math
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
+from plugrad.functions.pytorch.keywords import axis_or_dim
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.factorizations import svdvals
 from plugrad.linalg.operands import as_matrices
@@ -15,16 +16,23 @@ from plugrad.ops.norm import norm as norm_op
 
 
 def vector_norm(
-    x: ArrayLike, /, *, axis: AxisLike = None, keepdims: bool = False, ord: float = 2
+    x: ArrayLike,
+    /,
+    *,
+    axis: AxisLike = None,
+    keepdims: bool = False,
+    ord: float = 2,
+    dim: AxisLike = None,
+    keepdim: bool = False,
 ) -> Tensor:
     """sum(|x| ** ord) ** (1 / ord) over `axis`. `ord` may be ±inf, or 0 to count non-zeros."""
     if isinstance(ord, str):
         raise ValueError(f"vector_norm: ord must be a number, got {ord!r}")
     x = as_tensor(x)
-    axes = normalize_axes(axis, x.ndim, "vector_norm")
+    axes = normalize_axes(axis_or_dim(axis, dim), x.ndim, "vector_norm")
     dtype = dtypes.inexact_of(x.dtype)
     wide = pg.asarray(x, dtypes.accumulator_of(dtype))
-    return pg.asarray(_p_norm(wide, ord, axes, keepdims), dtypes.real_of(dtype))
+    return pg.asarray(_p_norm(wide, ord, axes, keepdims or keepdim), dtypes.real_of(dtype))
 
 
 def _p_norm(x: Tensor, p: float, axes: tuple[int, ...], keepdims: bool) -> Tensor:
@@ -63,11 +71,17 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "
 
 
 def norm(
-    x: ArrayLike, ord: float | str | None = None, axis: AxisLike = None, keepdims: bool = False
+    x: ArrayLike,
+    ord: float | str | None = None,
+    axis: AxisLike = None,
+    keepdims: bool = False,
+    *,
+    dim: AxisLike = None,
+    keepdim: bool = False,
 ) -> Tensor:
     """NumPy's `norm`: `vector_norm` over one axis, and `matrix_norm` over two."""
     x = as_tensor(x)
-    axes = normalize_axes(axis, x.ndim, "norm")
+    axes, keepdims = normalize_axes(axis_or_dim(axis, dim), x.ndim, "norm"), keepdims or keepdim
     if ord is None:
         return vector_norm(x, axis=axes, keepdims=keepdims)
     if len(axes) == 1:

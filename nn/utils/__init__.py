@@ -1,6 +1,6 @@
 """PyTorch's helpers for gradients, weights and sequences."""
 
-from plugrad.nn.utils import rnn
+from plugrad.nn.utils import parametrize, rnn
 from plugrad.nn.utils.clipping import clip_grad_norm_, clip_grad_value_
 from plugrad.nn.utils.norms import (
     remove_spectral_norm,
@@ -14,6 +14,7 @@ __all__ = [
     "clip_grad_norm_",
     "clip_grad_value_",
     "parameters_to_vector",
+    "parametrize",
     "remove_spectral_norm",
     "remove_weight_norm",
     "rnn",

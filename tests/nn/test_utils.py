@@ -69,6 +69,53 @@ def test_weight_norm_loads_pytorchs_newer_keys_and_suits_functional_call():
         nn.utils.weight_norm(ours)
 
 
+def parametrized(lib):
+    class Scaled(lib.Module):
+        def forward(self, scale, direction):
+            return scale * direction
+
+        def right_inverse(self, weight):
+            return weight[:, :1], weight / weight[:, :1]
+
+    class Doubled(lib.Module):
+        def forward(self, x):
+            return 2 * x
+
+        def right_inverse(self, x):
+            return x / 2
+
+    layer = lib.Linear(5, 2).double()
+    bias, before = layer.bias, state_of(layer)["bias"].copy()
+    for name, kind in [("weight", Scaled), ("weight", lib.Tanh), ("bias", Doubled)]:
+        lib.utils.parametrize.register_parametrization(layer, name, kind())
+    assert layer.parametrizations.bias.original is bias
+    assert_allclose(layer.bias.detach(), before)
+    return layer
+
+
+def test_parametrizations_are_pytorchs(maybe_jit):
+    ours, theirs = parametrized(nn), parametrized(torch.nn)
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    ours.load_state_dict(state_of(theirs))
+    maybe_jit(lambda x: (ours(x) ** 2).sum().backward())(X)
+    (theirs(torch.tensor(X)) ** 2).sum().backward()
+    for mine, expected in zip(ours.parameters(), theirs.parameters(), strict=True):
+        assert_allclose(mine.grad, expected.grad)
+    for lib, layer in [(nn, ours), (torch.nn, theirs)]:
+        lib.utils.parametrize.remove_parametrizations(layer, "weight")
+        lib.utils.parametrize.remove_parametrizations(layer, "bias", leave_parametrized=False)
+    assert type(ours) is nn.Linear and not nn.utils.parametrize.is_parametrized(ours)
+    for key, value in state_of(theirs).items():
+        assert_allclose(state_of(ours)[key], value)
+
+
+def test_a_parametrization_that_changes_the_shape_changes_nothing():
+    layer = nn.Linear(5, 2)
+    with pytest.raises(ValueError, match="unsafe=True"):
+        nn.utils.parametrize.register_parametrization(layer, "weight", nn.Flatten(0))
+    assert list(layer.state_dict()) == ["weight", "bias"]
+
+
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [

@@ -95,7 +95,7 @@ class TorchTypes(Protocols):
         return pg.asarray(self, other.dtype, device=other.device)
 
     def type(self, dtype: DTypeLike) -> Tensor:
-        """This tensor in `dtype`."""
+        """This tensor in `dtype`, which may be a type such as `FloatTensor`."""
         return pg.asarray(self, dtype)
 
     def cuda(

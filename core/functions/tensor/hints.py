@@ -8,11 +8,6 @@ _NO_KEYS = "There are no keys: call pg.random.seed(0) once, or draw from a pg.ra
 
 _INSTEAD = {
     "plugrad": {
-        **dict.fromkeys(
-            ["BoolTensor", "FloatTensor", "IntTensor", "LongTensor"],
-            "Annotate with pg.Tensor, and make one with pg.tensor(data, dtype)",
-        ),
-        "Size": "A shape is a tuple",
         "compile": "Use pg.jit",
         "lax": "Use pg.scan, pg.cond, pg.while_loop and pg.stop_gradient",
         "numpy": "The array functions are in plugrad itself, as in pg.sin",

@@ -195,3 +195,29 @@ def test_a_star_import_leaves_pythons_numbers_alone():
     names = {}
     exec("from plugrad import *", names)
     assert "long" in names and not {"float", "int"} & names.keys()
+
+
+@pytest.mark.parametrize("name", ["Float", "Double", "Int", "Long", "Bool"])
+def test_tensor_types(name):
+    def observed(lib):
+        kind = getattr(lib, f"{name}Tensor")
+        made = [kind([[1, 0]]), kind(2, 3).zero_(), kind(), lib.arange(3).type(kind)]
+        assert isinstance(made[0], kind) and not isinstance(lib.ones(1).half(), kind | None)
+        return [(x.tolist(), x.numpy().dtype) for x in made]
+
+    assert observed(pg) == observed(pytest.importorskip("torch"))
+
+
+def test_dim_in_the_libraries():
+    def observed(lib):
+        x = lib.sin(lib.arange(24, dtype=lib.float64)).reshape(lib.Size([2, 3, 4]))
+        assert isinstance(x.dtype, lib.dtype) and isinstance(x.shape, lib.Size)
+        yield lib.linalg.norm(x, dim=1, keepdim=True)
+        yield lib.linalg.vector_norm(x, dim=(0, 2), keepdim=True)
+        for name in ("fft", "ifft", "rfft", "irfft"):
+            for suffix, dim in [("", 1), ("2", (0, 1)), ("n", (2, 0))]:
+                yield getattr(lib.fft, name + suffix)(x, dim=dim)
+        yield from (lib.fft.hfft(x, dim=1), lib.fft.ihfft(x, dim=1))
+
+    for ours, theirs in zip(observed(pg), observed(pytest.importorskip("torch")), strict=True):
+        np.testing.assert_allclose(ours, theirs.numpy(force=True), atol=1e-12, strict=True)
