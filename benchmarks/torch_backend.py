@@ -14,7 +14,6 @@ from torch import nn
 
 import plugrad as pg
 from examples.gpt_model import GPT
-from plugrad.nn.torch_import.compiler import backend
 
 # A model, and the shape of its input.
 STEPS = {
@@ -34,7 +33,7 @@ STEPS = {
 CONTENDERS = {
     "eager": lambda model: model,
     "inductor": torch.compile,
-    "plugrad": lambda model: torch.compile(model, backend=backend),
+    "plugrad": lambda model: torch.compile(model, backend="plugrad"),
 }
 DISTILGPT2 = {"vocabulary": 50257, "context": 1024, "width": 768, "heads": 12, "layers": 6}
 

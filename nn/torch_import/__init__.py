@@ -6,7 +6,9 @@
 | `decompositions` | has PyTorch rewrite the ops that the table lacks |
 | `program` | turns a graph of ATen ops into a function of our tensors |
 | `module`, `export` | `from_torch`: the module, and a graph for each kind of call |
+| `outputs`, `records` | the containers and objects that a call returns |
 | `gradients`, `custom_functions` | keep what `torch.export` forgets about derivatives |
+| `substitutes` | stands in for calls that `torch.export` refuses |
 | `compiler`, `lending` | the backend of `torch.compile`, and arrays that cross uncopied |
 | `arrays` | tensors and dtypes from one library to the other |
 

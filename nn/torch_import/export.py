@@ -21,6 +21,7 @@ from plugrad.nn.torch_import.arrays import blank
 from plugrad.nn.torch_import.calls import Constant
 from plugrad.nn.torch_import.gradients import ExplicitStops
 from plugrad.nn.torch_import.program import Program
+from plugrad.nn.torch_import.records import Layout, Record
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -33,7 +34,7 @@ class Kind(NamedTuple):
     """All that a graph depends on, but for the shapes of the arguments."""
 
     structure: Any  # of the arguments
-    settings: tuple[tuple[type, Hashable] | None, ...]  # each leaf, or None for a tensor
+    settings: tuple[tuple[type, Hashable] | Layout | None, ...]  # each leaf; None for a tensor
     dtypes: tuple[Any, ...]
     ranks: tuple[int, ...]
     modes: tuple[bool, ...]  # whether each submodule is training
@@ -45,16 +46,23 @@ class _Flat(torch.nn.Module):
 
     def __init__(self, module: torch.nn.Module, kind: Kind, record: Callable[..., None]) -> None:
         super().__init__()
-        self.module = module
-        self.arguments = lambda tensors: pg.tree_unflatten(
-            kind.structure, [next(tensors) if leaf is None else leaf[1] for leaf in kind.settings]
-        )
-        self.record = record
+        self.module, self.record = module, record
+        self.kind = lambda: kind  # `torch.export` would search a tuple for tensors
 
     def forward(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        args, kwargs = self.arguments(iter(tensors))
+        kind, remaining = self.kind(), iter(tensors)
+        arguments, objects = [], []
+        for setting in kind.settings:
+            if setting is None:
+                arguments.append(next(remaining))
+            elif isinstance(setting, Layout):
+                objects.append(setting.restored(remaining))
+                arguments.append(objects[-1])
+            else:
+                arguments.append(setting[1])
+        args, kwargs = pg.tree_unflatten(kind.structure, arguments)
         with custom_functions.tracing_backwards(), ExplicitStops():
-            leaves, outline = outputs.flatten(self.module(*args, **kwargs))
+            leaves, outline = outputs.flatten(self.module(*args, **kwargs), objects)
         self.record(outline)
         return leaves
 
@@ -86,7 +94,9 @@ class Exported:
     def fits(self, shapes: Shapes) -> bool:
         return self._holds([size for shape in shapes for size in shape])
 
-    def __call__(self, state: dict[str, Tensor], arguments: Sequence[Tensor]) -> Any:
+    def __call__(
+        self, state: dict[str, Tensor], arguments: Sequence[Tensor], given: Sequence[Record]
+    ) -> Any:
         known: dict[Any, Tensor] = {**state, **dict(enumerate(arguments))}
         inputs = [s() if isinstance(s, Constant) else known[s] for s in self._sources]
         # A result may be an input itself, which is about to be written or is the caller's to write.
@@ -96,7 +106,7 @@ class Exported:
         for target, x in pairs:
             if isinstance(target, int):
                 known[target][...] = x
-        return self._outline.filled([x for target, x in pairs if target is None])
+        return self._outline.filled([x for target, x in pairs if target is None], given)
 
 
 def _conditions(sizes: list[Any]) -> Callable[[list[int]], bool]:

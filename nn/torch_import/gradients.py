@@ -12,6 +12,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
+from plugrad.nn.torch_import.substitutes import SUBSTITUTES
+
 _WRITING_OPERATORS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ipow__"}
 _LESS_THAN = (torch.Tensor.lt, torch.Tensor.__lt__)
 
@@ -49,7 +51,7 @@ class ExplicitStops(TorchFunctionMode):
                 "this writes to a tensor behind autograd's back, through no_grad, detach() or "
                 ".data. Compute a new tensor instead, or do the write outside forward"
             )
-        result = function(*args, **kwargs)
+        result = SUBSTITUTES.get(function, function)(*args, **kwargs)
         if function is torch.rand and result.ndim == 0:
             self._draws[id(result)] = result
         return result

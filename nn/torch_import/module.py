@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import optree
 import torch
 
 import plugrad as pg
@@ -18,6 +19,7 @@ from plugrad.nn.parameter import Parameter
 from plugrad.nn.state import is_floating, join
 from plugrad.nn.torch_import.arrays import as_array, as_torch, blank, our_dtype
 from plugrad.nn.torch_import.export import Exported, Exporter, Kind
+from plugrad.nn.torch_import.records import Record
 
 
 def imported(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Imported:
@@ -62,11 +64,11 @@ class Imported(Module):
             setattr(self, name, members.get(id(child)))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        graph, state, tensors = self._bind(args, kwargs)
+        graph, state, tensors, given = self._bind(args, kwargs)
         for device in (x.device for x in itertools.chain(state.values(), tensors)):
             with pg.use_backend(device.backend.name, device.name):
-                return graph(state, tensors)
-        return graph(state, tensors)
+                return graph(state, tensors, given)
+        return graph(state, tensors, given)
 
     def torch_state_dict(self) -> dict[str, torch.Tensor]:
         """`state_dict` as PyTorch's tensors, for the original's `load_state_dict`."""
@@ -101,8 +103,8 @@ class Imported(Module):
 
     def _bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Exported, dict[str, Tensor], list[Tensor]]:
-        """The graph for a call, the module's tensors by name, and those among the arguments."""
+    ) -> tuple[Exported, dict[str, Tensor], list[Tensor], list[Record]]:
+        """The graph for a call, the module's tensors, and the arguments' tensors and records."""
         parts = list(self._parts())
         state = {
             join(path, name): getattr(part, name)
@@ -110,22 +112,23 @@ class Imported(Module):
             for name in part._exporter.tensor_names
         }
         like = next(filter(is_floating, state.values()), None)
-        leaves, structure = pg.tree_flatten((args, kwargs))
+        leaves, structure = optree.tree_flatten((args, kwargs), _is_record, namespace="plugrad")
         leaves = [self._adopted(leaf, like) for leaf in leaves]
-        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        tensors = [x for leaf in leaves for x in _tensors_of(leaf)]
         kind = Kind(
             structure,
-            tuple(None if isinstance(leaf, Tensor) else (type(leaf), leaf) for leaf in leaves),
+            tuple(map(_setting, leaves)),
             tuple(x.dtype for x in tensors),
             tuple(x.ndim for x in tensors),
             tuple(part.training for _, part in parts),
             tuple((name, x.shape, x.dtype) for name, x in state.items()),
         )
-        return self._exporter.graph_for(kind, tuple(x.shape for x in tensors)), state, tensors
+        graph = self._exporter.graph_for(kind, tuple(x.shape for x in tensors))
+        return graph, state, tensors, list(filter(_is_record, leaves))
 
     def _adopted(self, leaf: Any, like: Tensor | None) -> Any:
         """An array as a tensor. As in our layers, floats take the dtype of the parameters."""
-        if isinstance(leaf, int | float | complex | str):
+        if isinstance(leaf, int | float | complex | str | Record):
             return leaf
         if not isinstance(leaf, Tensor):
             leaf = pg.asarray(_as_array(leaf), device=None if like is None else like.device)
@@ -134,12 +137,27 @@ class Imported(Module):
         return leaf
 
 
+def _is_record(leaf: Any) -> bool:
+    return isinstance(leaf, Record)
+
+
+def _tensors_of(leaf: Any) -> list[Tensor]:
+    return leaf._as_tensors() if _is_record(leaf) else [leaf] if isinstance(leaf, Tensor) else []
+
+
+def _setting(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor):
+        return None
+    return leaf._layout if _is_record(leaf) else (type(leaf), leaf)
+
+
 def _as_array(leaf: Any) -> Any:
     if isinstance(leaf, torch.Tensor):
         return as_array(leaf)
     if not isinstance(leaf, np.generic) and not hasattr(leaf, "__dlpack__"):
         raise TypeError(
             "an imported module takes tensors, arrays, numbers, strings and None, alone or in "
-            f"tuples, lists and dicts; not a {type(leaf).__name__}"
+            f"tuples, lists and dicts; not a {type(leaf).__name__}. It also takes the objects that "
+            "it returned: for a cache, pass None at first"
         )
     return leaf

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +11,16 @@ import optree
 import torch
 from torch.utils import _pytree as pytree
 
+from plugrad.nn.torch_import import records
+from plugrad.nn.torch_import.records import Layout, Record
+
 _TRACED = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+class _Given(NamedTuple):
+    """One of the objects among the arguments."""
+
+    position: int
 
 
 class Outline(NamedTuple):
@@ -20,28 +28,45 @@ class Outline(NamedTuple):
 
     structure: Any
     leaves: list[Any]
+    given: list[Layout]  # the objects among the arguments, as the call left them
 
-    def filled(self, values: Sequence[Any]) -> Any:
+    def filled(self, values: Sequence[Any], given: Sequence[Record]) -> Any:
         remaining = iter(values)
-        return self.structure.unflatten([next(remaining) if x is ... else x for x in self.leaves])
+        for record, layout in zip(given, self.given, strict=True):
+            record._refill(layout, remaining)
+
+        def fill(leaf: Any) -> Any:
+            if isinstance(leaf, _Given):
+                return given[leaf.position]
+            if isinstance(leaf, Layout):
+                return Record(leaf, remaining)
+            return next(remaining) if leaf is ... else leaf
+
+        return self.structure.unflatten(list(map(fill, self.leaves)))
 
 
-def flatten(result: Any) -> tuple[list[Any], Outline]:
+def flatten(result: Any, given: Sequence[Any]) -> tuple[list[Any], Outline]:
+    """The values that the graph must compute. `given` are the objects that it may have changed."""
+    values: list[Any] = []
+    positions = {id(obj): position for position, obj in enumerate(given)}
+
+    def layout_of(obj: Any) -> Layout:
+        layout, held = records.taken_apart(obj)
+        values.extend(held)
+        return layout
+
+    def outline_of(leaf: Any) -> Any:
+        if isinstance(leaf, _TRACED):
+            values.append(leaf)
+            return ...
+        if id(leaf) in positions:
+            return _Given(positions[id(leaf)])
+        return layout_of(leaf) if records.is_plain_object(leaf) else records.constant(leaf)
+
     found, structure = pytree.tree_flatten(result)
     _register_containers(structure)
-    leaves = [... if isinstance(x, _TRACED) else _constant(x) for x in found]
-    return [x for x in found if isinstance(x, _TRACED)], Outline(structure, leaves)
-
-
-def _constant(leaf: Any) -> Any:
-    if isinstance(leaf, int | float | complex | str | None):
-        return leaf
-    warnings.warn(
-        f"a {type(leaf).__name__} cannot leave a graph, so the imported module returns None in "
-        "its place. If it is a transformer's cache, pass use_cache=False",
-        stacklevel=1,
-    )
-    return None
+    layouts = list(map(layout_of, given))
+    return values, Outline(structure, list(map(outline_of, found)), layouts)
 
 
 def _register_containers(structure: Any) -> None:

@@ -24,7 +24,7 @@ def unsupported(nodes: Sequence[Node]) -> str:
     places: dict[str, dict[str | None, None]] = {}
     for node in nodes:
         name, origin = str(node.target), node.meta.get("original_aten", node.target)
-        name += "" if origin is node.target else f", which is part of {origin}"
+        name += "" if str(origin) == name else f", which is part of {origin}"
         places.setdefault(name, {})[_users_line(node)] = None
     lines = [f"plugrad cannot run {len(places)} of the ops in this model:"]
     for name, found in places.items():

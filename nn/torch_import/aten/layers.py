@@ -21,6 +21,7 @@ rows(
         "layer_norm": lambda x, shape, w, b, eps, cudnn: F.layer_norm(x, shape, w, b, eps),
         "group_norm": lambda x, groups, w, b, eps, cudnn: F.group_norm(x, groups, w, b, eps),
         "rms_norm": F.rms_norm,
+        "plugrad.ctc_loss": F.ctc_loss,
         "scaled_dot_product_attention": F.scaled_dot_product_attention,
         "cross_entropy_loss": lambda x, target, weight, reduction, ignored, smoothing: (
             F.cross_entropy(

@@ -92,6 +92,24 @@ def _solve_triangular(a: Tensor, b: Tensor, upper: bool, left: bool, unitriangul
     return linalg.solve_triangular(a, b, lower=not upper, unit_diagonal=unitriangular)
 
 
+@lowers("cholesky_solve")
+def _cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Tensor:
+    lower = pg.conj(factor.mT) if upper else factor
+    halfway = linalg.solve_triangular(lower, b, lower=True)
+    return linalg.solve_triangular(pg.conj(lower.mT), halfway, lower=False)
+
+
+@lowers("linalg_householder_product")
+def _householder_product(x: Tensor, scales: Tensor) -> Tensor:
+    """The first columns of the product of every I - τ v vᴴ, with each v below `x`'s diagonal."""
+    identity = pg.eye(*x.shape[-2:], dtype=x.dtype)
+    vectors, result = pg.tril(x, -1) + identity, pg.broadcast_to(identity, x.shape)
+    for i in reversed(range(scales.shape[-1])):
+        v = vectors[..., i, None]
+        result = result - scales[..., i, None, None] * v * (pg.conj(v.mT) @ result)
+    return result
+
+
 @lowers("cdist _cdist_forward")
 def _distances(x: Tensor, y: Tensor, p: float, compute_mode: int | None) -> Tensor:
     return linalg.vector_norm(x[..., :, None, :] - y[..., None, :, :], axis=-1, ord=p)

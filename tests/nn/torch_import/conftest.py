@@ -1,5 +1,3 @@
-from importlib.metadata import entry_points
-
 import numpy as np
 import pytest
 
@@ -11,10 +9,6 @@ from plugrad import nn
 def compiled():
     """`torch.compile` with our backend, by its name."""
     torch = pytest.importorskip("torch")
-    if "plugrad" not in entry_points(group="torch_dynamo_backends").names:
-        from plugrad.nn.torch_import.compiler import backend
-
-        torch._dynamo.register_backend(backend, "plugrad")
     return lambda model, **options: torch.compile(model, backend="plugrad", **options)
 
 
@@ -23,6 +17,14 @@ def agrees():
     """`agrees(module, *args)` imports it, and compares its outputs, gradients and buffers."""
     torch = pytest.importorskip("torch")
     from torch.utils._pytree import tree_leaves
+
+    def tensors_in(tree):
+        """Those of objects too, such as a cache."""
+        for x in tree_leaves(tree):
+            if torch.is_tensor(x):
+                yield x
+            elif hasattr(x, "__dict__") and not callable(x):
+                yield from tensors_in(vars(x))
 
     def check(
         original, *args, model=None, wrap=lambda f: f, tolerance=1e-9, track_inputs=True, **kwargs
@@ -42,7 +44,7 @@ def agrees():
         mine = pg.tree_map(ours, given)
         original.zero_grad()
         model.zero_grad()
-        expected = [x for x in tree_leaves(original(*given[0], **given[1])) if torch.is_tensor(x)]
+        expected = list(tensors_in(original(*given[0], **given[1])))
         generator = torch.Generator().manual_seed(0)
         weights = {
             i: torch.randn(x.shape, dtype=x.dtype, generator=generator)

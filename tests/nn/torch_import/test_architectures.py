@@ -1,13 +1,17 @@
 """Whole models, tiny and randomly initialised, in training mode with dropout at 0."""
 
+import copy
 import importlib.util
 import sys
 from unittest import mock
 
+import numpy as np
 import pytest
 
+import plugrad as pg
+from plugrad import nn
+
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.filterwarnings("ignore:a .*Cache cannot leave a graph")
 
 SIZE = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 12}
 TOKENS = {"vocab_size": 20, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -61,7 +65,7 @@ TRANSFORMERS = {
     "GPTNeoXForCausalLM": ({**TEXT, "hidden_size": 16}, tokens),
     "OPTForCausalLM": ({**TEXT, "ffn_dim": 12, "word_embed_proj_dim": 8}, tokens),
     "BloomForCausalLM": ({"hidden_size": 8, "n_layer": 1, "n_head": 2, "vocab_size": 20}, tokens),
-    "MambaModel": ({**TEXT, "state_size": 2, "use_cache": False}, tokens),
+    "MambaModel": ({**TEXT, "state_size": 2}, tokens),
     "T5ForConditionalGeneration": ({**T5, "decoder_start_token_id": 0}, labelled),
     "BartForConditionalGeneration": (PAIR, labelled),
     "MarianMTModel": (PAIR, labelled),
@@ -106,8 +110,8 @@ VARIED = [
     "LlamaForCausalLM",
     "T5ForConditionalGeneration",
     "Wav2Vec2Model",
-    "ResNetModel",
-    "ViTModel",
+    "resnet10t",
+    "test_vit",
 ]
 
 
@@ -128,13 +132,12 @@ def shaken(model):
     return model.train()
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=pytest.mark.extended if name in VARIED else pytest.mark.slow)
-        for name in TRANSFORMERS
-    ],
-)
+def tiered(names):
+    extended, slow = pytest.mark.extended, pytest.mark.slow
+    return [pytest.param(name, marks=extended if name in VARIED else slow) for name in names]
+
+
+@pytest.mark.parametrize("name", tiered(TRANSFORMERS))
 def test_transformers(name, agrees):
     architecture = getattr(pytest.importorskip("transformers"), name)
     torch.manual_seed(0)
@@ -142,6 +145,42 @@ def test_transformers(name, agrees):
     model = architecture(without_dropout(architecture.config_class(**settings)))
     tracked = inputs is not wave  # these models set their input's requires_grad themselves
     agrees(shaken(model), **inputs(), tolerance=5e-4, track_inputs=tracked)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("GPT2LMHeadModel", marks=pytest.mark.extended),
+        pytest.param("Gemma2ForCausalLM", marks=pytest.mark.slow),  # its window slides
+        pytest.param("T5ForConditionalGeneration", marks=pytest.mark.slow),
+    ],
+)
+def test_decoding_with_a_cache(name):
+    """Token by token, beside PyTorch's one pass over them all."""
+    architecture = getattr(pytest.importorskip("transformers"), name)
+    torch.manual_seed(0)
+    original = shaken(architecture(architecture.config_class(**TRANSFORMERS[name][0]))).eval()
+    ids, traces = torch.randint(3, 20, (2, 9)), []
+
+    def inputs(part):
+        if original.config.is_encoder_decoder:
+            return {"input_ids": ids.numpy(), "decoder_input_ids": part}
+        return {"input_ids": part}
+
+    expected = original(**{k: torch.as_tensor(x) for k, x in inputs(ids).items()}).logits.detach()
+    original.register_forward_pre_hook(lambda *_: traces.append(1))
+    model = nn.from_torch(original, (), inputs(ids[:, :3]))
+    cache = model(**inputs(ids[:, :3])).past_key_values
+    for i in range(3, 8):
+        output = model(**inputs(ids[:, i : i + 1]), past_key_values=cache)
+        assert output.past_key_values is cache
+        np.testing.assert_allclose(output.logits.detach()[:, 0], expected[:, i], atol=1e-5)
+    assert len(traces) == 3  # the prompt, one length, and every other
+
+    step = pg.jit(lambda part, cache: model(**inputs(part), past_key_values=copy.copy(cache)))
+    output = step(ids[:, 8:].numpy(), cache)
+    np.testing.assert_allclose(output.logits.detach()[:, 0], expected[:, 8], atol=1e-5)
+    assert isinstance(output.past_key_values, type(cache))
 
 
 @pytest.fixture(scope="module")
@@ -161,8 +200,7 @@ def timm():
             del sys.modules[name]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", TIMM)
+@pytest.mark.parametrize("name", tiered(TIMM))
 def test_timm(name, timm, agrees):
     torch.manual_seed(0)
     model = timm.create_model(name, num_classes=3, **TIMM[name])

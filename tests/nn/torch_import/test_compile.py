@@ -1,6 +1,8 @@
 """`torch.compile(model, backend="plugrad")` against PyTorch uncompiled."""
 
 import copy
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -29,6 +31,19 @@ def assert_same_step(original, compiled, inputs, **tolerances):
 def fresh():
     torch.manual_seed(0)
     torch.compiler.reset()
+
+
+@pytest.mark.extended
+def test_pytorch_finds_the_backend_by_its_entry_point(tmp_path):
+    program = """
+import sys, torch
+assert "plugrad" not in sys.modules
+x = torch.arange(3.0, requires_grad=True)
+torch.compile(lambda x: x.sin().sum(), backend="plugrad", fullgraph=True)(x).backward()
+torch.testing.assert_close(x.grad, x.cos())
+assert "plugrad.nn.torch_import.compiler" in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, timeout=300, check=True)
 
 
 @pytest.mark.extended

@@ -66,7 +66,7 @@ def test_every_backend(backend, maybe_jit, agrees):
 @slow
 def test_transforms_see_into_an_output_class():
     transformers = pytest.importorskip("transformers")
-    sizes = {"n_embd": 8, "n_layer": 1, "n_head": 2, "vocab_size": 20, "use_cache": False}
+    sizes = {"n_embd": 8, "n_layer": 1, "n_head": 2, "vocab_size": 20}
     original = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes)).double().eval()
     ids = torch.randint(20, (3, 1, 5))
     model = nn.from_torch(original, ids[0])
@@ -170,6 +170,13 @@ def test_unsupported_ops_are_listed_together_with_their_lines():
 
 
 @slow
+def test_a_distribution_still_checks_its_parameters(maybe_jit):
+    original = Of(lambda self, x: torch.distributions.Normal(0.0, x).entropy())
+    with pytest.raises(RuntimeError, match="outside its range"):
+        maybe_jit(nn.from_torch(original, randn(2)))(pg.tensor([1.0, -1.0]))
+
+
+@slow
 def test_mistakes_are_named():
     with pytest.raises(TypeError, match="not a Linear"):
         nn.from_torch(nn.Linear(1, 1), ())
@@ -185,6 +192,31 @@ def test_mistakes_are_named():
     setattr(model, "5", nn.Linear(8, 3))
     with pytest.raises(RuntimeError, match="'5' has been replaced"):
         model(pg.ones((4, 1, 6, 6)))
+
+
+class Tally:
+    def __init__(self, total):
+        self.total, self.calls = total, 0
+
+
+@slow
+def test_a_returned_object_can_be_read_mapped_and_passed_back():
+    def forward(self, x, tally=None):
+        tally = tally or Tally(0 * x)
+        tally.total, tally.calls = tally.total + x, tally.calls + 1
+        return tally.total / tally.calls, tally
+
+    model = nn.from_torch(Of(forward), randn(2))
+    _, tally = model(pg.ones(2))
+    means = [model(pg.full(2, x), tally)[0].tolist() for x in (3.0, 5.0, 7.0)]
+    assert (means, tally.calls, tally.total.tolist()) == ([[2, 2], [3, 3], [4, 4]], 4, [16, 16])
+    twin = pickle.loads(pickle.dumps(pg.tree_map(pg.zeros_like, tally)))
+    assert model(pg.full(2, 5.0), twin)[0].tolist() == [1, 1] and tally.calls == 4
+    assert pg.grad(lambda t: model(pg.ones(2), t)[0].sum())(tally).total.tolist() == [0.2, 0.2]
+    with pytest.raises(AttributeError, match="no methods"):
+        tally.reset()
+    with pytest.raises(TypeError, match="pass None at first"):
+        model(pg.ones(2), Tally(torch.ones(2)))
 
 
 @slow
@@ -242,7 +274,32 @@ def whole_ops(self, x):
     ]
 
 
+def likelihoods(self, x):
+    D, h = torch.distributions, self.layer(x)
+    scale = torch.tril(self.layer.weight, -1) + torch.diag(self.layer.bias.exp())
+    return [
+        D.MultivariateNormal(h, scale_tril=scale).log_prob(x),
+        D.kl_divergence(D.Normal(h, h.exp()), D.Normal(0.0, 1.0)),
+        D.Categorical(logits=h).entropy(),
+        F.ctc_loss(
+            h.log_softmax(-1).transpose(0, 1), torch.tensor([[1, 2], [2, 2]]), (4, 3), (2, 1)
+        ),
+    ]
+
+
+def spectra(self, x):
+    window = torch.hann_window(8, dtype=x.dtype)
+    z = torch.stft(x.flatten(), 8, 4, window=window, return_complex=True)
+    return torch.istft(z * z.abs().sigmoid(), 8, 4, window=window)
+
+
 CASES = {
+    "likelihoods": lambda: Of(likelihoods, layer=torch.nn.Linear(3, 3)),
+    "spectra": lambda: Of(spectra),
+    "orthogonal": lambda: torch.nn.utils.parametrizations.orthogonal(torch.nn.Linear(3, 2)),
+    "parametrized": lambda: torch.nn.utils.parametrize.register_parametrization(
+        torch.nn.Linear(3, 2), "weight", torch.nn.Softplus()
+    ),
     "lstm": lambda: torch.nn.LSTM(3, 4, 2, bidirectional=True, proj_size=2, batch_first=True),
     "gru": lambda: torch.nn.GRU(3, 4, bias=False),
     "weight_norm": lambda: torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(3, 2)),
