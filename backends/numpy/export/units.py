@@ -15,6 +15,9 @@ _KEYWORDS = frozenset(
     "unsigned void volatile while".split()
 )
 _PROSE = re.compile(r'//.*|"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])\'|#\s*(?:pragma.*|\w+)')
+_COMMENT = re.compile(r"//.*")
+_DIRECTIVE = re.compile(r"^#(?:.*\\\n)*.*", re.MULTILINE)
+_BRACKETS = re.compile(r"\([^(){}]*\)|\{[^(){}]*\}")
 _ATTRIBUTES = re.compile(r"__attribute__\(\(((?:[^()]|\([^()]*\))*)\)\)")
 _DEFINITION = re.compile(r"^(?=(?:void|double|int\w*) \w+\([^;{]*\) \{)", re.MULTILINE)
 _OPTIONS = re.compile(r"#if.*\n(?:#pragma GCC optimize.*\n)+#endif\n")
@@ -27,6 +30,15 @@ def identifiers(source: str) -> set[str]:
 
 def macros_of(source: str) -> set[str]:
     return set(re.findall(r"#\s*define (\w+)", source))
+
+
+def declared_in(source: str) -> set[str]:
+    """The names outside all directives and brackets, and those of enums and function pointers."""
+    text = _DIRECTIVE.sub("", _COMMENT.sub("", source))
+    text = re.sub(r"\benum \{([^}]*)\}|\(\*(?:const )?(\w+)[^()]*\)", r" \1\2 ", text)
+    while _BRACKETS.search(text):
+        text = _BRACKETS.sub(" ", text)
+    return identifiers(text)
 
 
 def made_static(source: str) -> str:
@@ -44,7 +56,8 @@ def isolated(source: str, settings: Sequence[str], prefix: str, ahead: Sequence[
     for header in ahead:
         if header in source:
             source = source.replace(header, "".join(_OPTIONS.findall(header)))
-            shared |= identifiers(header)
+            shared |= macros_of(header) | declared_in(header)
+            shared |= identifiers(header) - declared_in(source)  # its macros declare more
     given = {name: value or "1" for name, _, value in (x.partition("=") for x in settings)}
     macros = macros_of(source) | given.keys()
     attributes = re.findall(r"(?:^|,)\s*(\w+)", ",".join(_ATTRIBUTES.findall(source)))

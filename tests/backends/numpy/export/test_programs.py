@@ -129,7 +129,7 @@ def mixed_training():
         loss.backward()
         optimizer.step()
         q = logits.detach()[None]
-        attended = F.scaled_dot_product_attention(q, q, q, is_causal=True)[0, 0]
+        attended = sum(F.scaled_dot_product_attention(x, x, x)[0, 0] for x in (q, q.float()))
         matrix = attended[:20, :20] + 5 * pg.eye(20)
         decayed = pg.scan(lambda total, row: (total / 2 + row, None), attended[0], attended)[0]
         routines = pg.sort(decayed), linalg.solve(matrix, decayed[:20]), special.gammaln(loss)
@@ -206,7 +206,7 @@ def is_native(probe, capsys):
 @pytest.mark.parametrize("family", sorted({*sample_families()} - {"plugins", "distributed", "fft"}))
 def test_each_sample_that_the_native_call_takes(family, name, tmp_path, capsys):
     rows = [row for row in rows_of(family) if row.jits]
-    probes = [p for row in rows for p in probes_of(row, "float64") if "values" in p.kind]
+    probes = [p for row in rows for p in probes_of(row, missing=()) if "values" in p.kind]
     probes = [p for p in probes if all(x.size for x in p.expected) and is_native(p, capsys)]
     assert probes
 
