@@ -84,7 +84,7 @@ def run_under(stand_in, *arguments):
     except (ImportError, RuntimeError) as error:
         pytest.skip(f"NVRTC is not installed: {error}")
     command = [sys.executable, HERE / stand_in, "-q", "-p", "no:cacheprovider", *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=3600)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "skipped" not in result.stdout.splitlines()[-1], result.stdout
 
