@@ -7,11 +7,11 @@ import numpy as np
 from benchmarks.pretrained import hub
 
 
-def _resnet(library):
+def resnet(library):
     return library.pretrained(library.source("benchmarks.pretrained.resnet").ResNet18, hub.RESNET)
 
 
-def _minilm(library):
+def minilm(library):
     return library.pretrained(library.source("benchmarks.pretrained.bert").Encoder, hub.MINILM)
 
 
@@ -36,7 +36,7 @@ def _drawn(library, module, rng, scale=0.05):
     return module
 
 
-def _sentences(rng, batch, length):
+def sentences(rng, batch, length):
     """Tokens, and a mask that takes up to a quarter of each sentence but the first for padding."""
     lengths = rng.integers(length - length // 4, length + 1, batch)
     lengths[0] = length
@@ -50,20 +50,20 @@ def _classification_loss(library, model):
 def resnet_inference(library, odd, batch=1, size=None):
     size = size or (203 if odd else 224)
     images = _normal(np.random.default_rng(0), batch, 3, size, size)
-    return library.inference(_resnet(library).eval(), [library.tensors(images)])
+    return library.inference(resnet(library).eval(), [library.tensors(images)])
 
 
 def resnet_training(library, odd, batch=None, size=None):
     batch, size = batch or (5 if odd else 4), size or (203 if odd else 224)
-    rng, model = np.random.default_rng(0), _resnet(library)
+    rng, model = np.random.default_rng(0), resnet(library)
     data = library.tensors(rng.integers(1000, size=batch), _normal(rng, batch, 3, size, size))
     optimizer = library.optimizer("SGD", model.parameters(), lr=1e-4, momentum=0.9)
     return library.training(_classification_loss(library, model), optimizer, [data])
 
 
 def minilm_inference(library, odd, batch=1, length=None):
-    sentences = _sentences(np.random.default_rng(0), batch, length or (37 if odd else 32))
-    return library.inference(_minilm(library).eval(), [library.tensors(*sentences)])
+    inputs = sentences(np.random.default_rng(0), batch, length or (37 if odd else 32))
+    return library.inference(minilm(library).eval(), [library.tensors(*inputs)])
 
 
 def minilm_training(library, odd, batch=None, lengths=None):
@@ -71,11 +71,11 @@ def minilm_training(library, odd, batch=None, lengths=None):
     batch, lengths = batch or (17 if odd else 16), lengths or [59 if odd else 64]
     rng, width, classes = np.random.default_rng(0), hub.config(hub.MINILM)["hidden_size"], 4
     bert = library.source("benchmarks.pretrained.bert")
-    model = bert.Classifier(_minilm(library), width, classes)
+    model = bert.Classifier(minilm(library), width, classes)
     weight, bias = library.tensors(0.1 * _normal(rng, classes, width), _normal(rng, classes))
     model.head.load_state_dict({"weight": weight, "bias": bias})
     batches = [
-        library.tensors(rng.integers(classes, size=batch), *_sentences(rng, batch, length))
+        library.tensors(rng.integers(classes, size=batch), *sentences(rng, batch, length))
         for length in lengths
     ]
     optimizer = library.optimizer("AdamW", model.parameters(), lr=2e-5)

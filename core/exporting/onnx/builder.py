@@ -127,6 +127,12 @@ class Builder:
     def reshape(self, x: Term | Wire, shape: Shape) -> Wire:
         return self.Reshape(x, shape, allowzero=int(0 in shape))
 
+    def fail_where(self, failed: Term | Wire, message: str) -> Node:
+        """ONNX cannot raise, but an index out of range is an error. Otherwise this gives zeros."""
+        node = self.add("Gather", [constant([0]), self.cast(failed, dtypes.int64)], [dtypes.int64])
+        node.failure = message
+        return node
+
     def zeros(self, spec: Spec) -> Wire:
         return self.full(stored(spec).shape, 0, stored(spec).dtype)
 

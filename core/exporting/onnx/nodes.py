@@ -50,6 +50,7 @@ class Node:
         carries: For a loop, how many of its first results its steps need too.
         failure: For a node that is there to fail on bad data, the message.
         refusal: For a placeholder, why `source` has no ONNX form.
+        is_kept: Whether it stays even if its results are unused.
     """
 
     op: str
@@ -60,6 +61,7 @@ class Node:
     carries: int = 0
     failure: str | None = None
     refusal: str | None = None
+    is_kept: bool = False
 
     @property
     def bodies(self) -> list[Body]:
@@ -67,10 +69,7 @@ class Node:
 
     @property
     def has_effect(self) -> bool:
-        if self.refusal and self.source:
-            return self.source.has_effect
-        inner = (node for body in self.bodies for node in body.nodes)
-        return self.failure is not None or any(node.has_effect for node in inner)
+        return self.is_kept or any(node.has_effect for body in self.bodies for node in body.nodes)
 
     def keep_results(self, live: set[Wire]) -> None:
         """Spare a loop or a branch its unused results, such as those saved for a derivative."""

@@ -122,6 +122,7 @@ class Translator(Builder):
         node = self.add(plan.op.name, operands, [stored(spec).dtype for spec in plan.outputs])
         where = f" for {plan.inputs[0].dtype.name}" if plan.op.name in _RULES else ""
         node.refusal = f"ONNX has no such operator{where}"
+        node.is_kept = plan.op.effect
         return list(map(Term, node.outputs, plan.outputs))
 
 

@@ -249,6 +249,16 @@ def test_a_failed_check_is_an_error_with_its_message(to_onnx):
         model(np.array([1, -1, 2]))
 
 
+@pytest.mark.parametrize("function", [lambda x, i: x[i], lambda x, i: x[i, i]])
+def test_an_index_counts_from_either_end_and_no_further(function, to_onnx):
+    x = normal(3, 3)
+    model = to_onnx(function, x, pg.arange(2))
+    agrees(model, function, x, pg.tensor([-3, 2]))
+    for index in (-4, 3):
+        with pytest.raises(Exception, match="out of"):
+            model(x.numpy(), np.array([0, index]))
+
+
 FREE = {
     "flattened": lambda x: x.flatten(),
     "mean": lambda x: x.mean(0),

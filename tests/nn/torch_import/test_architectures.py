@@ -132,19 +132,24 @@ def shaken(model):
     return model.train()
 
 
-def tiered(names):
+def transformer(name):
+    """The model, and a function that draws its inputs."""
+    architecture = getattr(pytest.importorskip("transformers"), name)
+    torch.manual_seed(0)
+    settings, inputs = TRANSFORMERS[name]
+    return shaken(architecture(without_dropout(architecture.config_class(**settings)))), inputs
+
+
+def tiered(names, chosen=VARIED):
     extended, slow = pytest.mark.extended, pytest.mark.slow
-    return [pytest.param(name, marks=extended if name in VARIED else slow) for name in names]
+    return [pytest.param(name, marks=extended if name in chosen else slow) for name in names]
 
 
 @pytest.mark.parametrize("name", tiered(TRANSFORMERS))
 def test_transformers(name, agrees):
-    architecture = getattr(pytest.importorskip("transformers"), name)
-    torch.manual_seed(0)
-    settings, inputs = TRANSFORMERS[name]
-    model = architecture(without_dropout(architecture.config_class(**settings)))
+    model, inputs = transformer(name)
     tracked = inputs is not wave  # these models set their input's requires_grad themselves
-    agrees(shaken(model), **inputs(), tolerance=5e-4, track_inputs=tracked)
+    agrees(model, **inputs(), tolerance=5e-4, track_inputs=tracked)
 
 
 @pytest.mark.parametrize(
@@ -205,3 +210,31 @@ def test_timm(name, timm, agrees):
     torch.manual_seed(0)
     model = timm.create_model(name, num_classes=3, **TIMM[name])
     agrees(shaken(model).double(), torch.randn(3, 3, 32, 32).double())
+
+
+def runs_in_onnx(original, to_onnx, inputs, others, tolerance):
+    """Imported and exported with a free batch axis, it gives what PyTorch gives."""
+    model = nn.from_torch(original.eval(), (), inputs)
+    example = {name: x.numpy() for name, x in inputs.items()}
+    exported = to_onnx(model, example_kwargs=example, batch_axes=0)
+    for given in (inputs, others):
+        with torch.no_grad():
+            expected = filter(torch.is_tensor, torch.utils._pytree.tree_leaves(original(**given)))
+        found = exported(**{name: x.numpy() for name, x in given.items()})
+        for ours, theirs in zip(found, expected, strict=True):
+            scale = theirs.abs().max().item()
+            np.testing.assert_allclose(ours, theirs.numpy(), 0, tolerance * scale, strict=True)
+
+
+@pytest.mark.parametrize("name", tiered(TRANSFORMERS, ["LlamaForCausalLM"]))
+def test_transformers_in_onnx(name, to_onnx):
+    model, inputs = transformer(name)
+    larger = {key: torch.cat([x, inputs()[key], x[:1]]) for key, x in inputs().items()}
+    runs_in_onnx(model, to_onnx, inputs(), larger, 1e-4)
+
+
+@pytest.mark.parametrize("name", tiered(TIMM, ["resnet10t"]))
+def test_timm_in_onnx(name, timm, to_onnx):
+    torch.manual_seed(0)
+    model = shaken(timm.create_model(name, num_classes=3, **TIMM[name]))
+    runs_in_onnx(model, to_onnx, *({"x": torch.randn(n, 3, 32, 32)} for n in (2, 5)), 1e-4)

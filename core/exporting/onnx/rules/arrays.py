@@ -12,7 +12,7 @@ from plugrad.exporting.onnx.builder import Term
 from plugrad.exporting.onnx.nodes import Wire, constant
 from plugrad.exporting.onnx.translate import Translator, rule, special_rule
 from plugrad.ops.matmul import matmul
-from plugrad.ops.slicing import Window, as_slices
+from plugrad.ops.slicing import Window, as_slices, whole
 from plugrad.ops.windows import offset_windows
 
 _BEFORE_THE_FIRST = np.iinfo(np.int64).min
@@ -76,6 +76,11 @@ def _unslice(g: Translator, *parts: Term, shape: Shape, windows: tuple[Window, .
     return g.Pad(parts[0], as_pads(pairs)) if pairs else None
 
 
+@rule("update_slice")
+def _update_slice(g: Translator, x: Term, update: Term, window: Window) -> Term | None:
+    return update if window == whole(x.shape) else None
+
+
 @rule("unfold")
 def _unfold(g: Translator, x: Term, size: Shape, stride: Shape, dilation: Shape) -> Wire:
     """A Gather turns each axis into offsets by positions."""
@@ -86,6 +91,15 @@ def _unfold(g: Translator, x: Term, size: Shape, stride: Shape, dilation: Shape)
         windows = g.Gather(windows, constant(places, dtypes.int64), axis=lead + axis)
     pairs = range(lead, lead + 2 * len(size))
     return g.Transpose(windows, perm=[*range(lead), *pairs[::2], *pairs[1::2]])
+
+
+@rule("wrap_indices")
+def _wrap_indices(g: Translator, indices: Term, size: int, message: str | None) -> Wire | None:
+    """The check goes when the result does, as it may: a Gather makes its own."""
+    if message is None or not size:
+        return None
+    outside = g.Or(g.Less(indices, -size), g.LessOrEqual(size, indices))
+    return g.Add(g.Mod(indices, size), *g.fail_where(outside, message).outputs)
 
 
 @rule("gather")

@@ -18,9 +18,7 @@ from plugrad.transforms.control.loop import Loop
 
 @rule("check")
 def _check(g: Translator, failed: Term, error: type[Exception], message: str) -> list[Wire]:
-    """ONNX cannot raise, but an index that is out of range is an error."""
-    g.Gather([0], g.cast(failed, dtypes.int64))
-    g.nodes[-1].failure = message
+    g.fail_where(failed, message).is_kept = True
     return []
 
 
