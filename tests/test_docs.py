@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-OPTIONAL = ["array_api_strict", "jax", "mpi4py", "sklearn", "torch"]
+OPTIONAL = ["array_api_strict", "jax", "mpi4py", "onnxruntime", "sklearn", "torch"]
 
 
 def program(page):
