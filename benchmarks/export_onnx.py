@@ -83,10 +83,15 @@ def main():
         models = [load(pretrained.load(library)).eval() for library, _ in EXPORTERS.values()]
         for batch in batches:
             inputs, is_free = draw(np.random.default_rng(0), batch), batch > 1
-            (ours, theirs), nodes = compare(models, inputs, is_free, options.threads, options.seconds)
+            (ours, theirs), nodes = compare(
+                models, inputs, is_free, options.threads, options.seconds
+            )
             size = f"{batch}, {'free' if is_free else 'fixed'}"
             times = f"{ours * 1e3:.2f} | {theirs * 1e3:.2f} | {ours / theirs:.2f}"
-            print(f"| {name} | {size} | {times} | {nodes[0].total()} | {nodes[1].total()} |", flush=True)
+            print(
+                f"| {name} | {size} | {times} | {nodes[0].total()} | {nodes[1].total()} |",
+                flush=True,
+            )
             if options.nodes:
                 print(f"only ours: {dict(nodes[0] - nodes[1])}")
                 print(f"only PyTorch's: {dict(nodes[1] - nodes[0])}")

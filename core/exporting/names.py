@@ -71,14 +71,14 @@ def of_tensors(
     A parameter is named as in the outermost module that holds it.
     """
     owner = getattr(function, "__self__", function)
-    variables = [("", owner), *variables, ("random", default_generator())]
-    modules = [(name, obj) for name, obj in variables if _is_a(obj, "named_parameters")]
+    named: list[tuple[str, Any]] = [("", owner), *variables, ("random", default_generator())]
+    modules = [(name, obj) for name, obj in named if _is_a(obj, "named_parameters")]
     modules.sort(key=lambda item: (item[1] is not owner, -len(list(item[1].modules()))))
     found: dict[int, str] = {}
     for prefix, module in modules:
         for name, tensor in (*module.named_parameters(), *module.named_buffers()):
             found.setdefault(id(tensor), _joined(prefix, name))
-    for name, obj in variables:
+    for name, obj in named:
         if isinstance(obj, Cell):
             found.setdefault(id(obj), name)
         elif isinstance(obj, Generator):

@@ -53,8 +53,8 @@ def trace_program(function: Callable[..., Any], example: Example) -> ExportedPro
         for position, tensor, axis in zip(call.positions, arguments, axes, strict=True):
             if axis is not None:
                 leaves[position] = _resized(tensor, axis, size)
-        args, kwargs = call.structure.unflatten(leaves)
-        return trace_program(jitted, example._replace(args=args, kwargs=kwargs))
+        resized: Any = call.structure.unflatten(leaves)
+        return trace_program(jitted, example._replace(args=resized[0], kwargs=resized[1]))
 
     return ExportedProgram(
         getattr(jitted._function, "__name__", type(jitted._function).__name__),
@@ -68,15 +68,14 @@ def trace_program(function: Callable[..., Any], example: Example) -> ExportedPro
     )
 
 
-def _untied(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+def _untied(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Each tensor as a new one: an example given twice, or also closed over, is its own input."""
     leaves, structure = trees.flatten((args, kwargs))
     fresh = [
         x.detach().clone().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x
         for x in leaves
     ]
-    args, kwargs = structure.unflatten(fresh)
-    return args, kwargs
+    return structure.unflatten(fresh)
 
 
 def _batch_axes(call: Arguments, wanted: Any) -> tuple[int | None, ...]:
@@ -167,7 +166,7 @@ class _Ports:
         of_leaves = names.of_arguments(function, example.args, example.kwargs)
         inputs = self._chosen("input", example.input_names, [of_leaves[i] for i in call.positions])
         self.inputs = {
-            name: before.pop(Origin(cell), None) or Var(read(tensor).spec)
+            name: before.pop(Origin(cell), Var(read(tensor).spec))
             for cell, (name, tensor) in enumerate(zip(inputs, arguments, strict=True))
         }
         of_results = _result_names(capture)
@@ -182,10 +181,10 @@ class _Ports:
         known = names.of_tensors(function, capture.guards.variables())
         cells = [*arguments, *capture.cells]
         for origin in sorted({*before, *after}):
-            cell, is_state = cells[origin.cell], origin in after
-            name = known.get(id(cell), "state" if is_state else "weight")
+            owner, is_state = cells[origin.cell], origin in after
+            name = known.get(id(owner), "state" if is_state else "weight")
             name = self._names.claim(f"{name}.grad" if origin.of_grad else name)
-            holder = cell._grad if origin.of_grad else cell
+            holder = owner._grad if origin.of_grad else owner
             assert holder is not None
             value = read(holder)
             var = before.get(origin) or Var(value.spec)
@@ -207,7 +206,8 @@ class _Ports:
         return list(given)
 
     def graph(self) -> Graph:
-        held = [entry[0] for entry in (*self.weights.values(), *self.state.values())]
+        held = [var for var, _ in self.weights.values()]
+        held += [var for var, _, _ in self.state.values()]
         outputs = [*self.outputs.values(), *(new for _, _, new in self.state.values())]
         return rewrite.prune(Graph([*self.inputs.values(), *held], self._equations, outputs))
 

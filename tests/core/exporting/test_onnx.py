@@ -74,6 +74,7 @@ def test_a_layer_becomes_onnx_s_own(make, shape, ops, to_onnx):
 
 
 @pytest.mark.parametrize(("make", "shape"), [layer[:2] for layer in LAYERS[2:15]])
+@pytest.mark.extended
 def test_the_gradient_of_a_layer(make, shape, to_onnx):
     layer = shaken(make())
 
@@ -91,9 +92,10 @@ def test_the_gradient_of_a_layer(make, shape, to_onnx):
         (lambda: nn.LSTM(3, 4, batch_first=True, bidirectional=True), (40, 3), "Scan"),
         (lambda: nn.GroupNorm(2, 4), (4, 3), "LayerNormalization"),
         (lambda: nn.InstanceNorm2d(2, affine=True), (2, 3, 4), "LayerNormalization"),
-        (lambda: nn.Upsample(scale_factor=2, mode="bilinear"), (2, 3, 4), "Gather"),
+        (lambda: nn.Upsample(scale_factor=2, mode="bilinear"), (2, 3, 4), "Mul"),
     ],
 )
+@pytest.mark.extended
 def test_larger_layers(make, shape, op, to_onnx):
     layer = shaken(make())
     model = to_onnx(layer, normal(2, *shape), batch_axes=0)

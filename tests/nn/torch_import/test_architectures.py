@@ -214,16 +214,18 @@ def test_timm(name, timm, agrees):
 
 def runs_in_onnx(original, to_onnx, inputs, others, tolerance):
     """Imported and exported with a free batch axis, it gives what PyTorch gives."""
+    from plugrad.nn.torch_import import outputs
+
     model = nn.from_torch(original.eval(), (), inputs)
     example = {name: x.numpy() for name, x in inputs.items()}
     exported = to_onnx(model, example_kwargs=example, batch_axes=0)
     for given in (inputs, others):
         with torch.no_grad():
-            expected = filter(torch.is_tensor, torch.utils._pytree.tree_leaves(original(**given)))
+            expected, _ = outputs.flatten(original(**given), [])  # those in a cache too
         found = exported(**{name: x.numpy() for name, x in given.items()})
-        for ours, theirs in zip(found, expected, strict=True):
-            scale = theirs.abs().max().item()
-            np.testing.assert_allclose(ours, theirs.numpy(), 0, tolerance * scale, strict=True)
+        for ours, theirs in zip(found, map(np.asarray, expected), strict=True):
+            scale = abs(theirs).max()
+            np.testing.assert_allclose(ours, theirs, 0, tolerance * scale, strict=True)
 
 
 @pytest.mark.parametrize("name", tiered(TRANSFORMERS, ["LlamaForCausalLM"]))

@@ -76,7 +76,7 @@ def _loop(g: Translator, *operands: Term, **params: Any) -> Sequence[Term | Wire
 
 @rule("bounded_loop")
 @complex_rule("bounded_loop")
-def _bounded_loop(g: Translator, *operands: Term, **params: Any) -> list[Term | Wire]:
+def _bounded_loop(g: Translator, *operands: Term, **params: Any) -> Sequence[Term | Wire]:
     it = Loop(**params, is_bounded=True)
     carry, xs, constants = it.split(_opaque(operands))
     if it.length == 0:
@@ -112,7 +112,7 @@ def _while(
         return [Term(goes_on(g, results), flag), *results, *carry[1 : 1 + it.is_bounded]]
 
     body = _body(g, [flag.like(dtype=dtypes.int64), flag, *(x.spec for x in carry)], build)
-    inputs = [constant(2**63 - 1), goes_on(g, carry), *carry]
+    inputs = [constant(2**63 - 1), goes_on(g, carry), *(x.wire for x in carry)]
     node = g.add("Loop", inputs, [port.wire.dtype for port in body.outputs[1:]], body=body)
     node.carries = it.carries
     return list(node.outputs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import scipy.special
@@ -162,7 +163,7 @@ _KNEE = 3.75
 def _erfc_coefficients(degree: int) -> list[float]:
     """Of (1 + 2x) exp(x²) erfc(x) in t = (x - k) / (x + k) (Shepherd and Laframboise, 1981)."""
 
-    def smooth(t: np.ndarray) -> np.ndarray:
+    def smooth(t: Any) -> Any:
         x = _KNEE * (1 + t) / (1 - t)
         return (1 + 2 * x) * scipy.special.erfcx(x)
 
