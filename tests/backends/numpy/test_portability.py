@@ -16,12 +16,11 @@ from tests.backends.numpy.export.building import Toolchain, run_exported, zig
 from tests.fuzz import compiled, layers
 from tests.fuzz.compiled_control import Compiled
 
-pytest.importorskip("ziglang")
 pytestmark = pytest.mark.extended
 
 # Linux makes `char` unsigned on ARM, and `long double` 128 bits wide.
 ARM = Toolchain(
-    zig("aarch64-linux-musl", *(flag for flag in toolchain.FLAGS if flag not in ("-shared", "-w"))),
+    ["aarch64-linux-gnu-gcc", "-static", *(flag for flag in toolchain.FLAGS if flag != "-shared")],
     ["qemu-aarch64"],
 )
 
@@ -74,6 +73,7 @@ def test_the_sample_has_every_file(units):
 
 
 def build(folder, target, source, output, *options):
+    pytest.importorskip("ziglang")
     (folder / "source.c").write_text(source)
     command = [*zig(target, *toolchain.FLAGS), "source.c", *options, "-o", output]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
