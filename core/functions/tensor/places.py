@@ -64,6 +64,7 @@ class Place:
 
     __slots__ = (
         "_layout",
+        "_shadowed",
         "heir",
         "holder",
         "only_in_torch",
@@ -82,6 +83,7 @@ class Place:
         self.parent, self.steps, self.only_in_torch = parent, steps, only_in_torch
         self.heir: Tensor | None = None  # who has the elements, once the holder has taken others
         self._layout: np.ndarray | None = None
+        self._shadowed: Place | None = None
         relatives = [] if parent is None else parent.relatives
         if len(relatives) > 2 * MAX_RELATIVES:
             relatives[:] = [other for other in relatives if other() is not None][-MAX_RELATIVES:]
@@ -90,7 +92,7 @@ class Place:
 
     def shadow(self, other: Place) -> None:
         """Lie where `other` does. Writes there meet this place, but not the other way round."""
-        self._layout = other.layout
+        self._shadowed = other
         other.relatives[:] = [*other.relatives[-2 * MAX_RELATIVES :], self.holder]
 
     def lineage(self) -> Iterator[Place]:
@@ -121,6 +123,8 @@ class Place:
         return self._layout
 
     def _locate(self) -> np.ndarray:
+        if self._shadowed is not None:
+            return self._shadowed.layout
         if self.parent is None or self.only_in_torch:
             return np.empty(self.spec.shape, np.complex64 if self.spec.kind == "c" else np.uint8)
         array = self.parent.layout
