@@ -74,8 +74,9 @@ def test_the_sample_has_every_file(units):
 
 def build(folder, target, source, output, *options):
     pytest.importorskip("ziglang")
-    (folder / "source.c").write_text(source)
-    command = [*zig(target, *toolchain.FLAGS), "source.c", *options, "-o", output]
+    file = (folder / output).with_suffix(".c")  # Zig names the import library after this
+    file.write_text(source)
+    command = [*zig(target, *toolchain.FLAGS), file, *options, "-o", output]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[:3000]
 
