@@ -17,4 +17,5 @@ def test_the_runtime_fuses_our_resnet_as_it_does_pytorch_s():
     theirs.load_state_dict({k: torch.tensor(x.numpy()) for k, x in ours.state_dict().items()})
     images = np.random.default_rng(0).standard_normal((2, 3, 32, 32), np.float32)
     _, nodes = compare([ours, theirs], [images], is_free=True, threads=1, seconds=0.01)
-    assert nodes[0]["Conv"] == 20 and nodes[0].total() <= nodes[1].total()
+    assert nodes[0]["Conv"] == 20
+    assert (nodes[0] - nodes[1]).keys() <= {"GlobalAveragePool", "Reshape"}  # for ReduceMean

@@ -15,7 +15,7 @@ import numpy as np
 from plugrad.engine import dtypes
 from plugrad.engine.plugins.formats import ExportedProgram, ExportError
 from plugrad.exporting.onnx.builder import Builder
-from plugrad.exporting.onnx.nodes import Body, Node, Port, Wire, constant
+from plugrad.exporting.onnx.nodes import Body, Node, Wire, constant
 from plugrad.exporting.onnx.program import translated
 
 # One odd and one even, and far apart. Each has a substitute, in case the example has that size.
@@ -40,7 +40,7 @@ def with_free_batch(program: ExportedProgram) -> Body:
             bodies.append(translated(_retraced(program, other)))
             _require_same_nodes(bodies[0], bodies[-1], {}, f"{size} and {other}")
         g = Builder()
-        batch = g.Gather(g.Shape(bodies[0].inputs[position].wire), constant(axis, dtypes.int64))
+        batch = g.Gather(g.Shape(bodies[0].inputs[position]), constant(axis, dtypes.int64))
         _Generalizer(g, batch, sizes).merge(bodies)
     except _Dependence as found:
         raise ExportError(_explained(found, size)) from found.__cause__
@@ -72,21 +72,17 @@ def _require_same_nodes(a: Body, b: Body, twins: dict[Wire, Wire], sizes: str) -
 
     def same(ours: Sequence[Wire], theirs: Sequence[Wire]) -> bool:
         return len(ours) == len(theirs) and all(
-            x.dtype == y.dtype
+            (x.dtype, len(x.shape or ())) == (y.dtype, len(y.shape or ()))
             and (x.array is None) == (y.array is None)
             and twins.setdefault(x, y) is y
             for x, y in zip(ours, theirs, strict=True)
         )
 
-    def same_ports(ours: list[Port], theirs: list[Port]) -> bool:
-        ranks = [[len(port.shape) for port in ports] for ports in (ours, theirs)]
-        return ranks[0] == ranks[1] and same([x.wire for x in ours], [x.wire for x in theirs])
-
     def settings(node: Node) -> Any:
         return node.op, {k: v for k, v in node.attributes.items() if not isinstance(v, Body)}
 
     differs = f"it computes differently at sizes {sizes}"
-    if not same_ports(a.inputs, b.inputs):
+    if not same(a.inputs, b.inputs):
         raise _Dependence(differs)
     for x, y in itertools.zip_longest(a.nodes, b.nodes):
         is_alike = x and y and settings(x) == settings(y)
@@ -94,7 +90,7 @@ def _require_same_nodes(a: Body, b: Body, twins: dict[Wire, Wire], sizes: str) -
             raise _Dependence(differs, x or y)
         for ours, theirs in zip(x.bodies, y.bodies, strict=True):
             _require_same_nodes(ours, theirs, twins, sizes)
-    if not same_ports(a.outputs, b.outputs):
+    if not same(a.outputs, b.outputs):
         raise _Dependence(differs)
 
 
@@ -155,15 +151,22 @@ class _Generalizer:
             nodes[0].inputs = [self._wire(wires, nodes[0]) for wires in columns]
             for inner in zip(*(node.bodies for node in nodes), strict=True):
                 self.merge(inner)
-        first.inputs = list(map(self._port, zip(*(body.inputs for body in bodies), strict=True)))
-        first.outputs = list(map(self._port, zip(*(body.outputs for body in bodies), strict=True)))
+            self._free_shapes([node.outputs for node in nodes])
+        self._free_shapes([body.inputs for body in bodies])
+        outputs = zip(*(body.outputs for body in bodies), strict=True)
+        first.outputs = [self._wire(wires, None) for wires in outputs]
 
-    def _port(self, ports: Sequence[Port]) -> Port:
-        shape = [
+    def _free_shapes(self, lists: Sequence[Sequence[Wire]]) -> None:
+        for wires in zip(*lists, strict=True):
+            wires[0].shape = self._shape(wires)
+
+    def _shape(self, wires: Sequence[Wire]) -> tuple[int | str | None, ...] | None:
+        if any(wire.shape is None for wire in wires):
+            return None
+        return tuple(
             sizes[0] if len(set(sizes)) == 1 else "batch" if list(sizes) == self._sizes else None
-            for sizes in zip(*(port.shape for port in ports), strict=True)
-        ]
-        return Port(self._wire([port.wire for port in ports], None), tuple(shape))
+            for sizes in zip(*(wire.shape or () for wire in wires), strict=True)
+        )
 
     def _wire(self, wires: Sequence[Wire], reader: Node | None) -> Wire:
         first = wires[0]
@@ -173,6 +176,8 @@ class _Generalizer:
             if found is None:
                 raise _Dependence("a constant follows the size by no simple formula", reader)
             self._general[first] = found
+            if first.shape is not None:
+                found.shape = self._shape(wires)
         return self._general.get(first, first)
 
     def _array(self, arrays: Sequence[np.ndarray]) -> Wire | None:

@@ -13,7 +13,7 @@ from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DType
 from plugrad.engine.graph.ir import Equation
 from plugrad.engine.spec import Shape, Spec
-from plugrad.exporting.onnx.nodes import Node, Port, Wire, constant, stored
+from plugrad.exporting.onnx.nodes import Node, Wire, constant, stored
 
 # The standard allows arithmetic on most of these, but runtimes seldom have it.
 _WIDER = {
@@ -46,14 +46,13 @@ class Term:
     operands: Sequence[Term] = ()
     params: dict[str, Any] = dataclasses.field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.wire.shape = stored(self.spec).shape
+
     @classmethod
     def unknown(cls, spec: Spec) -> Term:
         """An input of a graph."""
         return cls(Wire(stored(spec).dtype), spec)
-
-    @property
-    def port(self) -> Port:
-        return Port(self.wire, stored(self.spec).shape)
 
     @property
     def dtype(self) -> DType:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +15,15 @@ from plugrad.engine.spec import Spec
 
 @dataclasses.dataclass(eq=False)
 class Wire:
-    """A value. A constant has its `array`, and a weight its `name` too."""
+    """A value. A constant has its `array`, and a weight its `name` too.
+
+    It has a `shape` if it stands for a variable of the program. A free size is a name or None.
+    """
 
     dtype: DType
     array: np.ndarray | None = None
     name: str | None = None
+    shape: tuple[int | str | None, ...] | None = None
 
 
 def constant(value: Any, dtype: DType | None = None, name: str | None = None) -> Wire:
@@ -32,13 +36,6 @@ def constant(value: Any, dtype: DType | None = None, name: str | None = None) ->
 def stored(spec: Spec) -> Spec:
     """How ONNX holds an array: a complex one is real, with a last axis of 2."""
     return spec.like((*spec.shape, 2), real_of(spec.dtype)) if spec.kind == "c" else spec
-
-
-class Port(NamedTuple):
-    """An input or output of a graph. A size that is left free is a name or None."""
-
-    wire: Wire
-    shape: tuple[int | str | None, ...]
 
 
 @dataclasses.dataclass(eq=False)
@@ -84,9 +81,9 @@ class Node:
 class Body:
     """The model's graph, or that of a loop or a branch, which may read the wires around it."""
 
-    inputs: list[Port]
+    inputs: list[Wire]
     nodes: list[Node]
-    outputs: list[Port]
+    outputs: list[Wire]
 
     def walk(self) -> Iterator[Node]:
         """Every node, those of inner graphs included."""
@@ -97,7 +94,7 @@ class Body:
 
     def prune(self) -> set[Wire]:
         """Drop the nodes that nothing needs, and return the wires that are read."""
-        live = {port.wire for port in self.outputs}
+        live = set(self.outputs)
         kept = []
         for node in reversed(self.nodes):
             if not live.isdisjoint(node.outputs) or node.has_effect:

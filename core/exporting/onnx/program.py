@@ -17,8 +17,8 @@ def translated(program: ExportedProgram) -> Body:
         operands[position] = Term(constant(array, name=name), specs[position])
     g = Translator()
     results = g.translate(program.graph, operands)
-    inputs = [x.port for x in operands if x.wire.array is None]
-    body = Body(inputs, g.nodes, [x.port for x in results])
+    inputs = [x.wire for x in operands if x.wire.array is None]
+    body = Body(inputs, g.nodes, [x.wire for x in results])
     body.prune()
     refused = [(node.source, node.refusal) for node in body.walk() if node.source and node.refusal]
     if refused:

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from plugrad.engine.plugins.formats import ExportedProgram
 from plugrad.exporting.names import Names
-from plugrad.exporting.onnx.nodes import Body, Node, Port, Wire, constant
+from plugrad.exporting.onnx.nodes import Body, Node, Wire, constant
 
 OPSET = 20
 _SMALL_BYTES = 1024  # shape inference reads shapes and axes, so these stay in the model
@@ -73,19 +73,26 @@ class _Namer:
     def graph(
         self, body: Body, name: str, inputs: Sequence[str], outputs: Sequence[str]
     ) -> onnx.GraphProto:
-        self._of_wires.update(zip((port.wire for port in body.inputs), inputs, strict=True))
-        unnamed = {wire for node in body.nodes for wire in node.outputs}
-        copies = []
-        for port, output in zip(body.outputs, outputs, strict=True):
-            wire = port.wire
-            if wire not in unnamed:  # an input, a constant, or another output
-                wire = Wire(wire.dtype)
-                copies.append(Node("Identity", [port.wire], [wire], {}, None))
-            unnamed.discard(wire)
-            self._of_wires[wire] = output
+        self._of_wires.update(zip(body.inputs, inputs, strict=True))
+        inner = dict.fromkeys(wire for node in body.nodes for wire in node.outputs)
+        results, copies = [], []
+        for wire, output in zip(body.outputs, outputs, strict=True):
+            results.append(wire if wire in inner else Wire(wire.dtype, shape=wire.shape))
+            if wire not in inner:  # an input, a constant, or another output
+                copies.append(Node("Identity", [wire], results[-1:], {}, None))
+            inner.pop(wire, None)
+            self._of_wires[results[-1]] = output
         nodes = list(map(self._node, [*body.nodes, *copies]))
-        described = _described(body.inputs, inputs), _described(body.outputs, outputs)
-        return helper.make_graph(nodes, name, *described)
+        # A runtime fuses more when it knows which free sizes are equal.
+        known = self._described([wire for wire in inner if wire.shape is not None])
+        ports = self._described(body.inputs), self._described(results)
+        return helper.make_graph(nodes, name, *ports, value_info=known)
+
+    def _described(self, wires: Sequence[Wire]) -> list[onnx.ValueInfoProto]:
+        kind = helper.np_dtype_to_tensor_dtype
+        return [
+            helper.make_tensor_value_info(self._of_wires[x], kind(x.dtype), x.shape) for x in wires
+        ]
 
     def _node(self, node: Node) -> onnx.NodeProto:
         origin = node.source.op.name if node.source else node.op.lower()
@@ -118,10 +125,3 @@ class _Namer:
         if key not in self._of_literals:
             self._of_literals[key] = self._names.claim("constant")
         return self._of_literals[key]
-
-
-def _described(ports: Sequence[Port], names: Sequence[str]) -> list[onnx.ValueInfoProto]:
-    return [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(wire.dtype), shape)
-        for (wire, shape), name in zip(ports, names, strict=True)
-    ]

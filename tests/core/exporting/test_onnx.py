@@ -294,6 +294,19 @@ def test_each_argument_has_its_own_batch_axis(to_onnx):
     agrees(model, function, normal(3, 5), normal(3, 2), normal(5, 2))
 
 
+def test_inner_values_name_the_batch_axis(to_onnx):
+    """Runtimes fuse a sum and a normalization only if they know that the shapes are equal."""
+    model = to_onnx(lambda x: pg.sin(x.reshape(len(x), 2, -1)), normal(2, 4), batch_axes=0)
+    assert list(map(shape_of, model.graph.value_info)) == [["batch", 2, 2]]
+
+
+def test_a_constant_result_follows_the_batch(to_onnx):
+    def function(x):
+        return pg.tensor(len(x)), pg.tensor(np.arange(len(x))), pg.zeros_like(x)
+
+    agrees(to_onnx(function, normal(2, 4), batch_axes=0), function, normal(5, 4))
+
+
 DEPENDENT = {
     "a Python loop": (lambda x: sum(row for row in x), "computes differently"),
     "a Python branch": (lambda x: pg.sin(x) if len(x) < 100 else pg.cos(x), r"sin: (.|\n)*< 100"),

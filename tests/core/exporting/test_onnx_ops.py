@@ -52,7 +52,7 @@ def check(probe, to_onnx):
 
 def all_probes(row):
     """Runtimes have other kernels for float32, so the edge cases run in that too."""
-    yield from probes_of(row, "float64")
+    yield from probes_of(row, frozenset())
     for case in row.edges if "float32" in row.narrow else ():
         wide = [x for x in case.operands if x.dtype == pg.float64]
         if wide and all((abs(x[np.isfinite(x)]) < 1e38).all() for x in wide):
@@ -60,7 +60,7 @@ def all_probes(row):
 
 
 def is_of_values(probe):
-    return not probe.kind.startswith(("derivatives", "vmap", "non-contiguous"))
+    return not probe.kind.startswith(("derivatives", "vmap", "non-contiguous", "large"))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -68,7 +68,7 @@ def is_of_values(probe):
     "of_values",
     [
         pytest.param(True, id="values", marks=pytest.mark.extended),
-        pytest.param(False, id="transforms", marks=pytest.mark.slow),
+        pytest.param(False, id="the rest", marks=pytest.mark.slow),
     ],
 )
 def test_every_sample(family, of_values, to_onnx):

@@ -28,7 +28,7 @@ def _body(g: Translator, specs: Sequence[Spec], build: Callable[..., Sequence[Te
     inner.source = g.source
     inputs = list(map(Term.unknown, specs))
     outputs = build(inner, *inputs)
-    return Body([x.port for x in inputs], inner.nodes, [x.port for x in outputs])
+    return Body([x.wire for x in inputs], inner.nodes, [x.wire for x in outputs])
 
 
 def _opaque(operands: Sequence[Term]) -> list[Term]:
@@ -66,7 +66,7 @@ def _loop(g: Translator, *operands: Term, **params: Any) -> Sequence[Term | Wire
         return g.translate(it.body, [*inputs[: it.carries + len(xs)], *constants]) or [inputs[-1]]
 
     body = _body(g, [*(x.spec for x in carry), *rows], build)
-    results = [port.wire.dtype for port in body.outputs]
+    results = [wire.dtype for wire in body.outputs]
     backwards = [it.reverse] * len(sequences)
     node = g.add("Scan", [*carry, *sequences], results, body=body, num_scan_inputs=len(sequences))
     node.carries, node.attributes["scan_input_directions"] = it.carries, backwards
@@ -113,6 +113,6 @@ def _while(
 
     body = _body(g, [flag.like(dtype=dtypes.int64), flag, *(x.spec for x in carry)], build)
     inputs = [constant(2**63 - 1), goes_on(g, carry), *(x.wire for x in carry)]
-    node = g.add("Loop", inputs, [port.wire.dtype for port in body.outputs[1:]], body=body)
+    node = g.add("Loop", inputs, [wire.dtype for wire in body.outputs[1:]], body=body)
     node.carries = it.carries
     return list(node.outputs)
