@@ -112,7 +112,8 @@ class Imported(Module):
             for name in part._exporter.tensor_names
         }
         like = next(filter(is_floating, state.values()), None)
-        leaves, structure = optree.tree_flatten((args, kwargs), _is_record, namespace="plugrad")
+        arguments: Any = args, kwargs
+        leaves, structure = optree.tree_flatten(arguments, _is_record, namespace="plugrad")
         leaves = [self._adopted(leaf, like) for leaf in leaves]
         tensors = [x for leaf in leaves for x in _tensors_of(leaf)]
         kind = Kind(

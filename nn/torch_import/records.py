@@ -69,6 +69,7 @@ def taken_apart(obj: Any) -> tuple[Layout, list[Any]]:
             slots.append(_Slot.TENSOR if isinstance(x, torch.Tensor) else _Slot.COUNT)
             values.append(x)
             return slots[-1]
+        members: dict[Any, Any] | None
         if type(x) in (list, tuple, set, torch.Size):
             members = dict(enumerate(x))
         else:
@@ -131,7 +132,7 @@ class Record:
         return f"Record({self._layout.root.type.__name__}: {', '.join(self._layout.root.keys)})"
 
 
-def _split(record: Record) -> tuple[list[Any], Any]:
+def _split(record: Any) -> tuple[list[Any], Any]:
     pairs = list(zip(record._layout.slots, record._values, strict=True))
     counts = tuple(x for slot, x in pairs if slot is _Slot.COUNT)
     return [x for slot, x in pairs if slot is _Slot.TENSOR], (record._layout, counts)

@@ -92,17 +92,30 @@ def _solve_triangular(a: Tensor, b: Tensor, upper: bool, left: bool, unitriangul
     return linalg.solve_triangular(a, b, lower=not upper, unit_diagonal=unitriangular)
 
 
+@lowers("linalg_pinv.atol_rtol_tensor")
+def _pinv(x: Tensor, atol: Tensor | None, rtol: Tensor | None, hermitian: bool) -> Tensor:
+    if hermitian:  # only the value is mirrored: PyTorch's gradient is that of any matrix
+        x = x + (_mirrored(x, "L") - x).detach()
+    if atol is not None:
+        largest = linalg.matrix_norm(x.detach(), ord=2)
+        default = pg.where(atol > 0, 0, pg.finfo(x.dtype).eps * max(x.shape[-2:]))
+        share = pg.where(largest > 0, atol / largest, 0)
+        rtol = pg.maximum(share, default if rtol is None else rtol)
+    return linalg.pinv(x, rtol=rtol)
+
+
 @lowers("cholesky_solve")
 def _cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Tensor:
-    lower = pg.conj(factor.mT) if upper else factor
-    halfway = linalg.solve_triangular(lower, b, lower=True)
-    return linalg.solve_triangular(pg.conj(lower.mT), halfway, lower=False)
+    """As in PyTorch, one triangle gives the value, but both get a gradient."""
+    whole = pg.conj(factor.mT) if upper else factor
+    lower = whole - pg.triu(whole, 1).detach()
+    return linalg.solve(lower @ pg.conj(lower.mT), b)
 
 
 @lowers("linalg_householder_product")
 def _householder_product(x: Tensor, scales: Tensor) -> Tensor:
     """The first columns of the product of every I - τ v vᴴ, with each v below `x`'s diagonal."""
-    identity = pg.eye(*x.shape[-2:], dtype=x.dtype)
+    identity = pg.eye(x.shape[-2], x.shape[-1], dtype=x.dtype)
     vectors, result = pg.tril(x, -1) + identity, pg.broadcast_to(identity, x.shape)
     for i in reversed(range(scales.shape[-1])):
         v = vectors[..., i, None]

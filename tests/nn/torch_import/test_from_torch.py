@@ -269,6 +269,9 @@ def whole_ops(self, x):
         torch.linalg.solve(square, x[1].mT),
         torch.linalg.slogdet(square)[1],
         torch.linalg.svdvals(x),
+        torch.linalg.pinv(x),
+        torch.linalg.pinv(square + square.mT, hermitian=True),
+        torch.cholesky_solve(x[1].mT, square.tril()),
         torch.linalg.eigh(square @ square.mT)[0],
         torch.linalg.cholesky(square @ square.mT),
     ]

@@ -12,8 +12,9 @@ SAMPLES_PER_OP = 3
 NOT_COMPARABLE = ("empty", "svd", "linalg.eigh", "lowrank")
 NOT_FLOAT64 = ("bfloat16", "chalf")
 OUTSIDE_THE_INPUT = ("as_strided.partial_views",)  # they read memory that no argument covers
-# Sizes that contradict the scale factors; a gradient that finite differences contradict.
-INCONSISTENT = ("_upsample_bilinear2d_aa", "as_strided_scatter")
+# Sizes that contradict the scale factors; a gradient that finite differences contradict; matrices
+# that are not Hermitian, so that PyTorch's value and gradient are of different ones.
+INCONSISTENT = ("_upsample_bilinear2d_aa", "as_strided_scatter", "linalg.pinv.hermitian")
 NOT_FOR_MODELS = ("masked.", "sparse", "jiterator", "signal.", "special.")
 LEFT_OUT = NOT_COMPARABLE + NOT_FLOAT64 + OUTSIDE_THE_INPUT + INCONSISTENT + NOT_FOR_MODELS
 
