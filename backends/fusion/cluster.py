@@ -36,19 +36,23 @@ def cluster(
     weight: Callable[[Node], int] = lambda node: 0,
     max_path: int = 0,
     waits: Callable[[Node], bool] = lambda node: False,
+    overwrites_join: bool = False,
 ) -> list[list[Node]]:
     """Groups in an order in which they can run, each in the order of `nodes`.
 
     No path within a group weighs more than `max_path`, give or take the nodes that sink into it.
-    A node runs as early as it can, unless it `waits` until it is needed.
+    A node runs as early as it can, unless it `waits` until it is needed. With `overwrites_join`,
+    `joins` also decides for a node that overwrites what an earlier one reads.
     """
-    edges, weights = _edges(nodes, joins), list(map(weight, nodes))
+    edges, weights = _edges(nodes, joins, overwrites_join), list(map(weight, nodes))
     places = _earliest_places(edges, list(map(prepares, nodes)), weights, max_path)
     levels = _sunk_levels(edges, places, weights, max_path, list(map(waits, nodes)))
     return [[nodes[index] for index in group] for group in _connected(edges, levels)]
 
 
-def _edges(nodes: Sequence[Node], joins: Callable[[Node, Node, Buffer], bool]) -> list[Edges]:
+def _edges(
+    nodes: Sequence[Node], joins: Callable[[Node, Node, Buffer], bool], overwrites_join: bool
+) -> list[Edges]:
     """A node follows the writers of what it touches, and the readers of what it overwrites."""
     writers: dict[Buffer, list[int]] = collections.defaultdict(list)
     readers: dict[Buffer, list[int]] = collections.defaultdict(list)
@@ -64,7 +68,9 @@ def _edges(nodes: Sequence[Node], joins: Callable[[Node, Node, Buffer], bool]) -
                 may_join = is_few and joins(nodes[writer], node, buffer)
                 edges[writer] = edges.get(writer, True) and may_join
         for buffer in written:
-            edges.update(dict.fromkeys(readers.pop(buffer, ()), False))
+            for reader in readers.pop(buffer, ()):
+                may_join = overwrites_join and joins(nodes[reader], node, buffer)
+                edges[reader] = edges.get(reader, True) and may_join
             writers[buffer].append(index)
         for buffer in read.keys() - written.keys():
             readers[buffer].append(index)

@@ -243,7 +243,7 @@ def _phases(kernels: Sequence[Kernel], max_threads: int) -> list[Phase]:
     phases: list[Phase] = []
     written: set[Buffer] = set()
     touched: set[Buffer] = set()
-    for group in cluster(kernels, joins, _prepares, waits=_takes_memory):
+    for group in cluster(kernels, joins, _prepares, waits=_takes_memory, overwrites_join=True):
         for part in _split(group, threads):
             writes = {a.buffer for kernel in part for a in kernel.writes()}
             touches = {a.buffer for kernel in part for a in kernel.arguments}

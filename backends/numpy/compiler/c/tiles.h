@@ -230,12 +230,19 @@ static void prepare_panels(const Product *p, Panel *panels, Index count, Span bl
     }
 }
 
-// What to fetch of these `columns` and this `block`, if the right operand is a plain matrix.
+// What to fetch of these `columns` and this `block`, if the right operand lies in a simple way.
 static Upcoming upcoming(const Product *p, Span columns, Span block, Index beats) {
     Index size = sizeof(Source), across = p->column_stride, down = p->depth_stride;
     Index width = length_of(columns), depth = length_of(block);
-    if (p->is_packed || !down || width <= 0 || !beats) return (Upcoming){0};
     __UINTPTR_TYPE__ start = (__UINTPTR_TYPE__)p->right;
+    if (width <= 0 || !beats) return (Upcoming){0};
+    if (p->is_packed) {
+        Index whole = length_of(p->depth_span), bytes = padded(width) * size;
+        start += columns.first * whole * size + block.first * bytes;
+        int is_one_piece = depth == whole || width <= PANEL;
+        return is_one_piece ? (Upcoming){start, depth, bytes, bytes, beats, 0} : (Upcoming){0};
+    }
+    if (!down) return (Upcoming){0};
     start += (columns.first * across + block.first * down) * size;
     if (across == 1) return (Upcoming){start, depth, width * size, down * size, beats, 0};
     if (down == 1) return (Upcoming){start, width, depth * size, across * size, beats, 0};
