@@ -35,7 +35,10 @@ def _fft(g: Translator, x: Term, axes: Axes, inverse: bool, norm: str) -> Term |
 
     size = x.shape[axes[0]]
     stack = g.Unsqueeze(oriented(x), [0])  # the first axis of a DFT is a batch
-    spectrum = oriented(g.Gather(g.DFT(stack, constant(size), constant(axes[0] + 1)), constant(0)))
+    if size.bit_count() > 1:  # but for a power of 2, ONNX Runtime loses half of float32's digits
+        stack = g.cast(stack, dtypes.float64)
+    spectra = g.cast(g.DFT(stack, constant(size), constant(axes[0] + 1)), x.dtype)
+    spectrum = oriented(g.Gather(spectra, constant(0)))
     if norm == "ortho":
         return g.Div(spectrum, math.sqrt(size))
     return g.Div(spectrum, size) if inverse == (norm == "backward") else spectrum
