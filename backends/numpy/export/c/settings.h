@@ -20,7 +20,7 @@
 #pragma GCC diagnostic ignored "-Wunused-variable"
 #pragma GCC diagnostic ignored "-Wunused-local-typedefs"
 #pragma GCC diagnostic ignored "-Wmissing-braces"
-// The model's own constants may wrap around, decide a comparison, or meet a guard that is never passed.
+// The model's own constants may wrap around, decide a comparison, or sit behind a guard.
 #pragma GCC diagnostic ignored "-Wtype-limits"
 #pragma GCC diagnostic ignored "-Wtautological-compare"
 #pragma GCC diagnostic ignored "-Woverflow"
