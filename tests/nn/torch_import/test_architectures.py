@@ -221,9 +221,10 @@ def runs_in_onnx(original, to_onnx, inputs, others, tolerance):
     exported = to_onnx(model, example_kwargs=example, batch_axes=0)
     for given in (inputs, others):
         with torch.no_grad():
-            expected, _ = outputs.flatten(original(**given), [])  # those in a cache too
+            leaves, _ = outputs.flatten(original(**given), [])  # those in a cache too
+        expected = [x.numpy() for x in leaves if torch.is_tensor(x)]
         found = exported(**{name: x.numpy() for name, x in given.items()})
-        for ours, theirs in zip(found, map(np.asarray, expected), strict=True):
+        for ours, theirs in zip(found, expected, strict=True):
             scale = abs(theirs).max()
             np.testing.assert_allclose(ours, theirs, 0, tolerance * scale, strict=True)
 
