@@ -170,6 +170,12 @@ from plugrad.functions.pytorch.typed import (
     Size,
     dtype,
 )
+from plugrad.functions.pytorch.unused import (
+    channels_last,
+    contiguous_format,
+    preserve_format,
+    strided,
+)
 from plugrad.functions.reduction import (
     all,
     any,
@@ -320,6 +326,7 @@ __all__ = [
     "can_cast",
     "cat",
     "ceil",
+    "channels_last",
     "checkpoint",
     "chunk",
     "clamp",
@@ -331,6 +338,7 @@ __all__ = [
     "concatenate",
     "cond",
     "conj",
+    "contiguous_format",
     "copysign",
     "cos",
     "cosh",
@@ -463,6 +471,7 @@ __all__ = [
     "pi",
     "positive",
     "pow",
+    "preserve_format",
     "prod",
     "pure_callback",
     "rand",
@@ -507,6 +516,7 @@ __all__ = [
     "stack",
     "std",
     "stop_gradient",
+    "strided",
     "subtract",
     "sum",
     "swapaxes",

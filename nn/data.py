@@ -12,6 +12,21 @@ import plugrad as pg
 
 __all__ = ["DataLoader", "TensorDataset"]
 
+# PyTorch's options for samplers and worker processes, which are accepted only at these defaults.
+_TORCH_DEFAULTS = {
+    "batch_sampler": None,
+    "generator": None,
+    "in_order": True,
+    "multiprocessing_context": None,
+    "num_workers": 0,
+    "persistent_workers": False,
+    "pin_memory_device": "",
+    "prefetch_factor": None,
+    "sampler": None,
+    "timeout": 0,
+    "worker_init_fn": None,
+}
+
 
 class TensorDataset:
     """Arrays or tensors of one length. Example `i` is the tuple of their rows `i`."""
@@ -42,6 +57,8 @@ class DataLoader:
         seed: The same on every rank.
         rank: Which part of each batch this process takes.
         world_size: The number of parts. Every rank gets the same number of batches.
+        pin_memory: Changes nothing.
+        unused: PyTorch's other options, at their defaults, such as `num_workers=0`.
 
     Attributes:
         epoch: The epoch that the next batch belongs to, from 0.
@@ -58,14 +75,24 @@ class DataLoader:
         self,
         dataset: Any,
         batch_size: int = 1,
-        shuffle: bool = False,
+        shuffle: bool | None = False,
         *,
         drop_last: bool = False,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         seed: int = 0,
         rank: int = 0,
         world_size: int = 1,
+        pin_memory: bool = False,
+        **unused: Any,
     ) -> None:
+        for name, value in unused.items():
+            if name not in _TORCH_DEFAULTS:
+                raise TypeError(f"DataLoader() got an unexpected keyword argument {name!r}")
+            if not isinstance(value, int | str | None) or value != _TORCH_DEFAULTS[name]:
+                raise TypeError(
+                    f"DataLoader: only {name}={_TORCH_DEFAULTS[name]!r} is supported. It loads in "
+                    "this process, in an order set by shuffle, seed, rank and world_size"
+                )
         if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
             raise TypeError(f"DataLoader: a {type(dataset).__name__} has no len() or no indexing")
         if isinstance(dataset, tuple) and dataset and all(map(_is_array, dataset)):

@@ -106,9 +106,12 @@ class Module(extend.Guarded, Hookable):
         return _distinct(self._own(Module))
 
     def named_modules(
-        self, prefix: str = "", remove_duplicate: bool = True
+        self, prefix: str = "", remove_duplicate: bool = True, *, memo: set[Module] | None = None
     ) -> Iterator[tuple[str, Module]]:
-        """This module and all below it, parents first, with dotted names."""
+        """This module and all below it, parents first, with dotted names.
+
+        Those in `memo` are skipped, and with `remove_duplicate` the others are added to it.
+        """
         extend.guard(self)
         seen: set[int] = set()
         pending: list[tuple[str, Module, tuple[int, ...]]] = [(prefix, self, ())]
@@ -116,6 +119,11 @@ class Module(extend.Guarded, Hookable):
             path, module, ancestors = pending.pop()
             if id(module) in (seen if remove_duplicate else ancestors):
                 continue
+            if memo is not None:
+                if module in memo:
+                    continue
+                if remove_duplicate:
+                    memo.add(module)
             seen.add(id(module))
             yield path, module
             for name, child in reversed(module._own(Module)):
@@ -148,9 +156,9 @@ class Module(extend.Guarded, Hookable):
         """The direct submodules."""
         return (module for _, module in self.named_children())
 
-    def modules(self) -> Iterator[Module]:
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
         """This module and all below it."""
-        return (module for _, module in self.named_modules())
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """The parameters, each once: what an optimizer takes."""
@@ -227,13 +235,19 @@ class Module(extend.Guarded, Hookable):
         device: pg.Device | str | None = None,
         dtype: pg.DTypeLike = None,
         non_blocking: bool = False,
+        memory_format: Any = None,
     ) -> Self:
         """Move or cast the parameters, their gradients and the buffers, as `Tensor.to` would.
 
         The tensors stay the same objects. Only floating ones change dtype.
         """
         tensors = [*self.parameters(), *self.buffers()]
-        state.move(tensors, lambda x: x.to(*targets, backend=backend, device=device, dtype=dtype))
+        state.move(
+            tensors,
+            lambda x: x.to(
+                *targets, backend=backend, device=device, dtype=dtype, memory_format=memory_format
+            ),
+        )
         return self
 
     def cpu(self) -> Self:

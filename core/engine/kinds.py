@@ -115,18 +115,28 @@ class Elementwise(Op):
     def _batch(self, batched: Sequence[bool], *inputs: Tensor, **params: Any) -> Tensor:
         return self(*align_batch(batched, inputs), **params)
 
+    def _no_out(self) -> TypeError:
+        return TypeError(
+            f"{self.name}: this value of `out` is not supported. "
+            "Assign the result, or write it with out.copy_(result)"
+        )
+
 
 class Unary(Elementwise):
     """An elementwise function of one array."""
 
-    def __call__(self, x: ArrayLike, /) -> Tensor:
+    def __call__(self, x: ArrayLike, /, *, out: None = None) -> Tensor:
+        if out is not None:
+            raise self._no_out()
         return wrap(bind(self, values_of((x,)))[0])
 
 
 class Binary(Elementwise):
     """An elementwise function of two arrays, which are broadcast and promoted."""
 
-    def __call__(self, x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    def __call__(self, x1: ArrayLike, x2: ArrayLike, /, *, out: None = None) -> Tensor:
+        if out is not None:
+            raise self._no_out()
         return wrap(bind(self, values_of((x1, x2)))[0])
 
 

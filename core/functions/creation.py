@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias, TypeGuard, cast
+from typing import Any, TypeAlias, TypeGuard, Unpack, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from plugrad.engine.value import Value
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor
 from plugrad.functions.inspection import widest_float
 from plugrad.functions.pytorch.keywords import axis_or_dim, shape_and_dtype
+from plugrad.functions.pytorch.unused import Storage, check_unused
 from plugrad.functions.tensor.protocols import DLPACK_CPU
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import conversion
@@ -66,6 +67,7 @@ def asarray(
     device: DeviceLike = None,
     copy: bool | None = None,
     backend: str | None = None,
+    requires_grad: bool | None = None,
 ) -> Tensor:
     """`obj` as a tensor. A tensor that already fits is returned as it is; all else is copied.
 
@@ -75,10 +77,14 @@ def asarray(
         device: A `Device`, which selects the backend too, or a name such as "gpu:0".
         copy: True always copies; False raises if a copy is needed.
         backend: The name of a backend. By default a tensor stays where it is.
+        requires_grad: True has the tape track the result, and False detaches it.
 
     >>> pg.grad(lambda x: pg.asarray([x, 2 * x]).sum())(1.0).item()
     3.0
     """
+    if requires_grad is not None:
+        result = asarray(obj, dtype, device=device, copy=copy, backend=backend)
+        return result.requires_grad_() if requires_grad else result.detach()
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(obj, Tensor):
         if copy is False:
@@ -134,8 +140,11 @@ def full(
     device: DeviceLike = None,
     backend: str | None = None,
     requires_grad: bool = False,
+    **unused: Unpack[Storage],
 ) -> Tensor:
     """A tensor of `shape` filled with `fill_value`."""
+    if unused:
+        check_unused("full", unused, Storage)
     fill = asarray(fill_value, dtype, device=device, backend=backend)
     result = conversion.materialize(pg.broadcast_to(fill, as_shape(shape, "full")))
     return result.requires_grad_() if requires_grad else result
@@ -148,8 +157,11 @@ def zeros(
     device: DeviceLike = None,
     backend: str | None = None,
     requires_grad: bool = False,
+    **unused: Unpack[Storage],
 ) -> Tensor:
     """A tensor of zeros: `zeros((2, 3), dtype)` as in NumPy, or `zeros(2, 3)` as in PyTorch."""
+    if unused:
+        check_unused("zeros", unused, Storage)
     if more:
         shape, dtype = shape_and_dtype(shape, more, dtype)
     dtype = float if dtype is None else dtype
@@ -163,8 +175,11 @@ def ones(
     device: DeviceLike = None,
     backend: str | None = None,
     requires_grad: bool = False,
+    **unused: Unpack[Storage],
 ) -> Tensor:
     """A tensor of ones: `ones((2, 3), dtype)` as in NumPy, or `ones(2, 3)` as in PyTorch."""
+    if unused:
+        check_unused("ones", unused, Storage)
     if more:
         shape, dtype = shape_and_dtype(shape, more, dtype)
     dtype = float if dtype is None else dtype
@@ -180,8 +195,11 @@ def full_like(
     device: DeviceLike = None,
     backend: str | None = None,
     requires_grad: bool = False,
+    **unused: Unpack[Storage],
 ) -> Tensor:
     """A tensor with the shape, dtype and device of `x`, filled with `fill_value`."""
+    if unused:
+        check_unused("full_like", unused, Storage)
     spec = as_tensor(x)._spec
     return full(
         spec.shape,
@@ -200,8 +218,11 @@ def zeros_like(
     device: DeviceLike = None,
     backend: str | None = None,
     requires_grad: bool = False,
+    **unused: Unpack[Storage],
 ) -> Tensor:
     """Zeros with the shape, dtype and device of `x`."""
+    if unused:
+        check_unused("zeros_like", unused, Storage)
     return full_like(x, 0, dtype, device=device, backend=backend, requires_grad=requires_grad)
 
 
@@ -213,8 +234,11 @@ def ones_like(
     device: DeviceLike = None,
     backend: str | None = None,
     requires_grad: bool = False,
+    **unused: Unpack[Storage],
 ) -> Tensor:
     """Ones with the shape, dtype and device of `x`."""
+    if unused:
+        check_unused("ones_like", unused, Storage)
     return full_like(x, 1, dtype, device=device, backend=backend, requires_grad=requires_grad)
 
 
@@ -232,8 +256,11 @@ def arange(
     device: DeviceLike = None,
     backend: str | None = None,
     requires_grad: bool = False,
+    **unused: Unpack[Storage],
 ) -> Tensor:
     """Evenly spaced values from `start` up to, but not including, `stop`."""
+    if unused:
+        check_unused("arange", unused, Storage)
     if stop is None:
         start, stop = 0, start
     bounds: list[Any] = [x.item() if hasattr(x, "item") else x for x in (start, stop, step)]
@@ -265,8 +292,11 @@ def linspace(
     backend: str | None = None,
     steps: int = 50,
     requires_grad: bool = False,
+    **unused: Unpack[Storage],
 ) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`, differentiable in both."""
+    if unused:
+        check_unused("linspace", unused, Storage)
     (num,) = as_shape(axis_or_dim(num, steps, 50), "linspace")
     target = resolve_device(backend, device, device_among([start, stop]))
     bounds = [x if type(x) in SCALAR_SPECS else asarray(x, device=target) for x in (start, stop)]
@@ -293,11 +323,16 @@ def eye(
     *,
     device: DeviceLike = None,
     backend: str | None = None,
+    requires_grad: bool = False,
+    **unused: Unpack[Storage],
 ) -> Tensor:
     """Ones on the `k`-th diagonal and zeros elsewhere."""
+    if unused:
+        check_unused("eye", unused, Storage)
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols), "eye")
     rows, columns = (arange(size, device=device, backend=backend) for size in shape)
-    return (rows.reshape(shape[0], 1) + k == columns).astype(float if dtype is None else dtype)
+    result = (rows.reshape(shape[0], 1) + k == columns).astype(float if dtype is None else dtype)
+    return result.requires_grad_() if requires_grad else result
 
 
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:

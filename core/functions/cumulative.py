@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from typing import Unpack
 
 import plugrad as pg
 from plugrad.engine import dtypes
@@ -12,6 +13,7 @@ from plugrad.functions.arguments import ArrayLike, as_tensor, normalize_axis, wi
 from plugrad.functions.pytorch.keywords import (
     axis_or_dim,
 )
+from plugrad.functions.pytorch.unused import Out, check_unused
 from plugrad.functions.reduction import accumulable
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import cumulative as ops
@@ -57,17 +59,33 @@ def cumulative_prod(
 
 
 def cumsum(
-    x: ArrayLike, /, axis: int | None = None, dtype: DTypeLike = None, *, dim: int | None = None
+    x: ArrayLike,
+    /,
+    axis: int | None = None,
+    dtype: DTypeLike = None,
+    *,
+    dim: int | None = None,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """NumPy's form of `cumulative_sum`: with no axis, it flattens."""
+    if unused:
+        check_unused("cumsum", unused, Out)
     axis = axis_or_dim(axis, dim)
     return cumulative_sum(pg.ravel(x) if axis is None else x, axis=axis, dtype=dtype)
 
 
 def cumprod(
-    x: ArrayLike, /, axis: int | None = None, dtype: DTypeLike = None, *, dim: int | None = None
+    x: ArrayLike,
+    /,
+    axis: int | None = None,
+    dtype: DTypeLike = None,
+    *,
+    dim: int | None = None,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """NumPy's form of `cumulative_prod`: with no axis, it flattens."""
+    if unused:
+        check_unused("cumprod", unused, Out)
     axis = axis_or_dim(axis, dim)
     return cumulative_prod(pg.ravel(x) if axis is None else x, axis=axis, dtype=dtype)
 
@@ -81,8 +99,11 @@ def diff(
     append: ArrayLike | None = None,
     *,
     dim: int = -1,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """The differences between neighbours along `axis`, taken `n` times."""
+    if unused:
+        check_unused("diff", unused, Out)
     axis = axis_or_dim(axis, dim, -1)
     x = as_tensor(x)
     axis = normalize_axis(axis, x.ndim, "diff")

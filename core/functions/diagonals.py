@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import operator
+from typing import Unpack
 
 import plugrad as pg
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.functions.arguments import ArrayLike, as_tensor, normalize_axes
 from plugrad.functions.pytorch.keywords import axis_or_dim
+from plugrad.functions.pytorch.unused import Out, check_unused
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.slicing import unslice
 
@@ -46,11 +48,13 @@ def trace(
     return pg.sum(diagonal(x, offset, axis1, axis2), -1, dtype)
 
 
-def diag(x: ArrayLike, /, k: int = 0) -> Tensor:
+def diag(x: ArrayLike, /, k: int = 0, *, diagonal: int = 0, **unused: Unpack[Out]) -> Tensor:
     """The `k`-th diagonal of a matrix, or the matrix that has this vector there."""
-    x = as_tensor(x)
+    if unused:
+        check_unused("diag", unused, Out)
+    x, k = as_tensor(x), axis_or_dim(k, diagonal, 0)
     if x.ndim == 2:
-        return diagonal(x, k)
+        return pg.diagonal(x, k)
     if x.ndim != 1:
         raise ValueError(f"diag: needs a vector or a matrix, got shape {x.shape}")
     size = x.size + abs(operator.index(k))
@@ -66,13 +70,17 @@ def _offsets(x: Tensor, caller: str) -> Tensor:
     return columns - rows.reshape(rows.size, 1)
 
 
-def tril(x: ArrayLike, /, k: int = 0, *, diagonal: int = 0) -> Tensor:
+def tril(x: ArrayLike, /, k: int = 0, *, diagonal: int = 0, **unused: Unpack[Out]) -> Tensor:
     """`x` with zeros above the `k`-th diagonal of its last two axes."""
+    if unused:
+        check_unused("tril", unused, Out)
     x = as_tensor(x)
     return pg.where(_offsets(x, "tril") <= axis_or_dim(k, diagonal, 0), x, False)
 
 
-def triu(x: ArrayLike, /, k: int = 0, *, diagonal: int = 0) -> Tensor:
+def triu(x: ArrayLike, /, k: int = 0, *, diagonal: int = 0, **unused: Unpack[Out]) -> Tensor:
     """`x` with zeros below the `k`-th diagonal of its last two axes."""
+    if unused:
+        check_unused("triu", unused, Out)
     x = as_tensor(x)
     return pg.where(_offsets(x, "triu") >= axis_or_dim(k, diagonal, 0), x, False)

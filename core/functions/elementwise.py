@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Unpack
 
 import numpy as np
 
@@ -10,6 +11,7 @@ import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.op import Op
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
+from plugrad.functions.pytorch.unused import Out, check_unused
 from plugrad.functions.tensor import views
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import arithmetic, logic
@@ -21,8 +23,10 @@ _MAX_UNROLLED_POWER = 16  # rounding errors of repeated squaring grow with the e
 _NEGATIVE_POWER = "pow: integers cannot be raised to negative integer powers; use floats"
 
 
-def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+def pow(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """x1 ** x2."""
+    if unused:
+        check_unused("pow", unused, Out)
     if isinstance(x1, Tensor) and type(x2) in (int, float):
         inexact = x1._spec.inexact
         if isinstance(x2, int) and x2 < 0 and not inexact:
@@ -37,8 +41,10 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return result
 
 
-def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+def floor_divide(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """x1 // x2. Integer x // 0 is 0. With an infinite operand, the result is that of x1 / x2."""
+    if unused:
+        check_unused("floor_divide", unused, Out)
     result = arithmetic.floor_divide(x1, x2)
     if result._spec.kind != "f" or result._spec.weak:
         return result
@@ -48,13 +54,17 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return logic.where(isinf(x2) | (x1 == 0) | ~isfinite(quotient), quotient, result)
 
 
-def square(x: ArrayLike, /) -> Tensor:
+def square(x: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """x ** 2."""
+    if unused:
+        check_unused("square", unused, Out)
     return pow(as_tensor(x), 2)
 
 
-def reciprocal(x: ArrayLike, /) -> Tensor:
+def reciprocal(x: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """1 / x."""
+    if unused:
+        check_unused("reciprocal", unused, Out)
     return arithmetic.divide(1, x)
 
 
@@ -63,8 +73,10 @@ def positive(x: ArrayLike, /) -> Tensor:
     return as_tensor(x).clone()
 
 
-def sign(x: ArrayLike, /) -> Tensor:
+def sign(x: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """-1, 0 or 1; for a complex number, x / |x|."""
+    if unused:
+        check_unused("sign", unused, Out)
     x = as_tensor(x)
     if x._spec.kind != "c":
         return arithmetic.sign(x)
@@ -76,23 +88,31 @@ def _rounded(op: Op, x: ArrayLike) -> Tensor:
     return op(x) if x._spec.inexact else positive(x)
 
 
-def floor(x: ArrayLike, /) -> Tensor:
+def floor(x: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """Round down."""
+    if unused:
+        check_unused("floor", unused, Out)
     return _rounded(arithmetic.floor, x)
 
 
-def ceil(x: ArrayLike, /) -> Tensor:
+def ceil(x: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """Round up."""
+    if unused:
+        check_unused("ceil", unused, Out)
     return _rounded(arithmetic.ceil, x)
 
 
-def trunc(x: ArrayLike, /) -> Tensor:
+def trunc(x: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """Round towards zero."""
+    if unused:
+        check_unused("trunc", unused, Out)
     return _rounded(arithmetic.trunc, x)
 
 
-def round(x: ArrayLike, /, decimals: int = 0) -> Tensor:
+def round(x: ArrayLike, /, decimals: int = 0, **unused: Unpack[Out]) -> Tensor:
     """Round to the nearest multiple of 10 ** -decimals; halves go to the even one."""
+    if unused:
+        check_unused("round", unused, Out)
     x = as_tensor(x)
     if x._spec.kind == "c":
         return arithmetic.make_complex(round(real(x), decimals), round(imag(x), decimals))
@@ -105,8 +125,16 @@ def round(x: ArrayLike, /, decimals: int = 0) -> Tensor:
     return _rounded(arithmetic.round_half_even, x)
 
 
-def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Tensor:
+def clip(
+    x: ArrayLike,
+    /,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+    **unused: Unpack[Out],
+) -> Tensor:
     """`x` limited to [min, max]. At a bound, the whole gradient goes to `x`."""
+    if unused:
+        check_unused("clip", unused, Out)
     result: Tensor = positive(x)
     for bound, exceeds in ((min, logic.less), (max, greater)):
         if bound is None:
@@ -139,13 +167,17 @@ def conj(x: ArrayLike, /) -> Tensor:
     return arithmetic.conj(x) if x._spec.kind == "c" else positive(x)
 
 
-def greater(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+def greater(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """x1 > x2."""
+    if unused:
+        check_unused("greater", unused, Out)
     return logic.less(x2, x1)
 
 
-def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+def greater_equal(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """x1 >= x2."""
+    if unused:
+        check_unused("greater_equal", unused, Out)
     return logic.less_equal(x2, x1)
 
 
@@ -175,23 +207,31 @@ def _truths(*operands: ArrayLike) -> list[Tensor]:
     return [pg.asarray(x, dtypes.bool_) for x in as_tensors(operands)]
 
 
-def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+def logical_and(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """Where both are non-zero."""
+    if unused:
+        check_unused("logical_and", unused, Out)
     return logic.bitwise_and(*_truths(x1, x2))
 
 
-def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+def logical_or(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """Where either is non-zero."""
+    if unused:
+        check_unused("logical_or", unused, Out)
     return logic.bitwise_or(*_truths(x1, x2))
 
 
-def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+def logical_xor(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """Where exactly one is non-zero."""
+    if unused:
+        check_unused("logical_xor", unused, Out)
     return logic.bitwise_xor(*_truths(x1, x2))
 
 
-def logical_not(x: ArrayLike, /) -> Tensor:
+def logical_not(x: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """Where `x` is zero."""
+    if unused:
+        check_unused("logical_not", unused, Out)
     return logic.bitwise_invert(*_truths(x))
 
 
@@ -212,9 +252,17 @@ def allclose(
 
 
 def nan_to_num(
-    x: ArrayLike, /, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+    x: ArrayLike,
+    /,
+    *,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """`x` with NaN and the infinities replaced: by default with 0 and the extreme floats."""
+    if unused:
+        check_unused("nan_to_num", unused, Out)
     x = as_tensor(x)
     if not x._spec.inexact:
         return positive(x)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from plugrad.engine.cell import read
 from plugrad.engine.host import download
 from plugrad.engine.spec import Shape
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
+from plugrad.functions.pytorch.unused import Out, check_unused
 from plugrad.functions.tensor import views, writes
 from plugrad.functions.tensor.places import Steps
 from plugrad.ops import indexing as ops
@@ -262,8 +263,12 @@ def set_item(x: Tensor, key: Any, value: ArrayLike) -> None:
         writes.apply(x, update_slice, update, window=index.window)
 
 
-def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor:
+def take(
+    x: ArrayLike, indices: ArrayLike, /, axis: int | None = None, **unused: Unpack[Out]
+) -> Tensor:
     """The elements at `indices` along `axis`, or in the flattened tensor."""
+    if unused:
+        check_unused("take", unused, Out)
     x, indices = as_tensors([x, indices])
     if axis is None:
         x, axis = x.flatten(), 0

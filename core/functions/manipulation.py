@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from plugrad.functions.arguments import (
     with_length,
 )
 from plugrad.functions.pytorch.keywords import axis_or_dim
+from plugrad.functions.pytorch.unused import Out, check_unused
 from plugrad.functions.tensor import views
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import shape as shape_ops, slicing
@@ -125,8 +126,17 @@ def broadcast_arrays(*arrays: ArrayLike) -> list[Tensor]:
     return [broadcast_to(x, shape) for x in tensors]
 
 
-def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0, *, dim: int | None = 0) -> Tensor:
+def concat(
+    arrays: Sequence[ArrayLike],
+    /,
+    axis: int | None = 0,
+    *,
+    dim: int | None = 0,
+    **unused: Unpack[Out],
+) -> Tensor:
     """Join along an existing axis; with None, flatten first."""
+    if unused:
+        check_unused("concat", unused, Out)
     parts, axis = as_tensors(arrays), axis_or_dim(axis, dim, 0)
     if not parts:
         raise ValueError("concat: needs at least one array")
@@ -136,8 +146,12 @@ def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0, *, dim: int | N
     return parts[0].clone() if len(parts) == 1 else shape_ops.concat(*parts, axis=axis)
 
 
-def stack(arrays: Sequence[ArrayLike], /, axis: int = 0, *, dim: int = 0) -> Tensor:
+def stack(
+    arrays: Sequence[ArrayLike], /, axis: int = 0, *, dim: int = 0, **unused: Unpack[Out]
+) -> Tensor:
     """Join along a new axis."""
+    if unused:
+        check_unused("stack", unused, Out)
     arrays, axis = list(arrays), axis_or_dim(axis, dim, 0)
     parts = as_tensors(arrays)
     shapes = list(dict.fromkeys(part.shape for part in parts))

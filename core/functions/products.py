@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import string
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import plugrad as pg
 from plugrad.engine import dtypes
@@ -17,6 +17,8 @@ from plugrad.functions.arguments import (
     normalize_axes,
     normalize_axis,
 )
+from plugrad.functions.pytorch.keywords import axis_or_dim
+from plugrad.functions.pytorch.unused import Out, check_unused
 from plugrad.functions.supplied import Supplied
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.einsum import einsum as einsum_op
@@ -26,8 +28,10 @@ from plugrad.ops.reduction import Axes
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
-def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+def matmul(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """x1 @ x2, in every rank that NumPy takes."""
+    if unused:
+        check_unused("matmul", unused, Out)
     if not (isinstance(x1, Tensor) and isinstance(x2, Tensor)):
         if hasattr(x1, "tocsr") or hasattr(x2, "tocsr"):
             product: Tensor = Supplied.interop().scipy_calls.sparse_product(x1, x2)
@@ -75,9 +79,20 @@ def _product_over(x1: Tensor, x2: Tensor, axes1: Axes, axes2: Axes, caller: str)
     return matmul(left, right.reshape(math.prod(inner), math.prod(columns))).reshape(rows + columns)
 
 
-def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[AxisLike] = 2) -> Tensor:
+def tensordot(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    axes: int | Sequence[AxisLike] = 2,
+    *,
+    dims: int | Sequence[AxisLike] = 2,
+    **unused: Unpack[Out],
+) -> Tensor:
     """Sum the product over pairs of axes: two lists of them, or the last and first so many."""
+    if unused:
+        check_unused("tensordot", unused, Out)
     x1, x2 = as_tensors([x1, x2])
+    axes = axis_or_dim(axes, dims, 2)
     if not isinstance(axes, Sequence):
         if axes < 0:
             raise ValueError(f"tensordot: the number of axes must not be negative, got {axes}")
@@ -87,8 +102,10 @@ def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[AxisLike] = 
     return _product_over(x1, x2, axes1, normalize_axes(second, x2.ndim, "tensordot"), "tensordot")
 
 
-def dot(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+def dot(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """NumPy's `dot`: sums over the last axis of `x1` and the last but one of `x2`."""
+    if unused:
+        check_unused("dot", unused, Out)
     left, right = as_tensors([x1, x2])
     if not left.ndim or not right.ndim:
         return pg.multiply(x1, x2)
@@ -106,8 +123,10 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     return pg.asarray(pg.sum(products, -1), dtype)
 
 
-def outer(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+def outer(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     """The matrix of products of each element of `x1` with each element of `x2`."""
+    if unused:
+        check_unused("outer", unused, Out)
     left, right = as_tensors([x1, x2])
     return pg.multiply(left.reshape(left.size, 1), right.flatten())
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
-from typing import Any
+from typing import Any, Unpack
 
 import plugrad as pg
 from plugrad.engine import dtypes
@@ -23,6 +23,7 @@ from plugrad.functions.pytorch.keywords import (
     extreme_axis,
     spread_correction,
 )
+from plugrad.functions.pytorch.unused import Out, check_unused
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import reduction, softmax as softmax_ops
 from plugrad.ops.norm import norm
@@ -67,8 +68,11 @@ def sum(
     keepdims: bool = False,
     dim: AxisLike = None,
     keepdim: bool = False,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """The sum over `axis`."""
+    if unused:
+        check_unused("sum", unused, Out)
     axis, dtype, keepdims = as_numpy_reduction(axis, dtype, keepdims, dim, keepdim)
     x, op = accumulable(x, dtype), reduction.reduce_sum
     if x._spec.size > reduction.MOST_ROWS and x._spec.inexact:
@@ -85,8 +89,11 @@ def prod(
     keepdims: bool = False,
     dim: AxisLike = None,
     keepdim: bool = False,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """The product over `axis`. Its derivatives are right at zeros too."""
+    if unused:
+        check_unused("prod", unused, Out)
     axis, dtype, keepdims = as_numpy_reduction(axis, dtype, keepdims, dim, keepdim)
     return _widened(reduction.reduce_prod, accumulable(x, dtype), axis, keepdims=bool(keepdims))
 
@@ -99,12 +106,15 @@ def max(
     keepdims: bool = False,
     dim: AxisLike = None,
     keepdim: bool = False,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """The maximum over `axis`. Ties share the gradient equally.
 
     >>> pg.grad(pg.max)(pg.tensor([2.0, 1.0, 2.0])).tolist()
     [0.5, 0.0, 0.5]
     """
+    if unused:
+        check_unused("max", unused, Out)
     axis, keepdims = extreme_axis("max", axis, dim), keepdims or keepdim
     x = as_tensor(x)
     return reduction.reduce_max(x, axes=_axes(x, axis, "max"), keepdims=bool(keepdims))
@@ -118,8 +128,11 @@ def min(
     keepdims: bool = False,
     dim: AxisLike = None,
     keepdim: bool = False,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """The minimum over `axis`. Ties share the gradient equally."""
+    if unused:
+        check_unused("min", unused, Out)
     axis, keepdims = extreme_axis("min", axis, dim), keepdims or keepdim
     x = as_tensor(x)
     return reduction.reduce_min(x, axes=_axes(x, axis, "min"), keepdims=bool(keepdims))
@@ -140,8 +153,11 @@ def argmax(
     keepdims: bool = False,
     dim: int | None = None,
     keepdim: bool = False,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """The position of the first maximum along `axis`, or in the flattened tensor."""
+    if unused:
+        check_unused("argmax", unused, Out)
     axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     return _position(reduction.argmax, as_tensor(x), axis, keepdims)
 
@@ -154,8 +170,11 @@ def argmin(
     keepdims: bool = False,
     dim: int | None = None,
     keepdim: bool = False,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """The position of the first minimum along `axis`, or in the flattened tensor."""
+    if unused:
+        check_unused("argmin", unused, Out)
     axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     return _position(reduction.argmin, as_tensor(x), axis, keepdims)
 
@@ -176,8 +195,11 @@ def any(
     keepdims: bool = False,
     dim: AxisLike = None,
     keepdim: bool = False,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """Whether some element over `axis` is non-zero."""
+    if unused:
+        check_unused("any", unused, Out)
     axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     return _truth(reduction.reduce_max, x, axis, keepdims, if_empty=False)
 
@@ -190,8 +212,11 @@ def all(
     keepdims: bool = False,
     dim: AxisLike = None,
     keepdim: bool = False,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """Whether every element over `axis` is non-zero."""
+    if unused:
+        check_unused("all", unused, Out)
     axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     return _truth(reduction.reduce_min, x, axis, keepdims, if_empty=True)
 
@@ -219,8 +244,11 @@ def mean(
     keepdims: bool = False,
     dim: AxisLike = None,
     keepdim: bool = False,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """The mean over `axis`."""
+    if unused:
+        check_unused("mean", unused, Out)
     axis, dtype, keepdims = as_numpy_reduction(axis, dtype, keepdims, dim, keepdim)
     x = _inexact(x) if dtype is None else pg.asarray(x, dtype)
     axes = _axes(x, axis, "mean")
@@ -245,6 +273,7 @@ def var(
     dim: AxisLike = None,
     keepdim: bool = False,
     unbiased: bool | None = None,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """The variance over `axis`, dividing by N - `correction`. `ddof` is NumPy's name for it.
 
@@ -252,6 +281,8 @@ def var(
     >>> pg.var(x).item(), pg.var(x, correction=1).item()
     (1.0, 2.0)
     """
+    if unused:
+        check_unused("var", unused, Out)
     taken = spread_correction("var", axis, dim is not None or keepdim, correction, ddof, unbiased)
     axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     x = _inexact(x)
@@ -272,8 +303,11 @@ def std(
     dim: AxisLike = None,
     keepdim: bool = False,
     unbiased: bool | None = None,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """The standard deviation over `axis`. Its gradient is 0 where it is 0."""
+    if unused:
+        check_unused("std", unused, Out)
     taken = spread_correction("std", axis, dim is not None or keepdim, correction, ddof, unbiased)
     axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     x = _inexact(x)
@@ -284,17 +318,33 @@ def std(
 
 
 def softmax(
-    x: ArrayLike, /, axis: AxisLike = -1, *, dim: AxisLike = -1, dtype: DTypeLike = None
+    x: ArrayLike,
+    /,
+    axis: AxisLike = -1,
+    *,
+    dim: AxisLike = -1,
+    dtype: DTypeLike = None,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """exp(x), scaled to sum to 1 over `axis`."""
+    if unused:
+        check_unused("softmax", unused, Out)
     x, axis = x if dtype is None else pg.asarray(x, dtype), axis_or_dim(axis, dim, -1)
     return _widened(softmax_ops.softmax, _inexact(x), axis)
 
 
 def log_softmax(
-    x: ArrayLike, /, axis: AxisLike = -1, *, dim: AxisLike = -1, dtype: DTypeLike = None
+    x: ArrayLike,
+    /,
+    axis: AxisLike = -1,
+    *,
+    dim: AxisLike = -1,
+    dtype: DTypeLike = None,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
+    if unused:
+        check_unused("log_softmax", unused, Out)
     x, axis = x if dtype is None else pg.asarray(x, dtype), axis_or_dim(axis, dim, -1)
     return _widened(softmax_ops.log_softmax, _inexact(x), axis)
 
@@ -307,7 +357,10 @@ def logsumexp(
     keepdims: bool = False,
     dim: AxisLike = None,
     keepdim: bool = False,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """log(sum(exp(x))) over `axis`, without overflow."""
+    if unused:
+        check_unused("logsumexp", unused, Out)
     axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
     return _widened(softmax_ops.logsumexp, _inexact(x), axis, keepdims=bool(keepdims))

@@ -5,7 +5,7 @@ They find their indices on the host, so `jit` and `vmap` cannot run them.
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, Unpack, overload
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from plugrad.engine import dtypes
 from plugrad.engine.cell import read
 from plugrad.engine.host import download
 from plugrad.functions.arguments import ArrayLike, as_tensor
+from plugrad.functions.pytorch.unused import Out, check_unused
 from plugrad.functions.tensor.tensor import Tensor
 
 
@@ -41,11 +42,15 @@ class UniqueInverse(NamedTuple):
 
 
 @overload
-def nonzero(x: ArrayLike, /, *, as_tuple: Literal[True] = True) -> tuple[Tensor, ...]: ...
+def nonzero(
+    x: ArrayLike, /, *, as_tuple: Literal[True] = True, **unused: Unpack[Out]
+) -> tuple[Tensor, ...]: ...
 @overload
-def nonzero(x: ArrayLike, /, *, as_tuple: Literal[False]) -> Tensor: ...
-def nonzero(x: ArrayLike, /, *, as_tuple: bool = True) -> Any:
+def nonzero(x: ArrayLike, /, *, as_tuple: Literal[False], **unused: Unpack[Out]) -> Tensor: ...
+def nonzero(x: ArrayLike, /, *, as_tuple: bool = True, **unused: Unpack[Out]) -> Any:
     """The indices of the non-zero elements: a tensor for each axis, or else a row each."""
+    if unused:
+        check_unused("nonzero", unused, Out)
     x = as_tensor(x)
     if not x.ndim:
         raise ValueError("nonzero: a 0-d tensor has no indices; reshape it to 1-d first")

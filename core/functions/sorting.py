@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import plugrad as pg
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
-from plugrad.functions.pytorch.keywords import axis_or_dim
+from plugrad.functions.pytorch.keywords import axis_or_dim, warn_of_collision
+from plugrad.functions.pytorch.unused import Out, check_unused
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import sorting as ops
 from plugrad.ops.indexing import pick_along_axis
@@ -28,9 +29,24 @@ def _along(x: ArrayLike, axis: int | None, caller: str) -> tuple[Tensor, int]:
 
 
 def sort(
-    x: ArrayLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+    x: ArrayLike,
+    /,
+    axis: int | None = -1,
+    *,
+    descending: bool = False,
+    stable: bool = True,
+    dim: int | None = None,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """`x` sorted along `axis`. NaN counts as the largest value. The sort is always stable."""
+    if unused:
+        check_unused("sort", unused, Out)
+    if dim is not None:
+        warn_of_collision(
+            "sort(dim=...) returns only the values, as in NumPy, and not PyTorch's (values, "
+            "indices). Write sort(axis=...) for the values and argsort for the indices"
+        )
+        axis = axis_or_dim(axis, dim, -1)
     x, axis = _along(x, axis, "sort")
     rows = pg.swapaxes(x, axis, -1)
     rows = pg.flip(ops.sort(pg.flip(rows, -1)), -1) if descending else ops.sort(rows)
@@ -45,8 +61,11 @@ def argsort(
     descending: bool = False,
     stable: bool = True,
     dim: int | None = -1,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """The indices that sort `x` along `axis`. Equal elements always keep their order."""
+    if unused:
+        check_unused("argsort", unused, Out)
     x, axis = _along(x, axis_or_dim(axis, dim, -1), "argsort")
     rows = pg.swapaxes(x, axis, -1)
     order = ops.argsort_descending(rows) if descending else ops.argsort(rows)
@@ -72,9 +91,19 @@ def top_k(x: ArrayLike, k: int, /, axis: int | None = -1, *, largest: bool = Tru
 
 
 def searchsorted(
-    x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike | None = None
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    side: str = "left",
+    sorter: ArrayLike | None = None,
+    *,
+    right: bool = False,
+    out_int32: bool = False,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """Where each element of `x2` would be inserted to keep the 1-d `x1` sorted."""
+    if unused:
+        check_unused("searchsorted", unused, Out)
     if side not in ("left", "right"):
         raise ValueError(f"searchsorted: side must be 'left' or 'right', not {side!r}")
     row, values = as_tensors([x1, x2])
@@ -82,4 +111,5 @@ def searchsorted(
         raise ValueError(f"searchsorted: the sorted array must be 1-d, not of shape {row.shape}")
     if sorter is not None:
         row = pg.take(row, sorter)
-    return ops.searchsorted(row, values.flatten(), side=side).reshape(values.shape)
+    places = ops.searchsorted(row, values.flatten(), side="right" if right else side)
+    return (places.int() if out_int32 else places).reshape(values.shape)

@@ -129,8 +129,8 @@ def _supported_options(
     name: str, func: Function, function: Function, options: dict[str, Any]
 ) -> dict[str, Any]:
     """The options that `function` takes. Any other must be one that changes nothing."""
-    if any(p.kind is p.VAR_KEYWORD for p in _parameters(function).values()):
-        return options
+    if any(p.kind is p.VAR_KEYWORD and p.name != "unused" for p in _parameters(function).values()):
+        return options  # `**unused` holds only PyTorch's keywords
     supported = {}
     for option, value in options.items():
         if value is _NO_VALUE:

@@ -2,20 +2,38 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import plugrad as pg
 from plugrad.engine import dtypes
+from plugrad.engine.cell import wrap
+from plugrad.engine.dispatch import bind, values_of
 from plugrad.engine.kinds import Binary, Elementwise, Unary
 from plugrad.engine.op import Op
+from plugrad.engine.operands import ArrayLike
 
 if TYPE_CHECKING:
     from plugrad import Tensor
 
-add: Binary = Binary(
+
+class _Sum(Binary):
+    """A sum or difference, whose second operand PyTorch's `alpha` scales."""
+
+    def __call__(
+        self, x1: ArrayLike, x2: ArrayLike, /, *, alpha: ArrayLike = 1, out: None = None
+    ) -> Tensor:
+        if out is not None:
+            raise self._no_out()
+        if type(alpha) is not int or alpha != 1:
+            # Python's numbers stay as they are, so that they do not widen the dtype.
+            x2 = x2 * cast(complex, alpha) if isinstance(x2, int | float) else multiply(alpha, x2)
+        return wrap(bind(self, values_of((x1, x2)))[0])
+
+
+add: _Sum = _Sum(
     "add", lambda t, out, x, y: t, lambda t, out, x, y: t, arithmetic=True, doc="x + y."
 )
-subtract: Binary = Binary(
+subtract: _Sum = _Sum(
     "subtract",
     lambda t, out, x, y: t,
     lambda t, out, x, y: -t,

@@ -43,7 +43,11 @@ def _promote_branches(condition: Spec, x: Spec, y: Spec) -> list[DType]:
 
 
 class _Where(Elementwise):
-    def __call__(self, condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    def __call__(
+        self, condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /, *, out: None = None
+    ) -> Tensor:
+        if out is not None:
+            raise self._no_out()
         return wrap(bind(self, values_of((condition, x1, x2)))[0])
 
 

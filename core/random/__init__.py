@@ -6,10 +6,13 @@ import inspect
 import threading
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Unpack
 
 from plugrad.engine import context
+from plugrad.engine.dtypes import DTypeLike
+from plugrad.engine.spec import Device
 from plugrad.functions.arguments import gather_ints
+from plugrad.functions.pytorch.unused import Storage, check_unused
 from plugrad.functions.tensor.hints import no_attribute
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.random.generator import Generator
@@ -100,19 +103,37 @@ uniform = _on_default(Generator.uniform)
 
 
 def rand(
-    *size: Any, requires_grad: bool = False, generator: Generator | None = None, **options: Any
+    *size: Any,
+    requires_grad: bool = False,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    device: Device | str | None = None,
+    backend: str | None = None,
+    **unused: Unpack[Storage],
 ) -> Tensor:
-    """PyTorch's spelling of `random.random`. Takes `dtype`, `device` and `backend`."""
+    """PyTorch's spelling of `random.random`."""
+    if unused:
+        check_unused("rand", unused, Storage)
     source = generator or default_generator()
-    return source.random(gather_ints(size), **options).requires_grad_(requires_grad)
+    drawn = source.random(gather_ints(size), dtype=dtype, device=device, backend=backend)
+    return drawn.requires_grad_(requires_grad)
 
 
 def randn(
-    *size: Any, requires_grad: bool = False, generator: Generator | None = None, **options: Any
+    *size: Any,
+    requires_grad: bool = False,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    device: Device | str | None = None,
+    backend: str | None = None,
+    **unused: Unpack[Storage],
 ) -> Tensor:
-    """PyTorch's spelling of `random.standard_normal`. Takes `dtype`, `device` and `backend`."""
+    """PyTorch's spelling of `random.standard_normal`."""
+    if unused:
+        check_unused("randn", unused, Storage)
     source = generator or default_generator()
-    return source.standard_normal(gather_ints(size), **options).requires_grad_(requires_grad)
+    drawn = source.standard_normal(gather_ints(size), dtype=dtype, device=device, backend=backend)
+    return drawn.requires_grad_(requires_grad)
 
 
 if not TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from plugrad.engine.errors import BackendError
 from plugrad.engine.plugins.selection import resolve_device
 from plugrad.engine.spec import Device, Spec
 from plugrad.engine.value import Value
+from plugrad.functions.pytorch.unused import Loading, check_unused
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.storage import reader, shards, structure, writer
 from plugrad.storage.atomic import replacing
@@ -60,6 +61,7 @@ def load(
     backend: str | None = None,
     device: Device | str | None = None,
     dtype: DTypeLike = None,
+    **unused: Unpack[Loading],
 ) -> Any:
     """Read what `save` wrote, or other safetensors weights as a flat dict of tensors.
 
@@ -81,6 +83,8 @@ def load(
     ...     pg.load(folder, backend="numpy")
     {'w': tensor([0, 1], dtype=int64)}
     """
+    if unused:
+        check_unused("load", unused, Loading)
     floating = None if dtype is None else dtypes.as_dtype(dtype)
     if floating is not None and dtypes.KINDS[floating] != "f":
         raise TypeError(f"load: dtype must be a floating dtype, not {floating.name}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import plugrad as pg
 from plugrad.engine import context
@@ -25,14 +25,20 @@ def backward(
     grad_tensors: Any = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
+    *,
+    inputs: Tensor | Sequence[Tensor] | None = None,
 ) -> None:
-    """Add the gradient of `tensors` to the `.grad` of every leaf that they depend on."""
+    """Add the gradient of `tensors` to the `.grad` of `inputs`, by default every leaf."""
     seeds = _seeds(tensors, grad_tensors, "backward")
+    chosen = None if inputs is None else {_tape_node(x, "backward"): x for x in _as_list(inputs)}
+    if chosen == {}:
+        raise RuntimeError("backward: `inputs` is empty. Leave it out to reach every leaf")
     with context.changed(grad_enabled=create_graph):
         free = not (create_graph if retain_graph is None else retain_graph)
         cells, totals = [], []
-        for node, gradient in backpropagate(seeds, free=free).items():
-            cell = node.keeper() if node.keeper else None
+        targets = set(chosen) if chosen else None
+        for node, gradient in backpropagate(seeds, free=free, targets=targets).items():
+            cell = chosen.get(node) if chosen else node.keeper() if node.keeper else None
             if cell is None:
                 continue
             if (earlier := read_grad(cell)) is not None:
@@ -51,13 +57,31 @@ def grad(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     allow_unused: bool = False,
+    *,
+    materialize_grads: bool = False,
+    only_inputs: Literal[True] = True,
+    is_grads_batched: Literal[False] = False,
 ) -> tuple[Any, ...]:
-    """The gradients of `outputs` by `inputs`, from the tape. No `.grad` changes."""
+    """The gradients of `outputs` by `inputs`, from the tape. No `.grad` changes.
+
+    An input that is not used gets None with `allow_unused`, and zeros with `materialize_grads`.
+    """
+    if is_grads_batched or not only_inputs:
+        raise TypeError(
+            "autograd.grad: is_grads_batched=True and only_inputs=False are not supported. "
+            "Use pg.vmap over pg.vjp for the first, and backward for the second"
+        )
     seeds = _seeds(outputs, grad_outputs, "autograd.grad")
-    targets = [_tape_node(x, "autograd.grad") for x in _as_list(inputs)]
+    inputs = _as_list(inputs)
+    targets = [_tape_node(x, "autograd.grad") for x in inputs]
     with context.changed(grad_enabled=create_graph):
         free = not (create_graph if retain_graph is None else retain_graph)
         gradients = backpropagate(seeds, free=free, targets=set(targets))
+    if materialize_grads:
+        return tuple(
+            wrap(gradients[node]) if node in gradients else pg.zeros_like(x)
+            for node, x in zip(targets, inputs, strict=True)
+        )
     if not allow_unused and not all(node in gradients for node in targets):
         raise RuntimeError(
             "autograd.grad: the outputs do not depend on one of the inputs. "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import plugrad as pg
 from plugrad.engine import dtypes
@@ -16,6 +16,7 @@ from plugrad.functions.arguments import (
     ShapeLike,
     gather_ints,
 )
+from plugrad.functions.pytorch.unused import Format, Storage, check_unused
 from plugrad.functions.tensor.hints import Absent
 from plugrad.functions.tensor.protocols import Protocols
 from plugrad.ops.conversion import stop_gradient
@@ -45,8 +46,11 @@ class TorchTypes(Protocols):
         dtype: DTypeLike = None,
         device: Device | str | None = None,
         requires_grad: builtins.bool = False,
+        **unused: Unpack[Storage],
     ) -> Tensor:
         """Zeros with this tensor's dtype and device."""
+        if unused:
+            check_unused("new_zeros", unused, Storage)
         return pg.zeros(gather_ints(size), **self._like(dtype, device), requires_grad=requires_grad)
 
     def new_ones(
@@ -55,8 +59,11 @@ class TorchTypes(Protocols):
         dtype: DTypeLike = None,
         device: Device | str | None = None,
         requires_grad: builtins.bool = False,
+        **unused: Unpack[Storage],
     ) -> Tensor:
         """Ones with this tensor's dtype and device."""
+        if unused:
+            check_unused("new_ones", unused, Storage)
         return pg.ones(gather_ints(size), **self._like(dtype, device), requires_grad=requires_grad)
 
     new_empty = new_zeros
@@ -69,8 +76,11 @@ class TorchTypes(Protocols):
         dtype: DTypeLike = None,
         device: Device | str | None = None,
         requires_grad: builtins.bool = False,
+        **unused: Unpack[Storage],
     ) -> Tensor:
         """`fill_value` throughout, with this tensor's dtype and device."""
+        if unused:
+            check_unused("new_full", unused, Storage)
         return pg.full(size, fill_value, **self._like(dtype, device), requires_grad=requires_grad)
 
     def new_tensor(
@@ -80,8 +90,11 @@ class TorchTypes(Protocols):
         dtype: DTypeLike = None,
         device: Device | str | None = None,
         requires_grad: builtins.bool = False,
+        **unused: Unpack[Storage],
     ) -> Tensor:
         """A copy of `data` without its history, with this tensor's dtype and device."""
+        if unused:
+            check_unused("new_tensor", unused, Storage)
         return stop_gradient(pg.asarray(data, **self._like(dtype, device))).requires_grad_(
             requires_grad
         )
@@ -94,36 +107,57 @@ class TorchTypes(Protocols):
         """This tensor with the dtype and device of `other`."""
         return pg.asarray(self, other.dtype, device=other.device)
 
-    def type(self, dtype: DTypeLike) -> Tensor:
+    def type(
+        self, dtype: DTypeLike, non_blocking: builtins.bool = False, **unused: Unpack[Format]
+    ) -> Tensor:
         """This tensor in `dtype`, which may be a type such as `FloatTensor`."""
+        if unused:
+            check_unused("type", unused, Format)
         return pg.asarray(self, dtype)
 
     def cuda(
-        self, device: builtins.int | None = None, non_blocking: builtins.bool = False
+        self,
+        device: builtins.int | None = None,
+        non_blocking: builtins.bool = False,
+        **unused: Unpack[Format],
     ) -> Tensor:
         """The same as `gpu`."""
+        if unused:
+            check_unused("cuda", unused, Format)
         return pg.asarray(self).gpu(device or 0)
 
-    def float(self) -> Tensor:
+    def float(self, **unused: Unpack[Format]) -> Tensor:
         """This tensor in float32."""
+        if unused:
+            check_unused("float", unused, Format)
         return pg.asarray(self, dtypes.float32)
 
-    def double(self) -> Tensor:
+    def double(self, **unused: Unpack[Format]) -> Tensor:
         """This tensor in float64."""
+        if unused:
+            check_unused("double", unused, Format)
         return pg.asarray(self, dtypes.float64)
 
-    def half(self) -> Tensor:
+    def half(self, **unused: Unpack[Format]) -> Tensor:
         """This tensor in float16."""
+        if unused:
+            check_unused("half", unused, Format)
         return pg.asarray(self, dtypes.float16)
 
-    def int(self) -> Tensor:
+    def int(self, **unused: Unpack[Format]) -> Tensor:
         """This tensor in int32."""
+        if unused:
+            check_unused("int", unused, Format)
         return pg.asarray(self, dtypes.int32)
 
-    def long(self) -> Tensor:
+    def long(self, **unused: Unpack[Format]) -> Tensor:
         """This tensor in int64."""
+        if unused:
+            check_unused("long", unused, Format)
         return pg.asarray(self, dtypes.int64)
 
-    def bool(self) -> Tensor:
+    def bool(self, **unused: Unpack[Format]) -> Tensor:
         """Where this tensor is non-zero."""
+        if unused:
+            check_unused("bool", unused, Format)
         return pg.asarray(self, dtypes.bool_)

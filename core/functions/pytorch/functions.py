@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Unpack
 
 import plugrad as pg
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.operands import ArrayLike
 from plugrad.functions.arguments import AxisLike, ShapeLike, as_tensors
 from plugrad.functions.creation import DeviceLike
+from plugrad.functions.pytorch.unused import Format, Out, check_unused
 from plugrad.functions.sorting import TopK
 from plugrad.functions.tensor.tensor import Tensor
 
 
-def cat(tensors: Sequence[ArrayLike], dim: int = 0, *, axis: int = 0) -> Tensor:
+def cat(
+    tensors: Sequence[ArrayLike], dim: int = 0, *, axis: int = 0, **unused: Unpack[Out]
+) -> Tensor:
     """Join along an existing axis: `concat`."""
+    if unused:
+        check_unused("cat", unused, Out)
     return pg.concat(tensors, axis, dim=dim)
 
 
@@ -33,18 +39,29 @@ def is_tensor(obj: object, /) -> bool:
     return isinstance(obj, Tensor)
 
 
-def clone(input: ArrayLike) -> Tensor:
+def clone(input: ArrayLike, **unused: Unpack[Format]) -> Tensor:
     """A copy that keeps its history."""
+    if unused:
+        check_unused("clone", unused, Format)
     return pg.asarray(input).clone()
 
 
-def rsqrt(input: ArrayLike) -> Tensor:
+def rsqrt(input: ArrayLike, **unused: Unpack[Out]) -> Tensor:
     """1 / sqrt(x)."""
+    if unused:
+        check_unused("rsqrt", unused, Out)
     return pg.asarray(input).rsqrt()
 
 
-def clamp(input: ArrayLike, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Tensor:
+def clamp(
+    input: ArrayLike,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+    **unused: Unpack[Out],
+) -> Tensor:
     """`input` limited to [min, max]: `clip`."""
+    if unused:
+        check_unused("clamp", unused, Out)
     return pg.asarray(input).clamp(min, max)
 
 
@@ -80,30 +97,56 @@ def repeat_interleave(
     return pg.asarray(input).repeat_interleave(repeats, dim)
 
 
-def gather(input: ArrayLike, dim: int, index: ArrayLike, *, sparse_grad: bool = False) -> Tensor:
+def gather(
+    input: ArrayLike,
+    dim: int,
+    index: ArrayLike,
+    *,
+    sparse_grad: bool = False,
+    **unused: Unpack[Out],
+) -> Tensor:
     """`take_along_axis`, except that `index` is not broadcast."""
+    if unused:
+        check_unused("gather", unused, Out)
     return pg.asarray(input).gather(dim, index)
 
 
-def index_select(input: ArrayLike, dim: int, index: ArrayLike) -> Tensor:
+def index_select(input: ArrayLike, dim: int, index: ArrayLike, **unused: Unpack[Out]) -> Tensor:
     """The slices at `index` along `dim`."""
+    if unused:
+        check_unused("index_select", unused, Out)
     return pg.asarray(input).index_select(dim, index)
 
 
 def topk(
-    input: ArrayLike, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+    input: ArrayLike,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+    **unused: Unpack[Out],
 ) -> TopK:
     """The `k` largest (or smallest) elements along `dim`, best first, and their indices."""
+    if unused:
+        check_unused("topk", unused, Out)
     return pg.asarray(input).topk(k, dim, largest)
 
 
-def amax(input: ArrayLike, dim: AxisLike = None, keepdim: bool = False) -> Tensor:
+def amax(
+    input: ArrayLike, dim: AxisLike = None, keepdim: bool = False, **unused: Unpack[Out]
+) -> Tensor:
     """The maximum over `dim`."""
+    if unused:
+        check_unused("amax", unused, Out)
     return pg.asarray(input).amax(dim, keepdim)
 
 
-def amin(input: ArrayLike, dim: AxisLike = None, keepdim: bool = False) -> Tensor:
+def amin(
+    input: ArrayLike, dim: AxisLike = None, keepdim: bool = False, **unused: Unpack[Out]
+) -> Tensor:
     """The minimum over `dim`."""
+    if unused:
+        check_unused("amin", unused, Out)
     return pg.asarray(input).amin(dim, keepdim)
 
 
@@ -114,8 +157,11 @@ def norm(
     keepdim: bool = False,
     *,
     dtype: DTypeLike = None,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """The `p`-norm of the elements over `dim`. `linalg.norm` is NumPy's."""
+    if unused:
+        check_unused("norm", unused, Out)
     return pg.asarray(input).norm(p, dim, keepdim, dtype)
 
 
@@ -126,8 +172,12 @@ def tensor_split(
     return tuple(pg.array_split(input, indices_or_sections, dim))
 
 
-def div(input: ArrayLike, other: ArrayLike, *, rounding_mode: str | None = None) -> Tensor:
+def div(
+    input: ArrayLike, other: ArrayLike, *, rounding_mode: str | None = None, **unused: Unpack[Out]
+) -> Tensor:
     """input / other. `rounding_mode` is "floor" or "trunc", and keeps integers integers."""
+    if unused:
+        check_unused("div", unused, Out)
     return (
         as_tensors([input, other])[0].div(other, rounding_mode=rounding_mode)
         if rounding_mode
@@ -135,53 +185,79 @@ def div(input: ArrayLike, other: ArrayLike, *, rounding_mode: str | None = None)
     )
 
 
-def mul(input: ArrayLike, other: ArrayLike) -> Tensor:
+def mul(input: ArrayLike, other: ArrayLike, **unused: Unpack[Out]) -> Tensor:
     """input * other."""
+    if unused:
+        check_unused("mul", unused, Out)
     return pg.multiply(input, other)
 
 
-def eq(input: ArrayLike, other: ArrayLike) -> Tensor:
+def eq(input: ArrayLike, other: ArrayLike, **unused: Unpack[Out]) -> Tensor:
     """input == other."""
+    if unused:
+        check_unused("eq", unused, Out)
     return pg.equal(input, other)
 
 
-def ne(input: ArrayLike, other: ArrayLike) -> Tensor:
+def ne(input: ArrayLike, other: ArrayLike, **unused: Unpack[Out]) -> Tensor:
     """input != other."""
+    if unused:
+        check_unused("ne", unused, Out)
     return pg.not_equal(input, other)
 
 
-def lt(input: ArrayLike, other: ArrayLike) -> Tensor:
+def lt(input: ArrayLike, other: ArrayLike, **unused: Unpack[Out]) -> Tensor:
     """input < other."""
+    if unused:
+        check_unused("lt", unused, Out)
     return pg.less(input, other)
 
 
-def le(input: ArrayLike, other: ArrayLike) -> Tensor:
+def le(input: ArrayLike, other: ArrayLike, **unused: Unpack[Out]) -> Tensor:
     """input <= other."""
+    if unused:
+        check_unused("le", unused, Out)
     return pg.less_equal(input, other)
 
 
-def gt(input: ArrayLike, other: ArrayLike) -> Tensor:
+def gt(input: ArrayLike, other: ArrayLike, **unused: Unpack[Out]) -> Tensor:
     """input > other."""
+    if unused:
+        check_unused("gt", unused, Out)
     return pg.greater(input, other)
 
 
-def ge(input: ArrayLike, other: ArrayLike) -> Tensor:
+def ge(input: ArrayLike, other: ArrayLike, **unused: Unpack[Out]) -> Tensor:
     """input >= other."""
+    if unused:
+        check_unused("ge", unused, Out)
     return pg.greater_equal(input, other)
 
 
-def mm(input: ArrayLike, mat2: ArrayLike) -> Tensor:
+def mm(input: ArrayLike, mat2: ArrayLike, **unused: Unpack[Out]) -> Tensor:
     """The product of two matrices."""
+    if unused:
+        check_unused("mm", unused, Out)
     return pg.matmul(input, mat2)
 
 
-def bmm(input: ArrayLike, mat2: ArrayLike) -> Tensor:
+def bmm(input: ArrayLike, mat2: ArrayLike, **unused: Unpack[Out]) -> Tensor:
     """The products of two stacks of matrices."""
+    if unused:
+        check_unused("bmm", unused, Out)
     return pg.matmul(input, mat2)
 
 
 def baddbmm(
-    input: ArrayLike, batch1: ArrayLike, batch2: ArrayLike, *, beta: float = 1, alpha: float = 1
+    input: ArrayLike,
+    batch1: ArrayLike,
+    batch2: ArrayLike,
+    *,
+    beta: float = 1,
+    alpha: float = 1,
+    **unused: Unpack[Out],
 ) -> Tensor:
     """beta * input + alpha * (batch1 @ batch2). With `beta=0`, NaN in `input` is ignored."""
+    if unused:
+        check_unused("baddbmm", unused, Out)
     return alpha * pg.matmul(batch1, batch2) + (pg.multiply(beta, input) if beta else 0)

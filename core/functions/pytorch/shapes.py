@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 import plugrad as pg
 from plugrad.engine import dtypes
@@ -19,6 +19,7 @@ from plugrad.functions.arguments import (
     is_sequence,
     normalize_axis,
 )
+from plugrad.functions.pytorch.unused import Format, check_unused
 from plugrad.functions.tensor.protocols import Protocols
 
 if TYPE_CHECKING:
@@ -38,8 +39,10 @@ class TorchShapes(Protocols):
         """The number of elements."""
         return read(self).spec.size
 
-    def contiguous(self) -> Tensor:
+    def contiguous(self, **unused: Unpack[Format]) -> Tensor:
         """This tensor, or a copy where PyTorch would make one."""
+        if unused:
+            check_unused("contiguous", unused, Format)
         is_dense = self._place is None or self._place.layout.flags.c_contiguous
         return pg.asarray(self, copy=None if is_dense else True)
 
@@ -55,7 +58,7 @@ class TorchShapes(Protocols):
         """Insert an axis of length 1."""
         return pg.expand_dims(self, dim)
 
-    def expand(self, *sizes: ShapeLike) -> Tensor:
+    def expand(self, *sizes: ShapeLike, implicit: bool = False) -> Tensor:
         """Broadcast to `sizes`, where -1 keeps the length of an existing axis."""
         shape, old = list(gather_ints(sizes)), read(self).spec.shape
         for axis in range(-min(len(shape), len(old)), 0):

@@ -149,8 +149,10 @@ class InPlace(Protocols):
         """Multiply by `other` in place."""
         return self._write_back(pg.multiply, other)
 
-    def div_(self, other: ArrayLike) -> Self:
-        """Divide by `other` in place."""
+    def div_(self, other: ArrayLike, *, rounding_mode: str | None = None) -> Self:
+        """Divide by `other` in place. `rounding_mode` is as for `div`."""
+        if rounding_mode is not None:
+            return self._write_back(lambda x, y: pg.div(x, y, rounding_mode=rounding_mode), other)
         return self._write_back(pg.divide, other)
 
     def clip_(self, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Self:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import plugrad as pg
 from plugrad.engine.cell import read
@@ -12,6 +12,7 @@ from plugrad.engine.operands import ArrayLike
 from plugrad.engine.plugins.selection import sort_targets
 from plugrad.engine.spec import Device
 from plugrad.functions.arguments import AxisLike, ShapeLike, gather_ints, normalize_axis
+from plugrad.functions.pytorch.unused import Format, check_unused
 from plugrad.functions.tensor import views
 from plugrad.functions.tensor.protocols import Protocols
 from plugrad.ops import conversion, shape as shape_ops
@@ -25,8 +26,10 @@ class ArrayMethods(Protocols):
 
     __slots__ = ()
 
-    def clone(self) -> Tensor:
+    def clone(self, **unused: Unpack[Format]) -> Tensor:
         """A copy that keeps its history."""
+        if unused:
+            check_unused("clone", unused, Format)
         return conversion.identity(self)
 
     copy = clone
@@ -162,6 +165,7 @@ class ArrayMethods(Protocols):
         dtype: DTypeLike = None,
         non_blocking: bool = False,
         copy: bool = False,
+        **unused: Unpack[Format],
     ) -> Tensor:
         """This tensor on another backend or device, or in another dtype. Gradients flow back.
 
@@ -171,6 +175,8 @@ class ArrayMethods(Protocols):
         >>> pg.ones(2).to("numpy", pg.float32)
         tensor([1., 1.], dtype=float32)
         """
+        if unused:
+            check_unused("to", unused, Format)
         backend, device, dtype = sort_targets(targets, backend, device, dtype)
         return pg.asarray(self, dtype=dtype, backend=backend, device=device, copy=copy or None)
 
@@ -180,8 +186,10 @@ class ArrayMethods(Protocols):
             raise ValueError("to_device: streams are not supported")
         return self.to(device=device)
 
-    def cpu(self) -> Tensor:
+    def cpu(self, **unused: Unpack[Format]) -> Tensor:
         """This tensor on the CPU: on its own backend if that has one, otherwise on numpy."""
+        if unused:
+            check_unused("cpu", unused, Format)
         return self.to(device="cpu")
 
     def gpu(self, id: int = 0) -> Tensor:

@@ -6,8 +6,8 @@ import copy
 import sys
 import warnings
 import weakref
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, Self, Unpack
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from plugrad.engine.operands import ArrayLike
 from plugrad.engine.spec import Device, Shape, Spec
 from plugrad.functions.pytorch.methods import TorchNames
 from plugrad.functions.pytorch.size import Size, size_of
+from plugrad.functions.pytorch.unused import Storage, check_unused
 from plugrad.functions.tensor import views, writes
 from plugrad.functions.tensor.elements import Elements
 from plugrad.functions.tensor.methods import ArrayMethods
@@ -153,6 +154,7 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
         gradient: ArrayLike | None = None,
         retain_graph: bool | None = None,
         create_graph: bool = False,
+        inputs: Tensor | Sequence[Tensor] | None = None,
     ) -> None:
         """Add this tensor's gradient to the `.grad` of every leaf that it depends on.
 
@@ -160,8 +162,9 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
             gradient: The weight of each element; needed unless this is a scalar.
             retain_graph: Keep the history for another call. Defaults to `create_graph`.
             create_graph: Record the backward pass too, for higher derivatives.
+            inputs: Add to the `.grad` of these tensors only.
         """
-        tape.backward(self, gradient, retain_graph, create_graph)
+        tape.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
     def retain_grad(self) -> None:
         """Have `backward` fill `.grad` although this tensor is not a leaf."""
@@ -194,8 +197,8 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
 
     # Leaving plugrad
 
-    def numpy(self) -> np.ndarray:
-        """A NumPy copy of the elements. Unlike PyTorch's, it needs no `detach()`.
+    def numpy(self, *, force: bool = False) -> np.ndarray:
+        """A NumPy copy of the elements. Unlike PyTorch's, it needs no `detach()` or `force`.
 
         >>> pg.ones(2, requires_grad=True).numpy()
         array([1., 1.])
@@ -351,6 +354,7 @@ def tensor(
     requires_grad: bool = False,
     backend: str | None = None,
     device: Device | str | None = None,
+    **unused: Unpack[Storage],
 ) -> Tensor:
     """A new tensor holding a copy of `data`: a number, nested lists, an array or tensors.
 
@@ -365,4 +369,6 @@ def tensor(
     >>> x.grad
     tensor([2., 4.], dtype=float64)
     """
+    if unused:
+        check_unused("tensor", unused, Storage)
     return Tensor(data, dtype, requires_grad=requires_grad, backend=backend, device=device)
