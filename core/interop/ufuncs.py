@@ -37,7 +37,7 @@ _REDUCTIONS: dict[np.ufunc, Function] = {
     np.logical_or: statistics.any,
     np.logaddexp: pg.logsumexp,
 }
-_ACCUMULATIONS = {np.add: pg.cumsum, np.multiply: pg.cumprod}
+_ACCUMULATIONS: dict[np.ufunc, Function] = {np.add: pg.cumsum, np.multiply: pg.cumprod}
 
 
 def array_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine import context
@@ -59,8 +59,8 @@ def grad(
     allow_unused: bool = False,
     *,
     materialize_grads: bool = False,
-    only_inputs: Literal[True] = True,
-    is_grads_batched: Literal[False] = False,
+    only_inputs: bool = True,
+    is_grads_batched: bool = False,
 ) -> tuple[Any, ...]:
     """The gradients of `outputs` by `inputs`, from the tape. No `.grad` changes.
 
