@@ -40,7 +40,7 @@ def test_a_workers_peak_is_not_its_parents(tmp_path):
         worker.close()
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_the_section_reports_a_part_beside_pytorch(tmp_path):
     pytest.importorskip("torch")
     options = "-s pretrained -w padding -c numpy-eager torch --rounds 1 --seconds 0 --out".split()  # noqa: SIM905

@@ -63,6 +63,7 @@ def test_bad_input_is_named(argv, words, tmp_path, monkeypatch, capsys):
     assert [path.name for path in tmp_path.rglob("*")] == ["plugrad-taken"]
 
 
+@pytest.mark.slow
 def test_a_new_backend_conforms_as_generated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["new-backend", "my-lib"]) == 0

@@ -107,7 +107,7 @@ OPERATIONS = [
     lambda x, y: linalg.expm(x[:, :3] / 3) @ y + linalg.norm(positive(x)),
     lambda x, y: pg.fft.irfft(pg.fft.rfft(x) * pg.fft.rfft(y), n=4) + pg.fft.fft(x + 1j * y).imag,
     lambda x, y: F.layer_norm(x + pg.arange(4), (4,)) * F.gelu(y),
-    lambda x, y: F.scaled_dot_product_attention(x, y, x, is_causal=True),
+    lambda x, y: F.scaled_dot_product_attention(x, y, x, is_causal=True) + F.hardswish(y / 4),
     lambda x, y: F.conv1d(x[None], pg.stack([y[:, :3], x[:, 1:], y[:, 1:]]), padding=1)[0],
     lambda x, y: x * F.cross_entropy(y, pg.tensor([0, 3, 1])),
     lambda x, y: pg.log2(positive(x)) * pg.log10(positive(y)) + pg.atan(x) * pg.cosh(y),
@@ -133,9 +133,12 @@ OPERATIONS = [
         (linalg.svdvals(spread(x)) * linalg.eigvalsh(definite(spread(y))) / 50)[:, None] * x
     ),
     lambda x, y: pg.sin(linalg.eigvals(spread(x)[:, :3])).sum().real * y,
-    lambda x, y: F.linear(x, pg.concat([y, x[:1]]), y[0]) * F.silu(y),
+    lambda x, y: F.linear(x, pg.concat([y, x[:1]]), y[0]) * (F.silu(y) + F.mish(x)) / 2,
     lambda x, y: F.binary_cross_entropy(fraction(x), fraction(y), reduction="none"),
-    lambda x, y: F.max_pool1d((x + noise())[None], 3, 1, 1)[0] + F.avg_pool1d(y[None], 3, 1, 1)[0],
+    lambda x, y: (
+        F.max_pool1d((x + noise())[None], 3, 1, 1)[0]
+        + F.avg_pool1d(F.interpolate(y[None], scale_factor=2, mode="linear"), 3, 2, 1)[0]
+    ),
     lambda x, y: F.conv_transpose1d(x[None], y[:, :3, None] * x[0, :3], padding=1)[0],
 ]
 

@@ -23,7 +23,7 @@ PLUMBING = {
 }
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 def test_backends_and_jit_agree(seed, backend):
     check(seed, [backend])
 

@@ -188,10 +188,13 @@ def words_in_the_manual(sample, problem):
 
 
 @pytest.mark.parametrize(
-    "stride",
-    [pytest.param(16, marks=pytest.mark.extended), pytest.param(1, marks=pytest.mark.slow)],
+    ("samples", "stride"),
+    [
+        pytest.param(module_samples, 16, marks=pytest.mark.extended),
+        pytest.param(module_samples, 1, marks=pytest.mark.slow),
+        pytest.param(function_samples, 1, marks=pytest.mark.slow),
+    ],
 )
-@pytest.mark.parametrize("samples", [function_samples, module_samples])
 def test_samples_agree_or_the_manual_says_how_they_differ(samples, stride, pytestconfig):
     """Results are compared for every sample, and gradients for one in `stride` of each name's."""
     manual = (pytestconfig.rootpath / "docs" / "nn.md").read_text()

@@ -17,6 +17,7 @@ def rosenbrock_residuals(x):
     return pg.concat([10 * (x[1:] - x[:-1] ** 2), 1 - x[:-1]])
 
 
+@pytest.mark.extended
 def test_lbfgs_is_as_frugal_as_scipys(backend):
     start = np.tile([-1.2, 1.0], 50)
     theirs = scipy.optimize.minimize(

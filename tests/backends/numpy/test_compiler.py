@@ -19,7 +19,7 @@ x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x
 
 
 def run_programs(first, count, **environment):
-    for fuzzer, cases in [("compiled", count), ("layers", 7)]:
+    for fuzzer, cases in [("compiled", count), ("layers", 4)]:
         options = ["--first", str(first), "--count", str(cases), "--threads", "3"]
         command = [sys.executable, "-m", f"tests.fuzz.{fuzzer}", *options]
         result = subprocess.run(

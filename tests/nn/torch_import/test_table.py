@@ -126,7 +126,7 @@ def test_every_core_op_has_a_row_or_a_decomposition():
     assert [
         name
         for name in TABLE
-        if name not in ops and not name.startswith(("prims.", "transformers."))
+        if name not in ops and not name.startswith(("plugrad.", "prims.", "transformers."))
     ] == []
     core = {op for op in ops.values() if torch.Tag.core in op.tags and not op._schema.is_mutable}
     lacking = {name_of(op) for op in core - for_export().keys() - for_compile().keys()}

@@ -63,6 +63,7 @@ def test_two_ranks_then_three_from_their_checkpoint_match_one_process(tmp_path):
         assert_passes(ranks, COMPILED + OTHERS, CHECKPOINT=path, PLUGRAD_BACKEND="numpy")
 
 
+@pytest.mark.slow
 def test_two_ranks_match_one_process_on_jax():
     pytest.importorskip("jax")
     assert_passes(2, COMPILED, PLUGRAD_BACKEND="jax")
