@@ -21,7 +21,7 @@ x = pg.ones(3)
 
 pg.sin("1.0")  # type: ignore[arg-type]
 pg.sin(None)  # type: ignore[arg-type]
-pg.sin(x, x)  # type: ignore[call-arg]
+pg.sin(x, x)  # type: ignore[call-arg, arg-type]
 pg.concat([x, {"w": x}])  # type: ignore[list-item]
 pg.asarray(x, dtype=32)  # type: ignore[arg-type]
 x + "1"  # type: ignore[operator]

@@ -102,6 +102,8 @@ class _LoopWriter:
             operands = list(map(self._name, apply.operands))
             varies = not self._varying.isdisjoint(apply.operands)
             self._define(apply, expression(apply, operands), varies)
+        for store in self._loop.stores:  # every load comes first, as a store may be in place
+            self._name(store.value)
         for store in self._loop.stores:
             self._store(store)
 
