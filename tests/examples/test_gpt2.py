@@ -47,6 +47,7 @@ def assert_matches_transformers(source, tokens):
     assert list(gpt2.generate(ours, tokens[0], 5, temperature=0)) == greedy[0, -5:].tolist()
 
 
+@pytest.mark.slow
 def test_a_small_model_matches_transformers(backend, tiny):
     assert_matches_transformers(tiny, [[3, 1, 4, 1, 5, 9], [2, 7, 1, 8, 2, 8]])
 

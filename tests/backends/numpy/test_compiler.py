@@ -57,7 +57,7 @@ def test_narrower_vectors(flags):
 @pytest.mark.parametrize(
     ("kind", "library"),
     [
-        pytest.param("address", "libasan.so", marks=pytest.mark.extended),
+        pytest.param("address", "libasan.so", marks=pytest.mark.slow),
         pytest.param("thread", "libtsan.so", marks=pytest.mark.slow),
     ],
 )
