@@ -27,10 +27,8 @@ def can_lower(plan: Plan) -> bool:
 
 def lower(block: Block, plan: Plan, operands: Sequence[View]) -> list[View]:
     is_gradient, stack = plan.op.name == "attend_grad", plan.outputs[0].shape[:-2]
-    dtype, (cotangent, operands) = (
-        plan.outputs[0].dtype,
-        (operands[:is_gradient], operands[is_gradient:]),
-    )
+    dtype, is_causal = plan.outputs[0].dtype, plan.params["causal"]
+    cotangent, operands = (operands[:1], operands[1:]) if is_gradient else ([], operands)
     q, k, v, *cotangent = (
         block.in_memory(x).broadcast((*stack, *x.shape[-2:])) for x in (*operands[:3], *cotangent)
     )
@@ -40,12 +38,11 @@ def lower(block: Block, plan: Plan, operands: Sequence[View]) -> list[View]:
         _laid_out_like(x, spec.shape) for x, spec in zip((q, k, v), plan.outputs, strict=False)
     ]
 
-    is_causal, products = (
-        plan.params["causal"],
-        (3 * features + 2 * values) if is_gradient else features + values,
-    )
+    products = 3 * features + 2 * values if is_gradient else features + values
     scores = math.prod(stack) * queries * keys / (2 if is_causal else 1)
-    room = (1 + is_gradient) * keys * _PITCH
+    for_scores = (1 + is_gradient) * keys * _PITCH
+    widest = max(_BLOCK, features, values)
+    scale_bits = int(np.float64(plan.params["scale"]).view(np.int64))
     block.tasks.append(
         Call(
             "attention",
@@ -55,13 +52,8 @@ def lower(block: Block, plan: Plan, operands: Sequence[View]) -> list[View]:
             scores * (products / PER_CYCLE + _PER_SCORE),
             pieces=1 if is_gradient else math.ceil(queries / (2 * _BLOCK)),
             macros=("GRADIENT=1",) * is_gradient,
-            numbers=(
-                int(np.float64(plan.params["scale"]).view(np.int64)),
-                is_causal,
-                len(operands) > 3,
-            ),
-            scratch=room
-            + scratch_size(max(_BLOCK, features, values), max(_BLOCK, keys, features, values)),
+            numbers=(scale_bits, is_causal, len(operands) > 3),
+            scratch=for_scores + scratch_size(widest, max(widest, keys)),
         )
     )
     return results
