@@ -16,7 +16,7 @@ from plugrad.engine.errors import BackendError
 from plugrad.engine.plugins.selection import resolve_device
 from plugrad.engine.spec import Device, Spec
 from plugrad.engine.value import Value
-from plugrad.functions.pytorch.unused import Loading, check_unused
+from plugrad.functions.pytorch.unused import Loading, Saving, check_unused
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.storage import reader, shards, structure, writer
 from plugrad.storage.atomic import replacing
@@ -26,7 +26,7 @@ FORMAT = 1
 _VERSION_KEY, _STRUCTURE_KEY = "plugrad.format", "plugrad.structure"
 
 
-def save(obj: object, path: str | os.PathLike[str]) -> None:
+def save(obj: object, path: str | os.PathLike[str], **unused: Unpack[Saving]) -> None:
     """Write `obj` to a safetensors file. If this fails or is killed, an earlier file stays whole.
 
     Tensors go straight to the file, with no second copy in memory.
@@ -42,6 +42,7 @@ def save(obj: object, path: str | os.PathLike[str]) -> None:
     ...     pg.load(f"{folder}/run.safetensors")
     {'w': tensor([0, 1], dtype=int64), 'epoch': 3}
     """
+    check_unused("save", unused, Saving)
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"save(obj, path): path is a {type(path).__name__}, not a file name")
     text, arrays = structure.encode(obj)

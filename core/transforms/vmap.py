@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, Unpack
 
 import plugrad as pg
 from plugrad.engine.batching import Randomness, map_flat
+from plugrad.functions.pytorch.keywords import axis_or_dim
+from plugrad.functions.pytorch.unused import Chunking, check_unused
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
 
@@ -31,6 +33,9 @@ def vmap(
     *,
     axis_size: int | None = None,
     randomness: Randomness = "error",
+    in_dims: Any = 0,
+    out_dims: Any = 0,
+    **unused: Unpack[Chunking],
 ) -> Callable[Arguments, Result]:
     """A function that applies `fun` along an axis of its arguments, all at once.
 
@@ -41,6 +46,8 @@ def vmap(
         axis_size: The length of that axis, needed only if no argument is mapped.
         randomness: Whether a random draw is an "error", "different" for each example, or the
             "same" for all.
+        in_dims: PyTorch's name for `in_axes`.
+        out_dims: PyTorch's name for `out_axes`.
 
     >>> rows, v = pg.tensor([[1.0, 2.0], [3.0, 4.0]]), pg.tensor([1.0, 10.0])
     >>> pg.vmap(pg.dot, in_axes=(0, None))(rows, v).tolist()
@@ -48,6 +55,8 @@ def vmap(
     """
     if randomness not in ("error", "different", "same"):
         raise ValueError(f"vmap: randomness must be error, different or same, not {randomness!r}")
+    check_unused("vmap", unused, Chunking)
+    in_axes, out_axes = axis_or_dim(in_axes, in_dims, 0), axis_or_dim(out_axes, out_dims, 0)
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     @functools.wraps(fun, updated=())

@@ -27,8 +27,11 @@ def backward(
     create_graph: bool = False,
     *,
     inputs: Tensor | Sequence[Tensor] | None = None,
+    grad_variables: None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of `inputs`, by default every leaf."""
+    if grad_variables is not None:
+        raise TypeError("backward: grad_variables is PyTorch's old name; pass grad_tensors")
     seeds = _seeds(tensors, grad_tensors, "backward")
     chosen = None if inputs is None else {_tape_node(x, "backward"): x for x in _as_list(inputs)}
     if chosen == {}:

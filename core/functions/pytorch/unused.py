@@ -5,6 +5,7 @@ The annotations below are the only list: type checkers and the check both read t
 """
 
 import enum
+import types
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, get_args, get_origin
 
@@ -47,7 +48,18 @@ class Loading(TypedDict, total=False):
     weights_only: bool | None
 
 
+class Saving(TypedDict, total=False):
+    pickle_module: types.ModuleType
+    pickle_protocol: int
+    _use_new_zipfile_serialization: bool
+
+
+class Chunking(TypedDict, total=False):
+    chunk_size: None
+
+
 _INSTEAD = {
+    "chunk_size": "To save memory, call the mapped function on slices, or use pg.scan",
     "layout": "A Tensor is always pg.strided; pg.sparse has sparse matrices",
     "map_location": "Pass device= instead",
     "memory_format": "Give pg.contiguous_format, pg.preserve_format or pg.channels_last",

@@ -31,6 +31,7 @@ CALLS = [
     ("x.contiguous({})", "memory_format=pg.channels_last"),
     ("x.to(pg.float32, {})", "non_blocking=False, memory_format=None"),
     ("x.float({})", "memory_format=pg.preserve_format"),
+    ("pg.vmap(pg.sum, {})(x)", "in_dims=0, out_dims=0, chunk_size=None"),
     ("x.numpy({})", "force=False"),
     ("nn.Linear(2, 2).to({}).weight.detach()", "memory_format=pg.channels_last"),
     (
@@ -44,6 +45,7 @@ HONOURED = [
     "torch.diag(x, diagonal=1)",
     "torch.tensordot(x, x, dims=1)",
     "torch.searchsorted(x[0], x, right=True, out_int32=True)",
+    "torch.vmap(torch.multiply, in_dims=(1, None), out_dims=1)(x, x[0])",
     "x.div_(-2, rounding_mode='trunc')",
 ]
 REFUSED = [
@@ -56,6 +58,9 @@ REFUSED = [
     ("pg.sum(x, pin_memory=False)", r"sum\(\) got an unexpected keyword argument 'pin_memory'"),
     ("nn.data.DataLoader(x, num_workers=2)", "only num_workers=0"),
     ("nn.data.DataLoader(x, workers=0)", "unexpected keyword argument 'workers'"),
+    ("pg.vmap(pg.sum, chunk_size=2)", "on slices"),
+    ("pg.vmap(pg.sum, 1, in_dims=None)", "one argument twice"),
+    ("pg.autograd.backward(x, grad_variables=x)", "pass grad_tensors"),
     ("pg.autograd.grad(x, x, is_grads_batched=True)", "pg.vmap"),
 ]
 
@@ -97,6 +102,12 @@ def test_backward_reaches_only_its_inputs():
     (a * b).backward(inputs=None)
     assert (a.grad.item(), b.grad.item()) == (39, 2)
     assert [g.item() for g in pg.autograd.grad(a * b, [a, idle], materialize_grads=True)] == [3, 0]
+
+
+def test_save_takes_pytorchs_pickling_options_and_pickles_nothing(tmp_path):
+    pg.save([1.5], tmp_path / "plain")
+    pg.save([1.5], tmp_path / "given", pickle_protocol=2, _use_new_zipfile_serialization=True)
+    assert (tmp_path / "given").read_bytes() == (tmp_path / "plain").read_bytes()
 
 
 def test_modules_can_repeat_or_be_skipped():
