@@ -25,6 +25,7 @@ from plugrad.functions.tensor.lost_writes import in_place, note_copy
 from plugrad.ops.checks import raise_if
 from plugrad.ops.slicing import as_slices
 from plugrad.transforms.jit.guards import Guarded, guard
+from plugrad.transforms.jit.traced_once import traced_once
 
 __all__ = [
     "CONTRACT",
@@ -66,6 +67,7 @@ __all__ = [
     "straight_line",
     "to_kernels",
     "trace_pure",
+    "traced_once",
     "usable_cores",
     "widest_float",
 ]

@@ -214,12 +214,13 @@ def _guarded(groups: list[ParamGroup]) -> list[ParamGroup]:
     return groups
 
 
-def follow_gradients(groups: list[ParamGroup]) -> None:
+def follow_gradients(groups: list[ParamGroup], is_pure: bool = False) -> None:
     """One step on the `.grad` of each parameter: all of it, or on an exception none."""
     with pg.no_grad():
         writes = []
         for group in _guarded(groups):
-            writes += group.propose(Vector(param.grad for param in group.params).map(widen))
+            grads = Vector(param.grad for param in group.params).map(widen)
+            writes += group.propose(grads, is_pure=is_pure)
         extend.assign(writes)
 
 

@@ -35,8 +35,8 @@ def pays_for(plans: Sequence[Plan]) -> bool:
     for plan in plans:
         if plan.op.name == "matmul" and _multiplications(plan) >= _LARGE_PRODUCT:
             large += plan.outputs
-    kinds = {spec.dtype.name for spec in large} - {"bool"}
-    return bool(kinds) and kinds <= {"float32", "float16", "bfloat16"}
+    numbers = [spec for spec in large if spec.kind != "b"]
+    return bool(numbers) and all(s.kind == "f" and s.dtype.itemsize <= 4 for s in numbers)
 
 
 def _multiplications(product: Plan) -> int:

@@ -23,9 +23,20 @@ class Line(NamedTuple):
         return f"{self.file}:{self.number}"
 
 
+class _IsOurs(dict[str, bool]):
+    """By the name of a module. Looking one up calls nothing, so `jit`'s observer is not told."""
+
+    def __missing__(self, module: str) -> bool:
+        self[module] = module.partition(".")[0] in _NOT_THE_USER
+        return self[module]
+
+
+_is_ours = _IsOurs()
+
+
 def users_line() -> Line:
     """The innermost line on the stack that is outside plugrad and the libraries that call it."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USER:
+    while frame.f_back and "__name__" in frame.f_globals and _is_ours[frame.f_globals["__name__"]]:
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)

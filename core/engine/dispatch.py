@@ -29,7 +29,7 @@ def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
     context = current()
     trace = context.trace
     if trace is not None:
-        values = [trace.lift(value) for value in values]
+        values = list(map(trace.lift, values))
     elif context.watcher is not None:
         return context.watcher.bind(op, values, params)
 

@@ -40,6 +40,8 @@ KINDS: dict[DType, str] = {
 DTYPES = tuple(KINDS)
 """Every dtype that a tensor can have."""
 RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+CANONICAL = {dtype: dtype for dtype in KINDS}
+"""NumPy has dtypes that are equal without being the same, such as long and long long."""
 _BY_NAME = {dtype.name: dtype for dtype in KINDS}
 
 

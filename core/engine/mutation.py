@@ -73,7 +73,9 @@ def assign(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
     pairs = list(pairs)
     tracing = context.current().trace is not None  # the graph may be differentiated later
     detach = OPS["stop_gradient"]
-    values = [read(detach(x) if tracing or x.requires_grad else x) for _, x in pairs]
+    values = [
+        bind(detach, (read(x),))[0] if tracing or x.requires_grad else read(x) for _, x in pairs
+    ]
     targets, written = [], []
     for (target, _), value in zip(pairs, values, strict=True):
         if not (isinstance(target._scope, Detour) and target._scope.assign(target, value)):

@@ -92,7 +92,7 @@ class Spec:
         if device is not NOWHERE:
             device.backend.require_dtype(dtype, device.name)
         spec = super().__new__(cls)
-        spec.shape, spec.dtype = tuple(map(int, shape)), dtypes.as_dtype(dtype.name)
+        spec.shape, spec.dtype = tuple(map(int, shape)), dtypes.CANONICAL[dtype]
         spec.device, spec.weak, spec.kind = device, weak, dtypes.KINDS[dtype]
         spec.ndim, spec.size = len(shape), math.prod(spec.shape)
         spec.nbytes = spec.size * spec.dtype.itemsize

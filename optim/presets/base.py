@@ -39,15 +39,16 @@ class Preset(Optimizer):
         absent = [param.grad is None for param in params]
         if any(absent) and any(p.grad is None and p.requires_grad for p in params):
             # Which parameters a loss reaches may change at every step: too often to compile.
-            return follow_gradients(self._groups)
+            return follow_gradients(self._groups, is_pure=True)
         layout = absent, [group.revision for group in self._groups]
         if self._compiled is None or self._compiled[0] != layout:
             self._changes_in_a_row += 1
-            self._compiled = layout, pg.jit(functools.partial(follow_gradients, self._groups))
+            step = functools.partial(follow_gradients, self._groups, is_pure=True)
+            self._compiled = layout, pg.jit(step)
         else:
             self._changes_in_a_row = 0
         if self._changes_in_a_row > 3:  # the user replaces some state at every step
-            return follow_gradients(self._groups)
+            return follow_gradients(self._groups, is_pure=True)
         return self._compiled[1]()
 
 

@@ -73,7 +73,7 @@ def partition(graph: Graph, native: bool) -> tuple[Graph, list[Step]]:
             steps += [Step(e.plan.kernel, e.inputs, e.outputs, e.op.multiple, e) for e in run]
             continue
         results = [var for e in run for var in e.outputs if last_use.get(var, -1) >= end]
-        part = _subgraph(run, results)
+        part = rewrite.subgraph(run, results)
         backend = device.backend
         if native:
             function = backend.compile(backend.apply_passes(_with_own_constants(part)))
@@ -81,12 +81,6 @@ def partition(graph: Graph, native: bool) -> tuple[Graph, list[Step]]:
             function = backend.interpret(part)
         steps.append(Step(function, part.inputs, part.outputs, True, part))
     return graph, steps
-
-
-def _subgraph(equations: Sequence[Equation], outputs: Sequence[Var]) -> Graph:
-    made = {var for equation in equations for var in equation.outputs}
-    read = dict.fromkeys(var for equation in equations for var in equation.inputs)
-    return Graph([v for v in read if v not in made and v.constant is None], equations, outputs)
 
 
 def _with_own_constants(graph: Graph) -> Graph:

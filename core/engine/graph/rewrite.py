@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from plugrad.engine.graph.builder import GraphBuilder
-from plugrad.engine.graph.ir import Graph, Var
+from plugrad.engine.graph.ir import Equation, Graph, Var
 
 if TYPE_CHECKING:
     from plugrad.engine.caller import Line
@@ -22,6 +22,13 @@ def prune(graph: Graph, keep_effects: bool = True) -> Graph:
             live.update(equation.inputs)
             kept.append(equation)
     return Graph(graph.inputs, kept[::-1], graph.outputs)
+
+
+def subgraph(equations: Sequence[Equation], outputs: Sequence[Var]) -> Graph:
+    """The graph whose inputs are whatever these need and do not make."""
+    made = {var for equation in equations for var in equation.outputs}
+    needed = dict.fromkeys([*(var for equation in equations for var in equation.inputs), *outputs])
+    return Graph([v for v in needed if v not in made and v.constant is None], equations, outputs)
 
 
 def used_inputs(graph: Graph) -> list[int]:

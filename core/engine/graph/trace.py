@@ -99,14 +99,13 @@ class Trace:
         return Value(Var(spec, None, self.scope.order), spec)
 
     def emit(self, plan: Plan, inputs: Sequence[Var], taped: bool) -> list[Value]:
-        results = list(map(self.new_input, plan.outputs))
-        outputs = tuple(result.data for result in results)
+        outputs = tuple([Var(spec, None, self.scope.order) for spec in plan.outputs])
         self.equations.append(Equation(plan, tuple(inputs), outputs, taped))
         line = self.line or (None if self._is_rule else users_line())
         for var in outputs:
             var.line = line
         self._lines.append((-nodes.next_rank(), line))
-        return results
+        return list(map(Value, outputs, plan.outputs))
 
     def line_of(self, node: nodes.Node) -> Line | None:
         """The line of the op that `node` stands for, which is the last to come before it."""

@@ -6,7 +6,7 @@ import copy
 import functools
 import gc
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from plugrad.engine.cell import Cell, Detour, read, require_writable
 from plugrad.engine.collector import collector_paused
 from plugrad.engine.dispatch import bind
 from plugrad.engine.graph.evaluate import replay
+from plugrad.engine.graph.ir import Graph
 from plugrad.engine.graph.trace import Trace
 from plugrad.engine.mutation import same_history
 from plugrad.engine.value import Value
@@ -26,7 +27,7 @@ from plugrad.ops.random_bits import random_bits
 from plugrad.transforms import trees
 from plugrad.transforms.jit.call import call
 from plugrad.transforms.jit.guards import Guards, Observer
-from plugrad.transforms.jit.in_place import compile_in_place, overwriting
+from plugrad.transforms.jit.in_place import Compiled, compile_whole, overwriting, replaced_inputs
 from plugrad.transforms.jit.journal import Journal, Result, result_of
 from plugrad.transforms.jit.replay import History, replayer, unchanged
 
@@ -46,8 +47,13 @@ class Capture:
     """One trace of `function(*arguments)`. `impurity` says why it cannot be replayed, if so."""
 
     def __init__(
-        self, function: Callable[..., Any], arguments: Sequence[Tensor], observer: Observer
+        self,
+        function: Callable[..., Any],
+        arguments: Sequence[Tensor],
+        observer: Observer,
+        compile: Callable[[Graph, Mapping[int, int]], Compiled] = compile_whole,
     ) -> None:
+        self._compile = compile
         trace = Trace()
         trace.observer = observer
         try:
@@ -194,8 +200,9 @@ class Capture:
     @functools.cached_property
     def _run_on_arrays(self) -> Callable[..., list[Tensor]]:
         with collector_paused():
-            in_place = compile_in_place(self.graph, self.wiring)
-            run, overwritten = in_place or (self.graph.compiled, [])
+            compiled = self._compile(self.graph, replaced_inputs(self.graph, self.wiring))
+        run = compiled.run
+        overwritten = [self.wiring.origins[position].cell for position in compiled.overwritten]
         if lent := [value.data for value in self.guards.borrowed]:
             run = functools.partial(_unaliased, run, lent)
         call = self._replayer(run, True)

@@ -24,7 +24,9 @@ from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms.jit import report
 from plugrad.transforms.jit.arguments import Arguments, Static, static_arguments
 from plugrad.transforms.jit.capture import Capture
+from plugrad.transforms.jit.endings import Endings
 from plugrad.transforms.jit.guards import Observer, tensors_near
+from plugrad.transforms.jit.in_place import compile_whole
 
 Parameters = ParamSpec("Parameters")
 Rest = ParamSpec("Rest")
@@ -66,6 +68,7 @@ class Jitted(Generic[Parameters, Result]):
         self._function, self._check = fun, check
         self._static = static_arguments(fun, static_argnums, static_argnames)
         self._cache: dict[Hashable, list[_Entry]] = {}
+        self._endings = Endings()
         self._runs_eagerly: set[Hashable] = set()
         self._suspects: set[int] = set()
         self._traces = 0
@@ -216,10 +219,12 @@ class Jitted(Generic[Parameters, Result]):
             reached = set(map(id, near))
             pinned = {i: x for i, x in enumerate(tensors) if id(x) in reached and x.requires_grad}
         twins = {id(x): x if i in pinned else _stand_in(x) for i, x in enumerate(tensors)}
+        shapes_change = len(self._cache) > (call.key in self._cache)
         capture = Capture(
             lambda *arguments: call.invoke(self._function, arguments),
             [twins[id(tensor)] for tensor in tensors],
             Observer(self._function, statics, self._suspects),
+            self._endings.compile if shapes_change else compile_whole,
         )
         self._suspects = capture.guards.suspects
         entry = _Entry(capture, pinned, device)

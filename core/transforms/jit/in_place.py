@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import signal
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from plugrad.engine.cell import Cell
+from plugrad.engine.graph.executable import Executable
 from plugrad.engine.graph.ir import Graph
 from plugrad.engine.references import is_sole_holder
 from plugrad.engine.value import Value
@@ -18,20 +20,34 @@ from plugrad.transforms.jit.replay import Origin, Wiring
 MIN_BYTES = 2**16  # a smaller tensor is as quick to copy
 
 
-def compile_in_place(graph: Graph, wiring: Wiring) -> tuple[Callable[..., Any], list[int]] | None:
-    """The backend's function for `graph`, and the numbers of the cells that it overwrites."""
+@dataclasses.dataclass(frozen=True)
+class Compiled:
+    """A function of arrays, and the positions of the inputs that it overwrites."""
+
+    run: Executable
+    overwritten: Sequence[int] = ()
+
+
+def replaced_inputs(graph: Graph, wiring: Wiring) -> dict[int, int]:
+    """For each output that is the next value of a large tensor, the input that is its last."""
     positions = {origin: position for position, origin in enumerate(wiring.origins)}
-    candidates = {
+    return {
         output: positions[Origin(sink.cell)]
         for output, (sink, spec) in enumerate(zip(wiring.sinks, graph.output_specs, strict=True))
         if sink.kind == "value" and spec.nbytes >= MIN_BYTES and Origin(sink.cell) in positions
     }
-    if not candidates:
-        return None
-    backend = graph.output_specs[next(iter(candidates))].device.backend
-    if (compiled := backend.compile_in_place(graph, candidates)) is None:
-        return None
-    return compiled[0], [wiring.origins[position].cell for position in compiled[1]]
+
+
+def compile_in_place(graph: Graph, candidates: Mapping[int, int]) -> Compiled | None:
+    """See `Backend.compile_in_place`."""
+    compiled = graph.equations[0].plan.device.backend.compile_in_place(graph, candidates)
+    return Compiled(*compiled) if compiled else None
+
+
+def compile_whole(graph: Graph, candidates: Mapping[int, int]) -> Compiled:
+    """In place if there are `candidates` and the backend can, and else in the usual way."""
+    in_place = compile_in_place(graph, candidates) if candidates and graph.equations else None
+    return in_place or Compiled(graph.compiled)
 
 
 def overwriting(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import random
 import sys
 import types
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from plugrad.engine.value import Value
 from plugrad.transforms.jit.guards.reach import Reach, Spot
 from plugrad.transforms.jit.guards.sites import sites_of
 from plugrad.transforms.jit.guards.snapshot import MISSING, Snapshot, attribute, is_library
+
+_Role = Literal["watched", "ignored", "random"]
 
 SMALL_ARRAY = 2**20  # bytes: a larger one is not copied on the chance that it will be read
 # What these call is an import, an op's rule or a backend, and no part of the user's function.
@@ -47,6 +50,16 @@ def guard(obj: object) -> None:
     trace = context.current().trace
     if trace is not None and trace.observer is not None:
         trace.observer.guard(obj)
+
+
+@functools.cache
+def _role_of(module: str | None) -> _Role | None:
+    """What a call into this module means to the observer, if anything."""
+    if not is_library(module):
+        return "watched"
+    if str(module).startswith(("importlib._bootstrap", "plugrad.backends")):
+        return "ignored"  # a compiler's temporary file is no draw of the user's
+    return "random" if module == "random" else None
 
 
 def _module_of(frame: types.FrameType) -> str:
@@ -87,20 +100,24 @@ class Observer:
         del self._top
 
     def _notice(self, frame: types.FrameType, event: str, argument: Any) -> None:
+        """This runs twice for every call that a trace makes, most of them plugrad's own."""
         if self._ignored is not None:
             if frame is self._ignored and event == "return":
                 self._ignored = None
         elif event == "call":
-            module = frame.f_globals.get("__name__")
-            if not is_library(module):
-                self._enter(frame)
-            elif module == "random" and _draws_entropy(frame):
-                self.saw_entropy = True
-            elif str(module).startswith(("importlib._bootstrap", "plugrad.backends")):
-                self._ignored = frame  # a compiler's temporary file is no draw of the user's
+            if role := _role_of(frame.f_globals.get("__name__")):
+                self._notice_call(frame, role)
         elif event == "c_call" and not is_library(frame.f_globals.get("__name__")):
             self.reach.opaque.add(_spot(frame))
             self.saw_entropy |= argument.__name__ == "urandom"
+
+    def _notice_call(self, frame: types.FrameType, role: _Role) -> None:
+        if role == "watched":
+            self._enter(frame)
+        elif role == "random":
+            self.saw_entropy |= _draws_entropy(frame)
+        else:
+            self._ignored = frame
 
     def _caller(self, frame: types.FrameType | None) -> types.FrameType | None:
         """The frame that passed its arguments down to here untouched: past plugrad's own."""
