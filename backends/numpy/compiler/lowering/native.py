@@ -5,15 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Sequence
 
-import numpy as np
-
-from plugrad.backends.fusion.expressions import HALVES
-from plugrad.backends.fusion.lower import VIEW_OPS, input_views
+from plugrad.backends.fusion.lower import input_views
 from plugrad.backends.fusion.tasks import (
-    Apply,
     Branch,
     Check,
-    Combine,
     Fence,
     Loop,
     Program,
@@ -27,13 +22,10 @@ from plugrad.backends.numpy.compiler.graph.updates import kept_in_place
 from plugrad.backends.numpy.compiler.kernels.scalars import MAX_ELEMENTS
 from plugrad.backends.numpy.compiler.lowering import attention, convolution, routines
 from plugrad.backends.numpy.compiler.lowering.images import Images
-from plugrad.backends.numpy.compiler.lowering.in_place import InPlaceLowering
-from plugrad.backends.numpy.compiler.lowering.transposing import transposing_copy
-from plugrad.extend import Equation, Graph, Var
+from plugrad.backends.numpy.compiler.lowering.operands import OperandLowering
+from plugrad.extend import Equation, Graph
 
 Errors = list[tuple[type[Exception], str]]
-
-_STREAMED = 64  # rows and columns
 
 
 def lower(
@@ -79,7 +71,7 @@ class _Carry:
     is_in_place: bool
 
 
-class _NativeLowering(InPlaceLowering):
+class _NativeLowering(OperandLowering):
     def __init__(
         self, graph: Graph, inputs: Sequence[View], owned: Collection[Buffer], errors: Errors
     ) -> None:
@@ -106,51 +98,7 @@ class _NativeLowering(InPlaceLowering):
             return convolution.lower(self._images, equation.plan, *operands)
         if name in attention.OPS:
             return attention.lower(self, equation.plan, operands)
-        if name == "astype" and operands[0].buffer.dtype in HALVES:
-            result = equation.outputs[0]
-            if result.spec.dtype == np.float32 and self._is_only_multiplied(result):
-                return operands[0]  # the products widen it as they read it
         return super().lower(equation, *operands)
-
-    def _is_only_multiplied(self, var: Var) -> bool:
-        """Whether all its uses, through any views, are as the right operand of a product."""
-        return all(
-            user is not None
-            and (
-                self._is_only_multiplied(user.outputs[0])
-                if user.op.name in VIEW_OPS
-                else user.op.name == "matmul" and user.inputs[0] is not var
-            )
-            for user in self.users(var)
-        )
-
-    def is_thin(self, left: View, right: View) -> bool:
-        """One row times a large, transposed matrix has a kernel of its own."""
-        depth, columns = right.shape[-2:]
-        is_streamed = (
-            left.strides[-1] == right.strides[-2] == 1 and min(depth, columns) >= _STREAMED
-        )
-        return not is_streamed and super().is_thin(left, right)
-
-    def add_loop(self, view: View, value: Apply | View, combine: Combine | None = None) -> None:
-        """A loop reads no large operand across its rows: that is transposed first."""
-        if isinstance(value, Apply):
-            value = dataclasses.replace(
-                value, operands=tuple(map(self._along_rows, value.operands))
-            )
-        elif combine is None and (call := transposing_copy(view, value)):
-            self.tasks.append(call)
-            return
-        super().add_loop(view, value, combine)
-
-    def _along_rows(self, operand: Apply | View) -> Apply | View:
-        if isinstance(operand, Apply) or not operand.shape or operand.strides[-1] in (0, 1):
-            return operand
-        copy = View.empty(operand.shape, operand.buffer.dtype)
-        if operand.size > operand.buffer.size or not (call := transposing_copy(copy, operand)):
-            return operand
-        self.tasks.append(call)
-        return copy
 
     def _inner(
         self, body: Graph, inputs: Sequence[View], carries: Sequence[_Carry]

@@ -1,0 +1,66 @@
+"""Giving each native kernel its operands in the layout and precision that it reads best."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from plugrad.backends.fusion.expressions import HALVES
+from plugrad.backends.fusion.lower import VIEW_OPS
+from plugrad.backends.fusion.tasks import Apply, Combine
+from plugrad.backends.fusion.views import View
+from plugrad.backends.numpy.compiler.lowering.in_place import InPlaceLowering
+from plugrad.backends.numpy.compiler.lowering.transposing import transposing_copy
+from plugrad.extend import Equation, Var
+
+_STREAMED = 64  # rows and columns
+
+
+class OperandLowering(InPlaceLowering):
+    def lower(self, equation: Equation, *operands: View) -> View | list[View]:
+        if equation.op.name == "astype" and operands[0].buffer.dtype in HALVES:
+            result = equation.outputs[0]
+            if result.spec.dtype == np.float32 and self._is_only_multiplied(result):
+                return operands[0]  # the products widen it as they read it
+        return super().lower(equation, *operands)
+
+    def _is_only_multiplied(self, var: Var) -> bool:
+        """Whether all its uses, through any views, are as the right operand of a product."""
+        return all(
+            user is not None
+            and (
+                self._is_only_multiplied(user.outputs[0])
+                if user.op.name in VIEW_OPS
+                else user.op.name == "matmul" and user.inputs[0] is not var
+            )
+            for user in self.users(var)
+        )
+
+    def is_thin(self, left: View, right: View) -> bool:
+        """One row times a large, transposed matrix has a kernel of its own."""
+        depth, columns = right.shape[-2:]
+        is_streamed = (
+            left.strides[-1] == right.strides[-2] == 1 and min(depth, columns) >= _STREAMED
+        )
+        return not is_streamed and super().is_thin(left, right)
+
+    def add_loop(self, view: View, value: Apply | View, combine: Combine | None = None) -> None:
+        """A loop reads no large operand across its rows: that is transposed first."""
+        if isinstance(value, Apply):
+            value = dataclasses.replace(
+                value, operands=tuple(map(self._along_rows, value.operands))
+            )
+        elif combine is None and (call := transposing_copy(view, value)):
+            self.tasks.append(call)
+            return
+        super().add_loop(view, value, combine)
+
+    def _along_rows(self, operand: Apply | View) -> Apply | View:
+        if isinstance(operand, Apply) or not operand.shape or operand.strides[-1] in (0, 1):
+            return operand
+        copy = View.empty(operand.shape, operand.buffer.dtype)
+        if operand.size > operand.buffer.size or not (call := transposing_copy(copy, operand)):
+            return operand
+        self.tasks.append(call)
+        return copy
