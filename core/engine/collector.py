@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector out of a compilation."""
+"""Keeping Python's cycle collector out of a trace or a compilation."""
 
 from __future__ import annotations
 

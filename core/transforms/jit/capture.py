@@ -58,7 +58,8 @@ class Capture:
         trace.observer = observer
         try:
             with trace.running(vmaps=()):
-                with observer:
+                # The finalizers of older garbage would be taken for code that the function runs.
+                with collector_paused(), observer:
                     result = function(*arguments)
                 journal = Journal(trace, arguments, self._take_apart(result))
                 del result

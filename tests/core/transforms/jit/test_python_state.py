@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import gc
 import pickle
 import types
 
@@ -163,3 +164,26 @@ def test_an_inner_jit_that_closes_over_traced_tensors_does_not_stop_reuse(counte
 
 def test_a_jitted_function_can_be_pickled():
     assert pickle.loads(pickle.dumps(pg.jit(scaled)))(1.0).item() == 2
+
+
+def test_finalizers_of_older_garbage_are_no_part_of_a_trace(counted):
+    closed = {"files": 0}
+
+    class File:
+        def __del__(self):
+            closed["files"] = closed["files"] + 1
+
+    def busy(x):
+        return x * len([[] for _ in range(10_000)])  # enough objects to start a collection
+
+    step, thresholds = counted(busy), gc.get_threshold()
+    gc.collect()
+    gc.set_threshold(5000)
+    try:
+        garbage = File()
+        garbage.itself = garbage
+        del garbage
+        step(1.0), step(1.0)
+    finally:
+        gc.set_threshold(*thresholds)
+    assert step.traces == 1
