@@ -125,8 +125,10 @@ INLINE void multiply_tile(Tile *tile, int height, int vectors) {
         }
     }
     const Index *step = tile->steps, *end = step + tile->depth, panel_stride = tile->panel_stride;
-    // A panel of two vectors would spend a third of its instructions on the loop itself.
-    const int repeats = vectors == 2 ? 4 : 1;
+    // A panel of two vectors would spend a third of its instructions on the loop itself. Where
+    // panels are wider, only the usual tiles of float32 repay the time that repeats take to compile.
+    const int is_usual = T_BYTES == 4 && height == HEIGHT && vectors % 2 == 0;
+    const int repeats = PANEL_VECTORS == 2 && vectors == 2 ? 4 : is_usual ? 2 : 1;
     while (end - step >= BEAT) {
         fetch_some(&tile->upcoming);
         for (const Index *stop = step + BEAT; step != stop; step += repeats)
