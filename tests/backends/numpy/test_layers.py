@@ -33,6 +33,23 @@ def test_random_layers_agree_with_numpys_kernels(threads):
         layers.check(seed, threads)
 
 
+@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize("shape", [(28, 50, 66), (3, 700, 41)])
+def test_the_gradient_of_a_gather_on_any_axis(threads, shape):
+    rng = np.random.default_rng(0)
+    x, picks = normal(*shape), [rng.integers(n, size=n + 5) for n in shape]
+    weights = normal(*map(len, picks), seed=1)
+    expected = np.zeros(shape)
+    np.add.at(expected, np.ix_(*picks), weights.numpy())
+
+    def weighted(x):
+        return (x[picks[0]][:, picks[1]][:, :, picks[2]] * weights).sum()
+
+    with compiling_for(threads):
+        for gradient in (pg.grad(weighted), pg.jit(pg.grad(weighted))):
+            np.testing.assert_allclose(gradient(x).numpy(), expected, atol=2e-5)
+
+
 @each_half
 def test_every_half_precision_number_is_widened_exactly(dtype):
     every = np.arange(2**16, dtype=np.uint16).view(dtype)

@@ -11,6 +11,7 @@ from plugrad.backends.numpy.compiler.kernels.kernel import (
     Parameters,
     declare_pointers,
     is_aligned,
+    is_balanced,
 )
 
 
@@ -23,11 +24,16 @@ def rows_kernel(task: MoveRows, threads: int) -> Kernel:
     )
     out.written, indices.aligned = True, axis == 0
     params, setup, extent = Parameters(), [], rows.shape[0]
-    if task.op == "scatter_add" and out.buffer.size * threads <= rows.size:
-        out.aligned, out.combine = False, "add"
+    is_in_order = axis == 0 and not is_gather
+    if task.op == "scatter_add" and out.aligned and is_balanced(extent, threads):
+        piece = params.integer(out.buffer.size // extent)
+        setup = [f"__builtin_memset(a0 + lo * {piece}, 0, (hi - lo) * {piece} * sizeof *a0);"]
+    elif task.op == "scatter_add" and out.buffer.size * threads <= rows.size:
+        out.aligned, out.combine, is_in_order = False, "add", False
     elif task.op == "scatter_add":  # a copy of the result for each thread would cost too much
         setup = [f"__builtin_memset(a0, 0, {params.integer(out.buffer.size)} * sizeof *a0);"]
-    if (axis == 0 and not is_gather and out.combine is None) or setup:
+        is_in_order = True
+    if is_in_order:
         extent = 1  # in order, since an index may repeat
         out.aligned = source.aligned = indices.aligned = True
 

@@ -112,14 +112,15 @@ class InPlaceLowering(Lowering):
     def apart(self, view: View, written: View) -> View:
         return self.copy(view) if view.buffer is written.buffer else view
 
+    def _laid_out_as(self, model: View, shape: Shape, indices: View) -> View:
+        """The result of a gather or scatter lies as its operand does, whichever axis is indexed."""
+        order = model.memory_order if indices.size > 1 and all(model.strides) else None
+        make = self.rotated_empty if model.buffer in self.rotated else View.empty_in_order
+        return make(shape, model.buffer.dtype, order or list(range(len(shape))))
+
     def _gather(self, table: View, indices: View) -> View:
-        """The result lies in memory as the table does, whichever axis is indexed."""
         table = self.in_memory(table)
-        order = table.memory_order if indices.size > 1 and all(table.strides) else None
-        order = order or list(range(len(table.shape)))
-        shape = (indices.size, *table.shape[1:])
-        make = self.rotated_empty if table.buffer in self.rotated else View.empty_in_order
-        out = make(shape, table.buffer.dtype, order)
+        out = self._laid_out_as(table, (indices.size, *table.shape[1:]), indices)
         self._move("gather", table, out, indices)
         return self.reshape(out, (*indices.shape, *table.shape[1:]))
 
@@ -128,10 +129,12 @@ class InPlaceLowering(Lowering):
         return self.copy(view) if view.buffer.role in _MUTABLE else self.in_memory(view)
 
     def _scatter_add(self, result: Var, indices: View, rows: View) -> View:
-        out = View.empty(result.spec.shape, result.spec.dtype)
-        is_sparse = _SPARSE * rows.size <= out.size
+        is_sparse = _SPARSE * rows.size <= result.spec.size
         if is_sparse:
+            out = View.empty(result.spec.shape, result.spec.dtype)
             indices, rows = self._unchanging(indices), self._unchanging(rows)
+        else:
+            out = self._laid_out_as(rows, result.spec.shape, indices)
         first = len(self.tasks)
         self._move("scatter_add", out, rows, indices)
         if is_sparse:
