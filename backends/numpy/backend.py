@@ -73,6 +73,9 @@ class NumpyBackend(Backend):
     ) -> tuple[Callable[..., Sequence[Any]], list[int]] | None:
         return native.compile_in_place(self, graph, candidates)
 
+    def compacted(self, array: Any) -> Any:
+        return array if array.flags.c_contiguous else array.copy(order="C")
+
     def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:
         plans = [equation.plan for equation in graph.equations]
         if (

@@ -136,6 +136,10 @@ class Backend(abc.ABC):
         """
         return None
 
+    def compacted(self, array: Any) -> Any:
+        """`array`, or an equal one that compiled code need not copy at every call."""
+        return array
+
     def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:
         """Like `compile`, for the small graphs of eager mode: a fused op, or a derivative rule."""
         device = graph.equations[0].plan.device

@@ -74,6 +74,9 @@ class Capture:
         self._fingerprints = list(map(fingerprint, self.cells))
         self._is_unchanged = unchanged(self.cells)
         self._summarize()
+        for number, of_grad in self.wiring.origins:
+            if number >= self.wiring.arity and not of_grad:
+                _compact(self.cells[number - self.wiring.arity])
 
     def _take_apart(self, result: Any) -> list[Result]:
         leaves, self._structure = trees.flatten(result)
@@ -228,6 +231,15 @@ class Capture:
             if sink.kind in ("value", "grad value"):
                 require_writable(holder, outputs[position])
         return outputs
+
+
+def _compact(cell: Cell) -> None:
+    """A weight that was loaded transposed is laid out anew now, and not at every call."""
+    value = cell._value
+    if value.level is None:
+        array = value.spec.device.backend.compacted(value.data)
+        if array is not value.data:
+            cell._value = Value(array, value.spec, value.node)
 
 
 def _unaliased(

@@ -43,6 +43,18 @@ def test_a_jitted_step_writes_its_cache_in_place():
     assert [x.sum().item() / 128 for x in (before, kept, cache)] == [0, 6, 11]
 
 
+def test_a_weight_that_was_loaded_transposed_is_not_copied_at_each_call():
+    layer, stored = pg.nn.Linear(500, 400, bias=False), pg.arange(200_000.0).reshape(500, 400)
+    layer.load_state_dict({"weight": stored.astype(pg.float32).T})
+    first_column, x = pg.jit(pg.no_grad(layer)), pg.eye(1, 500, dtype=pg.float32)
+    first_column(x)
+    tracemalloc.start()
+    assert first_column(x).tolist() == [list(range(400))]
+    assert tracemalloc.get_traced_memory()[1] < layer.weight.nbytes / 10
+    tracemalloc.stop()
+    assert layer.weight.is_leaf and layer.weight.requires_grad
+
+
 def test_traces_share_their_memory():
     state = [pg.ones(250_000) for _ in range(4)]
 
