@@ -10,6 +10,13 @@ from plugrad.engine.plugins import registry, selection
 os.environ.setdefault("PLUGRAD_VERIFY", "1")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("extended_on_jax") and "jax" in item.callspec.id.split("-"):
+            item.add_marker(pytest.mark.extended)
+
+
 @pytest.fixture(params=["numpy", "jax", "cupy"])
 def backend(request):
     """Run the test once on each built-in backend, as the default one."""

@@ -20,6 +20,7 @@ def program(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if program(p).strip()], ids=lambda p: p.name)
+@pytest.mark.extended
 def test_the_code_runs(page, tmp_path):
     code = program(page)
     for name in OPTIONAL:

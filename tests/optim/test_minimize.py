@@ -48,6 +48,7 @@ SOLVERS = {
 
 
 @pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.extended_on_jax
 def test_solvers_reach_the_minimum(backend, name):
     chain, function, steps = SOLVERS[name]
     x, unused = pg.tensor([-1.2, 1.0], requires_grad=True), pg.ones(2, requires_grad=True)

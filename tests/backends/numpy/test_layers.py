@@ -28,6 +28,7 @@ def scratch_bytes(function, *arguments):
 
 
 @pytest.mark.parametrize("threads", THREADS)
+@pytest.mark.extended
 def test_random_layers_agree_with_numpys_kernels(threads):
     for seed in range(7 * threads, 7 * threads + 7):
         layers.check(seed, threads)

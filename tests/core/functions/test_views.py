@@ -101,6 +101,7 @@ def test_random_programs_alias_as_in_numpy(program):
 @pytest.mark.parametrize("name", ["numpy", "jax"])
 @settings(max_examples=6, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(program=st.lists(ACTIONS, min_size=8, max_size=10))
+@pytest.mark.extended
 def test_random_programs_under_jit(name, program):
     with pg.use_backend(name):
         check_against_numpy(program, pg.jit)

@@ -55,10 +55,12 @@ def plain(state):
 
 
 @pytest.mark.parametrize("jit", [False, True], ids=["eager", "jit"])
+@pytest.mark.extended_on_jax
 def test_resuming_is_exact(backend, jit, tmp_path):
     assert plain(resumed(tmp_path, jit, backend)) == plain(train(10, jit))
 
 
+@pytest.mark.extended
 def test_a_numpy_run_resumes_on_jax(tmp_path):
     pytest.importorskip("jax")
     with pg.use_backend("numpy"):

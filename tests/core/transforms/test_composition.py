@@ -126,12 +126,14 @@ def compare(construct, names):
 
 
 @pytest.mark.parametrize("construct", CONSTRUCTS)
+@pytest.mark.extended
 def test_every_pair_of_transforms(construct):
     for names in NESTINGS:
         compare(construct, names)
 
 
 @pytest.mark.parametrize("construct", CONSTRUCTS)
+@pytest.mark.extended_on_jax
 def test_compiled_by_each_backend(construct, backend, native):
     compare(construct, ("jit", "grad", "vmap"))
 
