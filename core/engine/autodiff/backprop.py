@@ -24,7 +24,7 @@ _STENCIL = 32
 
 
 class CrossesTrace(TraceError):
-    """A backward pass inside a trace reached history that was recorded outside it."""
+    """A trace needs history that was recorded outside it, which its graph cannot hold."""
 
 
 class Sum:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from plugrad.engine import context
+from plugrad.engine.autodiff.backprop import CrossesTrace
 from plugrad.engine.autodiff.node import Node
 from plugrad.engine.cell import Cell, Detour, read, read_own, require_writable, wrap, write
 from plugrad.engine.dispatch import bind
@@ -118,7 +119,7 @@ class View(Detour):
     that does not `follow` its base is a copy that passes some writes on; see `Place`.
     """
 
-    __slots__ = ("_base", "_cached", "_home", "_is_taped", "_shape", "follows", "steps")
+    __slots__ = ("_base", "_cached", "_home", "_is_taped", "_shape", "_traced", "follows", "steps")
 
     def __init__(self, tensor: Tensor, base: Tensor, steps: Steps, follows: bool) -> None:
         super().__init__(tensor._scope)
@@ -127,6 +128,7 @@ class View(Detour):
         source = read(base)
         self._shape = source.spec.shape
         self._cached: tuple[Value, Value] | None = (source, tensor._value) if follows else None
+        self._traced: tuple[Value, Value] | None = None  # the same, for a trace that closes over it
 
     @property
     def base(self) -> Tensor:
@@ -153,16 +155,39 @@ class View(Detour):
         own = read_own(cell)
         if not self.follows:
             return own
-        source, cached = read(self.base), self._cached
-        if cached is None or cached[0] is not source or _is_spent(cached[1]):
-            if source.spec.shape != self._shape:
-                raise RuntimeError(
-                    f"this view's base had shape {self._shape}, but was given data of shape "
-                    f"{source.spec.shape}; take the view again"
+        trace = context.current().trace
+        if trace is None or trace is self.made_in.trace:
+            _, value = self._cached = self._refreshed(self._cached)
+        else:
+            # The trace takes the view again, past the node that its hooks are on.
+            if self.hooks_on_a_view():
+                raise CrossesTrace(
+                    "a traced function closes over a view that has hooks or retains its gradient; "
+                    "pass that view as an argument, or make it with .clone()"
                 )
-            with context.changed(grad_enabled=self._is_taped):
-                cached = self._cached = source, _take(source, self.steps)
-        return keep_history(own, cached[1]) if _is_tracked(own) else cached[1]
+            trace.probes[self.hooks_on_a_view] = False
+            _, value = self._traced = self._refreshed(self._traced)
+        return keep_history(own, value) if _is_tracked(own) else value
+
+    def _refreshed(self, cached: tuple[Value, Value] | None) -> tuple[Value, Value]:
+        """The base's present value, and the view of that."""
+        source = read(self.base)
+        if cached is not None and cached[0] is source and not _is_spent(cached[1]):
+            return cached
+        if source.spec.shape != self._shape:
+            raise RuntimeError(
+                f"this view's base had shape {self._shape}, but was given data of shape "
+                f"{source.spec.shape}; take the view again"
+            )
+        with context.changed(grad_enabled=self._is_taped):
+            return source, _take(source, self.steps)
+
+    def hooks_on_a_view(self) -> bool:
+        """Whether a backward pass has something to do at the view itself."""
+        if self._cached is None or _is_spent(value := self._cached[1]):
+            return False
+        is_own = isinstance(value.node, Node) and value.node is not self._cached[0].node
+        return is_own and bool(value.node.hooks or value.node.keeper)
 
     def assign(self, cell: Any, value: Value) -> bool:
         old = read(cell).spec

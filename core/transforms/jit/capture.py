@@ -236,10 +236,8 @@ class Capture:
 def _compact(cell: Cell) -> None:
     """A weight that was loaded transposed is laid out anew now, and not at every call."""
     value = cell._value
-    if value.level is None:
-        array = value.spec.device.backend.compacted(value.data)
-        if array is not value.data:
-            cell._value = Value(array, value.spec, value.node)
+    if value.level is None:  # the elements stay, and so must the value, by which views know that
+        value.data = value.spec.device.backend.compacted(value.data)
 
 
 def _unaliased(
