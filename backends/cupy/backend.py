@@ -64,6 +64,10 @@ class CupyBackend(Backend):
 
         return run
 
+    def compacted(self, array: cupy.ndarray) -> cupy.ndarray:
+        with array.device:
+            return array if array.flags.c_contiguous or 0 in array.strides else array.copy()
+
     def compiles(self, plan: Plan) -> bool:
         return not self.offered_kernel(plan) and can_compile(plan)
 

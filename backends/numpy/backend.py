@@ -74,7 +74,10 @@ class NumpyBackend(Backend):
         return native.compile_in_place(self, graph, candidates)
 
     def compacted(self, array: Any) -> Any:
-        return array if array.flags.c_contiguous else array.copy(order="C")
+        if array.flags.c_contiguous:
+            return array
+        start, end = np.lib.array_utils.byte_bounds(array)
+        return array if array.nbytes > end - start else array.copy(order="C")
 
     def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:
         plans = [equation.plan for equation in graph.equations]

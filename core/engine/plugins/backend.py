@@ -137,7 +137,10 @@ class Backend(abc.ABC):
         return None
 
     def compacted(self, array: Any) -> Any:
-        """`array`, or an equal one that compiled code need not copy at every call."""
+        """`array`, or an equal one that compiled code need not copy at every call.
+
+        The result is kept, so a broadcast array is better left as it is.
+        """
         return array
 
     def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:

@@ -6,6 +6,9 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+import numpy as np
+
+import plugrad as pg
 from plugrad.engine import context
 from plugrad.engine.dtypes import Defaults
 from plugrad.engine.graph.ir import Graph
@@ -61,13 +64,15 @@ def traced_once(function: Callable[Parameters, Result]) -> Callable[Parameters, 
             structures.append(result_structure)
             return results
 
-        return trace_pure(flat, [kind for kind in kinds if isinstance(kind, Spec)]), structures[0]
+        specs = [kind for kind in kinds if isinstance(kind, Spec)]
+        return trace_pure(flat, specs), structures[0]
 
     @functools.wraps(function)
     def apply(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
         if context.current().trace is None:
             return function(*args, **kwargs)
         leaves, structure = trees.flatten((args, kwargs))
+        leaves = [pg.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         if not tensors:
             return function(*args, **kwargs)

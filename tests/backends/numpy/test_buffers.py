@@ -70,3 +70,12 @@ def test_traces_share_their_memory():
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert held < 3 * sum(part.nbytes for part in state)
+
+
+def test_a_broadcast_tensor_stays_small_when_jit_closes_over_it():
+    table = pg.broadcast_to(pg.arange(1000.0), (2000, 1000))
+    last = pg.jit(lambda i: table[i, -1] * 2 + 1)
+    tracemalloc.start()
+    assert last(pg.tensor(3)).item() == 1999
+    assert tracemalloc.get_traced_memory()[0] < table.nbytes / 2
+    tracemalloc.stop()

@@ -137,6 +137,11 @@ def test_a_function_is_traced_once_for_each_kind_of_arguments():
     assert list(map(repr, seen)) == ["2", "2.0", "2"]
 
 
+def test_a_function_traced_once_takes_arrays():
+    shifted, offsets = pg.extend.traced_once(lambda x, by: x + by), np.arange(2)
+    assert pg.jit(lambda x: shifted(x, offsets))(1.0).tolist() == [1, 2]
+
+
 def test_transforms_see_through_a_function_traced_once():
     cubed = pg.extend.traced_once(lambda x: x**3)
     curvature = pg.jit(pg.vmap(pg.grad(pg.grad(cubed))))
