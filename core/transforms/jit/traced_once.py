@@ -57,7 +57,7 @@ def traced_once(function: Callable[Parameters, Result]) -> Callable[Parameters, 
         def flat(*tensors: Tensor) -> list[Tensor]:
             remaining = iter(tensors)
             leaves = [kind.value if isinstance(kind, _Fixed) else next(remaining) for kind in kinds]
-            args, kwargs = structure.unflatten(leaves)  # type: ignore[misc]
+            args, kwargs = trees.tree_unflatten(structure, leaves)
             results, result_structure = trees.flatten(function(*args, **kwargs))
             if not all(isinstance(result, Tensor) for result in results):
                 raise TypeError("traced_once: the function must return tensors only")
