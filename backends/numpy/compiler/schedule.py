@@ -54,6 +54,7 @@ CYCLES_TO_MEET = 2_000
 SMALL_ARRAY = 64  # a program with none larger is not worth cutting up at all
 TINY_ARRAY = 8
 MINOR = 256  # a loop this many times smaller than another does not need tuning
+MAX_MINOR = 4096  # elements: or a short batch beside a large table would need code of its own
 # In the scalar form. C compilers take more than linear time, which a few steps do not repay.
 MAX_STATEMENTS, FEW_STATEMENTS, FEW_STEPS = 3000, 500, 8
 CHUNK_BYTES = 512 * 1024
@@ -190,9 +191,8 @@ class _Scheduler:
                 continue
             if isinstance(task, Loop):
                 loop = as_one_row(task) if largest < SMALL_ARRAY else task
-                made = [
-                    loop_kernel(loop, self._max_threads, MINOR * math.prod(loop.shape) < largest)
-                ]
+                is_minor = math.prod(loop.shape) < min(largest / MINOR, MAX_MINOR)
+                made = [loop_kernel(loop, self._max_threads, is_minor)]
             elif isinstance(task, Product):
                 made = products.kernels(task)
             elif isinstance(task, Call):
