@@ -13,8 +13,8 @@ os.environ.setdefault("PLUGRAD_VERIFY", "1")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("extended_on_jax") and "jax" in item.callspec.id.split("-"):
-            item.add_marker(pytest.mark.extended)
+        if (marker := item.get_closest_marker("on_jax")) and "jax" in item.callspec.id.split("-"):
+            item.add_marker(*marker.args)
 
 
 @pytest.fixture(params=["numpy", "jax", "cupy"])

@@ -23,7 +23,7 @@ def test_a_first_gradient_imports_nothing_heavy(tmp_path):
     assert {"cupy", "jax", "mpi4py", "safetensors", "scipy", "torch"}.isdisjoint(loaded)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     pip, plugrad = tmp_path / "venv/bin/pip", tmp_path / "venv/bin/plugrad"

@@ -25,10 +25,10 @@ def needs(name):
 
 FAMILIES = [family for family in families() if family not in SWEEPS]
 
-test_torch = needs("torch")(pytest_suite("torch", only=FAMILIES))
-test_strict = needs("strict")(pytest_suite("strict", only=FAMILIES))
-test_torch_sweeps = pytest.mark.slow(needs("torch")(pytest_suite("torch", only=SWEEPS)))
-test_strict_sweeps = pytest.mark.slow(needs("strict")(pytest_suite("strict", only=SWEEPS)))
+test_torch = needs("torch")(pytest_suite("torch", only=FAMILIES, quick=True))
+test_strict = needs("strict")(pytest_suite("strict", only=FAMILIES, quick=True))
+test_torch_in_full = pytest.mark.slow(needs("torch")(pytest_suite("torch")))
+test_strict_in_full = pytest.mark.slow(needs("strict")(pytest_suite("strict")))
 
 
 @needs("mlx")

@@ -86,7 +86,7 @@ GRADIENTS = {
 
 @pytest.mark.parametrize("method", [tape_gradient, reverse_gradient, forward_gradient])
 @pytest.mark.parametrize("case", GRADIENTS)
-@pytest.mark.extended_on_jax
+@pytest.mark.on_jax("extended")
 def test_gradient(case, method, maybe_jit):
     function, x, expected = GRADIENTS[case]
     gradient = maybe_jit(lambda x: method(function, x))(pg.tensor(x))

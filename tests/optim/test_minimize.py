@@ -18,6 +18,7 @@ def rosenbrock_residuals(x):
 
 
 @pytest.mark.extended
+@pytest.mark.on_jax("slow")
 def test_lbfgs_is_as_frugal_as_scipys(backend):
     start = np.tile([-1.2, 1.0], 50)
     theirs = scipy.optimize.minimize(
@@ -48,7 +49,7 @@ SOLVERS = {
 
 
 @pytest.mark.parametrize("name", SOLVERS)
-@pytest.mark.extended_on_jax
+@pytest.mark.on_jax("extended")
 def test_solvers_reach_the_minimum(backend, name):
     chain, function, steps = SOLVERS[name]
     x, unused = pg.tensor([-1.2, 1.0], requires_grad=True), pg.ones(2, requires_grad=True)

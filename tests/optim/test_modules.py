@@ -69,7 +69,7 @@ def assert_close(ours, expected, rtol=1e-12):
     pg.tree_map(lambda a, b: np.testing.assert_allclose(a.numpy(), b, rtol, 1e-14), ours, expected)
 
 
-@pytest.mark.extended_on_jax
+@pytest.mark.on_jax("extended")
 def test_each_operation_alone(backend, maybe_jit):
     cases = [(m.Operation(name), function(U)) for name, function in NAMED.items()]
     cases.append((m.Operation(lambda u: u * 3), U * 3))
@@ -202,7 +202,7 @@ def test_soap_is_adam_in_the_eigenbasis(backend):
     assert_close(unrotated, [u.numpy() for u in updates(m.Adam((0.9, 0.8)), gradients)])
 
 
-@pytest.mark.extended_on_jax
+@pytest.mark.on_jax("extended")
 def test_differentiating_through_a_chain(backend, maybe_jit):
     def final_loss(lr, beta):
         chain = m.Chain(m.ClipNorm(1.0), m.Adam((beta, 0.9)), m.LR(lr))

@@ -56,7 +56,7 @@ CHAINS = {
 
 
 @pytest.mark.parametrize("name", CHAINS)
-@pytest.mark.extended_on_jax
+@pytest.mark.on_jax("extended")
 def test_any_chain_resumes_exactly(backend, name, tmp_path):
     first = Modular(weights(), *CHAINS[name])
     values = train(first, 3)
@@ -70,7 +70,7 @@ def test_any_chain_resumes_exactly(backend, name, tmp_path):
 
 
 @pytest.mark.parametrize("name", CHAINS)
-@pytest.mark.extended_on_jax
+@pytest.mark.on_jax("extended")
 def test_any_chain_compiles(backend, name):
     params = weights()
     opt, traces = Modular(params, *CHAINS[name]), []

@@ -75,7 +75,7 @@ def check_reading_and_writing(shape, key, wrap):
     assert_array_equal(by_values.numpy(), np.isin(-weights, expected))
 
 
-@pytest.mark.extended_on_jax
+@pytest.mark.on_jax("extended")
 def test_any_index_reads_writes_and_differentiates_as_numpy_does(backend):
     @settings(
         max_examples=200 if backend == "numpy" else 10,  # the others compile each new shape

@@ -233,7 +233,7 @@ def test_values_and_gradients(expression):
 @pytest.mark.parametrize(
     "backend", [pytest.param("numpy", marks=pytest.mark.slow), "jax", "cupy"], indirect=True
 )
-@pytest.mark.extended_on_jax
+@pytest.mark.on_jax("extended")
 def test_calls_compile_and_stay_on_the_backend_of_their_tensors(backend, family):
     expressions = [e for e in EXPRESSIONS[family] if not any(x in e for x in UNTRACEABLE)]
     tensors = {name: pg.tensor(x) for name, x in VARIABLES.items()}

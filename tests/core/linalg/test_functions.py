@@ -43,7 +43,7 @@ CALLS = [
 
 
 @pytest.mark.parametrize(("name", "args", "options"), CALLS, ids=[call[0] for call in CALLS])
-@pytest.mark.extended_on_jax
+@pytest.mark.on_jax("extended")
 def test_matches_numpy(backend, name, args, options):
     got, expected = (getattr(module, name)(*args, **options) for module in (la, np.linalg))
     if name == "lstsq":

@@ -55,7 +55,7 @@ def plain(state):
 
 
 @pytest.mark.parametrize("jit", [False, True], ids=["eager", "jit"])
-@pytest.mark.extended_on_jax
+@pytest.mark.on_jax("extended")
 def test_resuming_is_exact(backend, jit, tmp_path):
     assert plain(resumed(tmp_path, jit, backend)) == plain(train(10, jit))
 

@@ -133,7 +133,7 @@ def test_every_pair_of_transforms(construct):
 
 
 @pytest.mark.parametrize("construct", CONSTRUCTS)
-@pytest.mark.extended_on_jax
+@pytest.mark.on_jax("extended")
 def test_compiled_by_each_backend(construct, backend, native):
     compare(construct, ("jit", "grad", "vmap"))
 

@@ -74,7 +74,7 @@ class Training:
         Training.outside_the_native_call,
     ],
 )
-@pytest.mark.extended_on_jax
+@pytest.mark.on_jax("extended")
 def test_steps_of_changing_length_agree_with_eager_ones(backend, step):
     eager, compiled = Training(), Training()
     jitted = pg.jit(step.__get__(compiled))
