@@ -36,6 +36,7 @@ def run(test, runner, report):
 
 
 @pytest.mark.parametrize("file", WITH_EXAMPLES)
+@pytest.mark.extended
 def test_the_examples_run(file, tmp_path, monkeypatch, plug_in):
     if "torch_import" in file:
         pytest.importorskip("torch")

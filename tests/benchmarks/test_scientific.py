@@ -21,6 +21,7 @@ def results(name, contender, form):
 
 
 @pytest.mark.parametrize("name", scientific.WRITTEN_IN_C)
+@pytest.mark.extended
 def test_gradients_by_hand_match_plugrads(name):
     assert same_results(results(name, "numpy-jit", "plain"), results(name, "C", "plain"))
 

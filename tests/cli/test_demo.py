@@ -17,6 +17,7 @@ def test_the_demo_learns_the_digits(tmp_path, capsys):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.on_jax("extended")
 def test_one_seed_gives_one_curve(backend):
     training, _ = demo.split_digits()
     _, losses = demo.train(training, epochs=2, seed=1, jit=True)

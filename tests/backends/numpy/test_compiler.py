@@ -29,6 +29,7 @@ def run_programs(first, count, **environment):
 
 
 @pytest.mark.parametrize("threads", THREADS)
+@pytest.mark.extended
 def test_random_programs_agree_with_numpys_kernels(threads):
     check(range(12 * threads, 12 * threads + 12), threads)
 

@@ -107,6 +107,7 @@ def test_ctrl_c_stops_an_endless_loop(size):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("shape", [(1, 1), (50, 3, 3), (16, 16), (2, 40, 40)], ids=str)
+@pytest.mark.extended
 def test_linear_algebra(shape, dtype, natively):
     a, b = RNG.normal(size=shape) + 3 * np.eye(shape[-1])[::-1], RNG.normal(size=(*shape[:-1], 2))
     a, b = a.astype(dtype).astype(float), b.astype(dtype).astype(float)
@@ -314,6 +315,7 @@ def test_a_product_from_an_awkward_place(caller):
     ],
     ids=["noexec", "disk full", "compiler fails midway"],
 )
+@pytest.mark.extended
 def test_a_broken_toolchain_costs_one_warning(mishap, tmp_path):
     code = f"""{PRODUCT}
 from shutil import which

@@ -30,6 +30,7 @@ def finish(process):
     return errors
 
 
+@pytest.mark.extended
 def test_concurrent_writers_then_truncated_entries(tmp_path):
     cache = tmp_path / "cache"
     for process in [start(PLUGRAD_CACHE_DIR=cache) for _ in range(3)]:

@@ -122,6 +122,7 @@ def test_values(expression):
     assert_allclose(evaluate(expression, pg, FLOATS).numpy(), expected, rtol=1e-12, strict=True)
 
 
+@pytest.mark.extended
 def test_values_under_jit_on_every_backend(backend):
     """In one graph, which compiles far sooner than a graph for each expression."""
     traceable = [e for e in SMOOTH + EXACT if "unique" not in e and "xp.nonzero" not in e]
@@ -215,6 +216,7 @@ def test_descending_order_is_stable(backend):
         (pg.unique_values, [2.0, 1, 2], [1, 1, 0]),
     ],
 )
+@pytest.mark.on_jax("extended")
 def test_gradients_at_zeros_kinks_and_infinities(backend, function, x, expected):
     assert pg.grad(lambda x: function(x).sum())(pg.tensor(x)).tolist() == expected
 

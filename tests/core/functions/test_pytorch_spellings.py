@@ -81,6 +81,7 @@ def test_values_and_gradients_are_pytorchs(expression):
     assert_allclose(outcomes[0][1], outcomes[1][1], atol=1e-12)
 
 
+@pytest.mark.on_jax("extended")
 def test_the_scatters_work_under_jit_and_vmap(backend):
     def scatters(x):
         return sum(

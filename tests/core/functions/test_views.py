@@ -156,6 +156,7 @@ def test_a_write_that_misses_its_base_warns_once_at_its_line(statement, maybe_ji
 
 
 @pytest.mark.parametrize("statement", LOST)
+@pytest.mark.on_jax("extended")
 def test_with_views_it_arrives(statement, backend, maybe_jit, views):
     torch = pytest.importorskip("torch")
     u = pg.tensor(START)

@@ -109,6 +109,7 @@ POINT = np.array([2.0, 0.7, 0.3, 1.9, 1.1])
     ],
     indirect=["backend"],
 )
+@pytest.mark.extended
 def test_the_gradient_by_state_parameter_and_times(method, backend):
     exact, solved = (pg.jit(pg.value_and_grad(f))(POINT) for f in forced(method))
     assert_allclose(solved[0].item(), exact[0].item(), rtol=1e-9)

@@ -88,6 +88,7 @@ def test_lstsq_keeps_its_digits_when_ill_conditioned(backend):
         (la.eigh, [[np.nan, 0], [0, 1]], "eigh: the matrix contains NaN or infinity"),
     ],
 )
+@pytest.mark.on_jax("extended")
 def test_bad_matrices_raise_the_same_error(backend, maybe_jit, function, matrix, message):
     with pytest.raises(np.linalg.LinAlgError, match=message):
         maybe_jit(function)(pg.asarray(np.array(matrix)))

@@ -95,6 +95,7 @@ def exact_derivatives(name, orders):
         *(pytest.param(name, 2, marks=pytest.mark.slow) for name in POINTS if name != "gammaincc"),
     ],
 )
+@pytest.mark.extended
 def test_derivatives_match_mpmath(name, order):
     points = np.array(POINTS[name], float)
     derivative = pg.grad(lambda points: getattr(special, name)(*points.T).sum())

@@ -49,6 +49,7 @@ def scipys(name, method, x, **parameters):
 
 
 @pytest.mark.parametrize("name", CONTINUOUS)
+@pytest.mark.extended
 def test_continuous_values(name):
     x, parameters = 2 + 4 * STANDARD, columns(CONTINUOUS[name]) | {"loc": 2, "scale": 4}
     for method in ["pdf", "logpdf", *TAILS]:
@@ -58,6 +59,7 @@ def test_continuous_values(name):
 
 
 @pytest.mark.parametrize("name", DISCRETE)
+@pytest.mark.extended
 def test_discrete_values(name):
     k, parameters = COUNTS + 3, columns(DISCRETE[name]) | {"loc": 3}
     for method in ["pmf", "logpmf", *TAILS]:

@@ -25,6 +25,7 @@ POINTS = np.array([1.0, 2.0, 30.0])  # the first takes no step at all
 
 
 @BOUNDS
+@pytest.mark.on_jax("extended")
 def test_while_loop_to_second_order(backend, max_steps):
     def derivatives(function):
         first = pg.grad(function)
