@@ -43,16 +43,17 @@ RATIOS = {
         f"{dtype} jit / eager": (f"{dtype} jit", [f"{dtype} eager"])
         for dtype in ("float32", "float64")
     },
+    "small_ops": {"plugrad / torch": ("plugrad", ["torch"])},
     **pretrained.RATIOS,
 }
 
 
-def ratios(section, rows):
+def ratios(kind, rows):
     """The ratios that the measured columns allow, row by row."""
     table = {name: {} for name in rows}
     for name, row in rows.items():
         numbers = {column: x for column, x in row.items() if not isinstance(x, str)}
-        for title, (ours, theirs) in RATIOS[section].items():
+        for title, (ours, theirs) in RATIOS[kind].items():
             rivals = [numbers[column] for column in theirs if column in numbers]
             if ours in numbers and rivals:
                 table[name][title] = numbers[ours] / min(rivals)
@@ -76,21 +77,21 @@ def _table(rows):
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def section(name, rows):
+    """A table of measurements, followed by one of their ratios."""
+    table = ratios(name, rows)
+    columns = {c: [row[c] for row in table.values() if c in row] for c in _columns(table)}
+    if len(rows) > 1:
+        for title, summary in (("geometric mean", statistics.geometric_mean), ("worst", max)):
+            table[title] = {c: summary(values) for c, values in columns.items()}
+    tables = [rows, table] if columns else [rows]
+    return "\n\n".join([f"## {name}", CAPTIONS[name], *map(_table, tables)])
+
+
 def markdown(results):
-    """Every section measured so far, each followed by its ratios."""
-    parts = [results["machine"]]
-    for section, caption in CAPTIONS.items():
-        if rows := results.get(section):
-            parts += [f"## {section}", caption, _table(rows)]
-            table = ratios(section, rows)
-            if len(rows) > 1:
-                table["geometric mean"] = {
-                    c: statistics.geometric_mean(row[c] for row in table.values() if c in row)
-                    for c in _columns(table)
-                }
-            if _columns(table):
-                parts.append(_table(table))
-    return "\n\n".join(parts) + "\n"
+    """Every section measured so far."""
+    sections = [section(name, results[name]) for name in CAPTIONS if results.get(name)]
+    return "\n\n".join([results["machine"], *sections]) + "\n"
 
 
 def chart(rows, path):

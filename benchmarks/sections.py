@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import elementwise, scaling as jobs, scientific as science
+from benchmarks import elementwise, scaling as jobs, scientific as science, small_ops as statements
 from benchmarks.contest import DISAGREES, ask_each, fresh_worker, take_turns
 from benchmarks.libraries import supports
 from benchmarks.pretrained.section import pretrained
@@ -230,10 +230,23 @@ def ops(options):
             yield name, row
 
 
+def small_ops(options):
+    """Microseconds for one eager op on 8 x 8 float32 values: the best of alternating rounds."""
+    if "torch" not in options.contenders:
+        return
+    with fresh_worker("numpy-eager", options) as worker:
+        for statement in statements.STATEMENTS:
+            try:
+                row = worker.ask("call", statements.race, statement, options.rounds)
+            except NoResult as reason:
+                row = {"plugrad": str(reason)}
+            yield statement, row
+
+
 SECTIONS = {
     section.__name__: section
     for section in (
         *(steps, first_call, memory, imports, scaling, ranks),
-        *(scientific, growth, ops, pretrained),
+        *(scientific, growth, ops, small_ops, pretrained),
     )
 }
