@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 from tqdm import tqdm
 
 import plugrad as pg
-from gpt_model import GPT, generate, passages_of, read_text
+from gpt_model import GPT, generate, passages_of, read_text, replace_file
 from plugrad import optim
 from plugrad.nn.data import DataLoader
 
@@ -51,7 +51,7 @@ def save_model(model, source, folder):
     """Write a folder that this script and the transformers library can both load."""
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("config.json", "tokenizer.json"):
-        (folder / name).write_bytes(locate(source, name).read_bytes())
+        replace_file(folder / name, locate(source, name).read_bytes())
     pg.save(swap_layout(model.state_dict()), folder / "model.safetensors")
 
 

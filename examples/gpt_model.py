@@ -104,3 +104,9 @@ def passages_of(tokens, length):
     if len(tokens) <= length:
         raise SystemExit(f"the text has {len(tokens)} tokens, but a passage needs {length + 1}")
     return np.lib.stride_tricks.sliding_window_view(np.asarray(tokens), length + 1)
+
+
+def replace_file(path, contents):
+    """Write a new file. In Hugging Face's cache, the old one is a link to a file that is shared."""
+    path.unlink(missing_ok=True)
+    path.write_bytes(contents)

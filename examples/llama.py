@@ -17,7 +17,7 @@ from tokenizers.decoders import DecodeStream
 from tqdm import tqdm
 
 import plugrad as pg
-from gpt_model import passages_of, read_text
+from gpt_model import passages_of, read_text, replace_file
 from llama_model import Llama, add_lora, merge_lora
 from plugrad import optim
 from plugrad.nn.data import DataLoader
@@ -53,8 +53,8 @@ def save_model(model, source, folder):
     config.pop("torch_dtype", None)  # the older name
     folder.mkdir(parents=True, exist_ok=True)
     pg.save(model.state_dict(), folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(config, indent=2))
-    (folder / "tokenizer.json").write_bytes((source / "tokenizer.json").read_bytes())
+    replace_file(folder / "config.json", json.dumps(config, indent=2).encode())
+    replace_file(folder / "tokenizer.json", (source / "tokenizer.json").read_bytes())
 
 
 def generate(model, prompt, count, temperature=0.3):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -35,6 +36,7 @@ def publish(path: Path, write: Callable[[Path], None]) -> list[Path]:
             for target in targets:
                 if target.exists():
                     shutil.copymode(target, new / target.name)
+                if os.path.lexists(target):  # a link is replaced, even one that leads nowhere
                     undo.callback(target.replace(old / target.name).replace, target)
                 undo.callback(target.unlink, missing_ok=True)
                 (new / target.name).replace(target)

@@ -11,8 +11,11 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path to write to. It becomes `path` if the block ends normally."""
-    path = path.resolve()  # write through a symbolic link, not over it
+    """A temporary path to write to. It becomes `path` if the block ends normally.
+
+    A link is replaced, and what it led to is left alone: others may share that file.
+    """
+    path = path.absolute()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"save: the folder {path.parent} does not exist")
     if path.exists() and not path.is_file():

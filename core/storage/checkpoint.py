@@ -33,7 +33,7 @@ def save(obj: object, path: str | os.PathLike[str], **unused: Unpack[Saving]) ->
 
     Args:
         obj: Tensors, NumPy arrays, numbers, strings and None, in nested dicts, lists and tuples.
-        path: The file to create or replace.
+        path: The file to create or replace. A link is replaced, not followed.
 
     >>> import tempfile
     >>> import plugrad as pg

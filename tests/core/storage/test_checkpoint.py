@@ -199,13 +199,37 @@ def test_bad_paths_are_explained(path):
         pg.save({}, path.parent)
 
 
-def test_links_and_permissions_survive(path):
+def test_permissions_survive(path):
     pg.save(1, path)
     path.chmod(0o640)
-    link = path.with_name("latest")
-    link.symlink_to(path)
-    pg.save(2, link)
-    assert (pg.load(path), path.stat().st_mode & 0o777, link.is_symlink()) == (2, 0o640, True)
+    pg.save(2, path)
+    assert (pg.load(path), path.stat().st_mode & 0o777) == (2, 0o640)
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("model.safetensors", lambda path: pg.save(pg.ones(1), path)),
+        ("model.safetensors", lambda path: pg.optim.distributed.save(pg.ones(1), path)),
+        ("model.c", lambda path: pg.export(pg.negative, pg.ones(1), path)),
+        ("model.h", lambda path: pg.export(pg.negative, pg.ones(1), path.with_suffix(".c"))),
+    ],
+)
+def test_a_link_is_replaced_and_the_shared_file_stays(tmp_path, link, name, write):
+    blob, path = tmp_path / "blob", tmp_path / name
+    blob.write_bytes(b"shared")
+    link(path, blob)
+    write(path)
+    assert blob.read_bytes() == b"shared" != path.read_bytes()
+    assert not path.is_symlink()
+
+
+def test_a_link_to_nowhere_is_replaced_and_a_linked_folder_is_entered(path, tmp_path):
+    path.symlink_to("absent")
+    (tmp_path / "alias").symlink_to(tmp_path)
+    pg.save(1, tmp_path / "alias" / path.name)
+    assert pg.load(path) == 1 and not (tmp_path / "absent").exists()
 
 
 def run_python(program, path):
