@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
 
-from plugrad.engine import dtypes
+from plugrad.engine import dlpack, dtypes
 from plugrad.engine.context import current
 from plugrad.engine.dtypes import DType
 from plugrad.engine.errors import TraceError
@@ -20,7 +21,7 @@ _literals: dict[tuple[Any, Spec], Value] = {}
 
 def to_host_array(data: Any, dtype: DType | None = None) -> np.ndarray:
     """A private, contiguous NumPy copy of `data`, with our default dtypes."""
-    _refuse_subclasses(data)
+    data = _readable(data)
     # Some libraries' `__array__` cannot be asked for a copy.
     array = np.array(np.asarray(data) if hasattr(data, "__array__") else data, dtype, order="C")
     if dtype is not None:
@@ -32,12 +33,26 @@ def to_host_array(data: Any, dtype: DType | None = None) -> np.ndarray:
     return array.astype(dtypes.as_dtype(array.dtype if dtype is None else dtype), copy=False)
 
 
-def _refuse_subclasses(data: Any) -> None:
-    """Refuse the arrays that mean more than their elements, alone or in nested lists."""
+def is_torch_tensor(data: Any) -> bool:
+    """Whether `data` is PyTorch's, which is not imported to find out."""
+    return isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _readable(data: Any) -> Any:
+    """`data` in a form that NumPy accepts, with other libraries' arrays brought to the host.
+
+    It refuses the arrays that mean more than their elements, alone or in nested lists.
+    """
     if isinstance(data, list | tuple):
         if not set(map(type, data)) <= SCALAR_SPECS.keys():
-            for item in data:
-                _refuse_subclasses(item)
+            return list(map(_readable, data))
+    elif is_torch_tensor(data):
+        torch = sys.modules["torch"]
+        if data.dtype != torch.bfloat16:  # the one for which it knows no NumPy dtype
+            return data.numpy(force=True)
+        return data.detach().resolve_neg().view(torch.int16).numpy(force=True).view(dtypes.bfloat16)
+    elif hasattr(data, "__cuda_array_interface__"):
+        return dlpack.from_exporter(data)
     elif isinstance(data, np.matrix):
         raise TypeError(
             "an np.matrix means a matrix product by * and **, which a tensor does not. "
@@ -48,6 +63,7 @@ def _refuse_subclasses(data: Any) -> None:
             "a tensor has no mask, so the hidden elements of this masked array would count. "
             "Pass array.filled(0), and leave those out with pg.where(array.mask, 0, ...)"
         )
+    return data
 
 
 def _is_plain_python(data: Any) -> bool:

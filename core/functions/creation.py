@@ -9,19 +9,18 @@ from typing import Any, TypeAlias, TypeGuard, Unpack, cast
 import numpy as np
 
 import plugrad as pg
-from plugrad.engine import context, dtypes
+from plugrad.engine import context, dlpack, dtypes
 from plugrad.engine.cell import wrap
 from plugrad.engine.dispatch import device_among
 from plugrad.engine.dtypes import DTypeLike
-from plugrad.engine.host import literal, upload
-from plugrad.engine.plugins.selection import foreign_to_host, resolve_device
+from plugrad.engine.host import is_torch_tensor, literal, upload
+from plugrad.engine.plugins.selection import resolve_device
 from plugrad.engine.spec import SCALAR_SPECS, Device, Spec
 from plugrad.engine.value import Value
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor
 from plugrad.functions.inspection import widest_float
 from plugrad.functions.pytorch.keywords import axis_or_dim, shape_and_dtype
 from plugrad.functions.pytorch.unused import Storage, check_unused
-from plugrad.functions.tensor.protocols import DLPACK_CPU
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import conversion
 from plugrad.ops.shape import iota
@@ -99,7 +98,7 @@ def asarray(
             return asarray(borrowed, dtype)
         if (adopted := _adopted(obj, target)) is not None:
             return asarray(adopted, dtype, device=target)
-        return wrap(upload(foreign_to_host(obj), target, dtype))
+        return wrap(upload(obj, target, dtype))
 
     result, spec = obj, obj._spec
     target = resolve_device(backend, device, spec.device)
@@ -344,6 +343,6 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     if copy is False:
         raise BufferError("from_dlpack: data from outside plugrad is always copied")
     kind, index = x.__dlpack_device__()
-    if kind == DLPACK_CPU:
-        return asarray(np.from_dlpack(x), device=device or "cpu")
-    return asarray(np.from_dlpack(x, device="cpu"), device=device or f"gpu:{index}")
+    # PyTorch's capsules leave out a pending negation, such as that of `x.conj().imag`.
+    array = x if is_torch_tensor(x) else dlpack.from_exporter(x)
+    return asarray(array, device=device or ("cpu" if kind == dlpack.DLPACK_CPU else f"gpu:{index}"))

@@ -86,13 +86,6 @@ def sort_targets(targets: Sequence[Any], backend: Any, device: Any, dtype: Any) 
     return backend, device, dtype
 
 
-def foreign_to_host(data: Any) -> Any:
-    """Another library's array in a form that NumPy accepts, even if it is on a GPU."""
-    if hasattr(data, "__cuda_array_interface__"):
-        return np.from_dlpack(data, device="cpu")
-    return data
-
-
 def set_backend(name: str, device: str | None = None) -> None:
     """Choose where new tensors go, for the whole process.
 

@@ -10,9 +10,9 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.engine.cell import Cell, read
+from plugrad.engine.dlpack import DLPACK_CPU, to_capsule
 from plugrad.functions.supplied import Supplied
 
-DLPACK_CPU = 1
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 
 
@@ -85,5 +85,5 @@ class Protocols(Cell):
             raise BufferError("exporting this tensor would lose its gradient; export x.detach()")
         options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
         if value.spec.device == "cpu":
-            return np.array(self).__dlpack__(**options)
+            return to_capsule(np.array(self), **options)
         return value.spec.device.backend.to_dlpack(value.data, **options)
