@@ -1,9 +1,10 @@
-"""`save` and `load`. Neither uses pickle, so loading a file never runs code."""
+"""`save` and `load`. Loading a file never runs code."""
 
 from __future__ import annotations
 
 import functools
 import os
+import re
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -18,12 +19,14 @@ from plugrad.engine.spec import Device, Spec
 from plugrad.engine.value import Value
 from plugrad.functions.pytorch.unused import Loading, Saving, check_unused
 from plugrad.functions.tensor.tensor import Tensor
-from plugrad.storage import reader, shards, structure, writer
+from plugrad.storage import archives, reader, shards, structure, writer
 from plugrad.storage.atomic import replacing
 from plugrad.storage.writer import MAX_HEADER_BYTES as MAX_HEADER_BYTES
 
 FORMAT = 1
 _VERSION_KEY, _STRUCTURE_KEY = "plugrad.format", "plugrad.structure"
+# In a dotted name: step counts, and the two parts of an optimizer's state dict.
+_BOOKKEEPING = re.compile(r"(^|\.)(step$|state\.\d+\.|param_groups\.\d+\.)")
 
 
 def save(obj: object, path: str | os.PathLike[str], **unused: Unpack[Saving]) -> None:
@@ -64,15 +67,18 @@ def load(
     dtype: DTypeLike = None,
     **unused: Unpack[Loading],
 ) -> Any:
-    """Read what `save` wrote, or other safetensors weights as a flat dict of tensors.
+    """Read what `save` wrote, or the tensors of another safetensors, NumPy or PyTorch file.
+
+    No code from the file is run. Reading what `torch.save` wrote needs PyTorch.
 
     Args:
         path: A file, the `.index.json` of a sharded checkpoint, or a folder with one of those.
         backend: Where the tensors go, if not to the default backend. They keep their dtypes, so
             one whose dtype is missing there stays on numpy, for `load_state_dict` to convert.
         device: Likewise, the device.
-        dtype: A floating dtype for every floating tensor. Each is converted as it is read, so
+        dtype: A floating dtype for the floating tensors. Each is converted as it is read, so
             weights that are stored in another precision than the model's are never held twice.
+            Scalars, step counts and an optimizer's state are never rounded to it.
 
     Raises:
         ValueError: The file is damaged, of another kind or of a newer format. It says which.
@@ -96,19 +102,23 @@ def load(
             file = shards.checkpoint_in(file)
         if shards.is_index(file):
             return shards.load(file, to_tensor)
+        if read := archives.reader_for(file):
+            return read(file, to_tensor)
         with reader.opened(file) as arrays:
             if _VERSION_KEY not in arrays.metadata:
-                return {name: to_tensor(array) for name, array in arrays.items()}
+                return {name: to_tensor(array, name) for name, array in arrays.items()}
             _check_version(arrays.metadata[_VERSION_KEY])
             return structure.decode(arrays.metadata.get(_STRUCTURE_KEY, ""), arrays, to_tensor)
     except ValueError as error:
         raise ValueError(f"cannot load {file}: {error}") from None
 
 
-def _adopt(device: Device, floating: DType | None, array: np.ndarray) -> Tensor:
+def _adopt(device: Device, floating: DType | None, array: np.ndarray, name: str) -> Tensor:
     """A tensor that takes over `array`, which nothing else holds."""
     if floating is not None and dtypes.KINDS[array.dtype] == "f":
-        array = array.astype(floating, copy=False)
+        is_exact = array.ndim == 0 or _BOOKKEEPING.search(name)
+        if not is_exact or np.can_cast(array.dtype, floating):
+            array = array.astype(floating, copy=False)
     try:
         spec = Spec(array.shape, array.dtype, device)
     except BackendError:  # it lacks the dtype

@@ -77,12 +77,9 @@ def _check_start(path: Path) -> None:
     header_bytes = int.from_bytes(start[:8], "little")
     refuse_pointer(start)
     if len(start) > 8 and not has_header(start):
-        if start.startswith((b"PK\x03\x04", b"\x80")):
-            raise ValueError(
-                "it is a pickle or zip archive, such as torch.save writes. Pickles can run code, "
-                "so convert it: safetensors.torch.save_file(torch.load(old), new)"
-            )
-        raise ValueError("it is not a safetensors file")
+        if start.startswith(b"\x80"):
+            raise ValueError("it is a pickle, which could run code, and not one of torch.save")
+        raise ValueError("it is not a safetensors file, nor one of NumPy or PyTorch")
     if header_bytes > MAX_HEADER_BYTES and len(start) > 8:
         raise ValueError(f"its header is over the limit of {MAX_HEADER_BYTES >> 20} MiB")
     if size <= 8 or size < 8 + header_bytes:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Mapping, MutableMapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from plugrad.storage.writer import Stored, on_host
 
 MAX_DEPTH = 64
 _PLAIN = (type(None), bool, int, Size, float, str)
+
+ToTensor: TypeAlias = Callable[[np.ndarray, str], Tensor]
+"""Makes a tensor of an array that nothing else holds, given its dotted name in the file."""
 
 
 def encode(root: Any) -> tuple[str, dict[str, Stored]]:
@@ -70,9 +73,7 @@ def encode(root: Any) -> tuple[str, dict[str, Stored]]:
     return json.dumps(visit(root, ()), separators=(",", ":")), arrays
 
 
-def decode(
-    text: str, arrays: MutableMapping[str, np.ndarray], to_tensor: Callable[[np.ndarray], Tensor]
-) -> Any:
+def decode(text: str, arrays: MutableMapping[str, np.ndarray], to_tensor: ToTensor) -> Any:
     """Undo `encode`, emptying `arrays`. Raises ValueError for any text that it cannot write."""
 
     def take(reference: Any) -> np.ndarray:
@@ -106,7 +107,7 @@ def decode(
             case {"float": "nan" | "inf" | "-inf" as word}:
                 return float(word)
             case {"tensor": reference}:
-                return to_tensor(take(reference))
+                return to_tensor(take(reference), str(reference))
             case {"array": reference}:
                 return take(reference)
             case {"scalar": reference}:

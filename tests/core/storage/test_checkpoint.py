@@ -154,14 +154,18 @@ JSON = st.recursive(
 )
 
 
+def to_tensor(array, name):
+    return pg.tensor(array)
+
+
 @given(JSON)
 @settings(max_examples=300, deadline=None)
 def test_any_structure_decodes_or_is_refused(node):
     try:
-        decoded = structure.decode(json.dumps([node, {"array": "x"}]), {"x": np.ones(2)}, pg.tensor)
+        decoded = structure.decode(json.dumps([node, {"array": "x"}]), {"x": np.ones(2)}, to_tensor)
     except ValueError:
         return
-    again = structure.decode(*structure.encode(decoded), pg.tensor)
+    again = structure.decode(*structure.encode(decoded), to_tensor)
     assert described(again) == described(decoded)
 
 
@@ -278,3 +282,39 @@ def test_load_converts_only_floating_tensors(tmp_path):
     assert loaded[0].item() == 0.5
     with pytest.raises(TypeError, match="must be a floating dtype, not int32"):
         pg.load(path, dtype=pg.int32)
+
+
+@pytest.mark.parametrize("dtype", [pg.bfloat16, pg.float16])
+def test_narrowing_spares_counts_and_an_optimizers_state(backend, dtype, path):
+    w = pg.tensor([0.1, 0.2], pg.float32, requires_grad=True)
+    opt = pg.optim.Modular([w], pg.optim.modules.Adam(), pg.optim.modules.LBFGS(2))
+    moments = {"exp_avg": [1 / 3, 1e-9], "exp_avg_sq": [1e-9, 1 / 3]}
+    opt.state[w].update(moments, step=2049)
+    exact = {
+        "opt": opt.state_dict(),
+        "chain": {"step": pg.tensor([2049.0, 3.0])},
+        "best": pg.tensor(1 / 3),
+        "rng": pg.random.Generator(2049).state_dict(),
+    }
+    assert exact["opt"]["param_groups"][0]["shared_state"]
+    pg.save({"state": {"w": w, "timestep": w}, **exact}, path)
+    loaded = pg.load(path, dtype=dtype)
+    assert [x.dtype for x in loaded.pop("state").values()] == [dtype, dtype]
+    assert described(loaded) == described(exact)
+    opt.state.clear()
+    opt.load_state_dict(loaded["opt"])
+    assert opt.state[w]["step"].item() == 2049
+
+
+def test_a_scalar_is_widened(path):
+    pg.save(pg.tensor(0.5, pg.bfloat16), path)
+    assert pg.load(path, dtype=pg.float32).dtype == pg.float32
+
+
+def test_a_count_outlives_casting_the_model(backend):
+    layer = pg.nn.Linear(1, 1, bias=False)
+    opt = pg.optim.Adam(layer.parameters())
+    opt.state[layer.weight]["step"] = 1001
+    layer.to(pg.bfloat16)
+    opt.load_state_dict(opt.state_dict())
+    assert opt.state[layer.weight]["step"].item() == 1001

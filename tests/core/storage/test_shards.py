@@ -93,10 +93,12 @@ def test_a_huge_index_is_refused(index, monkeypatch):
         pg.load(index)
 
 
-def test_a_tensor_that_the_index_omits_is_named(index):
-    index.write_text(listing({"b.weight": SECOND}))
-    with pytest.warns(UserWarning, match="left out naïve"):
-        assert list(pg.load(index)) == ["b.weight"]
+def test_a_tensor_that_the_index_omits_is_loaded_unless_two_shards_have_it(index):
+    index.write_text(listing({"b.weight": SECOND, "a.weight": FIRST}))
+    assert_whole(pg.load(index))
+    save_file(WEIGHTS, index.with_name(FIRST))
+    with pytest.raises(ValueError, match="repeats naïve"):
+        pg.load(index)
 
 
 def test_a_folder_that_is_not_whole(index):
@@ -111,8 +113,8 @@ def test_a_folder_that_is_not_whole(index):
     with pytest.raises(ValueError, match=f"and no index. Name one: {FIRST}, {SECOND}"):
         pg.load(folder)
     (folder / FIRST).unlink()
-    (folder / SECOND).rename(folder / "pytorch_model.bin")
-    with pytest.raises(FileNotFoundError, match=r"Convert pytorch_model\.bin"):
+    (folder / SECOND).rename(folder / "weights.h5")
+    with pytest.raises(FileNotFoundError, match=r"no \.safetensors"):
         pg.load(folder)
 
 
