@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import inspect
-import threading
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Unpack
 
-from plugrad.engine import context
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.spec import Device
 from plugrad.functions.arguments import gather_ints
 from plugrad.functions.pytorch.unused import Storage, check_unused
 from plugrad.functions.tensor.hints import no_attribute
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.random.default import default_generator, seed
 from plugrad.random.generator import Generator
 
 __all__ = [
@@ -39,36 +38,6 @@ __all__ = [
 ]
 
 _Arguments = ParamSpec("_Arguments")
-
-_lock = threading.RLock()
-_this_thread = threading.local()
-_shared: list[Generator] = []
-
-
-def default_generator() -> Generator:
-    """The generator behind this module's functions, on this thread."""
-    generator: Generator | None = getattr(_this_thread, "generator", None)
-    if generator is None:
-        with _lock:
-            if not _shared:
-                _shared.append(Generator())
-        generator = _shared[0]
-    if (trace := context.current().trace) is not None:
-        while trace.parent is not None:
-            trace = trace.parent
-        trace.probes[default_generator] = generator
-    return generator
-
-
-def seed(seed: int | None = None) -> None:
-    """Seed the default generator.
-
-    A thread other than the main one gets a stream of its own by calling this; until it does,
-    it shares the main thread's.
-    """
-    if threading.current_thread() is not threading.main_thread() and not vars(_this_thread):
-        _this_thread.generator = Generator(0)
-    default_generator().seed(seed)
 
 
 def _on_default(

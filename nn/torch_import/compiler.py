@@ -139,7 +139,7 @@ def _seeded(seed: int) -> Iterator[None]:
     """PyTorch's generator gives the seed of each call, and our own stream stays where it was."""
     generator = pg.random.default_generator()
     state = generator.state_dict()
-    generator.seed(seed)
+    generator.load_state_dict({"key": seed, "counter": 0})  # `seed` would rewind workers' streams
     try:
         yield
     finally:
