@@ -13,6 +13,7 @@ from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.plugins.selection import resolve_device
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, normalize_axis
 from plugrad.functions.creation import DeviceLike
+from plugrad.functions.inspection import widest_float
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.sorting import searchsorted
 from plugrad.random.arguments import (
@@ -188,11 +189,11 @@ class Generator(Stream):
         device: DeviceLike = None,
         backend: str | None = None,
     ) -> Tensor:
-        """Booleans that are true with probability `p`, which counts in steps of 2 ** -24."""
+        """Booleans that are true with probability `p`."""
         shape, target = layout("bernoulli", [p], size, device, backend)
         (p,) = placed([p], target)
         reject((p < 0) | (p > 1) | (p != p), "bernoulli: p must be between 0 and 1")
-        return pg.less(self._unit(shape, dtypes.float32, target), p)
+        return pg.less(self._unit(shape, widest_float(target), target), p)
 
     def integers(
         self,

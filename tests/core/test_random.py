@@ -143,3 +143,14 @@ def test_samples_are_differentiable_in_their_parameters(backend):
 def test_bad_parameters_are_refused(backend, draw, message):
     with pytest.raises((ValueError, TypeError), match=message):
         draw()
+
+
+def test_a_tiny_probability_is_not_rounded_up(backend):
+    def at_a_small_draw():
+        generator = random.Generator()
+        generator.load_state_dict({"key": 0, "counter": 5_297_128})
+        return generator
+
+    assert at_a_small_draw().random(dtype=pg.float32).item() == 0
+    assert not at_a_small_draw().bernoulli(1e-12)
+    assert at_a_small_draw().bernoulli(1e-7)
