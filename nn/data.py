@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import operator
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,6 +13,9 @@ import numpy as np
 import plugrad as pg
 
 __all__ = ["DataLoader", "TensorDataset"]
+
+_SEEDS = 2**62
+_latest_draw = [object()]  # `jit` guards it, so a call that drew a seed is not replayed
 
 # PyTorch's options for samplers and worker processes, which are accepted only at these defaults.
 _TORCH_DEFAULTS = {
@@ -54,7 +59,7 @@ class DataLoader:
         shuffle: Take each epoch in a new order, which depends only on `seed` and the epoch.
         drop_last: Leave out a last batch that is not full.
         collate_fn: Makes a batch from a list of examples. The default stacks them.
-        seed: The same on every rank.
+        seed: The same on every rank. By default the first loop draws one from `pg.random`.
         rank: Which part of each batch this process takes.
         world_size: The number of parts. Every rank gets the same number of batches.
         pin_memory: Changes nothing.
@@ -71,6 +76,8 @@ class DataLoader:
     [[0, 1], [2, 3], [4]]
     """
 
+    _owes_draw = False  # pickles from before seeds were drawn lack it
+
     def __init__(
         self,
         dataset: Any,
@@ -79,7 +86,7 @@ class DataLoader:
         *,
         drop_last: bool = False,
         collate_fn: Callable[[list[Any]], Any] | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         rank: int = 0,
         world_size: int = 1,
         pin_memory: bool = False,
@@ -103,13 +110,14 @@ class DataLoader:
             raise ValueError(f"DataLoader: there is no rank {rank} among {world_size}")
         if operator.index(batch_size) < world_size:
             raise ValueError(f"DataLoader: batch_size must be at least {world_size}: {batch_size}")
-        if operator.index(seed) < 0:
+        if seed is not None and operator.index(seed) < 0:
             raise ValueError(f"DataLoader: seed must not be negative: {seed}")
         self.dataset, self.batch_size, self.shuffle = dataset, batch_size, shuffle
         self.drop_last, self.collate_fn, self.seed = drop_last, collate_fn, seed
         self.rank, self.world_size = rank, world_size
         self.epoch, self.weight = 0, 1.0
         self._position, self._resuming = 0, False
+        self._owes_draw = seed is None
 
     def __len__(self) -> int:
         return len(self._starts(0))
@@ -118,15 +126,42 @@ class DataLoader:
         shortest = self.batch_size if self.drop_last else 1
         return range(position, len(self.dataset) - shortest + 1, self.batch_size)
 
+    def _mpi_job(self) -> Any:
+        """`optim.distributed`, if the loader's ranks are its ranks. Importing it joins the job."""
+        job = sys.modules.get("plugrad.optim.distributed")
+        is_ours = job and (job.rank(), job.world_size()) == (self.rank, self.world_size)
+        return job if is_ours else None
+
+    def _choose_seed(self, generator: pg.random.Generator) -> None:
+        with pg.extend.eagerly():
+            drawn = int(generator.integers(_SEEDS))
+        if self.seed is None and self.world_size > 1 and not self._mpi_job():
+            # These ranks cannot ask each other, and may be seeded apart. But they count alike.
+            default: Any = pg.random.default_generator()
+            self.seed = default._take_turn((self.rank, self.world_size, len(self.dataset)))
+        elif self.seed is None:
+            self.seed = drawn
+
+    def _take_draw(self) -> None:
+        """Move `pg.random` on, even if the seed is chosen already, and agree with rank 0."""
+        self._choose_seed(pg.random.default_generator())
+        pg.extend.guard(_latest_draw)
+        _latest_draw[0], self._owes_draw = object(), False
+        if job := self._mpi_job():
+            with pg.extend.eagerly():
+                self.seed = int(job.broadcast(pg.tensor(self.seed, backend="numpy")))
+
     def _order(self, epoch: int) -> np.ndarray:
         if not self.shuffle:
             return np.arange(len(self.dataset))
         # NumPy keeps the raw bits the same across releases, but not `permutation`.
-        bits = np.random.PCG64([self.seed, epoch]).random_raw(len(self.dataset))
+        bits = np.random.PCG64([self.seed or 0, epoch]).random_raw(len(self.dataset))
         return np.argsort(bits, kind="stable")
 
     def __iter__(self) -> Iterator[Any]:
         pg.extend.guard(vars(self))  # under `jit`, so that the same batch is not replayed
+        if self.shuffle and (self._owes_draw or self.seed is None):
+            self._take_draw()
         if self._position and not (self._resuming and self._starts(self._position)):
             self.epoch, self._position = self.epoch + 1, 0
         self._resuming = False
@@ -147,9 +182,12 @@ class DataLoader:
         return (self.collate_fn or _collate)([self.dataset[i] for i in indices.tolist()])
 
     def state_dict(self) -> dict[str, int]:
-        """Where the next batch starts. It is the same on every rank."""
+        """Where the next batch starts. Any rank's state serves for all."""
+        if self.shuffle and self.seed is None:
+            # From a copy, so that it does not matter whether the generator's state is taken first.
+            self._choose_seed(copy.deepcopy(pg.random.default_generator()))
         place = {"epoch": self.epoch, "position": self._position}
-        return {**place, "seed": int(self.seed), "examples": len(self.dataset)}
+        return {**place, "seed": int(self.seed or 0), "examples": len(self.dataset)}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Have the next loop go on from `state`, whatever the batch size and number of ranks."""
@@ -160,6 +198,7 @@ class DataLoader:
             )
         self.seed, self.epoch, self._position = state["seed"], state["epoch"], state["position"]
         self._resuming = True
+        self._owes_draw &= not (self.epoch or self._position)
 
 
 def _is_array(x: Any) -> bool:

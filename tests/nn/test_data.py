@@ -1,4 +1,5 @@
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -29,6 +30,69 @@ def test_each_epoch_is_a_new_seeded_permutation():
     assert sorted(first) == sorted(second) == list(range(20))
     assert batches(twin) == [first] != batches(other)
     assert first != second
+
+
+def shuffled(**options):
+    return DataLoader(np.arange(12), 6, shuffle=True, **options)
+
+
+def test_a_new_loader_draws_a_new_order_that_the_seed_repeats(backend):
+    def epochs(seed):
+        loaders = [shuffled() for _ in range(3)]
+        pg.manual_seed(seed)  # as in PyTorch, this may come after the loader is made
+        return [str(batches(loader)) for loader in loaders]
+
+    assert epochs(1) == epochs(1)
+    assert len({*epochs(1), *epochs(2)}) == 6
+
+
+def test_a_loader_made_in_a_jitted_function_draws_at_each_call(maybe_jit):
+    pg.manual_seed(1)
+    expected = [batches(shuffled())[0] for _ in range(3)]
+    pg.manual_seed(1)
+    first = maybe_jit(lambda: next(iter(shuffled())))
+    assert [first().tolist() for _ in range(3)] == expected
+
+
+def test_only_a_loader_that_lacks_a_seed_moves_the_stream():
+    pg.manual_seed(1)
+    batches(shuffled(seed=0)), batches(DataLoader(np.arange(3)))
+    assert pg.rand(1).item() == pg.random.Generator(1).random().item()
+
+
+@pytest.mark.parametrize("taken", range(4))
+def test_a_drawn_order_resumes_with_or_without_the_generator(taken):
+    generator, loader = pg.manual_seed(1), shuffled()
+    stream = forever(loader)
+    list(itertools.islice(stream, taken))
+    position, state = generator.state_dict(), loader.state_dict()
+    expected, draw = list(itertools.islice(stream, 5)), pg.rand(1).item()
+    for has_generator in (False, True):
+        if has_generator:
+            generator.load_state_dict(position)
+        (loader := shuffled()).load_state_dict(state)
+        assert list(itertools.islice(forever(loader), 5)) == expected
+        assert (pg.rand(1).item() == draw) == has_generator
+
+
+def test_ranks_without_mpi_agree_on_new_orders_whatever_their_seeds():
+    def epochs(rank):
+        pg.manual_seed(rank)
+        return [np.ravel(batches(shuffled(rank=rank, world_size=2))).tolist() for _ in range(2)]
+
+    left, right = epochs(0), epochs(1)
+    assert [sorted(a + b) for a, b in zip(left, right, strict=True)] == [list(range(12))] * 2
+    assert left[0] != left[1]
+
+
+def test_released_state_and_pickles_resume():
+    second_half = [[9, 8, 6, 2, 0, 3]]  # as 0.1.0 has it
+    (loader := shuffled()).load_state_dict({"epoch": 1, "position": 6, "seed": 0, "examples": 12})
+    assert batches(loader) == second_half
+    loader = shuffled()
+    vars(loader).update(seed=0, epoch=1, _position=6, _resuming=True)
+    del loader._owes_draw
+    assert batches(pickle.loads(pickle.dumps(loader))) == second_half
 
 
 def test_leaving_a_loop_early_ends_the_epoch():
