@@ -95,7 +95,8 @@ class ParamGroup(MutableMapping[str, Any]):
             self._given[key] = rate if isinstance(rate, float) else None
             self.rate_is_settled = True
         elif key not in self._options:
-            self._warn_if_meant_for_a_module(key)
+            if problem := self._misdirected(key):
+                raise ValueError(problem)
             self._notes[key] = value
         else:
             self.change({key: value})
@@ -114,15 +115,15 @@ class ParamGroup(MutableMapping[str, Any]):
     def __repr__(self) -> str:
         return repr({**self, "params": f"<{len(self.params)} tensors>"})
 
-    def _warn_if_meant_for_a_module(self, key: str) -> None:
-        if len(self._options) > 1:
-            return  # a preset lists all the options that it has
-        if owner := next((m for m in self.chain.modules() if key in vars(m)), None):
-            warnings.warn(
-                f"{key!r} in a parameter group does not reach {type(owner).__name__}: the only "
-                "option of a Modular group is 'lr'. Set it on the module, or use modules.Split",
-                stacklevel=3,
-            )
+    def _misdirected(self, key: str) -> str | None:
+        """What is wrong with `key`, if it is a module's setting, which the group cannot change."""
+        owner = next((m for m in self.chain.modules() if key in vars(m)), None)
+        if owner is None or len(self._options) > 1:  # a preset lists all the options that it has
+            return None
+        return (
+            f"{key!r} in a parameter group does not reach {type(owner).__name__}: the only "
+            "option of a Modular group is 'lr'. Set it on the module, or use modules.Split"
+        )
 
     def _new_cell(self, value: Any) -> Tensor:
         return snapshot(precise(value, self._options["lr"].device))
@@ -141,6 +142,9 @@ class ParamGroup(MutableMapping[str, Any]):
                 plain = _plain(value)
                 self._options[key] = self._updated(self._options[key], plain)
                 self._given[key] = None if isinstance(_items(plain)[0], Tensor) else plain
+            elif key != "lr" and (problem := self._misdirected(key)):
+                # A saved run that had such an entry ignored it too, and must still resume.
+                warnings.warn(f"load_state_dict: {problem}", stacklevel=3)
             else:
                 self[key] = value
         if any(self._options[key] is not old for key, old in before.items()):

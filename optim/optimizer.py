@@ -105,7 +105,7 @@ class Optimizer:
         return self._minimize(TapeObjective, loss_fn, steps)
 
     def _minimize(
-        self, kind: type[TapeObjective], loss_fn: Callable[[], Tensor], steps: int
+        self, kind: Callable[..., TapeObjective], loss_fn: Callable[[], Tensor], steps: int
     ) -> Tensor:
         modules = [module for group in _guarded(self._groups) for module in group.chain.modules()]
         residuals = any(module.needs_residuals for module in modules)

@@ -82,16 +82,22 @@ class DataParallel:
 
         def shared_closure() -> Any:
             loss = closure()
-            self._average()
+            idle.note(self._average())
             return None if loss is None else _mean(pg.asarray(loss).detach())
 
-        return self.optimizer.step(shared_closure)
+        idle = _Idle(self.optimizer)
+        loss = self.optimizer.step(shared_closure)
+        if any(group.chain.needs_gradient for group in self.optimizer.param_groups):
+            idle.restore()
+        return loss
 
     def minimize(self, loss_fn: Callable[[], Tensor], steps: int = 1) -> Tensor:
         """`Optimizer.minimize` on the mean of the ranks' losses."""
         if world_size() == 1:
             return self.optimizer.minimize(loss_fn, steps)
-        loss = self.optimizer._minimize(_SharedObjective, loss_fn, steps)
+        idle = _Idle(self.optimizer)
+        loss = self.optimizer._minimize(functools.partial(_SharedObjective, idle), loss_fn, steps)
+        idle.restore()
         extend.assign(zip(self._buffers, in_buckets(_mean, self._buffers), strict=True))
         return loss
 
@@ -101,21 +107,14 @@ class DataParallel:
         if not self._needs_averaging:
             yield
             return
-        undecided = self._average()
-        before = [
-            (cell, snapshot(cell), ~undecided[param] & own)
-            for group in self.optimizer.param_groups
-            for index, param in enumerate(group["params"])
-            if param in undecided
-            for cell, own in [(param, True), *group.state_of(index)]
-        ]
+        idle = _Idle(self.optimizer)
+        idle.note(self._average())
         self._needs_averaging = False
         try:
             yield
         finally:
             self._needs_averaging = True
-        for cell, old, is_idle in before:
-            extend.assign([(cell, pg.where(is_idle.to(device=cell.device), old, cell.detach()))])
+        idle.restore()
 
     @pg.no_grad
     def _average(self) -> dict[Tensor, Tensor]:
@@ -128,6 +127,32 @@ class DataParallel:
             param.grad = average
         extend.assign(zip(self._buffers, buffers, strict=True))
         return undecided
+
+
+class _Idle:
+    """Undoes a step for the parameters that no rank had a gradient for, which `jit` cannot skip."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._groups = optimizer.param_groups
+        self._before: list[tuple[Tensor, Tensor, Tensor]] | None = None
+
+    def note(self, is_used: Mapping[Tensor, Tensor]) -> None:
+        """Remember these parameters and their state. A step's first gradient alone decides."""
+        if self._before is not None:
+            return
+        self._before = []
+        for group in self._groups:
+            positions = [i for i, param in enumerate(group.params) if param in is_used]
+            group.prepare(positions)
+            self._before += [
+                (cell, snapshot(cell), ~is_used[group.params[i]] & own)
+                for i in positions
+                for cell, own in [(group.params[i], True), *group.state_of(i)]
+            ]
+
+    def restore(self) -> None:
+        for cell, old, is_idle in self._before or ():
+            extend.assign([(cell, pg.where(is_idle.to(device=cell.device), old, cell.detach()))])
 
 
 def _average_with_holes(
@@ -157,6 +182,10 @@ def _average_with_holes(
 class _SharedObjective(TapeObjective):
     """The mean of the ranks' losses. All see the same numbers, so they take the same branches."""
 
+    def __init__(self, idle: _Idle, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._idle = idle
+
     def _as_loss(self, result: Any) -> Tensor:
         own = super()._as_loss(result)
         # The value is the mean, and the gradient this rank's own, which `_pull` then averages.
@@ -167,8 +196,9 @@ class _SharedObjective(TapeObjective):
         own = super()._pull(outputs, weights, point, **options)
         grads = [g for g, cell in zip(own.parts, cells.parts, strict=True) if cell is not None]
         with pg.set_grad_enabled(options.get("create_graph", False)):
-            averages = iter(_average_with_holes(cells.tensors, grads)[0])
-        return cells.map(lambda _: next(averages))
+            averages, _, undecided = _average_with_holes(cells.tensors, grads)
+        self._idle.note(undecided)
+        return cells.map(lambda _: averages.pop(0))
 
 
 @pg.no_grad

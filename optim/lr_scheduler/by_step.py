@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -200,3 +201,8 @@ class MultiplicativeLR(_ByFunction):
 
     def get_lr(self) -> list[float]:
         return self._times_functions(self._rates()) if self.last_epoch else self._rates()
+
+    def _rates_after_jump(self) -> list[float]:
+        steps = range(1, self.last_epoch + 1)
+        pairs = zip(self.lr_lambdas, self.base_lrs, strict=True)
+        return [base * math.prod(float(factor(n)) for n in steps) for factor, base in pairs]

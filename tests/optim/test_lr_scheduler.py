@@ -211,3 +211,11 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             mistake()
+
+
+def test_a_multiplicative_schedule_jumps_to_the_product_of_its_factors():
+    opt = pg.optim.SGD([pg.ones(1, requires_grad=True)], lr=2.0)
+    schedule = pg.optim.lr_scheduler.MultiplicativeLR(opt, lambda n: n / (n + 1))
+    for step in (7, 3, 0):
+        schedule.step(step)
+        assert opt.param_groups[0]["lr"] == pytest.approx(2 / (step + 1), rel=1e-14)

@@ -242,8 +242,13 @@ def test_the_list_of_groups(maybe_jit):
 
 def test_options_that_would_be_ignored_say_so():
     w = pg.ones(2, requires_grad=True)
-    with pytest.warns(UserWarning, match="does not reach WeightDecay"):
+    with pytest.raises(ValueError, match="does not reach WeightDecay"):
         Modular([{"params": w, "weight_decay": 0}], m.WeightDecay(0.1))
+    opt = Modular([w], m.WeightDecay(0.1))
+    saved = {"state": {}, "param_groups": [{"params": [0], "lr": 0.5, "weight_decay": 0}]}
+    with pytest.warns(UserWarning, match="does not reach WeightDecay"):
+        opt.load_state_dict(saved)
+    assert opt.state_dict()["param_groups"] == [{"params": [0], "lr": 0.5}]
     opt = optim.LBFGS([w], max_iter=1, history_size=2)
     opt.minimize(lambda: (w**4).sum())
     opt.param_groups[0]["history_size"] = 5

@@ -1,6 +1,7 @@
 """Run by every rank: each check compares the job with one process that has the whole batch."""
 
 import contextlib
+import functools
 import itertools
 import os
 import subprocess
@@ -123,23 +124,47 @@ def accumulation_clipping_and_a_schedule():
 def missing_gradients():
     """One parameter is used by rank 1 only, and in the second step by nobody. One is never used."""
 
-    def train(seed, share, rows, wrap):
+    def train(how, seed, share, rows, wrap):
         always, rare, never = (pg.full(2, seed + 1.0, requires_grad=True) for _ in range(3))
         opt = share(optim.AdamW([always, rare, never], lr=0.1, weight_decay=0.5))
 
         @wrap
         def step(uses_rare):
-            opt.zero_grad()
-            extra = (rare**2).sum() * (SIZE if rows is OWN else 1) if uses_rare else 0
-            ((always**2).sum() + extra).backward()
-            opt.step()
+            def loss():
+                extra = (rare**2).sum() * (SIZE if rows is OWN else 1) if uses_rare else 0
+                return (always**2).sum() + extra
+
+            def closure():
+                opt.zero_grad()
+                (value := loss()).backward()
+                return value
+
+            if how == "minimize":
+                opt.minimize(loss, steps=2)
+            elif how == "closure":
+                opt.step(closure)
+            else:
+                closure()
+                opt.step()
 
         for is_used in (True, False, True):
             step(is_used and (rows is ALL or RANK == 1))
         return {"always": always, "rare": rare, "never": never}
 
-    for wrap in WRAPS:
-        matches_one_process(train, wrap)
+    for how, wrap in itertools.product(["step", "closure", "minimize"], WRAPS):
+        matches_one_process(functools.partial(train, how), wrap)
+
+
+def loaders_share_the_order_of_rank_0():
+    def epochs(seed, **place):
+        pg.random.seed(seed)
+        loaders = [DataLoader(np.arange(12), 12, shuffle=True, **place) for _ in range(2)]
+        if RANK == 1:
+            loaders[0].state_dict()  # which is no collective call
+        return [batch for loader in loaders for batch in loader]
+
+    shared = [dist.all_gather(x).ravel().tolist() for x in epochs(RANK, rank=RANK, world_size=SIZE)]
+    assert shared == [x.tolist() for x in epochs(0)] and shared[0] != shared[1]
 
 
 def optimizers_that_evaluate_the_loss():
@@ -203,7 +228,7 @@ def uneven_batches_and_resuming():
     def parts(share, **place):
         model = network(place.get("rank", 0))
         opt = share(optim.Modular(model.parameters(), m.ClipNorm(1.0), m.Adam(), m.LR(0.1)))
-        return model, opt, DataLoader(TensorDataset(X, Y), 4, shuffle=True, **place)
+        return model, opt, DataLoader(TensorDataset(X, Y), 4, shuffle=True, seed=0, **place)
 
     def train(model, opt, loader, steps):
         for x, y in itertools.islice(itertools.chain(loader, loader, loader), steps):

@@ -26,6 +26,7 @@ OTHERS = [
     "collectives_under_more_transforms_and_dtypes",
     "optimizers_that_evaluate_the_loss",
     "dropout_masks_differ",
+    "loaders_share_the_order_of_rank_0",
     "uneven_batches_and_resuming",
     "disagreements_raise_on_every_rank",
     "cores_are_shared",
