@@ -132,24 +132,26 @@ class DataLoader:
         is_ours = job and (job.rank(), job.world_size()) == (self.rank, self.world_size)
         return job if is_ours else None
 
-    def _choose_seed(self, generator: pg.random.Generator) -> None:
+    def _seed_from(self, generator: pg.random.Generator) -> int:
+        """The seed, if there is one, or else a new one. Either way `generator` moves on."""
         with pg.extend.eagerly():
             drawn = int(generator.integers(_SEEDS))
-        if self.seed is None and self.world_size > 1 and not self._mpi_job():
-            # These ranks cannot ask each other, and may be seeded apart. But they count alike.
-            default: Any = pg.random.default_generator()
-            self.seed = default._take_turn((self.rank, self.world_size, len(self.dataset)))
-        elif self.seed is None:
-            self.seed = drawn
+        if self.seed is not None:
+            return self.seed
+        if self.world_size == 1 or self._mpi_job():
+            return drawn
+        # These ranks cannot ask each other, and may be seeded apart. But they count alike.
+        default: Any = pg.random.default_generator()
+        return int(default._take_turn((self.rank, self.world_size, len(self.dataset))))
 
     def _take_draw(self) -> None:
-        """Move `pg.random` on, even if the seed is chosen already, and agree with rank 0."""
-        self._choose_seed(pg.random.default_generator())
-        pg.extend.guard(_latest_draw)
-        _latest_draw[0], self._owes_draw = object(), False
+        """Settle the seed. This costs one draw, whether or not a state dict has foreseen it."""
+        seed = self._seed_from(pg.random.default_generator())
         if job := self._mpi_job():
             with pg.extend.eagerly():
-                self.seed = int(job.broadcast(pg.tensor(self.seed, backend="numpy")))
+                seed = int(job.broadcast(pg.tensor(seed, backend="numpy")))
+        pg.extend.guard(_latest_draw)
+        self.seed, self._owes_draw, _latest_draw[0] = seed, False, object()
 
     def _order(self, epoch: int) -> np.ndarray:
         if not self.shuffle:
@@ -185,7 +187,7 @@ class DataLoader:
         """Where the next batch starts. Any rank's state serves for all."""
         if self.shuffle and self.seed is None:
             # From a copy, so that it does not matter whether the generator's state is taken first.
-            self._choose_seed(copy.deepcopy(pg.random.default_generator()))
+            self.seed = self._seed_from(copy.deepcopy(pg.random.default_generator()))
         place = {"epoch": self.epoch, "position": self._position}
         return {**place, "seed": int(self.seed or 0), "examples": len(self.dataset)}
 

@@ -87,8 +87,7 @@ class DataParallel:
 
         idle = _Idle(self.optimizer)
         loss = self.optimizer.step(shared_closure)
-        if any(group.chain.needs_gradient for group in self.optimizer.param_groups):
-            idle.restore()
+        idle.restore()
         return loss
 
     def minimize(self, loss_fn: Callable[[], Tensor], steps: int = 1) -> Tensor:
@@ -134,13 +133,15 @@ class _Idle:
 
     def __init__(self, optimizer: Optimizer) -> None:
         self._groups = optimizer.param_groups
-        self._before: list[tuple[Tensor, Tensor, Tensor]] | None = None
+        self._before: list[tuple[Tensor, Tensor, Tensor]] = []
+        # A chain that estimates its own gradient moves every parameter.
+        self._is_decided = not any(group.chain.needs_gradient for group in self._groups)
 
     def note(self, is_used: Mapping[Tensor, Tensor]) -> None:
         """Remember these parameters and their state. A step's first gradient alone decides."""
-        if self._before is not None:
+        if self._is_decided:
             return
-        self._before = []
+        self._is_decided = True
         for group in self._groups:
             positions = [i for i, param in enumerate(group.params) if param in is_used]
             group.prepare(positions)
@@ -151,7 +152,7 @@ class _Idle:
             ]
 
     def restore(self) -> None:
-        for cell, old, is_idle in self._before or ():
+        for cell, old, is_idle in self._before:
             extend.assign([(cell, pg.where(is_idle.to(device=cell.device), old, cell.detach()))])
 
 
