@@ -11,8 +11,9 @@ from plugrad.functions.pytorch.keywords import axis_or_dim
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.factorizations import svdvals
 from plugrad.linalg.operands import as_matrices
+from plugrad.ops.kinks import true_kink
 from plugrad.ops.linalg import solvers
-from plugrad.ops.norm import norm as norm_op
+from plugrad.ops.norm import norm as norm_op, with_kink
 
 
 def vector_norm(
@@ -41,11 +42,13 @@ def _p_norm(x: Tensor, p: float, axes: tuple[int, ...], keepdims: bool) -> Tenso
 
     if p == 0:
         return total(x != 0)
+    if p != 1 and not math.isinf(p):
+        return norm_op(x, axes=tuple(sorted(axes)), keepdims=bool(keepdims), p=float(p))
     if p == 1 or (p == math.inf and x.size == 0):
-        return total(pg.abs(x))
-    if math.isinf(p):
-        return (pg.max if p > 0 else pg.min)(pg.abs(x), axis=axes, keepdims=keepdims)
-    return norm_op(x, axes=tuple(sorted(axes)), keepdims=bool(keepdims), p=float(p))
+        length = total(true_kink(x))
+    else:
+        length = (pg.max if p > 0 else pg.min)(true_kink(x), axis=axes, keepdims=keepdims)
+    return with_kink(length, x, axes=axes)
 
 
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Tensor:
@@ -66,6 +69,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "
         result = vector_norm(sizes, axis=-1, ord=ord * math.inf)
     else:
         raise ValueError(f"matrix_norm: ord must be 'fro', 'nuc', ±1, ±2 or ±inf, got {ord!r}")
+    result = with_kink(result, wide, axes=(wide.ndim - 2, wide.ndim - 1))
     result = pg.asarray(result, dtypes.real_of(dtypes.inexact_of(x.dtype)))
     return result[..., None, None] if keepdims else result
 

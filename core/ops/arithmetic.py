@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, cast
 
 import plugrad as pg
@@ -11,6 +12,7 @@ from plugrad.engine.dispatch import bind, values_of
 from plugrad.engine.kinds import Binary, Elementwise, Unary
 from plugrad.engine.op import Op
 from plugrad.engine.operands import ArrayLike
+from plugrad.ops.kinks import gradient_at_kink, tangent_at_kink
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -65,7 +67,7 @@ def _masked_product(x: Tensor, y: Tensor, both: bool) -> Tensor:
 
 masked_multiply: Op = Elementwise(
     "masked_multiply",
-    lambda t, out, x, y, both: masked_multiply(t, y, both=True),
+    lambda t, out, x, y, both: masked_multiply(t, y, both=both),
     lambda t, out, x, y, both: masked_multiply(x, t, both=True),
     decomposition=_masked_product,
     selects=True,
@@ -137,12 +139,28 @@ relu: Unary = Unary(
     decomposition=lambda x: maximum(x, 0),
     doc="max(x, 0), with gradient 0 at 0.",
 )
+
+
+def _abs_jvp(t: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    tangent = pg.real(masked_multiply(pg.conj(pg.sign(x)), t, both=False))
+    return tangent_at_kink(tangent, t, x, x == 0)
+
+
+def _abs_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return gradient_at_kink(masked_multiply(pg.sign(x), g, both=False), g, x, _selected_zeros(x, g))
+
+
+def _selected_zeros(x: Tensor, g: Tensor) -> Tensor:
+    """Piecewise formulas leave a real `abs` unselected at 0. There masking makes 0 * inf a 0."""
+    return x == 0 if x._spec.kind == "c" else (x == 0) & pg.isnan(g.detach() * math.inf)
+
+
 absolute: Unary = Unary(
     "abs",
-    lambda t, out, x: pg.real(masked_multiply(pg.conj(pg.sign(x)), t, both=False)),
+    _abs_jvp,
+    vjp=_abs_vjp,
     result=dtypes.real_of,
     arithmetic=True,
-    holomorphic=False,
     doc="|x|, with gradient 0 at 0.",
 )
 sign: Op = Elementwise(

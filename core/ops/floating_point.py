@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.kinds import Binary, Unary
+from plugrad.ops.kinks import gradient_at_kink, tangent_at_kink
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -23,10 +24,17 @@ signbit: Unary = Unary(
     host_fallback=True,
     doc="Where the sign bit is set. Unlike x < 0, this tells -0.0 from 0.0.",
 )
+
+
+def _turn(x: Tensor, out: Tensor) -> Tensor:
+    return pg.sign(x) * pg.sign(out)
+
+
 copysign: Binary = _Real(
     "copysign",
-    lambda t, out, x, y: t * (pg.sign(x) * pg.sign(out)),
+    lambda t, out, x, y: tangent_at_kink(t * _turn(x, out), t, x, x == 0),
     None,
+    vjp=lambda g, out, x, y: (gradient_at_kink(g * _turn(x, out), g, x, x == 0), None),
     decomposition=lambda x, y: pg.where(signbit(x) == signbit(y), x, -x),
     doc="The magnitude of x with the sign of y.",
 )
@@ -47,8 +55,12 @@ def _scaled_hypot(x: Tensor, y: Tensor) -> Tensor:
 
 hypot: Binary = _Real(
     "hypot",
-    lambda t, out, x, y: t * direction(x, y),
-    lambda t, out, x, y: t * direction(y, x),
+    lambda t, out, x, y: tangent_at_kink(t * direction(x, y), t, x, out == 0),
+    lambda t, out, x, y: tangent_at_kink(t * direction(y, x), t, y, out == 0),
+    vjp=lambda g, out, x, y: (
+        gradient_at_kink(g * direction(x, y), g, x, out == 0),
+        gradient_at_kink(g * direction(y, x), g, y, out == 0),
+    ),
     decomposition=_scaled_hypot,
     doc="sqrt(x ** 2 + y ** 2), without overflow, and with gradient 0 at the origin.",
 )

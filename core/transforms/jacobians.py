@@ -72,10 +72,11 @@ def _reverse(
     results, pull = reverse.linearize(flat, inputs, [True] * len(inputs))
     outputs = results[: flat.count]
     _require_real(outputs, holomorphic, "jacrev", "results", "jacfwd")
+    selects = sum(y.size for y in outputs) > 1  # the seed of a single result has no zeros
 
     def pull_row(*cotangents: Tensor) -> Tensors:
         seeds = [*cotangents, *[None] * (len(results) - flat.count)]
-        gradients = or_zeros(pull(seeds, masked=True), inputs)
+        gradients = or_zeros(pull(seeds, masked=selects), inputs)
         return [pg.conj(g) for g in gradients] if holomorphic else gradients
 
     return _along_basis(pull_row, outputs, lambda: len(inputs))[0], results

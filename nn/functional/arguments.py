@@ -121,3 +121,8 @@ def per_channel(caller: str, name: str, values: Any, x: Tensor) -> Tensor:
             f"on axis 1 of {x.shape}"
         )
     return values.reshape((channels, *[1] * (x.ndim - 2)))
+
+
+def true_kink(x: Tensor) -> Tensor:
+    """|x| for a formula that does not smooth it, and so has the conventional derivatives at 0."""
+    return pg.abs(pg.where(x == 0, 0, x))

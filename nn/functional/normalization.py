@@ -196,6 +196,9 @@ def normalize(
 ) -> Tensor:
     """Divide by the p-norm along `dim`, or by `eps` if that is larger."""
     x = floating(input)
-    norm = pg.linalg.vector_norm(widened(x), axis=dim if x.ndim else None, keepdims=True, ord=p)
+    axis = dim if x.ndim else None
+    # A zero vector is divided by `eps`, so the kink of its norm must reach no derivative.
+    measured = pg.where(pg.any(x, axis, keepdims=True), widened(x), 0)
+    norm = pg.linalg.vector_norm(measured, axis=axis, keepdims=True, ord=p)
     result = narrowed(x / pg.maximum(norm, eps), x)
     return result if out is None else out.copy_(result)

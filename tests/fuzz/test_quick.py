@@ -10,15 +10,18 @@ from tests.fuzz.run import check, check_slope
 
 pytestmark = pytest.mark.extended
 
-# These appear only as a graph is built for a backend, or move data between cells and devices.
+# These appear only as a graph is built for a backend, move data between cells and devices, or
+# matter only to second derivatives at a kink.
 # The last takes an array of many thousand rows; the compiler's fuzzer has those.
 PLUMBING = {
     "call",
     "run_branch",
     "run_loop",
     "straight_through",
+    "tangent_at_kink",
     "transfer",
     "unrecorded_write",
+    "with_kink",
     "long_sum",
 }
 

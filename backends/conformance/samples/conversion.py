@@ -72,6 +72,11 @@ ROWS = [
         [Case(X)],
         call=lambda x: get_op("straight_through")(x, x.detach()),
     ),
+    *(
+        Row(name, same, [Case(X)], call=lambda x, name=name: get_op(name)(x, x, x, x == 0))
+        for name in ("gradient_at_kink", "tangent_at_kink")
+    ),
+    Row("with_kink", same, [Case(X)], call=lambda x: get_op("with_kink")(x, x, axes=())),
     Row("check", same, [Case(X)], call=checked),
     Row("random_bits", known_bits, edges=[Case(KEYS, COUNTERS)]),
 ]
