@@ -29,7 +29,6 @@ MISTAKES = {
     "update outside no_grad": (lambda: leaf().__isub__(1), "pg.no_grad()"),
     "tracked tensor to NumPy": (lambda: np.asarray(leaf()), "x.detach().numpy()"),
     "half-spread shape": (lambda: pg.zeros((2, 3), 4), "zeros((2, 3))"),
-    "repeat as tiling": (lambda: ones(2, 3).repeat(2, 1, 1), "x.tile(2, 1, 1)"),
     "shape or data": (lambda: pg.LongTensor(ones(2, 3).shape), "LongTensor(*shape)"),
     "at": (lambda: ones(3).at[0].set(1), "y[i] = v"),
     "random keys": (lambda: pg.random.PRNGKey(0), "pg.random.seed(0)"),

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import builtins
 import math
-from typing import Any, Unpack
+from collections.abc import Sequence
+from types import EllipsisType
+from typing import Any, Unpack, overload
 
 import plugrad as pg
 from plugrad.engine import dtypes
@@ -14,18 +16,22 @@ from plugrad.functions.arguments import (
     ArrayLike,
     AxisLike,
     as_tensor,
+    is_sequence,
     normalize_axes,
     normalize_axis,
 )
 from plugrad.functions.pytorch.keywords import (
+    as_flag,
     as_numpy_reduction,
+    as_numpy_spread,
     axis_or_dim,
-    extreme_axis,
-    spread_correction,
+    reduced_axes,
 )
 from plugrad.functions.pytorch.unused import Out, check_unused
+from plugrad.functions.sorting import ValuesAndIndices
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import reduction, softmax as softmax_ops
+from plugrad.ops.indexing import pick_along_axis
 from plugrad.ops.norm import norm
 from plugrad.ops.precision import widened
 
@@ -98,43 +104,126 @@ def prod(
     return _widened(reduction.reduce_prod, accumulable(x, dtype), axis, keepdims=bool(keepdims))
 
 
+def _pytorchs_extreme(
+    name: str, x: Tensor, axis: Any, dim: int | None, keepdim: bool | None, keepdims: bool
+) -> Tensor | ValuesAndIndices:
+    """The forms of `max` and `min` that NumPy lacks."""
+    over_axes, position, of_two = (
+        (max, argmax, pg.maximum) if name == "max" else (min, argmin, pg.minimum)
+    )
+    if isinstance(axis, Tensor):
+        if dim is not None or keepdim is not None or keepdims:
+            raise TypeError(f"{name}: give either a second tensor or an axis, not both")
+        return of_two(x, axis)
+    if is_sequence(dim):
+        raise TypeError(f"{name}: dim must be one axis, not {dim}. For several, use a{name}")
+    axis, keepdims = axis_or_dim(axis, dim), as_flag(name, "keepdim", keepdim) or keepdims
+    if axis is None or is_sequence(axis):
+        return over_axes(x, axis, keepdims=keepdims)
+    axis = normalize_axis(axis, x.ndim, name)
+    indices = position(x, axis, keepdims=True)
+    pair = pick_along_axis(x, indices, axis), indices
+    return ValuesAndIndices(*(part if keepdims else part.squeeze(axis) for part in pair))
+
+
+@overload
 def max(
     x: ArrayLike,
     /,
     axis: AxisLike = None,
     *,
     keepdims: bool = False,
-    dim: AxisLike = None,
-    keepdim: bool = False,
+    dim: None = None,
     **unused: Unpack[Out],
-) -> Tensor:
+) -> Tensor: ...
+@overload
+def max(x: ArrayLike, other: Tensor, /, **unused: Unpack[Out]) -> Tensor: ...
+@overload
+def max(
+    x: ArrayLike,
+    /,
+    *,
+    dim: int,
+    keepdim: bool = False,
+    keepdims: bool = False,
+    **unused: Unpack[Out],
+) -> ValuesAndIndices: ...
+@overload
+def max(x: ArrayLike, /, axis: int, keepdim: bool, **unused: Unpack[Out]) -> ValuesAndIndices: ...
+@overload
+def max(
+    x: ArrayLike, /, axis: Sequence[int] | None = None, *, keepdim: bool, **unused: Unpack[Out]
+) -> Tensor: ...
+def max(
+    x: ArrayLike,
+    /,
+    axis: Any = None,
+    keepdim: bool | None = None,
+    *,
+    keepdims: bool = False,
+    dim: int | None = None,
+    **unused: Unpack[Out],
+) -> Tensor | ValuesAndIndices:
     """The maximum over `axis`. Ties share the gradient equally.
+
+    PyTorch's forms give PyTorch's results. With `dim` or `keepdim`, that is the values along one
+    axis and their indices, and the first of a tie gets the gradient. `max(x, other)` is `maximum`.
 
     >>> pg.grad(pg.max)(pg.tensor([2.0, 1.0, 2.0])).tolist()
     [0.5, 0.0, 0.5]
     """
     if unused:
         check_unused("max", unused, Out)
-    axis, keepdims = extreme_axis("max", axis, dim), keepdims or keepdim
     x = as_tensor(x)
+    if dim is not None or keepdim is not None or isinstance(axis, Tensor):
+        return _pytorchs_extreme("max", x, axis, dim, keepdim, keepdims)
     return reduction.reduce_max(x, axes=_axes(x, axis, "max"), keepdims=bool(keepdims))
 
 
+@overload
 def min(
     x: ArrayLike,
     /,
     axis: AxisLike = None,
     *,
     keepdims: bool = False,
-    dim: AxisLike = None,
-    keepdim: bool = False,
+    dim: None = None,
     **unused: Unpack[Out],
-) -> Tensor:
-    """The minimum over `axis`. Ties share the gradient equally."""
+) -> Tensor: ...
+@overload
+def min(x: ArrayLike, other: Tensor, /, **unused: Unpack[Out]) -> Tensor: ...
+@overload
+def min(
+    x: ArrayLike,
+    /,
+    *,
+    dim: int,
+    keepdim: bool = False,
+    keepdims: bool = False,
+    **unused: Unpack[Out],
+) -> ValuesAndIndices: ...
+@overload
+def min(x: ArrayLike, /, axis: int, keepdim: bool, **unused: Unpack[Out]) -> ValuesAndIndices: ...
+@overload
+def min(
+    x: ArrayLike, /, axis: Sequence[int] | None = None, *, keepdim: bool, **unused: Unpack[Out]
+) -> Tensor: ...
+def min(
+    x: ArrayLike,
+    /,
+    axis: Any = None,
+    keepdim: bool | None = None,
+    *,
+    keepdims: bool = False,
+    dim: int | None = None,
+    **unused: Unpack[Out],
+) -> Tensor | ValuesAndIndices:
+    """The minimum over `axis`. Ties share the gradient equally. PyTorch's forms are as in `max`."""
     if unused:
         check_unused("min", unused, Out)
-    axis, keepdims = extreme_axis("min", axis, dim), keepdims or keepdim
     x = as_tensor(x)
+    if dim is not None or keepdim is not None or isinstance(axis, Tensor):
+        return _pytorchs_extreme("min", x, axis, dim, keepdim, keepdims)
     return reduction.reduce_min(x, axes=_axes(x, axis, "min"), keepdims=bool(keepdims))
 
 
@@ -149,16 +238,16 @@ def argmax(
     x: ArrayLike,
     /,
     axis: int | None = None,
+    keepdim: bool = False,
     *,
     keepdims: bool = False,
     dim: int | None = None,
-    keepdim: bool = False,
     **unused: Unpack[Out],
 ) -> Tensor:
     """The position of the first maximum along `axis`, or in the flattened tensor."""
     if unused:
         check_unused("argmax", unused, Out)
-    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
+    axis, keepdims = axis_or_dim(axis, dim), as_flag("argmax", "keepdim", keepdim) or keepdims
     return _position(reduction.argmax, as_tensor(x), axis, keepdims)
 
 
@@ -166,16 +255,16 @@ def argmin(
     x: ArrayLike,
     /,
     axis: int | None = None,
+    keepdim: bool = False,
     *,
     keepdims: bool = False,
     dim: int | None = None,
-    keepdim: bool = False,
     **unused: Unpack[Out],
 ) -> Tensor:
     """The position of the first minimum along `axis`, or in the flattened tensor."""
     if unused:
         check_unused("argmin", unused, Out)
-    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
+    axis, keepdims = axis_or_dim(axis, dim), as_flag("argmin", "keepdim", keepdim) or keepdims
     return _position(reduction.argmin, as_tensor(x), axis, keepdims)
 
 
@@ -191,16 +280,16 @@ def any(
     x: ArrayLike,
     /,
     axis: AxisLike = None,
+    keepdim: bool = False,
     *,
     keepdims: bool = False,
     dim: AxisLike = None,
-    keepdim: bool = False,
     **unused: Unpack[Out],
 ) -> Tensor:
     """Whether some element over `axis` is non-zero."""
     if unused:
         check_unused("any", unused, Out)
-    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
+    axis, keepdims = axis_or_dim(axis, dim), as_flag("any", "keepdim", keepdim) or keepdims
     return _truth(reduction.reduce_max, x, axis, keepdims, if_empty=False)
 
 
@@ -208,16 +297,16 @@ def all(
     x: ArrayLike,
     /,
     axis: AxisLike = None,
+    keepdim: bool = False,
     *,
     keepdims: bool = False,
     dim: AxisLike = None,
-    keepdim: bool = False,
     **unused: Unpack[Out],
 ) -> Tensor:
     """Whether every element over `axis` is non-zero."""
     if unused:
         check_unused("all", unused, Out)
-    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
+    axis, keepdims = axis_or_dim(axis, dim), as_flag("all", "keepdim", keepdim) or keepdims
     return _truth(reduction.reduce_min, x, axis, keepdims, if_empty=True)
 
 
@@ -231,7 +320,7 @@ def count_nonzero(
     keepdim: bool = False,
 ) -> Tensor:
     """How many elements over `axis` are non-zero."""
-    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
+    axis, keepdims = reduced_axes(axis, dim), keepdims or keepdim
     return sum(pg.asarray(x, dtypes.bool_), axis, keepdims=keepdims)
 
 
@@ -266,16 +355,18 @@ def var(
     x: ArrayLike,
     /,
     axis: AxisLike = None,
+    unbiased: bool | None = None,
+    keepdim: bool | None = None,
     *,
     correction: float | None = None,
     keepdims: bool = False,
     ddof: float | None = None,
-    dim: AxisLike = None,
-    keepdim: bool = False,
-    unbiased: bool | None = None,
+    dim: AxisLike | EllipsisType = ...,
     **unused: Unpack[Out],
 ) -> Tensor:
     """The variance over `axis`, dividing by N - `correction`. `ddof` is NumPy's name for it.
+
+    By default that is 0, but 1 in a call with PyTorch's `dim` or `keepdim`.
 
     >>> x = pg.tensor([1.0, 3.0])
     >>> pg.var(x).item(), pg.var(x, correction=1).item()
@@ -283,8 +374,9 @@ def var(
     """
     if unused:
         check_unused("var", unused, Out)
-    taken = spread_correction("var", axis, dim is not None or keepdim, correction, ddof, unbiased)
-    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
+    correction = correction if ddof is None else correction or ddof
+    axis, taken = as_numpy_spread("var", axis, correction, dim, unbiased, keepdim)
+    keepdims = as_flag("var", "keepdim", keepdim) or keepdims
     x = _inexact(x)
     axes = _axes(x, axis, "var")
     deviation, count = _deviations(x, axes, taken)
@@ -296,20 +388,21 @@ def std(
     x: ArrayLike,
     /,
     axis: AxisLike = None,
+    unbiased: bool | None = None,
+    keepdim: bool | None = None,
     *,
     correction: float | None = None,
     keepdims: bool = False,
     ddof: float | None = None,
-    dim: AxisLike = None,
-    keepdim: bool = False,
-    unbiased: bool | None = None,
+    dim: AxisLike | EllipsisType = ...,
     **unused: Unpack[Out],
 ) -> Tensor:
-    """The standard deviation over `axis`. Its gradient is 0 where it is 0."""
+    """The square root of `var`. Its gradient is 0 where it is 0."""
     if unused:
         check_unused("std", unused, Out)
-    taken = spread_correction("std", axis, dim is not None or keepdim, correction, ddof, unbiased)
-    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
+    correction = correction if ddof is None else correction or ddof
+    axis, taken = as_numpy_spread("std", axis, correction, dim, unbiased, keepdim)
+    keepdims = as_flag("std", "keepdim", keepdim) or keepdims
     x = _inexact(x)
     axes = _axes(x, axis, "std")
     deviation, count = _deviations(x, axes, taken)
@@ -353,14 +446,14 @@ def logsumexp(
     x: ArrayLike,
     /,
     axis: AxisLike = None,
+    keepdim: bool = False,
     *,
     keepdims: bool = False,
     dim: AxisLike = None,
-    keepdim: bool = False,
     **unused: Unpack[Out],
 ) -> Tensor:
     """log(sum(exp(x))) over `axis`, without overflow."""
     if unused:
         check_unused("logsumexp", unused, Out)
-    axis, keepdims = axis_or_dim(axis, dim), keepdims or keepdim
+    axis, keepdims = axis_or_dim(axis, dim), as_flag("logsumexp", "keepdim", keepdim) or keepdims
     return _widened(softmax_ops.logsumexp, _inexact(x), axis, keepdims=bool(keepdims))

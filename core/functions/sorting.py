@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import operator
-from typing import NamedTuple, Unpack
+from typing import NamedTuple, Unpack, overload
 
 import plugrad as pg
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
-from plugrad.functions.pytorch.keywords import axis_or_dim, warn_of_collision
+from plugrad.functions.pytorch.keywords import as_flag, axis_or_dim
 from plugrad.functions.pytorch.unused import Out, check_unused
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import sorting as ops
 from plugrad.ops.indexing import pick_along_axis
 
 
-class TopK(NamedTuple):
-    """What `top_k` returns."""
+class ValuesAndIndices(NamedTuple):
+    """Elements that were picked along an axis, and their places in it."""
 
     values: Tensor
     indices: Tensor
@@ -28,6 +28,7 @@ def _along(x: ArrayLike, axis: int | None, caller: str) -> tuple[Tensor, int]:
     return tensor, normalize_axis(axis, tensor.ndim, caller)
 
 
+@overload
 def sort(
     x: ArrayLike,
     /,
@@ -35,18 +36,44 @@ def sort(
     *,
     descending: bool = False,
     stable: bool = True,
+    dim: None = None,
+    **unused: Unpack[Out],
+) -> Tensor: ...
+@overload
+def sort(
+    x: ArrayLike,
+    /,
+    *,
+    dim: int,
+    descending: bool = False,
+    stable: bool = True,
+    **unused: Unpack[Out],
+) -> ValuesAndIndices: ...
+@overload
+def sort(x: ArrayLike, dim: int, descending: bool, /) -> ValuesAndIndices: ...
+def sort(
+    x: ArrayLike,
+    /,
+    axis: int | None = -1,
+    *order: bool,
+    descending: bool = False,
+    stable: bool = True,
     dim: int | None = None,
     **unused: Unpack[Out],
-) -> Tensor:
-    """`x` sorted along `axis`. NaN counts as the largest value. The sort is always stable."""
+) -> Tensor | ValuesAndIndices:
+    """`x` sorted along `axis`. NaN counts as the largest value. The sort is always stable.
+
+    PyTorch's `sort(x, dim=1)` and `sort(x, 1, True)` give the values and their indices.
+    """
     if unused:
         check_unused("sort", unused, Out)
-    if dim is not None:
-        warn_of_collision(
-            "sort(dim=...) returns only the values, as in NumPy, and not PyTorch's (values, "
-            "indices). Write sort(axis=...) for the values and argsort for the indices"
-        )
-        axis = axis_or_dim(axis, dim, -1)
+    if order or dim is not None:
+        x, axis = _along(x, axis if dim is None else axis_or_dim(axis, dim, -1), "sort")
+        if len(order) > 1:
+            raise TypeError("sort: takes at most an axis and `descending` by position")
+        descending = as_flag("sort", "descending", order[0]) if order else descending
+        indices = argsort(x, axis, descending)
+        return ValuesAndIndices(pick_along_axis(x, indices, axis), indices)
     x, axis = _along(x, axis, "sort")
     rows = pg.swapaxes(x, axis, -1)
     rows = pg.flip(ops.sort(pg.flip(rows, -1)), -1) if descending else ops.sort(rows)
@@ -57,8 +84,8 @@ def argsort(
     x: ArrayLike,
     /,
     axis: int | None = -1,
-    *,
     descending: bool = False,
+    *,
     stable: bool = True,
     dim: int | None = -1,
     **unused: Unpack[Out],
@@ -68,11 +95,13 @@ def argsort(
         check_unused("argsort", unused, Out)
     x, axis = _along(x, axis_or_dim(axis, dim, -1), "argsort")
     rows = pg.swapaxes(x, axis, -1)
-    order = ops.argsort_descending(rows) if descending else ops.argsort(rows)
-    return pg.swapaxes(order, axis, -1)
+    op = ops.argsort_descending if as_flag("argsort", "descending", descending) else ops.argsort
+    return pg.swapaxes(op(rows), axis, -1)
 
 
-def top_k(x: ArrayLike, k: int, /, axis: int | None = -1, *, largest: bool = True) -> TopK:
+def top_k(
+    x: ArrayLike, k: int, /, axis: int | None = -1, *, largest: bool = True
+) -> ValuesAndIndices:
     """The `k` largest (or smallest) elements along `axis`, best first, and their indices.
 
     Args:
@@ -87,7 +116,7 @@ def top_k(x: ArrayLike, k: int, /, axis: int | None = -1, *, largest: bool = Tru
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"top_k: cannot take {k} elements from axis {axis} of shape {x.shape}")
     indices = pg.swapaxes(ops.top_k(pg.swapaxes(x, axis, -1), k=k, largest=bool(largest)), axis, -1)
-    return TopK(pick_along_axis(x, indices, axis), indices)
+    return ValuesAndIndices(pick_along_axis(x, indices, axis), indices)
 
 
 def searchsorted(

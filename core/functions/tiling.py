@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import overload
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from plugrad.functions.arguments import (
     normalize_axis,
     with_length,
 )
-from plugrad.functions.pytorch.keywords import axis_or_dim, warn_of_collision
+from plugrad.functions.pytorch.keywords import axis_or_dim
 from plugrad.functions.tensor.tensor import Tensor
 
 
@@ -112,16 +113,21 @@ def array_split(x: ArrayLike, sections: int | Sequence[int], /, axis: int = 0) -
     return [x[(*before, slice(part.start, part.stop))] for part in parts]
 
 
+@overload
+def split(
+    x: ArrayLike, sections: int | Sequence[int], /, axis: int = 0, *, dim: None = None
+) -> list[Tensor]: ...
+@overload
+def split(x: ArrayLike, sections: int | Sequence[int], /, *, dim: int) -> tuple[Tensor, ...]: ...
 def split(
     x: ArrayLike, sections: int | Sequence[int], /, axis: int = 0, *, dim: int | None = None
-) -> list[Tensor]:
-    """Cut `x` into so many equal parts, or at the given indices, as NumPy does."""
+) -> Sequence[Tensor]:
+    """Cut `x` into so many equal parts, or at the given indices, as NumPy does.
+
+    With `dim` it is PyTorch's, which takes the length of the parts, or that of each.
+    """
     if dim is not None:
-        warn_of_collision(
-            "split takes the number of parts or the places to cut, as in NumPy. For PyTorch's "
-            f"lengths write x.split({sections}, dim={dim}), and otherwise axis={dim}"
-        )
-        axis = axis_or_dim(axis, dim, 0)
+        return as_tensor(x).split(sections, axis_or_dim(axis, dim, 0))
     parts = array_split(x, sections, axis)
     if not is_sequence(sections) and parts[0].shape != parts[-1].shape:
         raise ValueError(

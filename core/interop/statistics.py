@@ -45,15 +45,15 @@ def _extreme(reduce: Function) -> Function:
         initial: Any = None,
         where: Any = True,
     ) -> Any:
+        a = as_tensor(a)
+        axes = normalize_axes(axis, a.ndim, "reduce")  # to `pg.max`, a tensor is not an axis
         if initial is not None:
-            a = as_tensor(a)
             initial = pg.asarray(initial, a.dtype, device=a.device)
-            axes = normalize_axes(axis, a.ndim, "reduce")
             widths = [(0, int(index in axes)) for index in range(a.ndim)]
             a = pg.pad(_masked(a, where, initial), widths, constant_values=initial)
         elif where is not True:
             raise ValueError("a maximum or minimum with `where` needs `initial` too")
-        return reduce(a, axis=axis, keepdims=keepdims)
+        return reduce(a, axis=axes, keepdims=keepdims)
 
     return function
 
@@ -74,7 +74,7 @@ any = implements(np.any)(_truth(pg.any, False))
 
 @implements(np.ptp)
 def ptp(a: Tensor, axis: AxisLike = None, keepdims: bool = False) -> Tensor:
-    return pg.max(a, axis, keepdims=keepdims) - pg.min(a, axis, keepdims=keepdims)
+    return max(a, axis, keepdims) - min(a, axis, keepdims)
 
 
 @implements(np.mean)

@@ -7,7 +7,7 @@ import math
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
-from plugrad.functions.pytorch.keywords import axis_or_dim
+from plugrad.functions.pytorch.keywords import reduced_axes
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.factorizations import svdvals
 from plugrad.linalg.operands import as_matrices
@@ -30,7 +30,7 @@ def vector_norm(
     if isinstance(ord, str):
         raise ValueError(f"vector_norm: ord must be a number, got {ord!r}")
     x = as_tensor(x)
-    axes = normalize_axes(axis_or_dim(axis, dim), x.ndim, "vector_norm")
+    axes = normalize_axes(reduced_axes(axis, dim), x.ndim, "vector_norm")
     dtype = dtypes.inexact_of(x.dtype)
     wide = pg.asarray(x, dtypes.accumulator_of(dtype))
     return pg.asarray(_p_norm(wide, ord, axes, keepdims or keepdim), dtypes.real_of(dtype))
@@ -85,7 +85,7 @@ def norm(
 ) -> Tensor:
     """NumPy's `norm`: `vector_norm` over one axis, and `matrix_norm` over two."""
     x = as_tensor(x)
-    axes, keepdims = normalize_axes(axis_or_dim(axis, dim), x.ndim, "norm"), keepdims or keepdim
+    axes, keepdims = normalize_axes(reduced_axes(axis, dim), x.ndim, "norm"), keepdims or keepdim
     if ord is None:
         return vector_norm(x, axis=axes, keepdims=keepdims)
     if len(axes) == 1:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, overload
 
+import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.cell import wrap
 from plugrad.engine.dispatch import bind, values_of
@@ -43,11 +44,21 @@ def _promote_branches(condition: Spec, x: Spec, y: Spec) -> list[DType]:
 
 
 class _Where(Elementwise):
+    @overload  # type: ignore[override]
+    def __call__(self, condition: ArrayLike, /) -> tuple[Tensor, ...]: ...
+    @overload
     def __call__(
         self, condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /, *, out: None = None
-    ) -> Tensor:
+    ) -> Tensor: ...
+    def __call__(
+        self, condition: ArrayLike, x1: Any = None, x2: Any = None, /, *, out: None = None
+    ) -> Tensor | tuple[Tensor, ...]:
         if out is not None:
             raise self._no_out()
+        if x1 is None or x2 is None:
+            if x1 is not x2:
+                raise TypeError("where: give both x1 and x2, or neither")
+            return pg.nonzero(condition)
         return wrap(bind(self, values_of((condition, x1, x2)))[0])
 
 
@@ -58,5 +69,6 @@ where: _Where = _Where(
     lambda t, out, condition, x, y: where(condition, 0, t),
     promote=_promote_branches,
     selects=True,
-    doc="x1 where `condition` holds, else x2. The other adds exactly zero to every derivative.",
+    doc="x1 where `condition` holds, else x2, and the other adds exactly zero to the gradient. "
+    "Given only `condition`, it is `nonzero`.",
 )

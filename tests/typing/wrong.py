@@ -30,6 +30,10 @@ x.mean("rows")  # type: ignore[arg-type]
 x.summ()  # type: ignore[attr-defined]
 pg.sine(x)  # type: ignore[attr-defined]
 number: float = x.max()  # type: ignore[assignment]
+largest: Tensor = x.max(dim=0)  # type: ignore[assignment]
+x.max(0).values  # type: ignore[attr-defined]  # noqa: B018
+x.sort().values  # type: ignore[attr-defined]  # noqa: B018
+pg.where(x > 0, x)  # type: ignore[call-overload]
 
 pg.grad(x.shape)  # type: ignore[call-overload]
 pg.grad(energy)(x, scale="big")  # type: ignore[call-overload]

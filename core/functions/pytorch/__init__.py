@@ -1,1 +1,1 @@
-"""PyTorch's spellings, as a thin layer over the array functions. NumPy's meaning always wins."""
+"""PyTorch's spellings, as a thin layer over the array functions. A shared one is NumPy's."""

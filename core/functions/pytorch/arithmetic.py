@@ -10,13 +10,14 @@ from plugrad.engine.operands import ArrayLike
 from plugrad.functions.arguments import (
     AxisLike,
 )
+from plugrad.functions.pytorch.keywords import reduced_axes
 from plugrad.functions.supplied import Supplied
 from plugrad.functions.tensor.in_place import scaled
 from plugrad.functions.tensor.protocols import Protocols
 
 if TYPE_CHECKING:
     from plugrad import Tensor
-    from plugrad.functions.sorting import TopK
+    from plugrad.functions.sorting import ValuesAndIndices
 
 
 class TorchMath(Protocols):
@@ -123,13 +124,15 @@ class TorchMath(Protocols):
 
     def amax(self, dim: AxisLike = None, keepdim: bool = False) -> Tensor:
         """The maximum over `dim`."""
-        return pg.max(self, None if dim == () else dim, keepdims=keepdim)
+        return pg.max(self, reduced_axes(None, dim), keepdims=keepdim)
 
     def amin(self, dim: AxisLike = None, keepdim: bool = False) -> Tensor:
         """The minimum over `dim`."""
-        return pg.min(self, None if dim == () else dim, keepdims=keepdim)
+        return pg.min(self, reduced_axes(None, dim), keepdims=keepdim)
 
-    def topk(self, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> TopK:
+    def topk(
+        self, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+    ) -> ValuesAndIndices:
         """The `k` largest (or smallest) elements along `dim`, best first, and their indices."""
         return pg.top_k(self, k, dim, largest=largest)
 
@@ -144,4 +147,4 @@ class TorchMath(Protocols):
         x, linalg = pg.asarray(self, dtype), Supplied.linalg()
         if p == "nuc":
             return linalg.norm(x, p, dim, keepdim)
-        return linalg.vector_norm(x, axis=dim, keepdims=keepdim, ord=2 if p in ("fro", None) else p)
+        return linalg.vector_norm(x, dim=dim, keepdims=keepdim, ord=2 if p in ("fro", None) else p)

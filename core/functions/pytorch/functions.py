@@ -11,7 +11,7 @@ from plugrad.engine.operands import ArrayLike
 from plugrad.functions.arguments import AxisLike, ShapeLike, as_tensors
 from plugrad.functions.creation import DeviceLike
 from plugrad.functions.pytorch.unused import Format, Out, check_unused
-from plugrad.functions.sorting import TopK
+from plugrad.functions.sorting import ValuesAndIndices
 from plugrad.functions.tensor.tensor import Tensor
 
 
@@ -125,7 +125,7 @@ def topk(
     largest: bool = True,
     sorted: bool = True,
     **unused: Unpack[Out],
-) -> TopK:
+) -> ValuesAndIndices:
     """The `k` largest (or smallest) elements along `dim`, best first, and their indices."""
     if unused:
         check_unused("topk", unused, Out)

@@ -1,16 +1,15 @@
-"""PyTorch's keywords on NumPy's functions, and warnings where the two mean different things."""
+"""PyTorch's arguments on NumPy's functions. A call that only PyTorch has gets PyTorch's result."""
 
 from __future__ import annotations
 
-import warnings
+from types import EllipsisType
 from typing import Any, TypeVar
 
-from plugrad.engine.caller import users_line
-from plugrad.functions.arguments import is_sequence
+import numpy as np
+
+from plugrad.functions.arguments import AxisLike, is_sequence
 
 Axis = TypeVar("Axis")
-
-_WARNED: dict[str, dict[Any, Any]] = {}  # by file, so that each line warns once
 
 
 def axis_or_dim(axis: Axis, dim: Axis, default: Any = None) -> Axis:
@@ -24,13 +23,26 @@ def axis_or_dim(axis: Axis, dim: Axis, default: Any = None) -> Axis:
     return dim
 
 
+def reduced_axes(axis: AxisLike, dim: AxisLike) -> AxisLike:
+    """`axis_or_dim` for a reduction. Empty, it means no axis in NumPy and all in PyTorch."""
+    axis = axis_or_dim(axis, dim)
+    return None if isinstance(dim, tuple | list) and not dim else axis
+
+
+def as_flag(caller: str, name: str, value: object) -> bool:
+    """A bool that PyTorch takes by position, where NumPy has `out`, `dtype` or `kind`."""
+    if isinstance(value, int | np.bool_ | None):
+        return bool(value)
+    raise TypeError(f"{caller}: `{name}` must be True or False, not {type(value).__name__}")
+
+
 def as_numpy_reduction(
-    axis: Axis, dtype: Any, keepdims: bool, dim: Axis, keepdim: bool
-) -> tuple[Axis, Any, bool]:
+    axis: AxisLike, dtype: Any, keepdims: bool, dim: AxisLike, keepdim: bool
+) -> tuple[AxisLike, Any, bool]:
     """The axis, dtype and keepdims. PyTorch has `keepdim` where NumPy has the dtype."""
     if dtype is True or dtype is False:
         dtype, keepdim = None, dtype
-    return axis if dim is None else axis_or_dim(axis, dim), dtype, keepdims or keepdim
+    return axis if dim is None else reduced_axes(axis, dim), dtype, keepdims or keepdim
 
 
 def shape_and_dtype(first: Any, more: tuple[Any, ...], dtype: Any) -> tuple[Any, Any]:
@@ -42,44 +54,21 @@ def shape_and_dtype(first: Any, more: tuple[Any, ...], dtype: Any) -> tuple[Any,
     return first, more[0]
 
 
-def warn_of_collision(message: str) -> None:
-    """Warn at the user's line, whether a function or a method led here."""
-    line = users_line()
-    warnings.warn_explicit(message, UserWarning, *line, registry=_WARNED.setdefault(line.file, {}))
-
-
-def extreme_axis(name: str, axis: Axis, dim: Axis) -> Axis:
-    """The axis of `max` or `min`, which given `dim` PyTorch would pair with the indices."""
-    if dim is not None:
-        warn_of_collision(
-            f"{name}(dim=...) returns only the values, as in NumPy, and not PyTorch's (values, "
-            f"indices). Write {name}(axis=...) for the values and arg{name} for the indices"
-        )
-    return axis_or_dim(axis, dim)
-
-
-def spread_correction(
-    name: str,
-    axis: Any,
-    is_pytorchs: bool,
+def as_numpy_spread(
+    caller: str,
+    axis: AxisLike,
     correction: float | None,
-    ddof: float | None,
+    dim: AxisLike | EllipsisType,
     unbiased: bool | None,
-) -> float:
-    """What `var` or `std` takes from N. By default NumPy takes 0, and PyTorch 1."""
-    correction = correction if ddof is None else correction or ddof
+    keepdim: bool | None,
+) -> tuple[AxisLike, float]:
+    """The axis of `var` or `std`, and what it takes from N: 0 in NumPy, and 1 in PyTorch."""
+    if isinstance(axis, bool) and unbiased is None:
+        axis, unbiased = None, axis
     if unbiased is not None:
         if correction is not None:
-            raise TypeError(f"{name}: give either correction or unbiased, not both")
-        return int(unbiased)
-    if isinstance(axis, bool):
-        warn_of_collision(
-            f"{name}({axis}) means axis {int(axis)}, as in NumPy. For PyTorch's unbiased={axis}, "
-            f"write {name}(correction={int(axis)})"
-        )
-    elif correction is None and is_pytorchs:
-        warn_of_collision(
-            f"{name} divides by N, as in NumPy, and not by N - 1. Pass correction=1 for "
-            "PyTorch's result, or correction=0 for this one"
-        )
-    return correction or 0
+            raise TypeError(f"{caller}: give either correction or unbiased, not both")
+        correction = int(as_flag(caller, "unbiased", unbiased))
+    if correction is None:
+        correction = 0 if dim is ... and keepdim is None else 1
+    return axis if dim is ... else reduced_axes(axis, dim), correction

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.operands import ArrayLike
 from plugrad.engine.references import is_unnamed
 from plugrad.functions import indexing
+from plugrad.functions.pytorch.keywords import as_flag, axis_or_dim
 from plugrad.functions.tensor import views
 from plugrad.functions.tensor.lost_writes import WAYS_OUT
 from plugrad.functions.tensor.protocols import Protocols
 
 if TYPE_CHECKING:
     from plugrad import Tensor
+    from plugrad.functions.sorting import ValuesAndIndices
 
 Operator = TypeVar("Operator", bound=Callable[..., Any])
 
@@ -175,6 +177,30 @@ class InPlace(Protocols):
         """Set every element to zero."""
         return self.fill_(0)
 
-    def sort(self: Any, axis: int = -1) -> None:
-        """Sort in place, as NumPy's method does. `plugrad.sort` returns a sorted copy."""
-        self._update(pg.sort(self, axis.__index__()))
+    @overload
+    def sort(self, axis: int = -1, *, stable: bool = True) -> None: ...
+    @overload
+    def sort(
+        self, *, dim: int, descending: bool = False, stable: bool = True
+    ) -> ValuesAndIndices: ...
+    @overload
+    def sort(
+        self, axis: int = -1, descending: bool = ..., *, stable: bool = True
+    ) -> ValuesAndIndices: ...
+    def sort(
+        self: Any,
+        axis: int = -1,
+        descending: bool | None = None,
+        *,
+        stable: bool = True,
+        dim: int | None = None,
+    ) -> ValuesAndIndices | None:
+        """Sort in place, as NumPy's method does. `plugrad.sort` returns a sorted copy.
+
+        With `dim` or `descending` it is PyTorch's, which returns the values and their indices.
+        """
+        if dim is None and descending is None:
+            self._update(pg.sort(self, axis.__index__()))
+            return None
+        axis = axis if dim is None else axis_or_dim(axis, dim, -1)
+        return pg.sort(self, axis, as_flag("sort", "descending", descending))

@@ -72,17 +72,18 @@ class ArrayMethods(Protocols):
         """Exchange two axes."""
         return pg.swapaxes(self, axis1, axis2)
 
-    def flip(self, axis: AxisLike = None, *, dims: AxisLike = None) -> Tensor:
+    def flip(self, axis: AxisLike = None, *more: int, dims: AxisLike = None) -> Tensor:
         """Reverse the order of the elements along `axis`. As in PyTorch, it is a copy."""
+        axis = gather_ints((axis, *more)) if more else axis
         return pg.flip(self, axis, dims=dims).clone()
 
     def repeat(self, repeats: ArrayLike, axis: int | None = None, *more: int) -> Tensor:
-        """Each element along `axis` several times in a row. PyTorch's `repeat` is `tile`."""
+        """Each element along `axis` several times in a row. Three counts or more tile."""
         if more:
-            raise TypeError(
-                "repeat takes a count and an axis, as in NumPy. For PyTorch's repeat, write "
-                f"x.tile{(repeats, axis, *more)}"
-            )
+            counts = gather_ints((repeats, axis, *more))
+            if len(counts) < (ndim := read(self).spec.ndim):
+                raise ValueError(f"repeat: {counts} has no count for each of {ndim} axes")
+            return pg.tile(self, counts)
         return pg.repeat(self, repeats, axis)
 
     def take(self, indices: ArrayLike, axis: int | None = None) -> Tensor:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, overload
 
 import plugrad as pg
 from plugrad.engine.dtypes import DTypeLike
@@ -12,6 +14,7 @@ from plugrad.functions.tensor.protocols import Protocols
 
 if TYPE_CHECKING:
     from plugrad import Tensor
+    from plugrad.functions.sorting import ValuesAndIndices
 
 
 class Reductions(Protocols):
@@ -58,15 +61,15 @@ class Reductions(Protocols):
     def var(
         self,
         axis: AxisLike = None,
+        unbiased: bool | None = None,
+        keepdim: bool | None = None,
         *,
         correction: float | None = None,
         keepdims: bool = False,
         ddof: float | None = None,
-        dim: AxisLike = None,
-        keepdim: bool = False,
-        unbiased: bool | None = None,
+        dim: AxisLike | EllipsisType = ...,
     ) -> Tensor:
-        """The variance over `axis`. It divides by N, unless `correction=1`."""
+        """The variance over `axis`. It divides by N, but given `dim` by N - 1."""
         return pg.var(
             self,
             axis,
@@ -81,15 +84,15 @@ class Reductions(Protocols):
     def std(
         self,
         axis: AxisLike = None,
+        unbiased: bool | None = None,
+        keepdim: bool | None = None,
         *,
         correction: float | None = None,
         keepdims: bool = False,
         ddof: float | None = None,
-        dim: AxisLike = None,
-        keepdim: bool = False,
-        unbiased: bool | None = None,
+        dim: AxisLike | EllipsisType = ...,
     ) -> Tensor:
-        """The standard deviation over `axis`. It divides by N, unless `correction=1`."""
+        """The standard deviation over `axis`. It divides by N, but given `dim` by N - 1."""
         return pg.std(
             self,
             axis,
@@ -101,35 +104,49 @@ class Reductions(Protocols):
             unbiased=unbiased,
         )
 
+    @overload
+    def max(self, axis: AxisLike = None, *, keepdims: bool = False, dim: None = None) -> Tensor: ...
+    @overload
+    def max(self, other: Tensor, /) -> Tensor: ...
+    @overload
     def max(
-        self,
-        axis: AxisLike = None,
-        *,
-        keepdims: bool = False,
-        dim: AxisLike = None,
-        keepdim: bool = False,
-    ) -> Tensor:
-        """The maximum over `axis`, without the indices that PyTorch adds."""
-        return pg.max(self, axis, keepdims=keepdims, dim=dim, keepdim=keepdim)
+        self, *, dim: int, keepdim: bool = False, keepdims: bool = False
+    ) -> ValuesAndIndices: ...
+    @overload
+    def max(self, axis: int, keepdim: bool) -> ValuesAndIndices: ...
+    @overload
+    def max(self, axis: Sequence[int] | None = None, *, keepdim: bool) -> Tensor: ...
+    def max(
+        self, axis: Any = None, keepdim: Any = None, *, keepdims: bool = False, dim: Any = None
+    ) -> Any:
+        """The maximum over `axis`. With PyTorch's `dim` or `keepdim`, also its indices."""
+        return pg.max(self, axis, keepdim, keepdims=keepdims, dim=dim)  # type: ignore[call-overload]
 
+    @overload
+    def min(self, axis: AxisLike = None, *, keepdims: bool = False, dim: None = None) -> Tensor: ...
+    @overload
+    def min(self, other: Tensor, /) -> Tensor: ...
+    @overload
     def min(
-        self,
-        axis: AxisLike = None,
-        *,
-        keepdims: bool = False,
-        dim: AxisLike = None,
-        keepdim: bool = False,
-    ) -> Tensor:
-        """The minimum over `axis`, without the indices that PyTorch adds."""
-        return pg.min(self, axis, keepdims=keepdims, dim=dim, keepdim=keepdim)
+        self, *, dim: int, keepdim: bool = False, keepdims: bool = False
+    ) -> ValuesAndIndices: ...
+    @overload
+    def min(self, axis: int, keepdim: bool) -> ValuesAndIndices: ...
+    @overload
+    def min(self, axis: Sequence[int] | None = None, *, keepdim: bool) -> Tensor: ...
+    def min(
+        self, axis: Any = None, keepdim: Any = None, *, keepdims: bool = False, dim: Any = None
+    ) -> Any:
+        """The minimum over `axis`. With PyTorch's `dim` or `keepdim`, also its indices."""
+        return pg.min(self, axis, keepdim, keepdims=keepdims, dim=dim)  # type: ignore[call-overload]
 
     def argmax(
         self,
         axis: int | None = None,
+        keepdim: bool = False,
         *,
         keepdims: bool = False,
         dim: int | None = None,
-        keepdim: bool = False,
     ) -> Tensor:
         """The position of the first maximum along `axis`, or in the flattened tensor."""
         return pg.argmax(self, axis, keepdims=keepdims, dim=dim, keepdim=keepdim)
@@ -137,10 +154,10 @@ class Reductions(Protocols):
     def argmin(
         self,
         axis: int | None = None,
+        keepdim: bool = False,
         *,
         keepdims: bool = False,
         dim: int | None = None,
-        keepdim: bool = False,
     ) -> Tensor:
         """The position of the first minimum along `axis`, or in the flattened tensor."""
         return pg.argmin(self, axis, keepdims=keepdims, dim=dim, keepdim=keepdim)
@@ -148,10 +165,10 @@ class Reductions(Protocols):
     def any(
         self,
         axis: AxisLike = None,
+        keepdim: bool = False,
         *,
         keepdims: bool = False,
         dim: AxisLike = None,
-        keepdim: bool = False,
     ) -> Tensor:
         """Whether some element over `axis` is non-zero."""
         return pg.any(self, axis, keepdims=keepdims, dim=dim, keepdim=keepdim)
@@ -159,10 +176,10 @@ class Reductions(Protocols):
     def all(
         self,
         axis: AxisLike = None,
+        keepdim: bool = False,
         *,
         keepdims: bool = False,
         dim: AxisLike = None,
-        keepdim: bool = False,
     ) -> Tensor:
         """Whether every element over `axis` is non-zero."""
         return pg.all(self, axis, keepdims=keepdims, dim=dim, keepdim=keepdim)
@@ -170,10 +187,10 @@ class Reductions(Protocols):
     def logsumexp(
         self,
         axis: AxisLike = None,
+        keepdim: bool = False,
         *,
         keepdims: bool = False,
         dim: AxisLike = None,
-        keepdim: bool = False,
     ) -> Tensor:
         """log(sum(exp(x))) over `axis`, without overflow."""
         return pg.logsumexp(self, axis, keepdims=keepdims, dim=dim, keepdim=keepdim)
@@ -205,8 +222,8 @@ class Reductions(Protocols):
     def argsort(
         self,
         axis: int | None = -1,
-        *,
         descending: bool = False,
+        *,
         stable: bool = True,
         dim: int | None = -1,
     ) -> Tensor:

@@ -89,11 +89,6 @@ def test_a_value_that_cannot_be_met_is_refused(code, message):
         run(code)
 
 
-def test_sort_along_dim_warns_that_it_gives_no_indices():
-    with pytest.warns(UserWarning, match="argsort"):
-        assert run("pg.sort(-x, dim=0)").tolist() == [[-3, -4], [-1, -2]]
-
-
 def test_backward_reaches_only_its_inputs():
     a, b, idle = (pg.tensor(value, requires_grad=True) for value in (2.0, 3.0, 4.0))
     product = a * b

@@ -3,7 +3,6 @@
 import copy
 import json
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -64,7 +63,8 @@ x.to("cpu", torch.float, non_blocking=True).type(torch.double)
 
 
 def run(xp, expression, x):
-    return eval(expression, {"torch": xp, "x": x, "index": xp.tensor(INDEX)})
+    tied = x - x.detach() + x.detach().round()
+    return eval(expression, {"torch": xp, "x": x, "t": tied, "index": xp.tensor(INDEX)})
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
@@ -111,6 +111,14 @@ def test_results_whose_shape_depends_on_data():
         ("x.scatter_add(2, index, x[:, :1])", "does not fit"),
         ("x.index_add(1, index.flatten(), x)", "do not fit"),
         ("x.sum(axis=0, dim=1)", "twice"),
+        ("x.max(dim=(0, 1))", "amax"),
+        ("x.max(x, keepdim=True)", "not both"),
+        ("x.max(1, x[:, 0])", "True or False"),
+        ("x.std(0, torch.float32)", "True or False"),
+        ("x.argsort(1, 'stable')", "True or False"),
+        ("x.std(True, correction=0)", "not both"),
+        ("x[None].repeat(1, 2, 3)", "each of 4 axes"),
+        ("torch.where(x > 0, x)", "or neither"),
         ("x.size(3)", "out of bounds"),
         ("torch.randint(0, 5)", "as a tuple"),
     ],
@@ -120,27 +128,89 @@ def test_bad_calls_are_refused(expression, error):
         run(pg, expression, pg.tensor(DATA))
 
 
+# NumPy has none of these calls. `t` has ties.
+ONLY_PYTORCHS = """
+t.max(dim=1)
+torch.min(t, dim=-1, keepdim=True)
+t.max(1, True)
+t.min(0, False)
+torch.max(t, 2, keepdim=False)
+(t > 0).max(dim=1)
+torch.max(t, t.flip(0, 1)), t.min(x), torch.max(index, index[0, 0, 1])
+x.std(dim=0), torch.var(x, dim=(0, 2)), x.std(dim=None), x.var(dim=1, correction=0)
+x.std(True), torch.var(x, False), x.std(1, True), torch.var(x, 1, False, True)
+x.std(1, keepdim=True), x.var(1, keepdim=False), x.std(keepdim=True)
+torch.sort(t, dim=1, stable=True)
+torch.sort(x, 0, True)
+t.sort(descending=True, stable=True)
+x.sort(dim=0)
+x.sort(1, False)
+torch.split(x, 3, dim=2)
+torch.split(x, [1, 2], dim=1)
+x.repeat(2, 1, 3), x[0].repeat(2, 1, 1)
+x.argmax(1, True), torch.argmin(x, 1, True), x.argsort(1, True), x.logsumexp(1, True)
+(x > 1).any(1, True), torch.all(x < 1, 2, True), (x > 1).any(dim=())
+x.sum(dim=()), x.mean(dim=[]), x.amax(dim=[]), torch.count_nonzero(t, dim=())
+x.detach().std(dim=()), x.norm(dim=()), torch.linalg.vector_norm(x, dim=())
+""".strip().splitlines()
+
+
+def parts_and_gradient(xp, expressions, x):
+    parts = [part for expression in expressions for part in run(xp, expression, x)]
+    sum(
+        (part * (1 + n)).sin().sum() for n, part in enumerate(parts) if part.requires_grad
+    ).backward()
+    return [*(part.detach() for part in parts), x.grad]
+
+
+def assert_as_pytorch(expressions, wrap):
+    torch = pytest.importorskip("torch")
+    theirs = parts_and_gradient(torch, expressions, torch.tensor(DATA, requires_grad=True))
+    ours = wrap(lambda x: parts_and_gradient(pg, expressions, x))(
+        pg.tensor(DATA, requires_grad=True)
+    )
+    for found, expected in zip(ours, theirs, strict=True):
+        assert_allclose(found.numpy(), expected.numpy(), atol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize("expression", [*ONLY_PYTORCHS, "torch.where(x > 0)"])
+def test_a_call_that_only_pytorch_has_gets_its_result(expression):
+    assert_as_pytorch([expression, "[x]"], lambda function: function)
+
+
+def test_the_commonest_of_those_on_every_backend(backend, maybe_jit):
+    common = ["t.max(dim=1)", "x.sort(dim=1)", "torch.split(x, 2, dim=2)"]
+    assert_as_pytorch([*common, "x.std(dim=0), torch.max(x, t)"], maybe_jit)
+
+
+def test_the_pairs_have_names_and_keep_nan():
+    x = pg.tensor([[1.0, np.nan, 3.0]])
+    assert np.isnan(x.min(dim=1).values.item()) and x.min(dim=1).indices.tolist() == [1]
+    assert x.sort(descending=True).indices.tolist() == [[1, 2, 0]]
+    assert x[0, 2].item() == 3
+
+
 @pytest.mark.parametrize(
-    ("expression", "advice", "as_numpy"),
+    "expression",
     [
-        ("x.max(dim=1)", "argmax", DATA.max(1)),
-        ("torch.min(x, dim=0)", "argmin", DATA.min(0)),
-        ("x.std(dim=0)", "correction=1", DATA.std(0)),
-        ("x.std(True)", "correction=1", DATA.std(1)),
-        ("torch.split(x, 4, dim=2)[0]", r"x\.split\(4, dim=2\)", DATA[..., :1]),
+        "x.max(1)",
+        "x.min(axis=1, keepdims=True)",
+        "x.std(0)",
+        "x.var(0, ddof=1)",
+        "x.sum(())",
+        "x.repeat(2, 1)",
+        "torch.sort(x, 1)",
+        "torch.split(x, 4, 2)[0]",
+        "(x.sort(stable=True), x)[1]",
     ],
 )
-def test_a_collision_warns_and_keeps_numpys_meaning(expression, advice, as_numpy):
-    with pytest.warns(UserWarning, match=advice):
-        assert_allclose(run(pg, expression, pg.tensor(DATA)).numpy(), as_numpy)
+def test_a_call_that_numpy_has_keeps_its_meaning(expression):
+    expected = eval(expression, {"torch": np, "x": DATA.copy()})
+    assert_allclose(run(pg, expression, pg.tensor(DATA)).numpy(), expected, strict=True)
 
 
-def test_calls_that_leave_no_doubt_do_not_warn():
-    x = pg.tensor(DATA)
-    with warnings.catch_warnings(action="error"):
-        for result in (x.std(dim=0, correction=1), x.std(0, unbiased=True), x.std(0, ddof=1)):
-            assert_allclose(result.numpy(), DATA.std(0, ddof=1))
-        assert_allclose(x.var(dim=0, unbiased=False).numpy(), x.var(0).numpy())
+def test_numpy_takes_a_tensor_for_an_axis():
+    assert_allclose(np.max(pg.tensor(DATA), pg.tensor(1)).numpy(), DATA.max(1), strict=True)
 
 
 def test_size_still_behaves_as_a_python_int(backend, tmp_path):
