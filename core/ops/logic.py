@@ -44,7 +44,7 @@ def _promote_branches(condition: Spec, x: Spec, y: Spec) -> list[DType]:
 
 
 class _Where(Elementwise):
-    @overload  # type: ignore[override]
+    @overload
     def __call__(self, condition: ArrayLike, /) -> tuple[Tensor, ...]: ...
     @overload
     def __call__(
