@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 import types
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
@@ -164,10 +164,10 @@ class Module(extend.Guarded, Hookable):
         """The parameters, each once: what an optimizer takes."""
         found = [parameter for _, parameter in self.named_parameters(recurse=recurse)]
         if recurse and (name := _overlooked(self, set(map(id, found)))):
-            warnings.warn(
-                f"{name!r} is a plain container, so its parameters are neither trained nor saved. "
-                "Use nn.ModuleList, ModuleDict, ParameterList or ParameterDict",
-                stacklevel=2,
+            raise TypeError(
+                f"{name!r} is a plain container, so its parameters would be neither trained nor "
+                "saved. Use nn.ModuleList, ModuleDict, ParameterList or ParameterDict. To leave "
+                "them out, freeze them or keep them in a types.SimpleNamespace"
             )
         return iter(found)
 
@@ -350,23 +350,30 @@ def _distinct(members: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
     return iter(first.values())
 
 
+_CONTAINERS = (list, tuple, dict)
+_LOOKED_AT = 16  # of a container's items: it may be a vocabulary, and every step lists parameters
+
+
 def _overlooked(root: Module, listed: set[int]) -> str | None:
-    """The name of a list, tuple or dict that starts with something trainable and not listed."""
+    """The name of a list, tuple or dict that holds something trainable and not listed."""
     for path, module in root.named_modules():
         for name, value in vars(module).items():
-            if isinstance(value, list | tuple | dict) and value:
-                first = next(iter(value.values() if isinstance(value, dict) else value))
-                held = (
-                    dict(first.named_parameters()).values()
-                    if isinstance(first, Module)
-                    else [first]
-                )
-                if any(
-                    isinstance(p, Parameter) and p.requires_grad and id(p) not in listed
-                    for p in held
-                ):
-                    return state.join(path, name)
+            if isinstance(value, _CONTAINERS) and any(
+                p.requires_grad and id(p) not in listed for p in _held(value, root, depth=2)
+            ):
+                return state.join(path, name)
     return None
+
+
+def _held(container: Any, root: Module, depth: int) -> Iterator[Parameter]:
+    items = container.values() if isinstance(container, dict) else container
+    for item in itertools.islice(items, _LOOKED_AT):
+        if isinstance(item, Parameter):
+            yield item
+        elif isinstance(item, _CONTAINERS) and depth > 1:
+            yield from _held(item, root, depth - 1)
+        elif isinstance(item, Module) and not any(m is root for m in item.modules()):  # no parent
+            yield from (p for _, p in item.named_parameters())
 
 
 def _look_up(members: Iterable[tuple[str, T]], target: str, kind: str) -> T:

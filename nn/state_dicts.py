@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -82,16 +81,20 @@ def load(root: Module, given: Mapping[str, Any], strict: bool) -> state.Incompat
         targets.update((path + name, x) for name, x in module._saved())
         if _overrides(module, "set_extra_state"):
             with_extra[path + _EXTRA] = module
+        if hasattr(type(module), "_load_from_state_dict"):
+            problems.append(
+                f"{type(module).__name__}._load_from_state_dict would not be called. "
+                "Use register_load_state_dict_pre_hook"
+            )
 
     extras = {key: values.pop(key) for key in with_extra if key in values}
     for listed, found in zip(keys, state.incompatible_keys(targets, values), strict=True):
         listed += found
+    keys.missing_keys.extend(key for key in with_extra if key not in extras)
     pairs, misfits = state.match(targets, values)
     # A hook that runs afterwards may still forgive a key.
     if problems or misfits or (_key_problems(keys, strict) and not afterwards):
         raise _refusal(root, [*_key_problems(keys, strict), *problems, *misfits])
-    if absent := [key for key in with_extra if key not in extras and strict]:
-        warnings.warn(f"the state dict lacks {absent}, so that state stays as it is", stacklevel=3)
 
     with pg.no_grad():
         earlier = [(target, target.clone()) for target, _ in pairs if extras or afterwards]
@@ -109,5 +112,4 @@ def load(root: Module, given: Mapping[str, Any], strict: bool) -> state.Incompat
         for key, extra in earlier_extras.items():
             with_extra[key].set_extra_state(extra)
         raise
-    keys.missing_keys.extend(key for key in with_extra if key not in extras)
     return keys

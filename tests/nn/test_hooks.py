@@ -81,10 +81,22 @@ def test_extra_state_goes_through_a_file(tmp_path):
     assert (model[0].count, model[0].total.tolist()) == (7, [7, 7])
 
 
-def test_a_checkpoint_without_the_extra_state_loads_with_a_warning():
-    module = Counter(1)
-    with pytest.warns(UserWarning, match="_extra_state"):
-        keys = module.load_state_dict({"total": np.array([4, 4])})
+def test_pytorchs_private_loading_method_is_not_ignored():
+    class Rescaled(nn.Linear):
+        def _load_from_state_dict(self, state, prefix, *rest):
+            state[prefix + "weight"] *= 2
+
+    model = nn.Sequential(Rescaled(1, 1))
+    with pytest.raises(RuntimeError, match=r"Rescaled\._load_from_state_dict would not be called"):
+        model.load_state_dict(model.state_dict())
+
+
+def test_missing_extra_state_is_a_missing_key():
+    module, saved = Counter(1), {"total": np.array([4, 4])}
+    with pytest.raises(RuntimeError, match="missing keys: '_extra_state'"):
+        module.load_state_dict(saved)
+    assert module.total.tolist() == [1, 1]
+    keys = module.load_state_dict(saved, strict=False)
     assert (keys.missing_keys, module.count, module.total.tolist()) == (["_extra_state"], 1, [4, 4])
 
 

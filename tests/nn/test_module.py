@@ -72,9 +72,15 @@ def test_parameters_cannot_be_lost_silently():
         net.gain = net.gain * 2
     net.order = [net.first, net.last]
     assert len(list(net.parameters())) == 3
-    net.norm.extra = [nn.Linear(1, 1)]
-    with pytest.warns(UserWarning, match=r"'norm\.extra' is a plain container"):
-        net.parameters()
+    layer = nn.Linear(1, 1)
+    for container in ([layer], (None, layer), {"block": [layer]}, [layer.weight]):
+        net.norm.extra = container
+        with pytest.raises(TypeError, match=r"'norm\.extra' is a plain container"):
+            net.parameters()
+    layer.requires_grad_(False)
+    net.first.parent = [net]
+    assert len(list(net.parameters())) == 3
+    assert next(net.first.parameters()) is net.first.weight
 
 
 def test_a_jitted_method_sees_a_plain_attribute_change(backend):
