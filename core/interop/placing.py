@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -86,13 +87,31 @@ def piecewise(
         raise ValueError(f"piecewise: {len(conditions)} conditions but {len(funclist)} functions")
     result = pg.zeros_like(x)
     for condition, piece in zip(conditions, funclist, strict=True):
-        chosen = _known(condition)
-        if chosen is None or not callable(piece):  # the piece is then applied to every element
-            values = piece(x.clone(), *args, **kw) if callable(piece) else piece
-            result = pg.where(condition, pg.asarray(values, x.dtype), result)
+        if not callable(piece):
+            result = pg.where(condition, pg.asarray(piece, x.dtype), result)
+        elif (chosen := _known(condition)) is None:
+            result = pg.where(condition, _everywhere(piece, x, condition, args, kw), result)
         elif chosen.any():
             result[chosen] = piece(x[chosen], *args, **kw)
     return result
+
+
+def _everywhere(
+    piece: Callable[..., Any], x: Tensor, condition: Tensor, args: Any, kw: Any
+) -> Tensor:
+    """`piece` of all of `x`. That equals NumPy's result only if it treats each element alone."""
+
+    def apply(part: Tensor) -> Tensor:
+        values = pg.asarray(piece(part.clone(), *args, **kw), x.dtype, device=x.device)
+        return pg.broadcast_to(values, part.shape)
+
+    together, alone = apply(x), pg.vmap(apply)(x.detach().reshape(x.size, 1)).reshape(x.shape)
+    slack = math.sqrt(pg.finfo(x).eps) if x._spec.inexact else 0
+    agree = pg.isclose(together.detach(), alone, slack, slack, equal_nan=True)
+    raise_if(
+        condition & ~agree, ValueError, "piecewise: under jit or vmap, a piece must be elementwise"
+    )
+    return together
 
 
 def _known(condition: Tensor) -> np.ndarray | None:

@@ -280,3 +280,13 @@ def test_all_that_autograd_differentiates_is_supported_and_tested():
     assert len(theirs) > 120
     assert theirs <= {*FUNCTIONS, *UFUNCS}
     assert theirs <= tested
+
+
+def test_a_piece_that_looks_at_other_elements_is_right_or_refused(backend):
+    def centered(x):
+        return np.piecewise(x, [x > 0], [lambda part: part - part.mean(), 0])
+
+    x = np.array([-6.0, 1.0, 2.0])
+    assert centered(pg.tensor(x)).tolist() == centered(x).tolist()
+    with pytest.raises(ValueError, match="must be elementwise"):
+        pg.jit(centered)(pg.tensor(x))
