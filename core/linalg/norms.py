@@ -11,7 +11,7 @@ from plugrad.functions.pytorch.keywords import reduced_axes
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.factorizations import svdvals
 from plugrad.linalg.operands import as_matrices
-from plugrad.ops.kinks import true_kink
+from plugrad.ops.arithmetic import plain_abs
 from plugrad.ops.linalg import solvers
 from plugrad.ops.norm import norm as norm_op, with_kink
 
@@ -45,9 +45,9 @@ def _p_norm(x: Tensor, p: float, axes: tuple[int, ...], keepdims: bool) -> Tenso
     if p != 1 and not math.isinf(p):
         return norm_op(x, axes=tuple(sorted(axes)), keepdims=bool(keepdims), p=float(p))
     if p == 1 or (p == math.inf and x.size == 0):
-        length = total(true_kink(x))
+        length = total(plain_abs(x))
     else:
-        length = (pg.max if p > 0 else pg.min)(true_kink(x), axis=axes, keepdims=keepdims)
+        length = (pg.max if p > 0 else pg.min)(plain_abs(x), axis=axes, keepdims=keepdims)
     return with_kink(length, x, axes=axes)
 
 

@@ -141,9 +141,8 @@ relu: Unary = Unary(
 )
 
 
-def _abs_jvp(t: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    tangent = pg.real(masked_multiply(pg.conj(pg.sign(x)), t, both=False))
-    return tangent_at_kink(tangent, t, x, x == 0)
+def _abs_slope(t: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return pg.real(masked_multiply(pg.conj(pg.sign(x)), t, both=False))
 
 
 def _abs_vjp(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
@@ -157,11 +156,20 @@ def _selected_zeros(x: Tensor, g: Tensor) -> Tensor:
 
 absolute: Unary = Unary(
     "abs",
-    _abs_jvp,
+    lambda t, out, x: tangent_at_kink(_abs_slope(t, out, x), t, x, x == 0),
     vjp=_abs_vjp,
     result=dtypes.real_of,
     arithmetic=True,
     doc="|x|, with gradient 0 at 0.",
+)
+# For a formula that does not smooth the kink: its second derivative there is 0 in every mode.
+plain_abs: Unary = Unary(
+    "plain_abs",
+    _abs_slope,
+    result=dtypes.real_of,
+    arithmetic=True,
+    holomorphic=False,
+    decomposition=absolute,
 )
 sign: Op = Elementwise(
     "sign",

@@ -36,11 +36,6 @@ def tangent_at_kink(tangent: Tensor, t: Tensor, x: Tensor, at_kink: Tensor) -> T
     return _marked_tangent(tangent, t, x, at_kink & (t != 0))
 
 
-def true_kink(x: Tensor) -> Tensor:
-    """|x| for a formula that does not smooth it, and so has the conventional derivatives at 0."""
-    return pg.abs(pg.where(x == 0, 0, x))
-
-
 def _nan_where(condition: Tensor, like: Tensor) -> Tensor:
     return pg.where(condition, math.nan, pg.zeros_like(like))
 

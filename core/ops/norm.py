@@ -11,7 +11,8 @@ from plugrad.engine import dtypes
 from plugrad.engine.kinds import Fused, broadcast_batch, total
 from plugrad.engine.op import MaybeTensors, Op
 from plugrad.engine.spec import Spec
-from plugrad.ops.kinks import gradient_at_kink, tangent_at_kink, true_kink
+from plugrad.ops.arithmetic import plain_abs
+from plugrad.ops.kinks import gradient_at_kink, tangent_at_kink
 from plugrad.ops.reduction import Axes, batch_over_axes, reduced_shape, unreduce
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def _slopes(x: Tensor, length: Tensor, p: float) -> Tensor:
     if p == 2:  # not through abs, whose kink would spoil second derivatives at a zero element
         return x / pg.where(length == 0, math.inf, length)
     flat = (x == 0) | (length == 0)
-    return pg.where(flat, 0, pg.sign(x) * (true_kink(x) / length) ** (p - 1))
+    return pg.where(flat, 0, pg.sign(x) * (plain_abs(x) / length) ** (p - 1))
 
 
 def _jvp(

@@ -12,7 +12,7 @@ import numpy as np
 import plugrad as pg
 from plugrad.functions.arguments import ArrayLike
 from plugrad.functions.tensor.tensor import Tensor
-from plugrad.ops.kinks import true_kink
+from plugrad.ops.arithmetic import plain_abs
 from plugrad.special.operands import evaluated
 from plugrad.special.series import Formula, looping, power_series
 
@@ -30,7 +30,7 @@ def _hankel_coefficients(order: int) -> list[float]:
 
 def _modified(x: Tensor, *, order: int, scaled: bool) -> Tensor:
     """I, or with `scaled` I exp(-|x|): the power series 9.6.10, and far out 9.7.1."""
-    size = true_kink(x)
+    size = plain_abs(x)
     terms = [
         _SHIFT**k / (math.factorial(k) * math.factorial(k + order)) for k in range(_POWER_TERMS)
     ]
@@ -90,7 +90,7 @@ def _oscillating_near(x: Tensor, order: int) -> tuple[Tensor, Tensor]:
 
 
 def _first_kind(x: Tensor, *, order: int) -> Tensor:
-    far = _oscillating_far(true_kink(x), order)[0]
+    far = _oscillating_far(plain_abs(x), order)[0]
     near = _oscillating_near(x, order)[0]
     return pg.where(pg.abs(x) < _FAR, near, far * pg.sign(x) if order else far)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import plugrad as pg
 from plugrad.functions.arguments import ArrayLike
 from plugrad.functions.tensor.tensor import Tensor
-from plugrad.ops.kinks import true_kink
+from plugrad.ops.arithmetic import plain_abs
 from plugrad.special import expit, gammaln, log_expit, log_ndtr, ndtr, xlog1py, xlogy
 from plugrad.special.incomplete import beta_fraction, beta_tail, gamma_tail
 from plugrad.special.stirling import log_beta, log_rising
@@ -30,7 +30,7 @@ def _normal_tail(z: Tensor) -> Tail:
 
 
 def _log1p_square(z: Tensor) -> Tensor:
-    size = true_kink(z)
+    size = plain_abs(z)
     return pg.where(size < 1e9, pg.log1p(z * z), 2 * pg.log(size))
 
 
@@ -68,7 +68,7 @@ class Laplace(_Shapeless):
     """The Laplace, or double exponential, distribution."""
 
     def _log_density(self, z: Tensor) -> Tensor:
-        return -math.log(2) - true_kink(z)
+        return -math.log(2) - plain_abs(z)
 
     def _tail(self, z: Tensor) -> Tail:
         return _symmetric(z, lambda left: (pg.exp(left) / 2, left - math.log(2)))
@@ -164,7 +164,7 @@ class T(Continuous):
         df, half = _finite(df), pg.full_like(df, 0.5)
         fraction, is_far = beta_fraction(df / 2, half, df, z * z)
         log_share = self._log_density(z, df) - pg.log(2 * fraction)
-        log_far, central = pg.log(true_kink(z)) + log_share, 0.5 + z * pg.exp(log_share)
+        log_far, central = pg.log(plain_abs(z)) + log_share, 0.5 + z * pg.exp(log_share)
         return Tail(
             pg.where(is_far, pg.exp(log_far), central),
             pg.where(is_far, log_far, pg.log(central)),

@@ -7,7 +7,7 @@ from typing import Any
 
 import plugrad as pg
 from plugrad import Tensor, extend
-from plugrad.nn.functional.arguments import beside, floating, require_choice, true_kink, written
+from plugrad.nn.functional.arguments import beside, floating, plain_abs, require_choice, written
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -129,7 +129,7 @@ def logsigmoid(input: Tensor) -> Tensor:
 def softsign(input: Tensor) -> Tensor:
     """x / (1 + |x|)."""
     x = floating(input)
-    nearness = 1 / (1 + true_kink(x))
+    nearness = 1 / (1 + plain_abs(x))
     # Far from 0, the derivative of the plain product would cancel.
     return pg.where(nearness < 0.5, pg.sign(x) * (1 - nearness), x * nearness)
 

@@ -123,6 +123,5 @@ def per_channel(caller: str, name: str, values: Any, x: Tensor) -> Tensor:
     return values.reshape((channels, *[1] * (x.ndim - 2)))
 
 
-def true_kink(x: Tensor) -> Tensor:
-    """|x| for a formula that does not smooth it, and so has the conventional derivatives at 0."""
-    return pg.abs(pg.where(x == 0, 0, x))
+# |x| for a formula that does not smooth its kink. Its second derivative at 0 is 0 in every mode.
+plain_abs = extend.get_op("plain_abs")

@@ -6,7 +6,7 @@ import math
 
 import plugrad as pg
 from plugrad import Tensor, extend
-from plugrad.nn.functional.arguments import beside, in_full_precision, true_kink
+from plugrad.nn.functional.arguments import beside, in_full_precision, plain_abs
 from plugrad.nn.functional.loss_arguments import chosen_reduction, fitted, paired, reduced, weighted
 
 
@@ -43,13 +43,13 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """The absolute error."""
-    losses = true_kink(pg.subtract(*paired("l1_loss", input, target)))
+    losses = plain_abs(pg.subtract(*paired("l1_loss", input, target)))
     reduction = chosen_reduction(reduction, size_average, reduce)
     return _weighted_mean("l1_loss", losses, weight, reduction)
 
 
 def _huber(error: Tensor, delta: float) -> Tensor:
-    size = true_kink(error)
+    size = plain_abs(error)
     return pg.where(size < delta, 0.5 * error * error, delta * (size - 0.5 * delta))
 
 
@@ -81,7 +81,7 @@ def smooth_l1_loss(
     if beta < 0:
         raise ValueError(f"smooth_l1_loss: beta must not be negative, not {beta}")
     error = pg.subtract(*paired("smooth_l1_loss", input, target))
-    losses = _huber(error, beta) / beta if beta else true_kink(error)
+    losses = _huber(error, beta) / beta if beta else plain_abs(error)
     return reduced(losses, reduction, size_average, reduce)
 
 

@@ -82,6 +82,7 @@ OPERATIONS = [
     lambda x, y: pg.asin(pg.tanh(x) / 2) + pg.asinh(y) + pg.acosh(positive(x) + 1) * pg.sinh(y),
     lambda x, y: pg.where(x > 0.31, pg.sqrt(x), y) + pg.where(y > 0.23, pg.log(y), x),
     lambda x, y: pg.maximum(x, y + 0.137) + pg.relu(x - 0.219) + abs(y + 0.173),
+    lambda x, y: x * pg.linalg.vector_norm(y + 0.173, ord=1) / y.size,
     lambda x, y: pg.hypot(x, positive(y)) - pg.logaddexp(x, y) + pg.clip(x, -0.413, 0.617),
     lambda x, y: special.erf(x) * special.gammaln(positive(y)) + special.log_ndtr(y),
     lambda x, y: x.sum(axis=0) * y.mean(axis=1, keepdims=True) + x.prod(axis=0) + y.var(),

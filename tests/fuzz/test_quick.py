@@ -21,7 +21,6 @@ PLUMBING = {
     "tangent_at_kink",
     "transfer",
     "unrecorded_write",
-    "with_kink",
     "long_sum",
 }
 

@@ -67,6 +67,7 @@ ROWS = [
     ),
     unary("negative", np.negative, SIGNED, UNSIGNED, complex_too=True),
     unary("abs", np.abs, SIGNED, UNSIGNED, FLAGS, complex_too=True),
+    unary("plain_abs", np.abs, SIGNED, complex_too=True),
     unary("sign", np.sign, SIGNED, UNSIGNED),
     unary("relu", lambda x: np.maximum(x, 0), SIGNED),
     unary("floor", np.floor, HALVES),

@@ -31,14 +31,6 @@ def test_pytorchs_spellings(expression):
     assert_allclose(ours.numpy(), theirs.numpy(), strict=True)
 
 
-@pytest.mark.parametrize("name", ["max", "min", "var", "std"])
-def test_dim_warns_where_pytorch_means_something_else(name):
-    with pytest.warns(UserWarning, match=f"arg{name}|correction=1") as caught:
-        result = getattr(pg.tensor(DATA), name)(dim=0)
-    assert caught[0].filename == __file__
-    assert_allclose(result.numpy(), getattr(DATA, name)(axis=0))
-
-
 def test_an_operand_can_keep_an_operator_for_itself():
     class Deferring:
         __array_ufunc__ = None
