@@ -197,7 +197,6 @@ from plugrad.functions.sets import nonzero, unique_all, unique_counts, unique_in
 from plugrad.functions.sorting import argsort, searchsorted, sort, top_k
 from plugrad.functions.supplied import Supplied
 from plugrad.functions.tensor.tensor import Tensor, tensor
-from plugrad.functions.tensor.views import set_views, use_views
 from plugrad.functions.tiling import array_split, meshgrid, repeat, roll, split, tile
 from plugrad.old_pickles import keep_module_names
 from plugrad.ops.arithmetic import (
@@ -256,6 +255,7 @@ from plugrad.transforms.custom import op as _  # noqa: F401 (every op is declare
 from plugrad.transforms.custom.callback import pure_callback
 from plugrad.transforms.differentiate import grad, jvp, stop_gradient, value_and_grad, vjp
 from plugrad.transforms.jacobians import hessian, hvp, jacfwd, jacrev
+from plugrad.transforms.jit.guards import while_tracing
 from plugrad.transforms.trees import tree_flatten, tree_leaves, tree_map, tree_unflatten
 from plugrad.transforms.vmap import vmap
 
@@ -501,7 +501,6 @@ __all__ = [
     "set_default_dtype",
     "set_grad_enabled",
     "set_index_checks",
-    "set_views",
     "sigmoid",
     "sign",
     "signbit",
@@ -553,7 +552,6 @@ __all__ = [
     "unsqueeze",
     "unstack",
     "use_backend",
-    "use_views",
     "value_and_grad",
     "var",
     "vecdot",
@@ -561,6 +559,7 @@ __all__ = [
     "vmap",
     "where",
     "while_loop",
+    "while_tracing",
     "zeros",
     "zeros_like",
 ]
@@ -615,12 +614,13 @@ if TYPE_CHECKING:
     from plugrad.transforms.implicit import custom_linear_solve, custom_root
     from plugrad.transforms.jit.function import jit
 else:
+    _load = extend.unforked(importlib.import_module)
 
     def __getattr__(name: str) -> Any:
         if name in _SUBMODULES:
-            return importlib.import_module(f"plugrad.{name}")
+            return _load(f"plugrad.{name}")
         if name in _HOMES:
-            globals()[name] = getattr(importlib.import_module(f"plugrad.{_HOMES[name]}"), name)
+            globals()[name] = getattr(_load(f"plugrad.{_HOMES[name]}"), name)
             return globals()[name]
         from plugrad.functions.tensor.hints import no_attribute
 

@@ -51,25 +51,21 @@ def _in_float64(tensor: Tensor, size: tuple[int, ...]) -> dict[str, Any]:
     return {"size": size, "dtype": pg.float64, **place}
 
 
-@extend.in_place
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fill with `val`."""
     return _fill(tensor, pg.full_like(tensor, val))
 
 
-@extend.in_place
 def zeros_(tensor: Tensor) -> Tensor:
     """Fill with 0."""
     return constant_(tensor, 0)
 
 
-@extend.in_place
 def ones_(tensor: Tensor) -> Tensor:
     """Fill with 1."""
     return constant_(tensor, 1)
 
 
-@extend.in_place
 def eye_(tensor: Tensor) -> Tensor:
     """Fill a matrix with the identity."""
     if tensor.ndim != 2:
@@ -78,14 +74,12 @@ def eye_(tensor: Tensor) -> Tensor:
     return _fill(tensor, pg.eye(rows, columns, dtype=tensor.dtype, device=tensor.device))
 
 
-@extend.in_place
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Source = None) -> Tensor:
     """Fill with draws from [a, b)."""
     with pg.no_grad():
         return tensor.uniform_(a, b, generator=generator)
 
 
-@extend.in_place
 def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Source = None
 ) -> Tensor:
@@ -94,7 +88,6 @@ def normal_(
         return tensor.normal_(mean, std, generator=generator)
 
 
-@extend.in_place
 def trunc_normal_(
     tensor: Tensor,
     mean: float = 0.0,
@@ -133,14 +126,12 @@ def _xavier_std(tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / sum(_fans(tensor).values()))
 
 
-@extend.in_place
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Source = None) -> Tensor:
     """Uniform with variance 2 gain² / (fan-in + fan-out) (Glorot and Bengio, 2010)."""
     bound = math.sqrt(3) * _xavier_std(tensor, gain)
     return uniform_(tensor, -bound, bound, generator)
 
 
-@extend.in_place
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Source = None) -> Tensor:
     """Gaussian with variance 2 gain² / (fan-in + fan-out) (Glorot and Bengio, 2010)."""
     return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
@@ -153,7 +144,6 @@ def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> floa
     return calculate_gain(nonlinearity, a) / math.sqrt(fans[mode])
 
 
-@extend.in_place
 def kaiming_uniform_(
     tensor: Tensor,
     a: float = 0,
@@ -166,7 +156,6 @@ def kaiming_uniform_(
     return uniform_(tensor, -bound, bound, generator)
 
 
-@extend.in_place
 def kaiming_normal_(
     tensor: Tensor,
     a: float = 0,
@@ -178,7 +167,6 @@ def kaiming_normal_(
     return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
-@extend.in_place
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Source = None) -> Tensor:
     """A random matrix with orthonormal rows or columns; axes after the first count as one."""
     if tensor.ndim < 2:

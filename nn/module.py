@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal, extend
 from plugrad.nn import describe, state, state_dicts
 from plugrad.nn.hooks import Hook, Hookable, call_with_hooks
 from plugrad.nn.parameter import Buffer, Parameter
@@ -60,6 +60,9 @@ class Module(extend.Guarded, Hookable):
             return self.forward(*args, **kwargs)
         return call_with_hooks(self, args, kwargs)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return _internal.deep_copy(self, memo)
+
     # Members
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -70,6 +73,8 @@ class Module(extend.Guarded, Hookable):
             )
         if isinstance(value, Buffer):
             self._buffers = {**self._buffers, name: value.persistent}
+        elif name in self._buffers and isinstance(value, Tensor):
+            value = _as_buffer(value)
         super().__setattr__(name, value)
 
     def _register(self, name: str, value: Any, kind: type) -> None:
@@ -91,7 +96,7 @@ class Module(extend.Guarded, Hookable):
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Set a tensor that moves with the module and, if `persistent`, is saved with it."""
-        self._register(name, tensor, Tensor)
+        self._register(name, _as_buffer(tensor) if isinstance(tensor, Tensor) else tensor, Tensor)
         self._buffers = {**self._buffers, name: persistent}
 
     def _own(self, kind: type[T]) -> list[tuple[str, T]]:
@@ -225,8 +230,7 @@ class Module(extend.Guarded, Hookable):
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Clear every parameter's gradient."""
         for parameter in self.parameters():
-            keep = not set_to_none and parameter.grad is not None
-            parameter.grad = pg.zeros_like(parameter) if keep else None
+            _internal.clear_grad(parameter, set_to_none)
 
     def to(
         self,
@@ -289,12 +293,12 @@ class Module(extend.Guarded, Hookable):
     ) -> dict[str, Any]:
         """A snapshot of the parameters, persistent buffers and extra state, under PyTorch's keys.
 
-        It copies no memory, and with views off later training does not change it. With
-        `keep_vars` it holds the module's own tensors.
+        It copies no memory, and later training does not change it. A write to one of its tensors
+        reaches the module, unless the module has changed that tensor since. With `keep_vars` it
+        holds the module's own tensors.
         """
-        return state_dicts.collect(
-            self, {} if destination is None else destination, prefix, keep_vars
-        )
+        found = {} if destination is None else destination
+        return _internal.at_one_moment(state_dicts.collect, self, found, prefix, keep_vars)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -341,6 +345,11 @@ class Module(extend.Guarded, Hookable):
 
     def __repr__(self) -> str:
         return describe.tree(self)
+
+
+def _as_buffer(x: Tensor) -> Tensor:
+    """A buffer is written in place, which a scalar is not."""
+    return _internal.as_array(x.clone()) if _internal.is_scalar(x) else x
 
 
 def _distinct(members: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor
 
 
 class Parameter(Tensor):
     """A tensor that a module lists among its parameters once it is set as an attribute.
 
-    The data is copied. It requires a gradient even if it is made under `no_grad`.
+    It shares the elements of a tensor, as in PyTorch, and copies other data. It requires a gradient
+    even if it is made under `no_grad`.
     """
 
     def __init__(self, data: pg.ArrayLike, requires_grad: bool = True) -> None:
-        super().__init__(pg.asarray(data).detach(), requires_grad=requires_grad)
-        if isinstance(data, Tensor):
-            extend.note_copy(self, data)
+        _take_over(self, data)
+        self.requires_grad = requires_grad
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
@@ -29,14 +29,18 @@ class Parameter(Tensor):
 class Buffer(Tensor):
     """A tensor that a module lists among its buffers once it is set as an attribute.
 
-    The data is copied. If `persistent`, the buffer is saved with the module.
+    It shares its elements as a `Parameter` does. If `persistent`, it is saved with the module.
     """
 
     def __init__(self, data: pg.ArrayLike, *, persistent: bool = True) -> None:
-        super().__init__(pg.asarray(data).detach())
-        if isinstance(data, Tensor):
-            extend.note_copy(self, data)
+        _take_over(self, data)
         self.persistent = persistent
+
+
+def _take_over(tensor: Tensor, data: pg.ArrayLike) -> None:
+    source = pg.asarray(data)
+    Tensor.__init__(tensor, 0, source.dtype, device=source.device)
+    tensor.data = source
 
 
 def filled(shape: Sequence[int], value: float, device: Any, dtype: Any) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal, extend
 from plugrad.nn import state
 from plugrad.nn.hooks import hooks_at
 
@@ -41,7 +41,8 @@ def collect(root: Module, found: dict[str, Any], prefix: str, keep_vars: bool) -
             continue
         for hook in hooks_at(module, "before saving"):
             hook.function(module, path, keep_vars)
-        found.update((path + name, x if keep_vars else x.detach()) for name, x in module._saved())
+        for name, x in module._saved():
+            found[path + name] = x if keep_vars else _internal.snapshot_of(x)
         if _overrides(module, "get_extra_state"):
             found[path + _EXTRA] = module.get_extra_state()
     return found

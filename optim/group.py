@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal, extend
 from plugrad.optim import checks
 from plugrad.optim.modules.base import Module, State, map_state
 from plugrad.optim.objective import Objective
@@ -34,6 +34,20 @@ def _items(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
+def _shareable(value: Any) -> bool:
+    """Whether an option is given in tensors that their owner may write to later."""
+    return bool(_items(value)) and all(
+        isinstance(x, Tensor) and x.size == 1 and x.dtype.kind == "f" and is_known(x)
+        for x in _items(value)
+    )
+
+
+def _shared(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_shared, value))
+    return value.detach().reshape(()) if value.ndim or value.requires_grad else value
+
+
 def _unrounded(held: Any, given: Any) -> Any:
     """`given`, if `held` is that number in float32. Schedules would compound the rounding."""
     if isinstance(held, tuple) and isinstance(given, tuple):
@@ -47,7 +61,8 @@ class ParamGroup(MutableMapping[str, Any]):
     """An entry of `param_groups`. It reads and writes like PyTorch's dict.
 
     The learning rate lives in a tensor, so changing it recompiles nothing. Any other float moves
-    into a tensor the first time that it changes: constants make for a faster step.
+    into a tensor the first time that it changes: constants make for a faster step. An option that
+    is given as a tensor stays that tensor, until something else is assigned to it.
     """
 
     rate_is_settled: bool
@@ -70,14 +85,17 @@ class ParamGroup(MutableMapping[str, Any]):
         self._options["lr"] = precise(lr, self.params[0].device)
         self._revision = [object()]  # what `jit` guards
         self._rebuild()
+        self._sharing: set[str] = set()
+        for key, value in defaults.items():
+            if _shareable(given := options.get(key, value)):
+                self._share(key, given)
         self.update({key: value for key, value in options.items() if key not in defaults})
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update({"_given": {}, "rate_is_settled": True} | attributes)
+        vars(self).update({"_given": {}, "_sharing": set(), "rate_is_settled": True} | attributes)
         self._positions = {id(param): i for i, param in enumerate(self.params)}
-        self._prepared: dict[
-            int, Any
-        ] = {}  # the chain may keep more state than when it was pickled
+        # The chain may keep more state than when it was pickled.
+        self._prepared: dict[int, Any] = {}
 
     def __getitem__(self, key: str) -> Any:
         if key == "params":
@@ -91,8 +109,11 @@ class ParamGroup(MutableMapping[str, Any]):
             raise TypeError("a group's parameters are fixed; use optimizer.add_param_group")
         if key == "lr":
             rate = checks.non_negative(key, value)
-            extend.assign([(self._options[key], self._new_cell(rate))])
-            self._given[key] = rate if isinstance(rate, float) else None
+            if _shareable(value) and not _internal.is_scalar(value):
+                self._share(key, value)
+            else:
+                self._own(key)
+                self.set_rate(rate)
             self.rate_is_settled = True
         elif key not in self._options:
             if problem := self._misdirected(key):
@@ -114,6 +135,32 @@ class ParamGroup(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr({**self, "params": f"<{len(self.params)} tensors>"})
+
+    def _share(self, key: str, value: Any) -> None:
+        if value is not self._options[key]:
+            self.guard()
+            self._options[key], self._given[key] = _shared(value), None
+            self._sharing.add(key)
+            self._rebuild()
+
+    def _own(self, key: str) -> None:
+        """Stop sharing an option's tensors."""
+        if key in self._sharing:
+            self.guard()
+            with self.lasting():
+                cells = tuple(map(self._new_cell, _items(old := self._options[key])))
+            self._options[key] = cells if isinstance(old, tuple) else cells[0]
+            self._sharing.remove(key)
+            self._rebuild()
+
+    def shares_rate_with(self, other: ParamGroup) -> bool:
+        return self._options["lr"] is other._options["lr"]
+
+    def set_rate(self, rate: Any) -> None:
+        """Write to the tensor that holds the rate, even if that is the user's."""
+        cell = self._options["lr"]
+        extend.assign([(cell, pg.tensor(rate, cell.dtype, device=cell.device))])
+        self._given["lr"], self.rate_is_settled = rate if isinstance(rate, float) else None, True
 
     def _misdirected(self, key: str) -> str | None:
         """What is wrong with `key`, if it is a module's setting, which the group cannot change."""
@@ -139,6 +186,7 @@ class ParamGroup(MutableMapping[str, Any]):
         before = dict(self._options)
         for key, value in options.items():
             if key in self._options and key != "lr":
+                self._own(key)
                 plain = _plain(value)
                 self._options[key] = self._updated(self._options[key], plain)
                 self._given[key] = None if isinstance(_items(plain)[0], Tensor) else plain

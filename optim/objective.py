@@ -173,7 +173,10 @@ class ClosureObjective(TapeObjective):
         if loss is None:
             raise TypeError("the closure must return the loss")
         grads = self._params.only(point).map(lambda param: param.grad)
-        return Evaluation(point, pg.asarray(loss).detach().reshape(()), grads.map(widen))
+        # The next call may add to the same `.grad`.
+        return Evaluation(
+            point, snapshot(pg.asarray(loss).reshape(())), grads.map(snapshot).map(widen)
+        )
 
     def hessian(self, point: Vector) -> Product:
         raise RuntimeError(

@@ -5,10 +5,10 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal, extend
 from plugrad.optim import checks
 from plugrad.optim.group import Build, ParamGroup
 from plugrad.optim.live_state import replace_state, state_of
@@ -71,7 +71,7 @@ class Optimizer:
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients, or with `set_to_none=False` make them zeros."""
         for param in self._parameters():
-            param.grad = None if set_to_none or param.grad is None else pg.zeros_like(param)
+            _internal.clear_grad(param, set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a `.grad`.
@@ -139,7 +139,7 @@ class Optimizer:
             # A search along one group's direction says nothing of where all groups end up.
             writes += group.propose(grads, objective if len(self._groups) == 1 else None)
             offset += len(group.params)
-        extend.assign(writes)
+        _internal.add_changes(writes)
         return start.loss
 
     @property
@@ -164,6 +164,12 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the options and the state, laid out as in PyTorch."""
+        return _internal.at_one_moment(self._exported)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return _internal.deep_copy(self, memo)
+
+    def _exported(self) -> dict[str, Any]:
         state, groups, offset = {}, [], 0
         for group in _guarded(self._groups):
             own, shared = group.export()
@@ -216,12 +222,16 @@ def _guarded(groups: list[ParamGroup]) -> list[ParamGroup]:
 
 def follow_gradients(groups: list[ParamGroup], is_pure: bool = False) -> None:
     """One step on the `.grad` of each parameter: all of it, or on an exception none."""
-    with pg.no_grad():
+
+    def step() -> None:
         writes = []
-        for group in _guarded(groups):
+        for group in groups:
             grads = Vector(param.grad for param in group.params).map(widen)
             writes += group.propose(grads, is_pure=is_pure)
-        extend.assign(writes)
+        _internal.add_changes(writes)
+
+    with pg.no_grad():
+        _internal.as_writer([param for group in _guarded(groups) for param in group.params], step)
 
 
 def _in_order(params: Any) -> list[Any]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal, extend
 from plugrad.optim.modules.base import State, map_state
 from plugrad.optim.vector import Vector, like, snapshot
 
@@ -153,7 +153,7 @@ class Store:
     def lend(self, key: Key) -> Tensor:
         """The tensor itself, which the caller may keep and write to."""
         self._lent.add(key)
-        return self._cells[key]
+        return _internal.as_array(self._cells[key])
 
     def is_lent(self, key: Key) -> bool:
         """Whether someone else may hold the tensor."""

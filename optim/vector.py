@@ -21,7 +21,7 @@ def like(value: Any, tensor: Tensor) -> Any:
 
 
 def snapshot(x: Tensor) -> Tensor:
-    """The present elements of `x`, without history. Even with views on, they do not follow `x`."""
+    """The present elements of `x`, without history. They do not follow `x`."""
     return x.detach().clone()
 
 

@@ -65,26 +65,6 @@ def test_the_error_says_what_to_do(mistake, advice):
         mistake()
 
 
-@pytest.mark.parametrize(
-    "statement",
-    [
-        "w.data[0].zero_()",
-        "w[:1].fill_(5)",
-        "w.view(-1).mul_(5)",
-        "w.detach().copy_(X)",
-        "w.T.clamp_(min=2)",
-        "nn.init.zeros_(w[0])",
-        "nn.init.orthogonal_(w.data[:2], gain=2)",
-    ],
-)
-def test_a_write_to_a_temporary_copy_warns(statement, maybe_jit):
-    def write(w):
-        exec(statement, globals(), {"w": w})
-
-    with pytest.warns(UserWarning, match=re.escape("pg.use_views()")):
-        maybe_jit(write)(pg.tensor(X))
-
-
 def test_writes_that_can_be_seen_are_allowed(maybe_jit):
     layer, kept = nn.Linear(3, 2), [pg.ones(3)]
 

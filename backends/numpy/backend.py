@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from plugrad.backends.numpy import eager, native, pools
 from plugrad.backends.numpy.kernels import KERNELS
+from plugrad.backends.numpy.kernels.basic import VIEWS
 from plugrad.extend import Backend, Equation, Graph, Plan, Var, as_slices
 
 # NumPy keeps its error state in a context variable. Entering a ready-made context silences
@@ -39,6 +41,8 @@ class NumpyBackend(Backend):
             inputs, outputs = tuple(map(Var, plan.inputs)), tuple(map(Var, plan.outputs))
             run = self._eagerly(Graph(inputs, [Equation(plan, inputs, outputs)], outputs))
             return run if plan.op.multiple else lambda *arrays: run(*arrays)[0]
+        if plan.op.name in VIEWS and not self.offered_kernel(plan):
+            return VIEWS[plan.op.name](**plan.params)
         kernel = super().kernel_for(plan)
         if isinstance(kernel, np.ufunc) and plan.outputs[0].nbytes >= _WORTH_POOLING:
             allocate = pools.allocator(pools.EAGER, plan.outputs[0])
@@ -46,6 +50,8 @@ class NumpyBackend(Backend):
         return kernel
 
     def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
+        if isinstance(function, operator.itemgetter | operator.methodcaller):
+            return function  # a view computes nothing to warn of
         quiet = _quiet.copy  # one context cannot be entered twice at once
         return lambda *arrays: quiet().run(function, *arrays)
 
@@ -106,4 +112,12 @@ class NumpyBackend(Backend):
             return False
         *indices, update = operands
         array[tuple(indices) or as_slices(plan.params["window"])] = update
+        return True
+
+    def overwrite_view(self, array: Any, cut: Callable[[Any], Any], update: Any) -> bool:
+        if not isinstance(array, np.ndarray) or array.base is not None:
+            return False
+        if (part := cut(array)).base is not array:
+            return False
+        part[...] = update
         return True

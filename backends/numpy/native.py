@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from plugrad.extend import Backend, Graph, Plan, simplify
+from plugrad.extend import Backend, Graph, Plan, simplify, unforked
 
 if TYPE_CHECKING:
     from plugrad.backends.numpy.compiler.executable import Executable
@@ -16,6 +16,7 @@ Compiled = Callable[..., Sequence[Any]]
 _works: bool | None = None
 
 
+@unforked
 def is_available() -> bool:
     global _works
     if _works is None:
@@ -40,6 +41,7 @@ def _give_up(error: Exception) -> None:
     )
 
 
+@unforked
 def refusal(backend: Backend, plan: Plan) -> str | None:
     """Why the compiler does not take an op, or None if it does."""
     from plugrad.backends.numpy.compiler.graph.prepare import Preparer
@@ -48,6 +50,7 @@ def refusal(backend: Backend, plan: Plan) -> str | None:
     return reason or (None if is_available() else "there is no working C compiler")
 
 
+@unforked
 def compile_graph(
     backend: Backend, graph: Graph, strides: Sequence[tuple[int, ...]] | None = None
 ) -> Compiled | None:
@@ -57,6 +60,7 @@ def compile_graph(
     return _executable(Preparer(backend).prepared(graph), graph, strides=strides)
 
 
+@unforked
 def compile_in_place(
     backend: Backend, graph: Graph, candidates: Mapping[int, int]
 ) -> tuple[Compiled, list[int]] | None:

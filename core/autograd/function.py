@@ -82,7 +82,7 @@ class Function:
                 results[place] = y
         for place, y in enumerate(raw):
             if _is_among(y, ctx._dirty):
-                results[place] = y._update(results[place], as_torch=True)
+                results[place] = y._overwrite(results[place])
         return tuple(results) if isinstance(returned, tuple) else results[0]
 
 

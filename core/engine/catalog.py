@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 
@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from plugrad.engine.op import Op
 
 OPS: dict[str, Op] = {}
+PLAN_CACHES: list[dict[Any, Any]] = []
+"""All that holds plans, and so kernels, which a new plugin may replace."""
 
 
 def list_ops() -> list[Op]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
-from plugrad.engine.context import Scope, current
+from plugrad.engine.context import ROOT, Scope, current
 from plugrad.engine.errors import TraceError
 
 if TYPE_CHECKING:
@@ -26,7 +27,28 @@ class Cell:
     _value: Value
     _grad: Tensor | None
     _scope: Scope
-    _place: Any  # how it was cut from another tensor, or others from it; None if neither
+    _place: Place | None
+
+
+class Place:
+    """What few cells need. Each view of a cell holds its place, and so can be counted."""
+
+    is_array = False
+    """For a 0-d cell: whether `+=` writes to it. Otherwise it is a scalar, which is a value."""
+    heir: Any = None
+    """Who has the elements that the views show, once the cell has been given other data."""
+    origin: Any = None
+    """For a copy that passes some writes on: where it came from."""
+    outer: Any = None
+    """For the twin of a view that `jit` traces with: the cut that leads to that view."""
+    caches: Any = ()
+    """Weak references to the views that hold the array of a large cell."""
+
+    def drop_caches(self) -> None:
+        caches, self.caches = self.caches, ()
+        for reference in caches:
+            if (view := reference()) is not None:
+                view.drop_cache()
 
 
 class Detour(Scope):
@@ -42,10 +64,6 @@ class Detour(Scope):
 
     def read(self, cell: Cell) -> Value:
         raise NotImplementedError
-
-    def assign(self, cell: Cell, value: Value) -> bool:
-        """Carry out an unrecorded write, or return False if it is the cell's own business."""
-        return False
 
 
 def initialize(cell: Cell, value: Value) -> None:
@@ -65,6 +83,17 @@ def wrap(value: Value) -> Tensor:
     return tensor
 
 
+def twin(cell: Cell) -> Tensor:
+    """A new tensor that is just like `cell`, for a trace to use in its place."""
+    tensor = _new(pg.Tensor)
+    tensor._scope, tensor._value, tensor._grad = cell._scope, cell._value, cell._grad
+    tensor._place = None
+    if cell._place is not None:
+        tensor._place = Place()
+        tensor._place.is_array, tensor._place.origin = cell._place.is_array, cell._place.origin
+    return tensor
+
+
 def owner(cell: Cell, trace: Trace | None) -> Trace | None:
     """The trace that journals `cell` for code running under `trace`, or None if none does."""
     if cell._scope.trace is trace:
@@ -78,10 +107,14 @@ def owner(cell: Cell, trace: Trace | None) -> Trace | None:
 
 
 def read(cell: Cell) -> Value:
-    scope = cell._scope
-    if scope is current().scope:
+    # No call comes between the look at the scope and that at the value, so no other thread does.
+    now, scope = current(), cell._scope
+    if scope is now.scope:
         return cell._value
-    return scope.read(cell) if isinstance(scope, Detour) else read_own(cell)
+    value = cell._value
+    if isinstance(scope, Detour):
+        return scope.read(cell)
+    return value if scope.trace is now.trace else read_own(cell)
 
 
 def read_own(cell: Cell) -> Value:
@@ -123,15 +156,18 @@ def write_grad(cell: Cell, grad: Tensor | None) -> None:
         journal.write_grad(cell, grad)
 
 
-def write_grads(cells: Sequence[Cell], grads: Sequence[Tensor]) -> None:
-    """Set the `.grad` of every cell, or of none."""
-    if current().trace is None:
-        commit(cells, ["_grad"] * len(cells), grads)
-    else:
-        for cell, grad in zip(cells, grads, strict=True):
-            write_grad(cell, grad)
+def write_all(cells: Iterable[Cell], values: Iterable[Value]) -> None:
+    """Write to every cell, or to none."""
+    if current().scope is ROOT:
+        commit(cells, itertools.repeat("_value"), values)
+        return
+    pairs = list(zip(cells, values, strict=True))
+    for cell, value in pairs:
+        require_writable(cell, value)
+    for cell, value in pairs:
+        write(cell, value)
 
 
-def commit(cells: Iterable[Cell], slots: Iterable[str], contents: Iterable[Any]) -> None:
-    """Set many slots at once. The loop runs in C, so Ctrl-C cannot land half-way through it."""
+def commit(cells: Iterable[Any], slots: Iterable[str], contents: Iterable[Any]) -> None:
+    """Set many slots at once. The loop runs in C, so no signal or thread lands in the middle."""
     collections.deque(map(setattr, cells, slots, contents), maxlen=0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from plugrad.engine.autodiff.node import Node
@@ -43,16 +43,51 @@ class Watcher(Protocol):
     ) -> list[Value]: ...
 
 
-class Context(NamedTuple):
-    """An immutable snapshot; `changed` swaps in another."""
+class Context:
+    """An immutable snapshot; `changed` swaps in another.
 
-    scope: Scope = ROOT
-    trace: Trace | None = None
-    grad_enabled: bool = True
-    device: Device | None = None
-    vmaps: tuple[BatchLevel, ...] = ()
-    watcher: Watcher | None = None  # set by detect_anomaly
-    views: bool | None = None  # set by use_views
+    `stopped` is the order of the scope in which `no_grad` was entered, or -1. That scope and those
+    around it take no derivative, down to the tape, whose scope is `ROOT`. Those opened since do.
+    """
+
+    __slots__ = (
+        "device",
+        "grad_enabled",
+        "is_plain",
+        "scope",
+        "stopped",
+        "trace",
+        "vmaps",
+        "watcher",
+    )
+
+    def __init__(
+        self,
+        scope: Scope = ROOT,
+        trace: Trace | None = None,
+        stopped: int = -1,
+        device: Device | None = None,
+        vmaps: tuple[BatchLevel, ...] = (),
+        watcher: Watcher | None = None,  # set by detect_anomaly
+    ) -> None:
+        self.scope, self.trace, self.stopped = scope, trace, stopped
+        self.device, self.vmaps, self.watcher = device, vmaps, watcher
+        self.grad_enabled = stopped < 0
+        self.is_plain = scope is ROOT and watcher is None
+
+    def replaced(self, grad_enabled: bool | None = None, **fields: Any) -> Context:
+        get = fields.get
+        scope, stopped = get("scope", self.scope), get("stopped", self.stopped)
+        if grad_enabled is not None:
+            stopped = -1 if grad_enabled else scope.order
+        return Context(
+            scope,
+            get("trace", self.trace),
+            stopped,
+            get("device", self.device),
+            get("vmaps", self.vmaps),
+            get("watcher", self.watcher),
+        )
 
 
 _context = contextvars.ContextVar("plugrad", default=Context())  # noqa: B039 (immutable)
@@ -61,7 +96,7 @@ current = _context.get
 
 def update(**fields: Any) -> None:
     """Change fields of the context until further notice."""
-    _context.set(current()._replace(**fields))
+    _context.set(current().replaced(**fields))
 
 
 class changed:
@@ -74,7 +109,7 @@ class changed:
 
     def __enter__(self) -> None:
         self._outer = current()
-        _context.set(self._outer._replace(**self._fields))
+        _context.set(self._outer.replaced(**self._fields))
 
     def __exit__(self, *exception: object) -> None:
         _context.set(self._outer)

@@ -48,11 +48,11 @@ def may_defer(spec: Spec) -> bool:
 
 def defer(compute: Callable[[], Tensor], spec: Spec) -> Tensor:
     """A tensor with the elements of `compute()`, which must give the same whenever it runs."""
-    now = context.current()._replace(grad_enabled=False, watcher=None)
+    device = context.current().device
 
     @functools.cache
     def elements() -> Any:
-        with context.changed(**now._asdict()):
+        with context.eagerly(), context.changed(grad_enabled=False, watcher=None, device=device):
             return read(compute()).data
 
     return wrap(Deferred(elements, spec))

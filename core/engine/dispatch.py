@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING, Any
 import plugrad as pg
 from plugrad.engine.autodiff.recording import record_on_tape
 from plugrad.engine.catalog import OPS
-from plugrad.engine.cell import Cell, read
-from plugrad.engine.context import current
+from plugrad.engine.cell import Cell, read, wrap
+from plugrad.engine.context import ROOT, current
 from plugrad.engine.host import literal
 from plugrad.engine.spec import NOWHERE, SCALAR_SPECS, Device, Spec
 from plugrad.engine.value import Value
 
 if TYPE_CHECKING:
+    from plugrad import Tensor
     from plugrad.engine.op import Op
     from plugrad.engine.plan import Params
+
+_new = object.__new__
 
 
 def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
@@ -66,7 +69,7 @@ def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
         if (results := op.before_reverse(plan, values, wanted)) is not None:
             return results
     if trace is not None:
-        results = trace.emit(plan, arrays, context.grad_enabled)
+        results = trace.emit(plan, arrays, context.stopped)
     elif op.multiple:
         results = list(map(Value, plan.kernel(*arrays), plan.outputs))
     else:
@@ -74,6 +77,48 @@ def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
     if tracked:
         record_on_tape(plan, values, results)
     return results
+
+
+def apply(op: Op, operands: Sequence[Any], params: Params = ()) -> Tensor:
+    """The first result of `op` on tensors, arrays or numbers.
+
+    This is `bind` between `values_of` and `wrap`. For the commonest call, which has a known plan
+    and no transform to see to, the three are written out as one: that saves a third of its cost.
+    """
+    now = current()
+    if not now.is_plain:
+        return wrap(bind(op, values_of(operands), params)[0])
+    key: list[Any] = [params]
+    values: list[Value] = []
+    arrays, tracked = [], False
+    for operand in operands:
+        if isinstance(operand, Cell) and operand._scope is ROOT:
+            value = operand._value
+        elif values and (spec := SCALAR_SPECS.get(type(operand))) is not None:
+            value = Value(operand, spec)
+        elif not isinstance(operand, Cell) or (value := read(operand)).level is not None:
+            return wrap(bind(op, values_of(operands), params)[0])
+        if value.node is not None:
+            tracked = True
+        key.append(value.spec)
+        values.append(value)
+        arrays.append(value.data)
+    plan = op.plans.get(tuple(key))
+    if plan is not None and plan.targets is not None and plan.with_literal is not None:
+        index, plan = plan.with_literal
+        values[index] = value = literal(arrays[index], plan.inputs[index])
+        arrays[index] = value.data
+    if plan is None or plan.single is None:
+        return wrap(bind(op, values, params)[0])
+    result, tensor = _new(Value), _new(pg.Tensor)
+    result.data = plan.kernel(*arrays)
+    result.spec = plan.single
+    result.node = result.level = tensor._grad = tensor._place = None
+    if tracked and now.grad_enabled and plan.differentiable:
+        record_on_tape(plan, values, (result,))
+    tensor._scope = ROOT
+    tensor._value = result
+    return tensor
 
 
 def convert(value: Value, target: Spec) -> Value:

@@ -50,7 +50,6 @@ class Defaults:
 
     float_dtype: DType = float64
     check_indices: bool = True
-    views: bool = False
 
 
 def as_dtype(dtype: DTypeLike) -> DType:

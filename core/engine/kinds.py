@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine import dtypes
-from plugrad.engine.cell import wrap
-from plugrad.engine.dispatch import bind, values_of
+from plugrad.engine.dispatch import apply
 from plugrad.engine.dtypes import DType
 from plugrad.engine.op import MaybeTensors, Op, Rule, Tensors
 from plugrad.engine.operands import ArrayLike
@@ -128,7 +127,7 @@ class Unary(Elementwise):
     def __call__(self, x: ArrayLike, /, *, out: None = None) -> Tensor:
         if out is not None:
             raise self._no_out()
-        return wrap(bind(self, values_of((x,)))[0])
+        return apply(self, (x,))
 
 
 class Binary(Elementwise):
@@ -137,7 +136,7 @@ class Binary(Elementwise):
     def __call__(self, x1: ArrayLike, x2: ArrayLike, /, *, out: None = None) -> Tensor:
         if out is not None:
             raise self._no_out()
-        return wrap(bind(self, values_of((x1, x2)))[0])
+        return apply(self, (x1, x2))
 
 
 class Linear(Op):

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from plugrad.engine import batching
 from plugrad.engine.autodiff import forward, reverse
-from plugrad.engine.catalog import OPS, get_op
+from plugrad.engine.catalog import OPS, PLAN_CACHES, get_op
 from plugrad.engine.cell import wrap
-from plugrad.engine.dispatch import bind, values_of
+from plugrad.engine.dispatch import apply, bind, values_of
 from plugrad.engine.plan import Params, Plan
 
 if TYPE_CHECKING:
@@ -108,10 +108,11 @@ class Op:
         self.max_plans = max_plans
         self.plans: dict[tuple[Any, ...], Plan] = {}
         OPS[name] = self
+        PLAN_CACHES.append(self.plans)
 
     def __call__(self, *operands: Any, **params: Any) -> Tensor:
         """Apply the op and return its first result."""
-        return wrap(bind(self, values_of(operands), tuple(params.items()) if params else ())[0])
+        return apply(self, operands, tuple(params.items()) if params else ())
 
     def apply(self, *operands: Any, **params: Any) -> list[Tensor]:
         """Apply the op and return all its results."""

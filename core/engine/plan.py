@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from plugrad.engine.errors import DeviceMismatchError
+from plugrad.engine.forking import cached_property
 from plugrad.engine.graph import kernels, trace
 from plugrad.engine.graph.ir import Graph
 from plugrad.engine.spec import NOWHERE, Device, Spec, number_dtype
@@ -46,6 +46,8 @@ class Plan:
             if not str(error).startswith(f"{op.name}: "):
                 error.args = (f"{op.name}: {error}",)
             raise
+        self.single = None if op.multiple or self.targets else self.outputs[0]
+        """The spec of the result, if there is just one."""
         self.differentiable = op.differentiable and any(spec.inexact for spec in self.outputs)
 
     def _infer(self) -> tuple[Spec, ...]:

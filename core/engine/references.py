@@ -5,47 +5,38 @@ Each count is compared with that of a probe that is known to be alone, so none i
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Sequence
-from types import FrameType
+import types
+from collections.abc import Mapping, Sequence
+from sys import getrefcount
 from typing import Any
 
-from plugrad.engine.value import Value
+
+def _count_at(objects: Any, index: int) -> int:
+    return getrefcount(objects[index])
 
 
-def _count_at(objects: Sequence[Any], index: int) -> int:
-    return sys.getrefcount(objects[index])
+def _count_in(holder: Any, name: str) -> int:
+    return getrefcount(getattr(holder, name))
 
 
-def _holders(cell: Any) -> tuple[int, int]:
-    return sys.getrefcount(cell._value), sys.getrefcount(cell._value.data)
+def _holders(cell: Any) -> int:
+    return getrefcount(cell._value) + getrefcount(cell._value.data)
 
 
-def is_unnamed(obj: object) -> bool:
-    """Whether `obj`, on which the calling special method was invoked, is a mere temporary."""
-    if sys.getrefcount(obj) > _Probe.unnamed:
-        return False
-    # Newer Pythons lend a local variable to an operator without counting it.
-    user: FrameType = sys._getframe(2)
-    return id(obj) not in map(id, user.f_locals.values())
-
-
-class _Probe:
-    _value = Value([], None)  # type: ignore[arg-type]
-    unnamed: int
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        _Probe.unnamed = (lambda obj: sys.getrefcount(obj))(self)
-
-
-_Probe()[0] = 0
+_probe = types.SimpleNamespace(_value=types.SimpleNamespace(data=[]))
 _ONLY_AT = _count_at([object()], 0)
-_SOLE_HOLDER = _holders(_Probe)
+_ONLY_IN = _count_in(_probe, "_value")
+_SOLE_HOLDER = _holders(_probe)
 
 
-def is_unshared(objects: Sequence[Any], index: int) -> bool:
-    """Whether nothing but the sequence holds the object at `index`."""
+def is_unshared(objects: Sequence[Any] | Mapping[int, Any], index: int) -> bool:
+    """Whether nothing but `objects` holds the object at `index`."""
     return _count_at(objects, index) == _ONLY_AT
+
+
+def holds_alone(holder: Any, name: str) -> bool:
+    """Whether nothing but `holder` holds its attribute `name`."""
+    return _count_in(holder, name) == _ONLY_IN
 
 
 def is_sole_holder(cell: Any) -> bool:

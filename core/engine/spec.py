@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import threading
 import weakref
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DType
+from plugrad.engine.turns import in_turn
 
 if TYPE_CHECKING:
     from plugrad.engine.plugins.backend import Backend
@@ -82,7 +82,6 @@ class Spec:
     nbytes: int
 
     _interned: ClassVar[weakref.WeakValueDictionary[Any, Spec]] = weakref.WeakValueDictionary()
-    _lock = threading.RLock()
 
     def __new__(cls, shape: Shape, dtype: DType, device: Device, weak: bool = False) -> Spec:
         key = (shape, dtype, id(device), weak)
@@ -96,8 +95,7 @@ class Spec:
         spec.device, spec.weak, spec.kind = device, weak, dtypes.KINDS[dtype]
         spec.ndim, spec.size = len(shape), math.prod(spec.shape)
         spec.nbytes = spec.size * spec.dtype.itemsize
-        with cls._lock:
-            return cls._interned.setdefault(key, spec)
+        return in_turn((Spec,), (), cls._interned.setdefault, key, spec)
 
     def like(self, shape: Shape | None = None, dtype: DType | None = None) -> Spec:
         """A spec on the same device with another shape or dtype. It is never weak."""

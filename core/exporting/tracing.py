@@ -109,12 +109,13 @@ def _resized(example: Tensor, axis: int, size: int) -> Tensor:
 
 def _replayable_trace(jitted: Jitted[..., Any], call: Arguments) -> tuple[Capture, list[Tensor]]:
     for _ in range(2):  # the first call may set things up, as an optimizer does its state
-        capture, _, device = jitted._trace(call)
-        arguments = call.tensors(device)
-        if capture.impurity is None:
+        entry = jitted._tracer.trace(call, is_export=True)
+        capture, arguments = entry.capture, call.tensors(entry.device)
+        if capture.is_repeatable:
             return capture, arguments
         _give_values_to_stored_tensors(capture, arguments)
-    raise ExportError(f"export: the function is no fixed program, because {capture.impurity}")
+    reason = capture.impurity or capture.unsettled
+    raise ExportError(f"export: the function is no fixed program, because {reason}")
 
 
 def _give_values_to_stored_tensors(capture: Capture, arguments: Sequence[Tensor]) -> None:
@@ -124,16 +125,17 @@ def _give_values_to_stored_tensors(capture: Capture, arguments: Sequence[Tensor]
         return
     arrays = capture.graph.interpreted(*capture.input_arrays(arguments))
     for sink, array, spec in zip(sinks, arrays, capture.graph.output_specs, strict=True):
-        if sink.kind == "escapee":
-            cells[sink.cell]._value, cells[sink.cell]._scope = Value(array, spec), context.ROOT
+        if sink.kind == "escapee" and sink.target is not None:
+            cell = cells[sink.target.cell]
+            cell._value, cell._scope = Value(array, spec), context.ROOT
 
 
 def _require_steady_grads(capture: Capture) -> None:
     """A call that finds a `.grad` None and leaves one, or the reverse, differs from the next."""
     wiring = capture.wiring
-    given = {sink.cell for sink in wiring.sinks if sink.kind == "grad"}
+    is_cleared = {owner: grad is None for owner, grad in wiring.grads}
     for cell, spec in capture.grads_seen:
-        if cell >= wiring.arity and cell in (given if spec is None else wiring.cleared_grads):
+        if cell >= wiring.arity and is_cleared.get(Origin(cell)) is (spec is not None):
             raise ExportError(
                 "export: the function adds to a .grad that its next call would find different. "
                 "Begin it with zero_grad(), or to accumulate, set each .grad to zeros beforehand"
@@ -154,13 +156,20 @@ class _Ports:
         graph, wiring = capture.graph, capture.wiring
         self._equations = graph.equations
         before = dict(zip(wiring.origins, graph.inputs, strict=False))
-        returned, after = [], {}
-        for (kind, cell, _), var in zip(wiring.sinks, graph.outputs, strict=True):
-            origin = Origin(cell, of_grad=kind != "value")
-            if kind == "returned":
-                returned.append(var)
-            elif kind == "value" or origin in before:  # a `.grad` that no call reads is dropped
-                after[origin] = var
+        returned = [graph.outputs[position] for position in wiring.handed if type(position) is int]
+        pairs = zip(wiring.sinks, graph.outputs, strict=True)
+        after = {sink.target: var for sink, var in pairs if sink.target is not None}
+        for leaf, grad in wiring.grads:
+            if isinstance(leaf, Origin) and grad is not None:
+                after[Origin(leaf.cell, of_grad=True)] = (
+                    graph.outputs[grad]
+                    if isinstance(grad, int)
+                    else after.get(grad) or before[grad]
+                )
+        # A `.grad` that no call reads is dropped.
+        after = {
+            origin: var for origin, var in after.items() if not origin.of_grad or origin in before
+        }
 
         self._names = _reserved(example)
         of_leaves = names.of_arguments(function, example.args, example.kwargs)
@@ -224,7 +233,7 @@ def _reserved(example: Example) -> names.Names:
 
 def _result_names(capture: Capture) -> list[str]:
     """Those of the tensors. Any other result is no part of the graph, and would be lost."""
-    leaves, structure = capture.result_outline()
+    leaves, structure = capture.outcome.result.leaves, capture.outcome.result.structure
     found = names.of_results(structure.unflatten(range(len(leaves))))
     for name, leaf in zip(found, leaves, strict=True):
         if leaf is not None:

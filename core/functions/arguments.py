@@ -28,6 +28,11 @@ def as_tensor(x: ArrayLike) -> Tensor:
 def as_tensors(operands: Iterable[ArrayLike]) -> list[Tensor]:
     """The operands as tensors; plain ones go to the device of the first that has one."""
     operands = list(operands)
+    for x in operands:
+        if not isinstance(x, Cell):
+            break
+    else:
+        return operands  # type: ignore[return-value]
     device = device_among(operands)
     return [x if isinstance(x, pg.Tensor) else pg.asarray(x, device=device) for x in operands]
 

@@ -10,14 +10,16 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.engine import context, dlpack, dtypes
-from plugrad.engine.cell import wrap
+from plugrad.engine.aliasing import cuts
+from plugrad.engine.aliasing.copies import as_array
+from plugrad.engine.cell import read, wrap
 from plugrad.engine.dispatch import device_among
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.host import is_torch_tensor, literal, upload
 from plugrad.engine.plugins.selection import resolve_device
 from plugrad.engine.spec import SCALAR_SPECS, Device, Spec
 from plugrad.engine.value import Value
-from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor
+from plugrad.functions.arguments import ArrayLike, ShapeLike, as_ints, as_shape, as_tensor
 from plugrad.functions.inspection import widest_float
 from plugrad.functions.pytorch.keywords import axis_or_dim, shape_and_dtype
 from plugrad.functions.pytorch.unused import Storage, check_unused
@@ -93,12 +95,12 @@ def asarray(
         target = resolve_device(backend, device)
         if (scalar := SCALAR_SPECS.get(type(obj))) is not None:
             dtype = dtypes.promote([dtypes.bool_], [scalar.dtype]) if dtype is None else dtype
-            return wrap(literal(cast(complex, obj), Spec((), dtype, target)))
+            return as_array(wrap(literal(cast(complex, obj), Spec((), dtype, target))))
         if (borrowed := _borrowed(obj, target)) is not None:
-            return asarray(borrowed, dtype)
+            return as_array(asarray(borrowed, dtype))
         if (adopted := _adopted(obj, target)) is not None:
-            return asarray(adopted, dtype, device=target)
-        return wrap(upload(obj, target, dtype))
+            return as_array(asarray(adopted, dtype, device=target))
+        return as_array(wrap(upload(obj, target, dtype)))
 
     result, spec = obj, obj._spec
     target = resolve_device(backend, device, spec.device)
@@ -144,8 +146,16 @@ def full(
     """A tensor of `shape` filled with `fill_value`."""
     if unused:
         check_unused("full", unused, Storage)
-    fill = asarray(fill_value, dtype, device=device, backend=backend)
-    result = conversion.materialize(pg.broadcast_to(fill, as_shape(shape, "full")))
+    if type(fill_value) in SCALAR_SPECS and dtype is not None:
+        scalar = Spec((), dtypes.as_dtype(dtype), resolve_device(backend, device))
+        fill = literal(cast(complex, fill_value), scalar)
+    else:
+        fill = read(asarray(fill_value, dtype, device=device, backend=backend))
+    key = (fill.spec, "full", as_ints(shape))
+    if (filling := cuts.known.get(key)) is None:
+        repeat = cuts.Step("broadcast_to", (("shape", as_shape(shape, "full")),))
+        filling = cuts.remember(key, fill.spec, [repeat, cuts.MATERIALIZE])
+    result = as_array(wrap(filling.take(fill)))
     return result.requires_grad_() if requires_grad else result
 
 

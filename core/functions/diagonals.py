@@ -6,6 +6,8 @@ import operator
 from typing import Unpack
 
 import plugrad as pg
+from plugrad.engine.aliasing.cuts import Cut, reshaped
+from plugrad.engine.aliasing.views import view_of
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.functions.arguments import ArrayLike, as_tensor, normalize_axes
 from plugrad.functions.pytorch.keywords import axis_or_dim
@@ -36,9 +38,10 @@ def diagonal(
     x = as_tensor(x)
     axes = axis_or_dim(axis1, dim1, 0), axis_or_dim(axis2, dim2, 1)
     matrices = pg.moveaxis(x, normalize_axes(axes, x.ndim, "diagonal"), (-2, -1))
-    window = _diagonal_window(matrices.shape[-2], matrices.shape[-1], offset)
-    start, count, step = window
-    return matrices.flatten(-2)[..., start : start + count * step : step]
+    *stack, rows, columns = matrices.shape
+    start, count, step = _diagonal_window(rows, columns, offset)
+    flat = view_of(matrices, Cut(matrices._spec, [reshaped((*stack, rows * columns))]))
+    return flat[..., start : start + count * step : step]
 
 
 def trace(

@@ -9,14 +9,14 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.engine import dtypes
+from plugrad.engine.aliasing.copies import part_of
+from plugrad.engine.aliasing.cuts import Cut, Step
 from plugrad.engine.op import Op
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
 from plugrad.functions.pytorch.unused import Out, check_unused
-from plugrad.functions.tensor import views
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import arithmetic, logic
 from plugrad.ops.checks import raise_if
-from plugrad.ops.conversion import identity
 from plugrad.ops.precision import cast, widened
 
 _MAX_UNROLLED_POWER = 16  # rounding errors of repeated squaring grow with the exponent
@@ -152,13 +152,13 @@ def clip(
 def real(x: ArrayLike, /) -> Tensor:
     """The real part."""
     x = as_tensor(x)
-    return views.cut(x, ((arithmetic.real if x._spec.kind == "c" else identity, ()),))
+    return part_of(x, Cut(x._spec, [Step("real")] if x._spec.kind == "c" else []))
 
 
 def imag(x: ArrayLike, /) -> Tensor:
     """The imaginary part."""
     x = as_tensor(x)
-    return views.cut(x, ((arithmetic.imag, ()),)) if x._spec.kind == "c" else pg.zeros_like(x)
+    return part_of(x, Cut(x._spec, [Step("imag")])) if x._spec.kind == "c" else pg.zeros_like(x)
 
 
 def conj(x: ArrayLike, /) -> Tensor:

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 
 import plugrad as pg
 from plugrad.engine import context, dtypes
-from plugrad.engine.cell import read
-from plugrad.engine.host import download
-from plugrad.engine.spec import Shape
+from plugrad.engine.aliasing import copies, cuts, views, writes
+from plugrad.engine.cell import Cell, read, wrap
+from plugrad.engine.dispatch import apply
+from plugrad.engine.host import download, literal
+from plugrad.engine.plan import Params
+from plugrad.engine.spec import SCALAR_SPECS, Shape, Spec
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
 from plugrad.functions.pytorch.unused import Out, check_unused
-from plugrad.functions.tensor import views, writes
-from plugrad.functions.tensor.places import Steps
 from plugrad.ops import indexing as ops
-from plugrad.ops.conversion import identity
-from plugrad.ops.shape import reshape
 from plugrad.ops.slicing import Window, take_slice, update_slice, whole
 
 if TYPE_CHECKING:
     from plugrad import Tensor
+    from plugrad.engine.value import Value
 
 
 class _Index(NamedTuple):
@@ -35,6 +37,7 @@ class _Index(NamedTuple):
     arrays: list[Tensor]
     position: int  # where the picked axes go in the result
     rest: Shape  # the result's other axes
+    spans: list[range]  # the axes of the whole that each of `arrays` covers
     trim: Window | None = None  # what is left to cut from each row that was picked
 
 
@@ -135,12 +138,14 @@ def _parse(x: Tensor, key: Any) -> _Index:
     adjacent = advanced and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
     position = advanced[0][1] if adjacent else 0
     rest = tuple([size for axis, size in enumerate(kept) if axis not in picks])
-    index = _Index(tuple(window), tuple(kept), tuple(picks), list(picks.values()), position, rest)
-    return _picking_first(index, shape, spans) if picks and all(spans) else index
+    arrays = list(picks.values())
+    return _Index(tuple(window), tuple(kept), tuple(picks), arrays, position, rest, spans)
 
 
-def _picking_first(index: _Index, shape: Shape, spans: list[range]) -> _Index:
+def _picking_first(index: _Index, shape: Shape) -> _Index:
     """Pick whole rows and trim them after, if they hold less than the window does."""
+    if not all(spans := index.spans):
+        return index
     others = [axis for axis in range(len(shape)) if not any(axis in span for span in spans)]
     rows = math.prod(array.size for array in index.arrays)
     in_rows = rows * math.prod(shape[axis] for axis in others)
@@ -159,61 +164,109 @@ def checked_indices(indices: ArrayLike, x: Tensor, axis: int) -> Tensor:
     """Indices into an axis of `x` as non-negative int64, with IndexError for any out of range."""
     if not isinstance(indices, pg.Tensor):
         indices = pg.asarray(indices, device=x.device)
-    if indices._spec.kind not in "iu" and indices.size:
-        raise IndexError(f"indices must be integers, not {indices.dtype.name}")
-    size = x.shape[axis]
-    message = f"an index is out of range for axis {axis} of size {size}"
-    if size == 0 and indices.size:
-        raise IndexError(message)
-    wide = pg.asarray(indices, dtypes.int64)
-    if indices.dtype == dtypes.uint64:
-        wide = pg.where(wide < 0, size, wide)
-    checked = dtypes.Defaults.check_indices
-    return ops.wrap_indices(wide, size=size, message=message if checked else None)
+    spec, size = read(indices).spec, read(x).spec.shape[axis]
+    if spec.kind not in "iu" and spec.size:
+        raise IndexError(f"indices must be integers, not {spec.dtype.name}")
+    if size == 0 and spec.size:
+        raise IndexError(_out_of_range(axis, size))
+    if spec.dtype is not dtypes.int64 or spec.weak:
+        indices = pg.asarray(indices, dtypes.int64)
+        if spec.dtype == dtypes.uint64:
+            indices = pg.where(indices < 0, size, indices)
+    return apply(ops.wrap_indices, (indices,), _wrapping(axis, size, dtypes.Defaults.check_indices))
 
 
-def _steps(shape: Shape, window: Window, kept: Shape) -> Steps:
-    """The ops that take `window` of `shape` and give it the shape `kept`."""
-    steps: Steps = () if window == whole(shape) else ((take_slice, (("window", window),)),)
-    if kept != tuple([count for _, count, _ in window]):
-        steps += ((reshape, (("shape", kept),)),)
-    return steps
+def _out_of_range(axis: int, size: int) -> str:
+    return f"an index is out of range for axis {axis} of size {size}"
+
+
+@functools.lru_cache(maxsize=1024)
+def _wrapping(axis: int, size: int, is_checked: bool) -> Params:
+    return ("size", size), ("message", _out_of_range(axis, size) if is_checked else None)
+
+
+_BOUNDS = frozenset([int, type(None)])
+
+
+def _name_of(key: Any) -> Hashable:
+    """A key of ints, slices, None and ... in a form that can be looked up. Otherwise False."""
+    name: list[Hashable] = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            start, stop, step = item = item.start, item.stop, item.step
+            if not (type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS):
+                return False
+        elif type(item) is not int and item is not None and item is not ...:
+            return False
+        name.append(item)
+    return tuple(name)
+
+
+def _steps(index: _Index) -> list[cuts.Step]:
+    return [cuts.sliced(index.window), cuts.reshaped(index.shape)]
+
+
+def _basic_cut(x: Tensor, key: Any) -> cuts.Cut | None:
+    """What `key` takes of `x`, if it has nothing but Python's own ints, slices, None and ..."""
+    if (name := (key,) if type(key) is int else _name_of(key)) is False:
+        return None
+    spec = read(x).spec
+    return cuts.known.get((spec, name)) or cuts.remember((spec, name), spec, _steps(_parse(x, key)))
+
+
+def _with_known_positions(key: Any) -> tuple[Any, ...]:
+    items = key if isinstance(key, tuple) else (key,)
+    return tuple([int(item) if _is_position(item) and _is_known(item) else item for item in items])
 
 
 def _windowed(x: Tensor, index: _Index) -> Tensor:
-    for op, params in _steps(x.shape, index.window, index.shape):
-        x = op(x, **dict(params))
-    return x
+    cut = cuts.Cut(x._spec, _steps(index))
+    return wrap(cut.take(read(x))) if cut.steps else x
 
 
-def get_item(x: Tensor, key: Any) -> Tensor:
+def get_item(x: Any, key: Any) -> Tensor:
     """x[key]."""
-    shape = x.shape
-    if type(key) is int and shape and -shape[0] <= key < shape[0]:  # as iteration does
-        window = ((key % shape[0], 1, 1), *whole(shape[1:]))
-        return views.cut(x, _steps(shape, window, shape[1:]), only_in_torch=len(shape) == 1)
-    items = key if isinstance(key, tuple) else (key,)
-    if views.views_are_on():
-        items = tuple([int(i) if _is_position(i) and _is_known(i) else i for i in items])
-    index = _parse(x, items)
+    if isinstance(key, Cell):
+        rows = read(key).spec
+        if rows.ndim and rows.kind == "i" and read(x).spec.ndim:  # as in an embedding
+            return apply(ops.gather, (x, checked_indices(key, x, 0)))  # type: ignore[arg-type]
+    elif (cut := _basic_cut(x, key)) is not None:
+        return views.view_of(x, cut) if cut.spec.ndim and cut.whole.ndim else _cut(x, cut, key)
+    key = _with_known_positions(key)
+    index = _parse(x, key)
     if not index.arrays:
-        is_element = not index.shape and not any(item is ... for item in items)
-        return views.cut(
-            x, _steps(shape, index.window, index.shape) or ((identity, ()),), is_element
+        return _cut(x, cuts.Cut(x._spec, _steps(index)), key)
+    picked, flat = _picked(x, _picking_first(index, x.shape))
+    if flat.ndim == 0 and sum(map(_is_position, key)) == len(index.arrays):
+        # A traced position gives a view, as an int does.
+        others = [axis for axis in range(len(index.shape)) if axis not in index.axes]
+        count = math.prod(index.shape[axis] for axis in index.axes)
+        as_rows = cuts.transposed([*index.axes, *others]), cuts.reshaped((count, *index.rest))
+        steps = [*_steps(index), *as_rows, cuts.Step("gather", (), (read(flat),))]
+        return _cut(x, cuts.Cut(x._spec, steps), key, read(picked))
+    if index.position == 0:
+        return picked
+    return pg.moveaxis(picked, range(flat.ndim), range(index.position, index.position + flat.ndim))
+
+
+def _cut(x: Tensor, cut: cuts.Cut, key: Any, value: Value | None = None) -> Tensor:
+    """A view, or else a scalar. Only `...` makes a view with no axes."""
+    has_ellipsis = key is ... or (type(key) is tuple and id(...) in map(id, key))
+    if cut.spec.ndim or has_ellipsis:
+        return copies.as_array(
+            views.view_of(x, cut, value) if cut.whole.ndim else copies.part_of(x, cut)
         )
-    part = _windowed(x, index)
-    rows, flat = ops.as_rows(part, index.axes, index.arrays)
+    return copies.linked_copy(x, cut, value=value)
+
+
+def _picked(x: Tensor, index: _Index) -> tuple[Tensor, Tensor]:
+    """What the arrays of `index` pick, with their axes first, and those arrays as one."""
+    rows, flat = ops.as_rows(_windowed(x, index), index.axes, index.arrays)
     picked = ops.gather(rows, flat)
     if index.trim is not None:
         picked = take_slice(picked, window=whole(flat.shape) + index.trim)
         picked = picked.reshape(flat.shape + index.rest)
-    if flat.ndim == 0 and any(map(_is_position, items)):  # NumPy would give a view
-        like = _parse(x, tuple([0 if _is_position(item) else item for item in items]))
-        if not like.arrays:
-            views.note_origin(picked, x, _steps(shape, like.window, like.shape))
-    if index.position == 0:
-        return picked
-    return pg.moveaxis(picked, range(flat.ndim), range(index.position, index.position + flat.ndim))
+    return picked, flat
 
 
 def _fit(value: Tensor, shape: Shape) -> Tensor:
@@ -226,20 +279,52 @@ def _fit(value: Tensor, shape: Shape) -> Tensor:
         raise ValueError(f"cannot assign shape {value.shape} to a selection of {shape}") from None
 
 
+def _set_basic(x: Tensor, cut: cuts.Cut, value: Any) -> bool:
+    """Write a number, or a tensor that fits `cut` as it is, in place. Say whether it did."""
+    if type(value) in SCALAR_SPECS:
+        new = literal(value, Spec((), cut.spec.dtype, cut.spec.device))
+        return writes.write_in_place(x, cut, new)
+    if not isinstance(value, Cell) or value._value.spec.dtype is not cut.spec.dtype:
+        return False
+    if _is_that_part(value, x, cut):  # the second half of `x[i] += v`
+        return True
+    if value._value.spec.shape not in ((), cut.spec.shape):
+        return False
+    return writes.write_in_place(x, cut, writes.apart_from(x, value))
+
+
+def _is_that_part(value: Cell, x: Cell, cut: cuts.Cut) -> bool:
+    view = value._scope
+    if (
+        type(view) is not views.View
+        or not view.is_simple
+        or view.stopped > context.current().stopped
+    ):
+        return False
+    if view.base is not x and type(outer := x._scope) is views.View and outer.is_simple:
+        x, cut = outer.base, outer.cut.then(cut)
+    return view.base is x and view.cut is cut
+
+
 def set_item(x: Tensor, key: Any, value: ArrayLike) -> None:
-    """x[key] = value."""
+    """x[key] = value. It must be the turn of the writer of `x`."""
+    if x._scope is not context.ROOT:
+        views.settle(x)
+    if (cut := _basic_cut(x, key)) is not None and _set_basic(x, cut, value):
+        return
     value = pg.asarray(value, x.dtype, device=None if isinstance(value, pg.Tensor) else x.device)
     is_mask = isinstance(key, pg.Tensor) and key.dtype == dtypes.bool_
     if is_mask and key.shape == x.shape[: key.ndim] and value.ndim <= x.ndim - key.ndim:
         # No shape depends on the mask here, so this form works under jit and vmap.
         mask = key.reshape(key.shape + (1,) * (x.ndim - key.ndim))
-        x._update(pg.where(mask, _fit(value, x.shape[key.ndim :]), x))
+        writes.store(x, read(pg.where(mask, _fit(value, x.shape[key.ndim :]), x)))
         return
 
-    index = _parse(x, key)
+    index = _parse(x, _with_known_positions(key))
     if not index.arrays:
         value = _fit(value, index.shape)
     else:
+        index = _picking_first(index, x.shape)
         part = _windowed(x, index)
         rows, flat = ops.as_rows(part, index.axes, index.arrays)
         picked, rest = range(index.position, index.position + flat.ndim), index.rest
@@ -251,16 +336,20 @@ def set_item(x: Tensor, key: Any, value: ArrayLike) -> None:
             updates = update_slice(ops.gather(rows, flat.flatten()), updates, window=window)
         if rows is x:
             del part, rows
-            writes.apply(x, ops.scatter, flat.flatten(), updates)
+            writes.store_op(x, ops.scatter, [read(flat.flatten()), read(updates)])
             return
         value = ops.scatter(rows, flat.flatten(), updates)
         value = value.reshape((*(part.shape[axis] for axis in index.axes), *rows.shape[1:]))
         value = pg.moveaxis(value, range(len(index.axes)), index.axes)
-    update = value.reshape([count for _, count, _ in index.window])
-    if index.arrays and index.window == whole(x.shape):
-        x._update(update)
+    if not index.arrays:
+        cut = cut or cuts.Cut(x._spec, _steps(index))
+        if writes.write_in_place(x, cut, writes.apart_from(x, value)):
+            return
+    update = read(value.reshape([count for _, count, _ in index.window]))
+    if index.window == whole(x.shape) and update.spec.device is x.device:
+        writes.store(x, update)
     else:
-        writes.apply(x, update_slice, update, window=index.window)
+        writes.store_op(x, update_slice, [update], (("window", index.window),))
 
 
 def take(
@@ -275,7 +364,7 @@ def take(
     before = [slice(None)] * normalize_axis(axis, x.ndim, "take")
     indices = pg.asarray(indices, dtypes.int64) if indices._spec.kind == "b" else indices
     taken = get_item(x, (*before, indices))
-    return taken if indices.shape else taken.clone()  # one position would give a view
+    return taken if indices.shape else wrap(views.own_elements(taken))  # one would give a view
 
 
 def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) -> Tensor:

@@ -9,7 +9,12 @@ from typing import Any, Unpack
 import numpy as np
 
 import plugrad as pg
-from plugrad.engine.spec import broadcast_shapes
+from plugrad.engine.aliasing import cuts
+from plugrad.engine.aliasing.copies import part_of
+from plugrad.engine.aliasing.views import strided_path
+from plugrad.engine.cell import read, wrap
+from plugrad.engine.dispatch import apply
+from plugrad.engine.spec import Shape, broadcast_shapes
 from plugrad.functions.arguments import (
     ArrayLike,
     AxisLike,
@@ -23,19 +28,35 @@ from plugrad.functions.arguments import (
 )
 from plugrad.functions.pytorch.keywords import axis_or_dim
 from plugrad.functions.pytorch.unused import Out, check_unused
-from plugrad.functions.tensor import views
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import shape as shape_ops, slicing
-from plugrad.ops.conversion import identity
 
 
 def reshape(x: ArrayLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape, one length of which may be -1."""
-    x, shape = as_tensor(x), as_ints(shape)
-    if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and x._spec.size % known == 0:
-        shape = tuple([x._spec.size // known if size == -1 else size for size in shape])
-    step = (identity, ()) if shape == x.shape else (shape_ops.reshape, (("shape", shape),))
-    return views.cut(x.clone() if copy else x, (step,))
+    x, shape = x if isinstance(x, Tensor) else pg.asarray(x), as_ints(shape)
+    if copy:
+        x = x.clone()
+    key = (spec := read(x).spec, "reshape", shape)
+    if (cut := cuts.known.get(key)) is None:
+        if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0 and spec.size % rest == 0:
+            shape = tuple([spec.size // rest if size == -1 else size for size in shape])
+        cut = cuts.remember(key, spec, [cuts.reshaped(shape)])
+    path = strided_path(x)
+    if path is not None and path.then(cut).layout is None and _merges_axes(cut):
+        if copy is False:
+            raise ValueError(f"reshape: this view cannot have shape {shape} without a copy")
+        return wrap(cut.take(read(x)))
+    return part_of(x, cut)
+
+
+def _merges_axes(cut: cuts.Cut) -> bool:
+    """Whether a reshape does more than add and remove axes of length 1."""
+    return _longer_axes(cut.whole.shape) != _longer_axes(cut.spec.shape)
+
+
+def _longer_axes(shape: Shape) -> list[int]:
+    return [size for size in shape if size != 1]
 
 
 def ravel(x: ArrayLike, /) -> Tensor:
@@ -63,9 +84,11 @@ def squeeze(x: ArrayLike, /, axis: AxisLike = None, *, dim: AxisLike = None) -> 
 def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Tensor:
     """Reorder the axes."""
     x = as_tensor(x)
-    axes = normalize_axes(axes, x.ndim, "transpose")
-    is_same = axes == tuple(range(x.ndim))
-    return views.cut(x, ((identity, ()) if is_same else (shape_ops.transpose, (("axes", axes),)),))
+    key = (spec := x._spec, "transpose", as_ints(axes))
+    if (cut := cuts.known.get(key)) is None:
+        order = normalize_axes(axes, spec.ndim, "transpose")
+        cut = cuts.remember(key, spec, [cuts.transposed(order)])
+    return part_of(x, cut)
 
 
 def transpose(
@@ -114,9 +137,14 @@ def flip(x: ArrayLike, /, axis: AxisLike = None, *, dims: AxisLike = None) -> Te
 
 
 def broadcast_to(x: ArrayLike, /, shape: ShapeLike) -> Tensor:
-    """Repeat `x` along new and unit axes to fill `shape`."""
+    """Repeat `x` along new and unit axes to fill `shape`. It is a read-only view."""
     x, shape = as_tensor(x), as_ints(shape)
-    return x.clone() if shape == x.shape else shape_ops.broadcast_to(x, shape=shape)
+    key = (spec := x._spec, "broadcast", shape)
+    if (cut := cuts.known.get(key)) is None:
+        cut = cuts.Cut(spec, [cuts.Step("broadcast_to", (("shape", shape),))])
+        repeats = cut.spec.size != spec.size or not spec.size
+        cut = cuts.remember(key, spec, cut.steps if repeats else [cuts.reshaped(shape)])
+    return part_of(x, cut)
 
 
 def broadcast_arrays(*arrays: ArrayLike) -> list[Tensor]:
@@ -137,13 +165,13 @@ def concat(
     """Join along an existing axis; with None, flatten first."""
     if unused:
         check_unused("concat", unused, Out)
-    parts, axis = as_tensors(arrays), axis_or_dim(axis, dim, 0)
+    parts, axis = as_tensors(arrays), axis if dim == 0 else axis_or_dim(axis, dim, 0)
     if not parts:
         raise ValueError("concat: needs at least one array")
     if axis is None:
         parts, axis = [part.flatten() for part in parts], 0
-    axis = normalize_axis(axis, parts[0].ndim, "concat")
-    return parts[0].clone() if len(parts) == 1 else shape_ops.concat(*parts, axis=axis)
+    params = (("axis", normalize_axis(axis, read(parts[0]).spec.ndim, "concat")),)
+    return parts[0].clone() if len(parts) == 1 else apply(shape_ops.concat, parts, params)
 
 
 def stack(
@@ -152,19 +180,24 @@ def stack(
     """Join along a new axis."""
     if unused:
         check_unused("stack", unused, Out)
-    arrays, axis = list(arrays), axis_or_dim(axis, dim, 0)
+    arrays, axis = list(arrays), axis if dim == 0 else axis_or_dim(axis, dim, 0)
     parts = as_tensors(arrays)
-    shapes = list(dict.fromkeys(part.shape for part in parts))
+    shapes = {read(part).spec.shape: None for part in parts}
     if len(shapes) != 1:
-        raise ValueError(f"stack: needs one or more arrays of one shape, got shapes {shapes}")
-    if any(isinstance(x, int | float | complex) for x in arrays):  # scalars must stay weak
+        raise ValueError(f"stack: needs one or more arrays of one shape, got shapes {[*shapes]}")
+    (shape,) = shapes
+    if not shape and any(isinstance(x, int | float | complex) for x in arrays):  # they stay weak
         dtype = pg.result_type(
             *(x if np.isscalar(x) else p for x, p in zip(arrays, parts, strict=True))
         )
         parts = [pg.asarray(x, dtype, device=parts[0].device) for x in arrays]
-    axis = normalize_axis(axis, len(shapes[0]) + 1, "stack")
-    shape = (*shapes[0][:axis], 1, *shapes[0][axis:])
-    return concat([shape_ops.reshape(part, shape=shape) for part in parts], axis)
+    axis = normalize_axis(axis, len(shape) + 1, "stack")
+    if axis == len(shape) or len(parts) == 1:
+        widened = (*shape[:axis], 1, *shape[axis:])
+        return concat([shape_ops.reshape(part, shape=widened) for part in parts], axis)
+    joined = apply(shape_ops.concat, parts, (("axis", axis),))
+    stacked = (*shape[:axis], len(parts), *shape[axis:])
+    return apply(shape_ops.reshape, (joined,), (("shape", stacked),))
 
 
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:

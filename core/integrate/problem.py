@@ -16,7 +16,7 @@ from plugrad.engine.graph.ir import Graph, Var
 from plugrad.engine.op import Tensors
 from plugrad.integrate.method import Field, Method, Tolerance
 from plugrad.integrate.stepping import Progress, Stepper
-from plugrad.transforms.body import Body
+from plugrad.transforms.body import repeated_body
 
 
 class Samples(NamedTuple):
@@ -31,7 +31,7 @@ class Samples(NamedTuple):
 
 def trace_field(f: Field, t: Tensor, y: Tensor) -> tuple[Graph, list[Tensor]]:
     """`f` as a graph of t, y and parameters, and the values of those."""
-    body = Body(lambda t, y: [f(t, y)], [t._spec, y._spec], "solve_ivp")
+    body = repeated_body(lambda t, y: [f(t, y)], [t._spec, y._spec], "solve_ivp")
     if body.writes:
         raise TraceError(
             "solve_ivp: fun cannot draw random numbers or write to tensors from outside, as it "

@@ -65,17 +65,6 @@ straight_through: Op = Op(
     forwards=1,
 )
 
-# A write under `no_grad`. Transforms ignore that mode, so to them it has the derivative of `new`.
-# The tape differentiates it as `straight_through`: see `plan_for_tape`.
-unrecorded_write: Op = Op(
-    "unrecorded_write",
-    lambda old, new: new,
-    jvp=lambda tangents, out, old, new: tangents[1],
-    vjp=lambda g, out, old, new: (None, g),
-    batch=lambda batched, *inputs: unrecorded_write(*broadcast_batch(batched, inputs)),
-    forwards=1,
-)
-
 # Kernels may return views, such as a broadcast scalar. This asks for an array of its own.
 materialize: Op = Linear(
     "materialize",

@@ -5,18 +5,15 @@ from __future__ import annotations
 import copy
 import math
 import os
-import threading
 from typing import Any
 
 import plugrad as pg
 from plugrad.engine import context, dtypes
+from plugrad.engine.aliasing.writes import as_writer, assign
 from plugrad.engine.deferred import defer, may_defer
-from plugrad.engine.mutation import assign
 from plugrad.engine.spec import Device, Shape, Spec
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.random_bits import random_bits
-
-_lock = threading.RLock()
 
 
 class Stream:
@@ -55,12 +52,16 @@ class Stream:
             if level.randomness == "different":
                 example = level.example_index(device)
                 offsets, count = offsets + example * count, count * level.size
-        with _lock:
-            # The state follows the draws, so a compiled step keeps it on its own device.
-            key, start = self._key.to(device), self._counter.to(device).clone()
-            moved = [(self._key, key)] if key is not self._key else []
-            assign([*moved, (self._counter, start + count)])
+        key, start = as_writer((self._counter,), self._advance, count, device)
         return random_bits(key, start + offsets)
+
+    def _advance(self, count: int, device: Device) -> tuple[Tensor, Tensor]:
+        """The key, and the first of `count` places in the stream that are now taken."""
+        # The state follows the draws, so a compiled step keeps it on its own device.
+        key, start = self._key.to(device), self._counter.to(device).clone()
+        moved = [(self._key, key)] if key is not self._key else []
+        assign([*moved, (self._counter, start + count)])
+        return key, start
 
     def _filling(self, spec: Spec, distribution: str, parameters: tuple[Any, ...]) -> Tensor:
         """Draws to fill a tensor. Many take their place in the stream now, and are made later."""
@@ -72,11 +73,15 @@ class Stream:
 
         if not may_defer(spec) or not all(isinstance(x, int | float) for x in parameters):
             return draw(self, spec.shape)
-        with _lock:
+
+        def reserve() -> Stream:
             start, trial = copy.deepcopy(self), copy.deepcopy(self)
             draw(trial, ())  # it checks the parameters, and shows how many bits an element takes
             per_element = trial._counter.item() - start._counter.item()
             assign([(self._counter, self._counter + per_element * spec.size)])
+            return start
+
+        start = as_writer((self._counter,), reserve)
         return defer(lambda: draw(copy.deepcopy(start), spec.shape), spec)
 
     def _unit(self, shape: Shape, dtype: Any, device: Device) -> Tensor:

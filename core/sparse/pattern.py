@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from plugrad.engine.forking import cached_property
 
 
 class Pattern:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from plugrad.engine.cell import Cell, read, wrap
+from plugrad.engine.cell import Cell, read, wrap, write_all
 from plugrad.engine.errors import TraceError
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.ir import Graph, Var
 from plugrad.engine.graph.trace import Trace
-from plugrad.engine.mutation import same_history, write_all
+from plugrad.engine.history import same_history
+from plugrad.transforms.jit.guards import Effects, Observer
 
 if TYPE_CHECKING:
+    from plugrad import Tensor
     from plugrad.engine.op import Tensors
     from plugrad.engine.spec import Spec
     from plugrad.engine.value import Value
@@ -84,6 +86,26 @@ class Body:
         """The graph from arguments, then closure, to results, then writes."""
         inputs = self.arguments + self.variables(self.closure)
         return self.graph(inputs, [*self.results, *self.final(self.writes)])
+
+
+def repeated_body(function: Callable[..., Tensors], specs: Sequence[Spec], name: str) -> Body:
+    """The body of a loop. One trace stands for every step, so it must not differ from the next."""
+    observer = Observer(function)
+
+    def watched(*arguments: Tensor) -> Tensors:
+        with observer:
+            return function(*arguments)
+
+    body = Body(watched, specs, name)
+    effects = Effects(observer)
+    changes = [effects.describe(slot) for slot in effects.stores if effects.is_read(slot)]
+    doubt = effects.impurity or effects.unrepeatable or next(iter(changes), None)
+    if effects.drew or (doubt and Body(function, specs, name).closed() != body.closed()):
+        raise TraceError(
+            f"{name}: its function is traced once for all steps, but {doubt}. Draw from pg.random, "
+            "and keep what changes from step to step in the carry or in a tensor"
+        )
+    return body
 
 
 def commit_writes(writes: Iterable[Write], values: Sequence[Value]) -> None:

@@ -10,6 +10,7 @@ import optree
 
 import plugrad as pg
 from plugrad.engine import dtypes
+from plugrad.engine.aliasing.copies import as_scalar
 from plugrad.engine.cell import wrap
 from plugrad.engine.dispatch import device_among
 from plugrad.engine.host import literal
@@ -118,7 +119,13 @@ def _to_tensor(leaf: Any, device: Device, what: str) -> Tensor:
             f"{what} must be tensors, arrays or numbers, alone or in tuples, lists and dicts; "
             f"got {type(leaf).__name__}{hint if hasattr(leaf, 'named_parameters') else ''}"
         )
-    return pg.asarray(leaf, device=device)
+    return from_array(leaf, device)
+
+
+def from_array(leaf: Any, device: Device) -> Tensor:
+    """An array as a tensor. A NumPy scalar or an int stays a value, which `+=` replaces."""
+    tensor = pg.asarray(leaf, device=device)
+    return as_scalar(tensor) if isinstance(leaf, np.generic | int) else tensor
 
 
 def adopt(tree: Any, floats: bool = True) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 
 import plugrad as pg
 from plugrad.engine.batching import Randomness, map_flat
+from plugrad.engine.cell import read
 from plugrad.functions.pytorch.keywords import axis_or_dim
 from plugrad.functions.pytorch.unused import Chunking, check_unused
 from plugrad.functions.tensor.tensor import Tensor
@@ -74,6 +75,8 @@ def vmap(
             raise ValueError(f"vmap: needs mapped axes of one length, got lengths {sorted(sizes)}")
         (size,) = sizes
 
+        written: list[int] = []
+
         def call(*boxes: Tensor) -> Any:
             replaced = dict(zip(chosen, boxes, strict=True))
             merged = [replaced.get(i, x) for i, x in enumerate(leaves)]
@@ -81,7 +84,15 @@ def vmap(
             return fun(*args, **kwargs)
 
         flat = trees.FlatFunction(call, trees.flatten(tuple(inputs))[1], "vmap")
-        outputs, flags = map_flat(flat, inputs, [True] * len(inputs), size, randomness)
+
+        def with_writes(*boxes: Tensor) -> list[Tensor]:
+            before, results = list(map(read, boxes)), flat(*boxes)
+            written.extend(i for i, box in enumerate(boxes) if read(box) is not before[i])
+            return results + [boxes[i] for i in written]
+
+        outputs, flags = map_flat(with_writes, inputs, [True] * len(inputs), size, randomness)
+        for index in reversed(written):
+            inputs[index][...] = _place_axis(outputs.pop(), flags.pop(), 0, size)
         targets = _axis_per_leaf(out_axes, flat.structure, "out_axes")
         placed = [_place_axis(*each, size) for each in zip(outputs, flags, targets, strict=True)]
         return trees.rebuild(flat.structure, placed)

@@ -95,9 +95,7 @@ def group_norm(
     return _channel_affine("group_norm", narrowed(result, x), weight, bias)
 
 
-@extend.in_place
 def _moved(running: Tensor, observed: Tensor, momentum: float | Tensor) -> Tensor:
-    """What is about to be written to `running`, which may be a slice of a wider layer's."""
     return narrowed((1 - momentum) * running + momentum * observed, running)
 
 

@@ -30,6 +30,12 @@ _ABOUT_PYTORCH_ITSELF = r".*(LeafSpec|\._flat_weights\[)"
 _tracing = threading.Lock()  # PyTorch's tracer keeps its state in globals
 
 
+def _on_a_new_thread(function: Callable[..., Exported], *args: Any) -> Exported:
+    """There the caller's PyTorch modes do not reach it."""
+    with _tracing, ThreadPoolExecutor(1) as thread:
+        return thread.submit(function, *args).result()
+
+
 class Kind(NamedTuple):
     """All that a graph depends on, but for the shapes of the arguments."""
 
@@ -143,9 +149,7 @@ class Exporter:
     def graph_for(self, kind: Kind, shapes: Shapes) -> Exported:
         found = self._chosen.get((kind, shapes))
         if found is None:
-            # On a new thread, neither the caller's PyTorch modes nor a watching `jit` reach it.
-            with _tracing, ThreadPoolExecutor(1) as thread:
-                found = thread.submit(self._choose, kind, shapes).result()
+            found = pg.while_tracing(_on_a_new_thread, self._choose, kind, shapes)
             if len(self._chosen) >= _MAX_SHAPES:
                 self._chosen.clear()
             self._chosen[kind, shapes] = found

@@ -10,6 +10,7 @@ from typing import Any
 
 import plugrad as pg
 from plugrad import extend
+from plugrad.optim import checks
 from plugrad.optim.group import ParamGroup
 from plugrad.optim.optimizer import Optimizer
 
@@ -36,8 +37,15 @@ class Schedule:
 
     def _set(self, rates: Iterable[float]) -> None:
         self._last_lr = list(rates)
-        for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
-            group["lr"] = rate
+        pairs = list(zip(self.optimizer.param_groups, self._last_lr, strict=True))
+        ours = [(group, rate) for group, rate in pairs if isinstance(group, ParamGroup)]
+        for group, rate in pairs:
+            # As in PyTorch it fills a tensor that was given, unless groups disagree about that.
+            is_ours = isinstance(group, ParamGroup)
+            if is_ours and not any(own != rate and group.shares_rate_with(x) for x, own in ours):
+                group.set_rate(checks.non_negative("lr", rate))
+            else:
+                group["lr"] = rate
 
     def get_last_lr(self) -> list[float]:
         """The rate that this schedule last gave each group."""

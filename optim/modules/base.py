@@ -129,14 +129,15 @@ def _flatten(params: Any) -> tuple[list[Tensor], Any]:
     leaves, structure = pg.tree_flatten(params)
     if not leaves:
         raise ValueError("there are no parameters to optimize")
-    return [pg.asarray(leaf) for leaf in leaves], structure
+    # The state may keep them, while the caller writes to its own.
+    return [pg.asarray(leaf).clone() for leaf in leaves], structure
 
 
 def _as_gradient(grad: Any, param: Tensor) -> Tensor:
     tensor = pg.asarray(grad, dtype=param.dtype, device=param.device)
     if tensor.shape != param.shape:
         raise ValueError(f"a gradient has shape {tensor.shape}, its parameter {param.shape}")
-    return widen(tensor)
+    return widen(tensor.clone())
 
 
 def _merge(old: Any, new: Any) -> Any:

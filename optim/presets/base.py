@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import plugrad as pg
+from plugrad import _internal
 from plugrad.optim import modules as m
 from plugrad.optim.modules.momentum import decay_if_on
 from plugrad.optim.optimizer import Optimizer, Params, follow_gradients
@@ -36,9 +37,11 @@ class Preset(Optimizer):
 
     def _follow_gradients(self) -> None:
         params = self._parameters()
-        absent = [param.grad is None for param in params]
-        if any(absent) and any(p.grad is None and p.requires_grad for p in params):
-            # Which parameters a loss reaches may change at every step: too often to compile.
+        grads = [param.grad for param in params]
+        absent = [grad is None for grad in grads]
+        # Which parameters a loss reaches may change at every step: too often to compile.
+        is_partial = any(absent) and any(p.grad is None and p.requires_grad for p in params)
+        if is_partial or any(g is not None and _internal.root_of(g) is not g for g in grads):
             return follow_gradients(self._groups, is_pure=True)
         layout = absent, [group.revision for group in self._groups]
         if self._compiled is None or self._compiled[0] != layout:

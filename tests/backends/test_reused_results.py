@@ -22,7 +22,7 @@ def test_kept_results_stay(backend, keep_every):
         doubled, _ = step(pg.tensor(0))
         seen.append((count, np.asarray(state), state.numpy()))
         if count % keep_every == 0:
-            kept.append((count, doubled, state.clone(), state.reshape(2, -1)[1]))
+            kept.append((count, doubled, state.clone(), state.reshape(2, -1)[1].clone()))
         with pytest.raises(IndexError):
             step(pg.tensor(SIZE))
     for count, doubled, *same in kept:

@@ -1,5 +1,6 @@
 import itertools
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -51,7 +52,8 @@ def test_a_loader_made_in_a_jitted_function_draws_at_each_call(maybe_jit):
     expected = [batches(shuffled())[0] for _ in range(3)]
     pg.manual_seed(1)
     first = maybe_jit(lambda: next(iter(shuffled())))
-    assert [first().tolist() for _ in range(3)] == expected
+    with warnings.catch_warnings(action="ignore"):  # that it runs uncompiled
+        assert [first().tolist() for _ in range(3)] == expected
 
 
 def test_only_a_loader_that_lacks_a_seed_moves_the_stream():

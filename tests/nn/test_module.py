@@ -118,7 +118,7 @@ def test_a_training_step_is_traced_once():
 
     @pg.jit
     def step(x):
-        traces.append(x.shape)
+        pg.while_tracing(traces.append, x.shape)
         net.zero_grad()
         net(x).square().sum().backward()
 
@@ -282,7 +282,7 @@ def test_meta_learning_differentiates_through_an_inner_step(maybe_jit):
         return nn.functional_call(layer, {"weight": w}, np.ones(1)).sum() ** 2
 
     def adapted_loss(w):
-        traces.append(w.shape)
+        pg.while_tracing(traces.append, w.shape)
         return loss(w - 0.1 * pg.grad(loss)(w))  # (0.8 w)²
 
     gradient = maybe_jit(pg.grad(adapted_loss))

@@ -77,7 +77,7 @@ def test_any_chain_compiles(backend, name):
 
     @pg.jit
     def step():
-        traces.append(1)
+        pg.while_tracing(traces.append, 1)
         power = (lambda r: r) if name == "levenberg" else (lambda r: (r**2).sum())
         opt.minimize(lambda: power(residuals(params)))
 
@@ -212,7 +212,7 @@ def test_changed_options_reach_a_compiled_step(backend):
 
     @pg.jit
     def fall():
-        traces.append(1)
+        pg.while_tracing(traces.append, 1)
         before = x + y
         opt.zero_grad()
         (x + y).backward()

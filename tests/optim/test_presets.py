@@ -211,7 +211,7 @@ def test_one_cycle_with_groups_follows_pytorch(backend, maybe_jit):
 
         @wrap
         def step():
-            traces.append(library)
+            pg.while_tracing(traces.append, library)
             opt.zero_grad()
             (a * a * b * b).sum().backward()
             opt.step()

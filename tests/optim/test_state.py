@@ -147,7 +147,9 @@ def test_a_write_inside_jit_happens_on_every_call(write):
 
 def test_tensors_stay_live_and_writes_to_them_recompile_nothing():
     traces = []
-    opt, a, _, step = problem(pg, lambda f: pg.jit(lambda: (traces.append(1), f())[1]))
+    opt, a, _, step = problem(
+        pg, lambda f: pg.jit(lambda: (pg.while_tracing(traces.append, 1), f())[1])
+    )
     step(), step()
     mean, count, saved = opt.state[a]["exp_avg"], opt.state[a]["step"], opt.state_dict()
     step()

@@ -82,11 +82,4 @@ ROWS = [
         order=0,
         narrow=(),
     ),
-    Row(
-        "unrecorded_write",
-        lambda x: x,
-        [Case(X)],
-        call=lambda x: get_op("unrecorded_write")(x, x),
-        narrow=(),
-    ),
 ]

@@ -11,7 +11,7 @@ from plugrad.engine.autodiff.node import Boundary, Node, Output
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.context import current
 from plugrad.engine.dispatch import bind
-from plugrad.engine.errors import TraceError
+from plugrad.engine.errors import CrossesTrace
 from plugrad.engine.graph.evaluate import run
 from plugrad.engine.value import Value
 
@@ -21,10 +21,6 @@ if TYPE_CHECKING:
 
 
 _STENCIL = 32
-
-
-class CrossesTrace(TraceError):
-    """A trace needs history that was recorded outside it, which its graph cannot hold."""
 
 
 class Sum:

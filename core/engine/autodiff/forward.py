@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from plugrad.engine.autodiff.rules import pushforward
 from plugrad.engine.cell import read, wrap
+from plugrad.engine.context import current
 from plugrad.engine.dispatch import bind
 from plugrad.engine.graph.evaluate import run
 from plugrad.engine.value import Level, Value
@@ -30,7 +31,7 @@ class ForwardLevel(Level):
 
     def process(self, plan: Plan, values: Sequence[Value]) -> list[Value]:
         inputs = self.unbox(values)
-        if not plan.differentiable:
+        if not plan.differentiable or self.order <= current().stopped:
             return bind(plan.op, inputs, plan.frozen_params)
         incoming = tuple([value.node.masked if value.level is self else None for value in values])
         tangents = [value.node.value for value in values if value.level is self]

@@ -1,4 +1,4 @@
-"""Switching the tape on and off. `grad`, `vjp` and `jvp` take no notice of it."""
+"""Switching derivatives off and on: those of the tape, and of the transforms that are running."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ class GradMode:
 
     def __init__(self, mode: bool) -> None:
         self._mode = mode
-        self._outer: list[bool] = []
+        self._outer: list[int] = []
 
     def __enter__(self) -> None:
-        self._outer.append(is_grad_enabled())
+        self._outer.append(context.current().stopped)
         context.update(grad_enabled=self._mode)
 
     def __exit__(self, *exception: object) -> None:
-        context.update(grad_enabled=self._outer.pop())
+        context.update(stopped=self._outer.pop())
 
     def __call__(self, function: Function) -> Function:
         @functools.wraps(function)
@@ -44,9 +44,9 @@ def no_grad(function: None = None) -> GradMode: ...
 @overload
 def no_grad(function: Function) -> Function: ...
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
-    """Stop the tape on this thread: a context manager, or a decorator.
+    """Stop derivatives on this thread: a context manager, or a decorator.
 
-    Unlike PyTorch's, it does not stop `grad`, `vjp` or `jvp`; `stop_gradient` does.
+    It stops the tape and any `grad`, `vjp` or `jvp` around it. One that is called inside it works.
 
     >>> w = pg.ones(2, requires_grad=True)
     >>> with pg.no_grad():
@@ -62,7 +62,7 @@ def enable_grad(function: None = None) -> GradMode: ...
 @overload
 def enable_grad(function: Function) -> Function: ...
 def enable_grad(function: Callable[..., Any] | None = None) -> Any:
-    """Restart the tape inside `no_grad`: a context manager, or a decorator."""
+    """Restart derivatives inside `no_grad`: a context manager, or a decorator."""
     return GradMode(True) if function is None else GradMode(True)(function)
 
 

@@ -11,6 +11,7 @@ from plugrad.engine.autodiff.node import Node
 from plugrad.engine.autodiff.recording import record
 from plugrad.engine.autodiff.rules import fit_gradient
 from plugrad.engine.cell import read, wrap
+from plugrad.engine.context import current
 from plugrad.engine.dispatch import bind
 from plugrad.engine.value import Level, Value
 
@@ -39,14 +40,14 @@ class ReverseLevel(Level):
     name = "grad"
 
     def process(self, plan: Plan, values: Sequence[Value]) -> list[Value]:
-        if plan.op.multiple and plan.differentiable:
+        if not plan.differentiable or self.order <= current().stopped:
+            return bind(plan.op, self.unbox(values), plan.frozen_params)
+        if plan.op.multiple:
             wanted = [value.level is self for value in values]
             if (results := plan.op.before_reverse(plan, values, wanted)) is not None:
                 return results
         inputs = self.unbox(values)
         outputs = bind(plan.op, inputs, plan.frozen_params)
-        if not plan.differentiable:
-            return outputs
         parents = [value.node if value.level is self else None for value in values]
         nodes = record(plan, inputs, outputs, parents, on_tape=False)
         return [

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import plugrad as pg
 from plugrad.engine.autodiff.masking import mask_products
-from plugrad.engine.autodiff.untaped import plan_for_tape
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.ir import Graph
 from plugrad.engine.graph.trace import trace_pure
@@ -37,8 +36,7 @@ class Pullback:
     """The reverse rule of a plan, for one choice of operands to differentiate."""
 
     def __init__(self, plan: Plan, wanted: tuple[bool, ...], on_tape: bool) -> None:
-        self.plan = plan = plan_for_tape(plan) if on_tape else plan
-        self.wanted, self.on_tape = wanted, on_tape
+        self.plan, self.wanted, self.on_tape = plan, wanted, on_tape
         self.active = plan.op.active_outputs(plan, wanted)
         self._traced: dict[tuple[Incoming, tuple[bool, ...]], Derivative] = {}
         self._variants: dict[tuple[Incoming, tuple[bool, ...]], Derivative] = {}

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine import context
-from plugrad.engine.autodiff.backprop import CrossesTrace, backpropagate
+from plugrad.engine.aliasing.writes import Writes, as_writer
+from plugrad.engine.autodiff.backprop import backpropagate
 from plugrad.engine.autodiff.node import Boundary, Node
-from plugrad.engine.cell import Cell, read, read_grad, wrap, write_grads
+from plugrad.engine.cell import Cell, read, read_grad, wrap, write_grad
 from plugrad.engine.dispatch import bind
-from plugrad.engine.errors import TraceError
+from plugrad.engine.errors import CrossesTrace, TraceError
+from plugrad.engine.history import detached
 from plugrad.engine.host import literal
 
 if TYPE_CHECKING:
@@ -38,19 +40,42 @@ def backward(
         raise RuntimeError("backward: `inputs` is empty. Leave it out to reach every leaf")
     with context.changed(grad_enabled=create_graph):
         free = not (create_graph if retain_graph is None else retain_graph)
-        cells, totals = [], []
         targets = set(chosen) if chosen else None
+        cells, gradients = [], []
         for node, gradient in backpropagate(seeds, free=free, targets=targets).items():
             cell = chosen.get(node) if chosen else node.keeper() if node.keeper else None
-            if cell is None:
+            if cell is not None:
+                cells.append(cell)
+                gradients.append(gradient)
+        held = [cell._grad for cell in cells if cell._grad is not None]
+        as_writer([*cells, *held], _accumulate, cells, gradients)
+
+
+def _accumulate(cells: Sequence[Cell], gradients: Sequence[Value]) -> None:
+    """Add to each `.grad`, or to none: in place, unless the sum has a history."""
+    now, in_place, fresh = context.current(), Writes(), []
+    for cell, gradient in zip(cells, gradients, strict=True):
+        if (earlier := read_grad(cell)) is not None:
+            old = in_place.read(earlier)
+            (gradient,) = bind(pg.add, (old, gradient))
+            if not now.grad_enabled and old.node is None and old.spec is gradient.spec:
+                in_place.add(earlier, gradient, recorded=False)
                 continue
-            if (earlier := read_grad(cell)) is not None:
-                (gradient,) = bind(pg.add, (read(earlier), gradient))
-            elif gradient.node is not None and not create_graph:
-                gradient = read(wrap(gradient).detach())
-            cells.append(cell)
-            totals.append(wrap(gradient))
-    write_grads(cells, totals)
+        elif gradient.node is not None and not now.grad_enabled:
+            gradient = detached(gradient)
+        fresh.append((cell, wrap(gradient)))
+    in_place.commit(fresh)
+
+
+def clear_grad(tensor: Tensor, set_to_none: bool) -> None:
+    """Forget the gradient, or else fill it with zeros where it is."""
+    if set_to_none:
+        write_grad(tensor, None)
+    elif (grad := read_grad(tensor)) is not None:
+        if grad.requires_grad:
+            write_grad(tensor, pg.zeros_like(tensor))
+        else:
+            grad.zero_()
 
 
 def grad(

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from plugrad.engine.forking import cached_property
 from plugrad.engine.graph import render
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Var:
 
 
 class Equation(NamedTuple):
-    """`outputs = op(*inputs, **params)`. It is not `taped` if it ran under `no_grad`.
+    """`outputs = op(*inputs, **params)`. It is not `taped` if `no_grad` stops its derivative.
 
     >>> graph = pg.jit(lambda x: pg.sin(x) * x).graph(pg.ones(2))
     >>> first = graph.equations[0]
@@ -123,9 +123,9 @@ class Graph:
     def active_outputs(self, active: Sequence[bool]) -> list[bool]:
         """Which outputs carry a derivative when the flagged inputs do."""
         reached = {var for var, flag in zip(self.inputs, active, strict=True) if flag}
-        for plan, inputs, outputs, _ in self.equations:
+        for plan, inputs, outputs, taped in self.equations:
             flags = [var in reached for var in inputs]
-            if plan.differentiable and any(flags):
+            if taped and plan.differentiable and any(flags):
                 results = plan.op.active_outputs(plan, flags)
                 reached.update(var for var, flag in zip(outputs, results, strict=True) if flag)
         return [var in reached for var in self.outputs]

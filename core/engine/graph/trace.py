@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from plugrad.engine import cell as cells, context
 from plugrad.engine.autodiff import node as nodes
 from plugrad.engine.caller import Line, users_line
-from plugrad.engine.errors import TraceError
+from plugrad.engine.errors import CrossesTrace, TraceError
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.ir import Equation, Graph, Var
 from plugrad.engine.spec import NOWHERE, Device, Spec
@@ -54,6 +54,7 @@ class Access:
         "grad_written",
         "outer",
         "read",
+        "rebound",
         "written",
     )
 
@@ -63,9 +64,9 @@ class Access:
         self.read: Value | None = None  # the graph input that stands for that
         self.written: Value | None = None
         self.grad: Tensor | None = None  # `.grad` as the traced code sees it now
-        self.grad_read: tuple[Value | None] | None = None  # as it first saw it, if it looked
-        self.first_grad: Tensor | None = None  # the tensor that it was then given
-        self.grad_written = False
+        self.rebound = False  # whether it was given other data, which its views do not follow
+        self.grad_read = self.grad_written = False
+        self.first_grad: Tensor | None = None  # `.grad` as it first saw it, if it looked
 
 
 class Trace:
@@ -76,7 +77,7 @@ class Trace:
 
     def __init__(self, body_of: str | None = None, is_rule: bool = False) -> None:
         self.body_of = body_of  # the transform that will run the graph, unless that is jit
-        self.parent = context.current().trace
+        self.parent, self._opened_in = context.current().trace, context.current().scope.order
         self.scope = context.Scope(self)
         self.equations: list[Equation] = []
         self.accesses: dict[int, Access] = {}
@@ -84,6 +85,9 @@ class Trace:
         self.born: list[weakref.ref[Cell]] = []
         self.observer: Observer | None = self.parent.observer if self.parent else None
         self.probes: dict[Callable[[], Any], Any] = {}  # what these must still return on a replay
+        self.places: dict[int, cells.Place] = {}  # of outside cells, for the views made in here
+        self.kinds: dict[int, bool] = self.parent.kinds if self.parent else {}
+        """For the outside cells that it asked about, by id: whether each is a scalar."""
         self.has_hooks = False
         self.line: Line | None = None
         """The line that new equations belong to, if it is not the one that is running."""
@@ -98,7 +102,8 @@ class Trace:
     def new_input(self, spec: Spec) -> Value:
         return Value(Var(spec, None, self.scope.order), spec)
 
-    def emit(self, plan: Plan, inputs: Sequence[Var], taped: bool) -> list[Value]:
+    def emit(self, plan: Plan, inputs: Sequence[Var], stopped: int) -> list[Value]:
+        taped = stopped < self._opened_in  # a transform that began under `no_grad` is not stopped
         outputs = tuple([Var(spec, None, self.scope.order) for spec in plan.outputs])
         self.equations.append(Equation(plan, tuple(inputs), outputs, taped))
         line = self.line or (None if self._is_rule else users_line())
@@ -158,14 +163,14 @@ class Trace:
             inner.node = outer.node if history == "leaf" else nodes.Boundary()
         return inner
 
-    def _access(self, cell: Cell) -> Access:
+    def access(self, cell: Cell) -> Access:
         access = self.accesses.get(id(cell))
         if access is None:
             access = self.accesses[id(cell)] = Access(cell)
         return access
 
     def read(self, cell: Cell) -> Value:
-        access = self._access(cell)
+        access = self.access(cell)
         if access.written is not None:
             return access.written
         if access.read is None:
@@ -176,22 +181,24 @@ class Trace:
 
     def write(self, cell: Cell, value: Value) -> None:
         self.read(cell)  # whether it is a leaf decides how the write is committed
-        self._access(cell).written = self.lift(value)
+        self.access(cell).written = self.lift(value)
 
     def read_grad(self, cell: Cell) -> Tensor | None:
-        access = self._access(cell)
-        if access.grad_read is None and not access.grad_written:
+        access = self.access(cell)
+        if not access.grad_read and not access.grad_written:
             self._require_outermost()
-            first = None if cell._grad is None else self._import(cell._grad._value, None)
-            access.grad_read = (first,)
-            if first is not None:
-                with self.running():
-                    access.grad = access.first_grad = cells.wrap(first)
+            access.grad_read, grad = True, cell._grad
+            if grad is not None:
+                if isinstance(grad._scope, cells.Detour):
+                    raise CrossesTrace("a traced function reads a .grad that is a view")
+                # Each call may find another tensor there, so the trace gets a twin.
+                access.grad = access.first_grad = cells.twin(grad)
+                self.read(access.grad)
         return access.grad
 
     def write_grad(self, cell: Cell, grad: Tensor | None) -> None:
         self._require_outermost()
-        access = self._access(cell)
+        access = self.access(cell)
         access.grad, access.grad_written = grad, True
 
     def _require_outermost(self) -> None:
@@ -211,7 +218,7 @@ class Trace:
 
     def release(self) -> None:
         """Drop the recording, which a leaked tensor would otherwise keep alive."""
-        self.__dict__.update(equations=[], accesses={}, captured=[], born=[], probes={})
+        self.__dict__.update(equations=[], accesses={}, captured=[], born=[], probes={}, places={})
         self.observer = None
         self._lifted, self._lines = {}, []
         self.scope = context.Scope(None)  # breaks the cycle between a trace and its scope
@@ -233,7 +240,7 @@ def trace_pure(function: Callable[..., Sequence[Tensor]], specs: Sequence[Spec])
         trace = Trace(is_rule=True)
     try:
         device = specs[0].device if specs else None
-        with trace.running(grad_enabled=True, vmaps=(), views=False, device=device):
+        with trace.running(grad_enabled=True, vmaps=(), device=device):
             inputs = [trace.new_input(spec) for spec in specs]
             results = function(*map(cells.wrap, inputs))
             graph = trace.graph([value.data for value in inputs], list(map(cells.read, results)))

@@ -155,6 +155,13 @@ class Backend(abc.ABC):
         """
         return False
 
+    def overwrite_view(self, array: Any, cut: Callable[[Any], Any], update: Any) -> bool:
+        """Assign `update`, which may be 0-d, to `cut(array)` if that is a view. Say whether it was.
+
+        `cut` calls this backend's kernels. `array` is as for `overwrite`.
+        """
+        return False
+
     def apply_passes(self, graph: Graph) -> Graph:
         """Run `passes`. The core calls this."""
         for graph_pass in self.passes:

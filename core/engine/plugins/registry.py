@@ -5,8 +5,9 @@ from __future__ import annotations
 import threading
 from typing import NamedTuple, TypeVar
 
-from plugrad.engine.catalog import OPS
+from plugrad.engine.catalog import PLAN_CACHES
 from plugrad.engine.errors import BackendError
+from plugrad.engine.forking import unforked
 from plugrad.engine.plugins.backend import Backend
 from plugrad.engine.plugins.discovery import Plugins
 from plugrad.engine.plugins.formats import FormatOffer
@@ -31,6 +32,7 @@ class BackendInfo(NamedTuple):
     unavailable: str | None = None
 
 
+@unforked
 def plugins() -> Plugins:
     """The installed plugins, found on first use."""
     global _plugins
@@ -41,6 +43,7 @@ def plugins() -> Plugins:
         return _plugins
 
 
+@unforked
 def register_plugin(plugin: object, name: str | None = None) -> None:
     """Add a plugin that has no entry point: a module or any other object with hooks.
 
@@ -65,8 +68,8 @@ def register_plugin(plugin: object, name: str | None = None) -> None:
         plugins().register(plugin, name or getattr(plugin, "__name__", repr(plugin)))
         for backend in list(_loaded.values()):
             _extend(backend)
-        for op in list(OPS.values()):
-            op.plans.clear()
+        for cache in list(PLAN_CACHES):
+            cache.clear()
 
 
 def plugin_samples(kind: type[Item]) -> list[Item]:
@@ -105,11 +108,15 @@ def backend_info(name: str) -> BackendInfo:
 
 def get_backend(name: str) -> Backend:
     """The backend called `name`, loaded if need be."""
-    if name not in _loaded:
-        with _lock:
-            if name not in _loaded:
-                _loaded[name] = _extend(_load(name))
-    return _loaded[name]
+    return _loaded.get(name) or _load_once(name)
+
+
+@unforked
+def _load_once(name: str) -> Backend:
+    with _lock:
+        if name not in _loaded:
+            _loaded[name] = _extend(_load(name))
+        return _loaded[name]
 
 
 def best_offers(hook: str, kind: type[Offer], what: str) -> dict[str, Offer]:

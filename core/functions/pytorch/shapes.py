@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Unpack
 
 import plugrad as pg
 from plugrad.engine import dtypes
+from plugrad.engine.aliasing import cuts
+from plugrad.engine.aliasing.views import strides_of, view_of
 from plugrad.engine.cell import read
 from plugrad.engine.operands import ArrayLike
 from plugrad.functions.arguments import (
@@ -43,7 +45,7 @@ class TorchShapes(Protocols):
         """This tensor, or a copy where PyTorch would make one."""
         if unused:
             check_unused("contiguous", unused, Format)
-        is_dense = self._place is None or self._place.layout.flags.c_contiguous
+        is_dense = strides_of(self) is None
         return pg.asarray(self, copy=None if is_dense else True)
 
     def view(self, *shape: ShapeLike) -> Tensor:
@@ -162,5 +164,7 @@ class TorchShapes(Protocols):
         if not 0 <= size <= x.shape[axis] or step < 1:
             raise ValueError(f"unfold: windows of {size} every {step} do not fit {x.shape[axis]}")
         starts = pg.arange(0, x.shape[axis] - size + 1, step, device=x.device)
-        windows = pg.take(x, starts[:, None] + pg.arange(size, device=x.device), axis)
-        return pg.moveaxis(windows, axis + 1, -1)
+        rows = read(starts[:, None] + pg.arange(size, device=x.device))
+        to_front = cuts.transposed([axis, *range(axis), *range(axis + 1, x.ndim)])
+        windows = view_of(x, cuts.Cut(x._spec, [to_front, cuts.Step("gather", (), (rows,))]))
+        return pg.moveaxis(windows, (0, 1), (axis, -1))

@@ -93,4 +93,4 @@ class TorchWrites(InPlace):
 
     def _fill_at_random(self: Any, generator: Any, distribution: str, *parameters: float) -> Tensor:
         source = generator or Supplied.random.default_generator()
-        return self._update(source._filling(self._spec, distribution, parameters), as_torch=True)
+        return self._overwrite(source._filling(self._spec, distribution, parameters))

@@ -2,35 +2,47 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import plugrad as pg
-from plugrad.engine import dtypes
+from plugrad.engine import dtypes, turns
+from plugrad.engine.aliasing import writes
+from plugrad.engine.aliasing.copies import as_in_pytorch, is_scalar
+from plugrad.engine.cell import read
+from plugrad.engine.context import ROOT, current
+from plugrad.engine.dispatch import apply
+from plugrad.engine.op import Op
 from plugrad.engine.operands import ArrayLike
-from plugrad.engine.references import is_unnamed
 from plugrad.functions import indexing
 from plugrad.functions.pytorch.keywords import as_flag, axis_or_dim
-from plugrad.functions.tensor import views
-from plugrad.functions.tensor.lost_writes import WAYS_OUT
 from plugrad.functions.tensor.protocols import Protocols
 
 if TYPE_CHECKING:
     from plugrad import Tensor
     from plugrad.functions.sorting import ValuesAndIndices
 
-Operator = TypeVar("Operator", bound=Callable[..., Any])
+
+def _augmented(x: Any, function: Callable[..., Tensor], other: ArrayLike) -> Any:
+    """The body of an operator such as `+=`."""
+    old = x._value
+    if not old.spec.ndim and is_scalar(x):
+        return NotImplemented  # so Python takes `x = x + other`
+    if x._scope is ROOT and x._place is None and isinstance(function, Op) and current().is_plain:
+        new = apply(function, (x, other))._value
+        # If no other thread has come near, nothing more is needed, and none can come meanwhile.
+        is_alone = not turns.queue and x._value is old and x._scope is ROOT
+        if is_alone and new.spec is old.spec and old.node is None:
+            x._value = new
+            return x
+    del old  # or the array could not change in place
+    return writes.as_writer((x,), _combine, x, function, other)
 
 
-def _combined(function: Callable[..., Tensor], x: Any, *args: Any) -> Any:
-    """`function(x, *args)` in the shape and dtype of `x`, ready to be written back."""
-    if x._writes_through:
-        x._catch_up()
-    result, spec, name = function(x, *args), x._spec, function.__name__
-    if spec.weak:
-        return result
-    made = result._spec
+def _combine(x: Any, function: Callable[..., Tensor], *args: Any) -> Any:
+    """Overwrite `x` with `function(x, *args)`."""
+    result = function(x, *args)
+    spec, made, name = x._spec, result._spec, function.__name__
     if made.shape != spec.shape:
         raise ValueError(f"{name}: cannot write shape {result.shape} into shape {spec.shape}")
     if dtypes.RANK[made.kind] > dtypes.RANK[spec.kind]:
@@ -38,22 +50,8 @@ def _combined(function: Callable[..., Tensor], x: Any, *args: Any) -> Any:
             f"{name}: cannot write {result.dtype.name} into {spec.dtype.name} in place; "
             "write x = x + y rather than x += y"
         )
-    return result if made.dtype == spec.dtype else result.astype(spec.dtype)
-
-
-def _augmented(combine: Operator) -> Operator:
-    """An operator such as `+=`, from the method that computes what it writes."""
-
-    @functools.wraps(combine)
-    def operator(self: Any, other: Any) -> Any:
-        # The temporary of `x[i] += v` is about to be assigned, so it needs no write of its own.
-        is_copy = self._place is not None and not (self._writes_through or views.is_view(self))
-        is_temporary = is_copy and is_unnamed(self)
-        result = combine(self, other)
-        # A weak tensor stands for a Python float, which `+=` replaces.
-        return result if is_temporary or self._spec.weak else self._update(result)
-
-    return cast(Operator, operator)
+    writes.store(x, read(result if made.dtype == spec.dtype else result.astype(spec.dtype)))
+    return x
 
 
 def scaled(other: ArrayLike, alpha: complex) -> ArrayLike:
@@ -66,78 +64,60 @@ class InPlace(Protocols):
     """The part of Tensor that writes."""
 
     __slots__ = ()
-    _writes_through = False
 
     def __setitem__(self: Any, key: Any, value: ArrayLike) -> None:
-        if not self._writes_through and is_unnamed(self) and not views.is_view(self):
-            raise TypeError(
-                "this assignment would be lost: x[i][j] = v writes to a temporary copy, so write "
-                f"x[i, j] = v. {WAYS_OUT}"
-            )
-        if self._writes_through:
-            self._catch_up()
-            changed = self.clone()
-            indexing.set_item(changed, key, value)
-            self._update(changed)
-        else:
-            indexing.set_item(self, key, value)
+        writes.as_writer((self,), indexing.set_item, self, key, value)
 
-    @_augmented
     def __iadd__(self, other: ArrayLike) -> Self:
-        return _combined(pg.add, self, other)
+        return _augmented(self, pg.add, other)
 
-    @_augmented
     def __isub__(self, other: ArrayLike) -> Self:
-        return _combined(pg.subtract, self, other)
+        return _augmented(self, pg.subtract, other)
 
-    @_augmented
     def __imul__(self, other: ArrayLike) -> Self:
-        return _combined(pg.multiply, self, other)
+        return _augmented(self, pg.multiply, other)
 
-    @_augmented
     def __itruediv__(self, other: ArrayLike) -> Self:
-        return _combined(pg.divide, self, other)
+        return _augmented(self, pg.divide, other)
 
-    @_augmented
     def __ifloordiv__(self, other: ArrayLike) -> Self:
-        return _combined(pg.floor_divide, self, other)
+        return _augmented(self, pg.floor_divide, other)
 
-    @_augmented
     def __imod__(self, other: ArrayLike) -> Self:
-        return _combined(pg.remainder, self, other)
+        return _augmented(self, pg.remainder, other)
 
-    @_augmented
     def __ipow__(self, other: ArrayLike) -> Self:
-        return _combined(pg.pow, self, other)
+        return _augmented(self, pg.pow, other)
 
-    @_augmented
     def __imatmul__(self, other: ArrayLike) -> Self:
-        return _combined(pg.matmul, self, other)
+        return _augmented(self, pg.matmul, other)
 
-    @_augmented
     def __iand__(self, other: ArrayLike) -> Self:
-        return _combined(pg.bitwise_and, self, other)
+        return _augmented(self, pg.bitwise_and, other)
 
-    @_augmented
     def __ior__(self, other: ArrayLike) -> Self:
-        return _combined(pg.bitwise_or, self, other)
+        return _augmented(self, pg.bitwise_or, other)
 
-    @_augmented
     def __ixor__(self, other: ArrayLike) -> Self:
-        return _combined(pg.bitwise_xor, self, other)
+        return _augmented(self, pg.bitwise_xor, other)
 
-    @_augmented
     def __ilshift__(self, other: ArrayLike) -> Self:
-        return _combined(pg.bitwise_left_shift, self, other)
+        return _augmented(self, pg.bitwise_left_shift, other)
 
-    @_augmented
     def __irshift__(self, other: ArrayLike) -> Self:
-        return _combined(pg.bitwise_right_shift, self, other)
+        return _augmented(self, pg.bitwise_right_shift, other)
 
     def _write_back(self: Any, function: Callable[..., Tensor], *args: Any) -> Any:
         """The body of a method of PyTorch's kind: overwrite this with `function(self, *args)`."""
-        result = _combined(function, self, *args)
-        return result if self._spec.weak else self._update(result, as_torch=True)
+        if self._spec.weak:  # it stands for a Python float
+            return function(self, *args)
+        as_in_pytorch(self)
+        return writes.as_writer((self,), _combine, self, function, *args)
+
+    def _overwrite(self: Any, new: Tensor) -> Any:
+        """The same, for a method that does not read the old elements."""
+        as_in_pytorch(self)
+        return self._update(new)
 
     def add_(self, other: ArrayLike, *, alpha: complex = 1) -> Self:
         """Add `alpha * other` in place."""
@@ -167,11 +147,11 @@ class InPlace(Protocols):
         """Overwrite the elements with `source`, broadcast and cast to fit."""
         spec = self._spec
         fitted = pg.asarray(source, dtype=spec.dtype, device=spec.device)
-        return self._update(pg.broadcast_to(fitted, spec.shape), as_torch=True)
+        return self._overwrite(pg.broadcast_to(fitted, spec.shape).clone())
 
     def fill_(self: Any, value: ArrayLike) -> Tensor:
         """Set every element to `value`."""
-        return self._update(pg.full_like(self, value), as_torch=True)
+        return self._overwrite(pg.full_like(self, value))
 
     def zero_(self) -> Tensor:
         """Set every element to zero."""

@@ -6,16 +6,18 @@ import math
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import plugrad as pg
+from plugrad.engine.aliasing import copies, cuts
+from plugrad.engine.aliasing.views import View, path_of, strides_of
 from plugrad.engine.cell import read
+from plugrad.engine.dispatch import apply
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.operands import ArrayLike
 from plugrad.engine.plugins.selection import sort_targets
 from plugrad.engine.spec import Device
 from plugrad.functions.arguments import AxisLike, ShapeLike, gather_ints, normalize_axis
 from plugrad.functions.pytorch.unused import Format, check_unused
-from plugrad.functions.tensor import views
 from plugrad.functions.tensor.protocols import Protocols
-from plugrad.ops import conversion, shape as shape_ops
+from plugrad.ops import conversion
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -27,16 +29,18 @@ class ArrayMethods(Protocols):
     __slots__ = ()
 
     def clone(self, **unused: Unpack[Format]) -> Tensor:
-        """A copy that keeps its history."""
+        """A copy that keeps its history. That of a slice does not keep the whole array alive."""
         if unused:
             check_unused("clone", unused, Format)
-        return conversion.identity(self)
+        is_part = type(self._scope) is View and path_of(self)[1].is_part
+        copy = apply(conversion.materialize if is_part else conversion.identity, (self,))
+        return copy if self._value.spec.ndim or copies.is_scalar(self) else copies.as_array(copy)
 
     copy = clone
 
     def reshape(self, *shape: ShapeLike) -> Tensor:
         """The same elements in another shape, which may be spread over the arguments."""
-        return pg.reshape(self, gather_ints(shape))
+        return pg.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[arg-type]
 
     def flatten(self: Any, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         """Merge the axes from `start_dim` to `end_dim`: by default all, into a copy."""
@@ -45,8 +49,13 @@ class ArrayMethods(Protocols):
         if start > end:
             raise ValueError(f"flatten: the first axis, {start}, comes after the last, {end}")
         merged = math.prod(shape[start : end + 1])
-        params = (("shape", (*shape[:start], merged, *shape[end + 1 :])),)
-        return views.cut(self, ((shape_ops.reshape, params),), (start_dim, end_dim) == (0, -1))
+        shape = (*shape[:start], merged, *shape[end + 1 :])
+        if (start_dim, end_dim) != (0, -1):
+            return pg.reshape(self, shape)
+        key = (self._spec, "reshape", shape)
+        cut = cuts.known.get(key) or cuts.remember(key, key[0], [cuts.reshaped(shape)])
+        is_dense = strides_of(self) is None
+        return copies.linked_copy(self, cut) if is_dense else pg.reshape(self.clone(), shape)
 
     def transpose(self, *axes: Any) -> Tensor:
         """Swap two axes given as bare integers. Any other form permutes, as in NumPy.
@@ -145,7 +154,10 @@ class ArrayMethods(Protocols):
     @property
     def T(self) -> Tensor:
         """The axes in reverse order."""
-        return pg.transpose(self)
+        spec = read(self).spec
+        if (cut := cuts.known.get((spec, "T"))) is None:
+            cut = cuts.remember((spec, "T"), spec, [cuts.transposed(range(spec.ndim)[::-1])])
+        return copies.part_of(self, cut)
 
     @property
     def mT(self) -> Tensor:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
-from plugrad.engine.cell import read, wrap
-from plugrad.engine.dispatch import bind, values_of
+from plugrad.engine.cell import read
+from plugrad.engine.dispatch import apply
 from plugrad.engine.op import Op
 from plugrad.engine.operands import ArrayLike
 from plugrad.functions import indexing
@@ -42,7 +42,7 @@ def _yield_to(other: Any, error: TypeError) -> Any:
 def _apply(op: Op, x1: Any, x2: Any) -> Tensor:
     """`op(x1, x2)`, written out: calling an object costs more than calling a function."""
     try:
-        return wrap(bind(op, values_of((x1, x2)))[0])
+        return apply(op, (x1, x2))
     except TypeError as error:
         return _yield_to(x1 if isinstance(x2, Protocols) else x2, error)
 
@@ -165,19 +165,18 @@ class Operators(Protocols):
         return _apply(less_equal, other, self)
 
     def __neg__(self) -> Tensor:
-        return negative(self)
+        return apply(negative, (self,))
 
     def __pos__(self) -> Tensor:
         return pg.positive(self)
 
     def __abs__(self) -> Tensor:
-        return absolute(self)
+        return apply(absolute, (self,))
 
     def __invert__(self) -> Tensor:
         return bitwise_invert(self)
 
-    def __getitem__(self: Any, key: Any) -> Tensor:
-        return indexing.get_item(self, key)
+    __getitem__: Callable[[Any, Any], Tensor] = indexing.get_item
 
     def __len__(self) -> int:
         shape = read(self).spec.shape

@@ -12,31 +12,31 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 import plugrad as pg
-from plugrad.engine import cell, context
+from plugrad.engine import cell
+from plugrad.engine.aliasing import copies, sharing, views, writes
+from plugrad.engine.aliasing.cuts import Cut, Step
 from plugrad.engine.autodiff import node as nodes, tape
 from plugrad.engine.cell import read, write
 from plugrad.engine.dtypes import DType, DTypeLike
 from plugrad.engine.errors import TraceError
+from plugrad.engine.history import detached
 from plugrad.engine.host import download
 from plugrad.engine.operands import ArrayLike
 from plugrad.engine.spec import Device, Shape, Spec
 from plugrad.functions.pytorch.methods import TorchNames
 from plugrad.functions.pytorch.size import Size, size_of
 from plugrad.functions.pytorch.unused import Storage, check_unused
-from plugrad.functions.tensor import views, writes
 from plugrad.functions.tensor.elements import Elements
 from plugrad.functions.tensor.methods import ArrayMethods
 from plugrad.functions.tensor.operators import Operators
-from plugrad.functions.tensor.places import place_of
 from plugrad.functions.tensor.protocols import is_plotting, is_sparse_product
 from plugrad.functions.tensor.reductions import Reductions
-from plugrad.ops import conversion
 
 
 class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
     """An array on some backend that can take part in differentiation.
 
-    The data is copied in. Slices are copies too, unless you call `set_views`.
+    The data is copied in. Slices, transposes and reshapes are views, as in NumPy.
     """
 
     __slots__ = ()
@@ -51,7 +51,8 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
         device: Device | str | None = None,
     ) -> None:
         source = pg.asarray(data, dtype=dtype, copy=True, backend=backend, device=device)
-        cell.initialize(self, read(conversion.stop_gradient(source) if requires_grad else source))
+        cell.initialize(self, detached(read(source)) if requires_grad else read(source))
+        copies.as_array(self)
         if requires_grad:
             self.requires_grad = True
 
@@ -120,8 +121,15 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
                 f"only floating and complex tensors can require a gradient, not "
                 f"{value.spec.dtype.name}. Write 1.0 for 1, or pass dtype=pg.float32"
             )
-        views.separate_if_alone(self)  # a leaf is a variable of its own
+        if views.settle(self):
+            value = read(self)
+        if type(view := self._scope) is views.View:
+            views.require_inside(self, "sets requires_grad on a view from outside it")
+            view.has_history = True
+        elif type(copies.origin_of(self)) is copies.Link:
+            views.place_of(self).origin = None
         write(self, value.with_node(nodes.leaf_of(self) if flag else None))
+        copies.as_array(self)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Set `requires_grad` and return this tensor."""
@@ -136,7 +144,8 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
     @property
     def grad(self) -> Tensor | None:
         """The gradient that `backward` has added up so far, or None."""
-        return cell.read_grad(self)
+        grad = cell.read_grad(self)
+        return None if grad is None else copies.as_array(grad)
 
     @grad.setter
     def grad(self, gradient: Any) -> None:
@@ -145,7 +154,8 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
             gradient = pg.asarray(gradient, dtype=spec.dtype, device=spec.device)
             if gradient.shape != spec.shape:
                 raise ValueError(f"grad: expected shape {spec.shape}, got {gradient.shape}")
-            if gradient._scope.trace is not context.current().trace:
+            views.settle(gradient)
+            if copies.is_scalar(gradient) or views.path_of(gradient)[1].is_read_only:
                 gradient = gradient.clone()
         cell.write_grad(self, gradient)
 
@@ -176,24 +186,24 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
         return tape.HookHandle(tape.observed_node(self, "register_hook"), hook)
 
     def detach(self) -> Tensor:
-        """The same elements with no history. It stops `grad` and `jvp` as well as the tape."""
-        return views.cut(self, views.DETACH)
+        """A view with no history. It stops `grad` and `jvp` as well as the tape."""
+        return sharing.detach(self)
 
     # Writing
 
-    def _update(self, result: Tensor, as_torch: bool = False) -> Self:
-        writes.replace(self, result, as_torch)
+    def _update(self, result: Tensor) -> Self:
+        writes.as_writer((self,), writes.store, self, read(result))
         return self
 
     @property
     def data(self) -> Tensor:
-        """The detached elements. Writes to them reach this tensor, unrecorded."""
-        return self.detach() if views.views_are_on() else _Data(self)
+        """The same as `detach()`. A tensor that is assigned to it shares its elements with this."""
+        return sharing.detach(self)
 
     @data.setter
     def data(self, data: Any) -> None:
         source = data if isinstance(data, Tensor) else pg.asarray(data, device=self.device)
-        views.rebind(self, source)
+        writes.as_writer((self, source), sharing.share, self, source)
 
     # Leaving plugrad
 
@@ -300,51 +310,47 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
         return self._copied(memo)
 
     def _copied(self, memo: dict[int, Any] | None) -> Tensor:
-        if read(self).level is not None or not self.is_leaf:
+        if read(self).level is not None or not self.is_leaf or copies.is_scalar(self):
             return self.clone()
         twin = _rebuild(type(self), self, self.device, self.requires_grad, None)
         grad, attributes = self.grad, getattr(self, "__dict__", {})
         if memo is not None:
             memo[id(self)] = twin
             grad, attributes = copy.deepcopy((grad, attributes), memo)
+            if (tie := self._tie()) is not None:
+                _tied(twin, copy.deepcopy(tie[0], memo), tie[1])
         twin.grad = grad
         getattr(twin, "__dict__", {}).update(attributes)
         return twin
 
+    def _tie(self) -> tuple[Any, Any] | None:
+        """For a parameter or a buffer that is a view of another: that one, and the steps."""
+        root, path = views.path_of(self)
+        is_tied = root is not self and Tensor not in (type(self), type(root)) and path.is_fixed
+        return (root, [step[:2] for step in path.steps]) if is_tied else None
+
     def __reduce__(self) -> tuple[Any, ...]:
-        state = (self.numpy(), self.device, self.requires_grad, self.grad)
+        state = (self.numpy(), self.device, self.requires_grad, self.grad, *(self._tie() or ()))
         return _rebuild, (type(self), *state), getattr(self, "__dict__", None) or None
 
 
 def _rebuild(
-    cls: type[Tensor], array: Any, device: Device, requires_grad: bool, grad: Tensor | None
+    cls: type[Tensor],
+    array: Any,
+    device: Device,
+    requires_grad: bool,
+    grad: Tensor | None,
+    *tie: Any,
 ) -> Tensor:
-    tensor = object.__new__(Tensor if cls is _Data else cls)
+    tensor = object.__new__(cls)
     Tensor.__init__(tensor, array, requires_grad=requires_grad, device=device)
     tensor.grad = grad
+    return _tied(tensor, *tie) if tie else tensor
+
+
+def _tied(tensor: Tensor, base: Tensor, steps: Sequence[tuple[Any, ...]]) -> Tensor:
+    views.attach(tensor, base, Cut(base._spec, [Step(*step) for step in steps]), is_detached=True)
     return tensor
-
-
-class _Data(Tensor):
-    """What `Tensor.data` returns with views off: a snapshot whose writes reach its owner."""
-
-    __slots__ = ("_owner",)
-    _writes_through = True
-
-    def __init__(self, owner: Tensor) -> None:
-        cell.initialize(self, read(conversion.stop_gradient(owner)))
-        self._owner: Tensor = owner._owner if isinstance(owner, _Data) else owner
-        self._place = place_of(self._owner)  # so that a slice of it is one of the owner
-
-    def _catch_up(self) -> None:
-        """Before a partial write: stale elements would undo what the owner has done since."""
-        write(self, read(conversion.stop_gradient(self._owner)))
-
-    def _update(self, result: Tensor, as_torch: bool = False) -> Self:
-        detached = conversion.stop_gradient(result)
-        writes.replace(self._owner, detached, as_torch=True, recorded=False)
-        write(self, read(detached))
-        return self
 
 
 def tensor(

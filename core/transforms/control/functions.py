@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import plugrad as pg
 from plugrad.engine import context, dtypes
-from plugrad.engine.cell import read, wrap
+from plugrad.engine.cell import read, wrap, write_all
 from plugrad.engine.dispatch import bind, convert
 from plugrad.engine.graph.evaluate import replay
 from plugrad.engine.graph.ir import Graph
 from plugrad.engine.graph.trace import trace_pure
+from plugrad.engine.history import keep_history
 from plugrad.engine.host import literal
-from plugrad.engine.mutation import keep_history, write_all
 from plugrad.engine.op import Tensors
 from plugrad.engine.operands import ArrayLike
 from plugrad.engine.spec import Spec
@@ -23,7 +23,7 @@ from plugrad.functions.pytorch.size import Size
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.checks import raise_if
 from plugrad.transforms import trees
-from plugrad.transforms.body import Body, commit_writes
+from plugrad.transforms.body import Body, commit_writes, repeated_body
 from plugrad.transforms.control import loop_op  # noqa: F401 (declares the ops)
 from plugrad.transforms.control.branch_op import branch
 from plugrad.transforms.control.derive import split
@@ -271,7 +271,7 @@ def _run_loop(
     """Trace `step` and apply the loop. Each tensor that `step` writes to is one more carry."""
     count, rows = len(carry.tensors), [x._spec.like(x.shape[1:]) for x in xs]
     while True:
-        body = Body(step, [x._spec for x in carry.tensors] + rows, carry.caller)
+        body = repeated_body(step, [x._spec for x in carry.tensors] + rows, carry.caller)
         if not carry.adapt([var.spec for var in body.results]):
             break
     state = {key: write.before for key, write in body.writes.items()}

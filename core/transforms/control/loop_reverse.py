@@ -41,10 +41,10 @@ def recording(it: Loop, wanted: tuple[bool, ...]) -> Loop:
     carries, rows, _ = it.split(body.inputs)
     varying, active = {*carries, *rows}, set(chosen(body.inputs, moving))
     needed: set[Var] = set()
-    for plan, inputs, outputs, _ in body.equations:
+    for plan, inputs, outputs, taped in body.equations:
         varying.update(() if varying.isdisjoint(inputs) else outputs)
         flags = tuple(var in active for var in inputs)
-        if plan.differentiable and any(flags):
+        if taped and plan.differentiable and any(flags):
             active.update(chosen(outputs, plan.op.active_outputs(plan, flags)))
             if plan.subgraphs:
                 needed.update(inputs)

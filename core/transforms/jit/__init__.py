@@ -1,1 +1,14 @@
-"""`jit`: capturing a stateful function as a graph, and knowing when that graph still holds."""
+"""`jit`: capturing a stateful function as a graph, and knowing when that graph still holds.
+
+| File | Job |
+|---|---|
+| `function` | the choice between replaying a trace, making one, and a `plain` call |
+| `cache`, `tracer` | keeping traces, and making them |
+| `arguments` | sorting a call's arguments into inputs and a key |
+| `capture` | one trace, and when it may be replayed |
+| `journal` | from what a trace did to tensors, to a graph and its wiring |
+| `outcome` | the result and the stores into Python's objects, made anew for each call |
+| `runner`, `replay`, `in_place` | running the graph and committing its writes |
+| `obstacles` | the calls that a graph would get wrong |
+| `guards/` | the Python state that a trace depends on |
+"""

@@ -2,28 +2,44 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import functools
 import inspect
 import operator
-import warnings
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+import optree
 
-import plugrad as pg
 from plugrad.engine import context, dtypes
+from plugrad.engine.aliasing.copies import as_array
+from plugrad.engine.aliasing.views import View
+from plugrad.engine.autodiff.node import history
 from plugrad.engine.cell import Cell, read, wrap
-from plugrad.engine.graph.trace import Trace
 from plugrad.engine.host import literal
 from plugrad.engine.plugins.selection import default_device
 from plugrad.engine.spec import Device, Spec, number_dtype
 from plugrad.engine.value import Value
 from plugrad.functions.arguments import as_ints
 from plugrad.functions.tensor.tensor import Tensor
-from plugrad.functions.tensor.views import base_of, is_view, store
 from plugrad.transforms import trees
-from plugrad.transforms.jit.capture import fingerprint
+from plugrad.transforms.jit.guards import Location
+from plugrad.transforms.jit.guards.slots import PLAIN
+
+MUTABLE = (list, dict, collections.deque)
+
+
+def fingerprint(value: Value, tensor: Cell) -> tuple[Any, ...]:
+    """All that a trace can learn about a tensor's value without reading its elements."""
+    if value.node is None and value.level is None:
+        return (value.spec,)
+    if value.level is not None and value.level.closed:
+        raise value.level.leak_error()
+    kind = history(value, tensor)
+    return value.spec, kind, value.node.hooks if kind == "leaf" else ()
 
 
 class Static:
@@ -62,31 +78,36 @@ def _positional(count: int) -> trees.TreeDef:
     return trees.flatten(((0,) * count, {}))[1]
 
 
-class ViewArgument(NamedTuple):
-    view: Tensor
-    copy: Tensor
-    before: Value
-
-
 class Arguments:
-    """The arguments of one call, sorted into run-time inputs and a cache key."""
+    """The arguments of one call, sorted into run-time inputs and a cache key.
 
-    __slots__ = ("dynamic", "key", "leaves", "positions", "structure", "views")
+    What the `carried` locations hold counts among them: those are attributes and the like that the
+    function reads tensors from, and assigns others to.
+    """
 
-    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    __slots__ = ("carried", "device", "dynamic", "has_views", "key", "leaves", "positions", "tree")
+
+    def __init__(
+        self, args: Sequence[Any], kwargs: dict[str, Any], carried: Sequence[Location] = ()
+    ) -> None:
         outline: Hashable
-        if not kwargs and _LEAF_TYPES.issuperset(map(type, args)):  # the usual call
-            self.leaves, self.structure, outline = list(args), _positional(len(args)), len(args)
+        self.tree: tuple[Any, ...] = (args, kwargs)
+        self.carried, self.has_views = carried, False
+        self.device: Device | None = None  # for its arrays and floats, once a trace has told
+        if carried:
+            self.tree += tuple(location.read() for location in carried)
+            self.leaves, structure = trees.flatten(self.tree)
+            outline = structure, *(location.identity for location in carried)
+        elif not kwargs and _LEAF_TYPES.issuperset(map(type, args)):  # the usual call
+            self.leaves, outline = list(args), len(args)
         else:
-            self.leaves, self.structure = trees.flatten((args, kwargs))
-            outline = self.structure
+            self.leaves, outline = trees.flatten(self.tree)
         self.positions, self.dynamic = [], []
-        self.views: list[ViewArgument] = []
         now, defaults = context.current(), dtypes.Defaults
+        # The tape may be stopped while a transform that began since is not.
         mode = (
             now.grad_enabled,
-            now.views,
-            defaults.views,
+            now.stopped < now.scope.order,
             defaults.float_dtype,
             defaults.check_indices,
         )
@@ -94,11 +115,11 @@ class Arguments:
         first_seen: dict[int, int] = {}
         for position, leaf in enumerate(self.leaves):
             if isinstance(leaf, Tensor):
-                if leaf._scope is not context.ROOT:
-                    leaf = self._checked(leaf, now.trace)
-                if (level := leaf._value.level) is not None and level.closed:
-                    raise level.leak_error()
-                key += fingerprint(leaf), first_seen.setdefault(id(leaf), position)
+                value = leaf._value
+                if leaf._scope is not context.ROOT and now.trace is None:
+                    value = read(leaf)
+                    self.has_views |= type(leaf._scope) is View
+                key += fingerprint(value, leaf), first_seen.setdefault(id(leaf), position)
             elif type(leaf) in (float, complex):
                 key.append(type(leaf))
             elif trees.is_array(leaf):
@@ -110,62 +131,157 @@ class Arguments:
             self.dynamic.append(leaf)
         self.key = tuple(key)
 
-    def _checked(self, tensor: Tensor, trace: Trace | None) -> Tensor:
-        """A tensor to stand for an argument. A view goes by value, so its offset needs no trace."""
-        if trace is not None:
-            return tensor
-        value = read(tensor)
-        if not is_view(tensor):
-            return tensor
-        self.views.append(ViewArgument(tensor, wrap(value), value))
-        return self.views[-1].copy
+    @property
+    def structure(self) -> trees.TreeDef:
+        outline = self.key[0]
+        return _positional(outline) if type(outline) is int else trees.flatten(self.tree)[1]
 
-    def has_tangled_views(self, others: Iterable[Cell]) -> bool:
-        """Whether a view shares its base with another argument or with `others`, or is a leaf."""
-        bases = [id(base_of(view)) for view, _, _ in self.views]
-        outside = set(map(id, (*self.dynamic, *others)))
-        is_leaf = any(view._value.node is not None for view, _, _ in self.views)
-        return is_leaf or len(set(bases) - outside) < len(bases)
+    @property
+    def carried_count(self) -> int:
+        """How many of the inputs, at the end, come from the carried locations."""
+        return len(trees.tree_leaves(self.tree[2:]))
 
-    def write_back(self) -> None:
-        """Pass on what the call wrote to the copies of views."""
-        for view, copy, before in self.views:
-            if copy._value is not before:
-                is_unrecorded = copy._value.node is before.node and before.level is None
-                store(view, copy._value, recorded=not is_unrecorded, as_torch=True)
+    @property
+    def statics(self) -> list[Any]:
+        return [leaf.value for leaf in self.key if type(leaf) is Static]
 
-    def as_given(self, device: Device) -> list[Tensor]:
-        """`tensors`, with the views themselves."""
-        views = {id(copy): view for view, copy, _ in self.views}
-        return [views.get(id(tensor), tensor) for tensor in self.tensors(device)]
+    @property
+    def owners(self) -> tuple[Static, ...]:
+        """The part of the key that has the arguments with state of their own, such as `self`."""
+        return tuple(x for x in self.key if type(x) is Static and not isinstance(x.value, PLAIN))
 
     def tensors(self, device: Device) -> list[Tensor]:
         return [x if isinstance(x, Tensor) else _as_input(x, device) for x in self.dynamic]
 
-    def invoke(self, function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
-        leaves = [leaf.value if type(leaf) is Static else leaf for leaf in self.leaves]
-        for position, tensor in zip(self.positions, tensors, strict=True):
-            leaves[position] = tensor
-        args, kwargs = trees.tree_unflatten(self.structure, leaves)
-        result = function(*args, **kwargs)
-        if not self._still_holds((args, kwargs), leaves):
-            warnings.warn(
-                "jit: the function changes a list or dict among its arguments, but it was given "
-                "a copy, so the caller sees no change. Return the new one instead",
-                stacklevel=2,
-            )
-        return result
+    def by_value(self, device: Device) -> list[Tensor]:
+        """`tensors`, with a proxy for each view, so that its offset needs no trace."""
+        tensors = self.tensors(device)
+        if not self.has_views:
+            return tensors
+        proxies = {id(x): _proxy(x) for x in tensors if type(x._scope) is View}
+        return [proxies.get(id(x), x) for x in tensors]
 
-    def _still_holds(self, tree: Any, leaves: Sequence[Any]) -> bool:
+    def containers(self) -> list[Any]:
+        return containers_in(self.tree)
+
+
+def _proxy(view: Tensor) -> Tensor:
+    proxy = as_array(wrap(read(view)))
+    proxy._grad = view._grad
+    return proxy
+
+
+def containers_in(tree: Any) -> list[Any]:
+    """The lists and dicts among the nodes of a pytree, and the attributes of a registered node."""
+    visited: list[Any] = []
+    visit: Callable[[Any], Any] = visited.append  # its None says that the node is no leaf
+    leaves = set(map(id, optree.tree_leaves(tree, visit, namespace=trees.NAMESPACE)))
+    nodes = (node for node in visited if id(node) not in leaves)
+    found = (x if isinstance(x, MUTABLE) else getattr(x, "__dict__", None) for x in nodes)
+    return [container for container in found if container is not None]
+
+
+def contents_of(container: Any) -> Any:
+    return dict(container) if isinstance(container, dict) else list(container)
+
+
+def refill(container: Any, contents: Any) -> None:
+    container.clear()
+    (container.update if isinstance(container, dict) else container.extend)(contents)
+
+
+def _flattened(contents: Any) -> list[Any]:
+    return [*contents, *contents.values()] if isinstance(contents, dict) else contents
+
+
+class Copies:
+    """The arguments as the function gets them: with `tensors` for inputs, in new containers."""
+
+    def __init__(self, call: Arguments, tensors: Sequence[Tensor]) -> None:
+        self.call, self.tensors = call, tensors
+        leaves = list(call.leaves)
+        for position, tensor in zip(call.positions, tensors, strict=True):
+            leaves[position] = tensor
+        self._tree: Any = call.structure.unflatten(leaves)
+        self.containers = containers_in(self._tree)
+        self._before = list(map(contents_of, self.containers))
+
+    def pass_to(self, function: Callable[..., Any]) -> Any:
+        return call_with(function, self._tree)
+
+    def changed(self) -> dict[int, Any]:
+        """By their positions, the present contents of the containers that were changed."""
+        found = {}
+        for position, contents in enumerate(map(contents_of, self.containers)):
+            new, old = _flattened(contents), _flattened(self._before[position])
+            if len(new) != len(old) or not all(map(operator.is_, new, old)):
+                found[position] = contents
+        return found
+
+    def keep_their_key(self, stored: Sequence[Any]) -> bool:
+        """Whether a call with what they hold now, and `stored` as the carried, would be alike."""
+
+        def outline(tree: Any) -> Any:
+            leaves, structure = trees.flatten(tree)
+            return structure, [x.shape if trees.is_array(x) else _static_key(x) for x in leaves]
+
+        now = outline((*self._tree[:2], *stored))
+        leaves = list(self.call.leaves)
+        for position, tensor in zip(self.call.positions, self.tensors, strict=True):
+            leaves[position] = tensor
+        return bool(now == outline(self.call.structure.unflatten(leaves)))
+
+    def copy_back(self) -> None:
+        """Change the caller's containers as the function has changed these."""
+        if changed := self.changed():
+            containers = self.call.containers()
+            ours, theirs = (*self.containers, *self.tensors), (*containers, *self.call.dynamic)
+            originals = dict(zip(map(id, ours), theirs, strict=True))
+            for position, contents in changed.items():
+                for key in contents if isinstance(contents, dict) else range(len(contents)):
+                    contents[key] = originals.get(id(contents[key]), contents[key])
+                refill(containers[position], contents)
+
+    @contextlib.contextmanager
+    def carried(self) -> Iterator[None]:
+        """A block in which the carried locations hold these copies."""
+        for location, copy in zip(self.call.carried, self._tree[2:], strict=True):
+            location.write(copy)
         try:
-            return all(map(operator.is_, self.structure.flatten_up_to(tree), leaves))
-        except ValueError:
-            return False
+            yield
+        finally:
+            self.take_away()
+
+    def take_away(self) -> None:
+        """Put the originals back in the carried locations that have not been assigned to."""
+        pairs = zip(self._tree[2:], self.call.tree[2:], strict=True)
+        for location, (copy, original) in zip(self.call.carried, pairs, strict=True):
+            if location.read() is copy:
+                location.write(original)
+
+
+def call_with(function: Callable[..., Any], tree: Sequence[Any]) -> Any:
+    args = [x.value if type(x) is Static else x for x in tree[0]]
+    return function(*args, **{k: x.value if type(x) is Static else x for k, x in tree[1].items()})
+
+
+def is_mutable_array(leaf: Any) -> bool:
+    is_array = trees.is_array(leaf) and not isinstance(leaf, Tensor | np.generic)
+    return is_array and not type(leaf).__module__.startswith("jax")
+
+
+def write_to_array(array: Any, tensor: Tensor) -> None:
+    """Pass on what the function wrote to the tensor that stood for another library's array."""
+    if isinstance(array, np.ndarray):
+        array[...] = np.asarray(tensor.detach())
+    else:
+        library = sys.modules[type(array).__module__.partition(".")[0]]
+        array[...] = library.from_dlpack(tensor.detach())
 
 
 def _as_input(leaf: Any, device: Device) -> Tensor:
     if type(leaf) not in (float, complex):
-        return pg.asarray(leaf, device=device)
+        return trees.from_array(leaf, device)
     dtype = number_dtype(dtypes.float64 if type(leaf) is float else dtypes.complex128, device)
     return wrap(literal(leaf, Spec((), dtype, device, weak=True)))
 

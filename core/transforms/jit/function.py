@@ -1,4 +1,4 @@
-"""The jitted function: its cache of traces, and the choice between them."""
+"""The jitted function: the choice between replaying a trace, making one, and a plain call."""
 
 from __future__ import annotations
 
@@ -6,50 +6,39 @@ import functools
 import inspect
 import os
 import sys
-import threading
 import types
 import warnings
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from plugrad.engine import context
-from plugrad.engine.autodiff.backprop import CrossesTrace
-from plugrad.engine.autodiff.node import history, leaf_of
-from plugrad.engine.cell import wrap
-from plugrad.engine.errors import TraceError
+from plugrad.engine.caller import users_line
+from plugrad.engine.errors import CrossesTrace, TraceError
 from plugrad.engine.graph.ir import Graph
-from plugrad.engine.plugins.selection import default_device
-from plugrad.engine.spec import Device
-from plugrad.functions.tensor.tensor import Tensor
+from plugrad.engine.turns import in_turn
 from plugrad.transforms.jit import report
 from plugrad.transforms.jit.arguments import Arguments, Static, static_arguments
-from plugrad.transforms.jit.capture import Capture
-from plugrad.transforms.jit.endings import Endings
-from plugrad.transforms.jit.guards import Observer, tensors_near
-from plugrad.transforms.jit.in_place import compile_whole
+from plugrad.transforms.jit.cache import PATIENCE, WARN_AFTER, Cache, Entry
+from plugrad.transforms.jit.capture import is_carriable
+from plugrad.transforms.jit.guards import can_observe
+from plugrad.transforms.jit.obstacles import Obstacle
+from plugrad.transforms.jit.plain import run_as_given, run_uncompiled
+from plugrad.transforms.jit.tracer import Tracer
 
 Parameters = ParamSpec("Parameters")
 Rest = ParamSpec("Rest")
 Result = TypeVar("Result")
 
-MAX_TRACES = 64  # per function; the oldest goes first
-WARN_AFTER = 10
+_ADVICE = (
+    "Pass what changes as an argument or keep it in a tensor, draw from pg.random, and leave out "
+    "what need not be repeated with pg.while_tracing"
+)
 
 
-class _Entry(NamedTuple):
-    capture: Capture
-    pinned: dict[int, Tensor]  # arguments that the function also reaches by itself, by position
-    device: Device  # where plain arrays and floats go
+class _Miss(str):
+    """Why an entry does not serve a call."""
 
-
-def _stand_in(tensor: Tensor) -> Tensor:
-    """A twin to trace with, so that the trace can tell an argument from a closed-over tensor."""
-    twin = wrap(tensor._value)
-    twin._grad = tensor._grad
-    if history(tensor._value, tensor) == "leaf":
-        twin._value = tensor._value.with_node(leaf_of(twin))
-        twin._value.node.hooks = tensor._value.node.hooks
-    return twin
+    __slots__ = ()
 
 
 class Jitted(Generic[Parameters, Result]):
@@ -67,13 +56,8 @@ class Jitted(Generic[Parameters, Result]):
         functools.update_wrapper(self, fun, updated=())
         self._function, self._check = fun, check
         self._static = static_arguments(fun, static_argnums, static_argnames)
-        self._cache: dict[Hashable, list[_Entry]] = {}
-        self._endings = Endings()
-        self._runs_eagerly: set[Hashable] = set()
-        self._suspects: set[int] = set()
-        self._traces = 0
-        self._has_warned_of_draws = False
-        self._lock = threading.RLock()
+        self._cache, self._tracer = Cache(), Tracer(fun)
+        self._has_warned = False
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -117,45 +101,83 @@ class Jitted(Generic[Parameters, Result]):
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         now, call = context.current(), self._sort_arguments(args, kwargs)
+        result: Result
         if now.trace is not None or now.watcher is not None:
-            return self._run_uncompiled(call)
-
-        reason = "the shapes, dtypes or Python values of its arguments"
-        is_reusable = True
-        for entry in self._cache.get(call.key, ()):
-            tensors = call.tensors(entry.device)
-            mismatch = _aliasing_mismatch(entry, tensors) or entry.capture.mismatch(tensors)
-            if mismatch is None:
-                if self._check:
-                    self._verify(call, entry)
-                break
-            reason = mismatch
+            result = run_uncompiled(self._function, call)
+        elif self._cache.carried and (carried := self._cache.carried.get(call.owners)):
+            result = in_turn(carried, (), lambda: self._call(self._carrying(call)))
         else:
-            if (traced := self._try_to_trace(call)) is None:
-                return self._run_uncompiled(call)
-            entry, tensors = traced, call.tensors(traced.device)
-            is_reusable = self._remember(call.key, entry, reason)
-
-        capture = entry.capture
-        if call.views and (
-            any(view._grad is not None for view, _, _ in call.views)
-            or (capture.writes and call.has_tangled_views(capture.cells))
-        ):
-            return self._run_uncompiled(call)
-        if is_reusable and (  # what a graph cannot hold
-            (capture.has_hooks and (capture.is_taped or now.scope is not context.ROOT))
-            or (capture.draws and now.vmaps)
-            or (capture.may_alias_grads and capture.reaches_a_grad_twice(tensors))
-        ):
-            return self._run_uncompiled(call, entry.device)
-        result: Result = capture.run(tensors, compile=is_reusable)
-        if call.views:
-            call.write_back()
+            result = self._call(call)
         return result
+
+    def _call(self, call: Arguments) -> Any:
+        cache = self._cache
+        reason, traces = "the shapes, dtypes or Python values of its arguments", cache.traces
+        for entry in cache.entries.get(call.key, ()):
+            writes, reads = entry.claims(call)
+            result = in_turn(writes, reads, self._replay, entry, call)
+            if type(result) is not _Miss:
+                break
+            reason = result
+        else:
+            result = Obstacle.INHERENT
+            if not cache.has_given_up(call) and can_observe():
+                # A call on another thread would seem to be a change that the function makes.
+                result = in_turn((self._tracer,), (), self._trace_and_run, call, traces, reason)
+            if type(result) is _Miss:
+                return self._call(call)
+        if type(result) is not Obstacle:
+            return result
+        if result.value:
+            self._warn(f"runs uncompiled, because {result.value}, as called at {users_line()}")
+        return (run_as_given if result is Obstacle.OBJECTS else run_uncompiled)(
+            self._function, call
+        )
+
+    def _replay(self, entry: Entry, call: Arguments) -> Any:
+        tensors = call.by_value(entry.device)
+        if (mismatch := entry.mismatch(call, tensors)) is not None:
+            return _Miss(mismatch)
+        if self._cache.misses:
+            self._cache.note_hit(call)
+        if self._check and entry.capture.is_repeatable:
+            self._verify(call, entry)
+        return entry.obstacle(call, tensors) or entry.runner.run(call, tensors)
+
+    def _trace_and_run(self, call: Arguments, traces: int, reason: str) -> Any:
+        cache = self._cache
+        if cache.traces != traces:
+            return _Miss("another thread has traced it meanwhile")
+        try:
+            entry = self._tracer.trace(call, shapes_change=cache.has_other_keys(call))
+        except CrossesTrace as error:
+            self._warn(f"runs uncompiled: {error}")
+            cache.give_up(call.key)
+            return Obstacle.INHERENT
+        capture = entry.capture
+        misses = cache.remember(call, entry, keeps_graphs=self._check)
+        result = in_turn(*entry.claims(call), entry.run_first, call)
+        # A cache that fills once may read a file, and what is set up once changes what it reads.
+        if capture.impurity and (misses > 1 or not capture.unsettled):
+            self._warn(f"runs uncompiled, because {capture.impurity}. {_ADVICE}")
+        elif misses >= PATIENCE:
+            self._warn(f"runs uncompiled, because {capture.unsettled}. {_ADVICE}")
+        elif not misses and cache.settled_traces == WARN_AFTER:
+            _warn(
+                f"jit: {self._name} has been traced {WARN_AFTER} times, last because of a change "
+                f"in {reason}. Tensors and float arguments may vary freely; ints, shapes and "
+                "closed-over Python values may not"
+            )
+        return result
+
+    def _warn(self, message: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            _warn(f"jit: {self._name} {message}")
 
     def graph(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Graph:
         """The graph that a call with these arguments would run. Nothing is run or changed."""
-        return self._trace(self._sort_arguments(args, kwargs)).capture.graph
+        return self._inspect(args, kwargs)[1].capture.graph
 
     def explain(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> None:
         """Print how a call with these arguments would run. Nothing is run or changed.
@@ -167,9 +189,9 @@ class Jitted(Generic[Parameters, Result]):
         1 native call, 1 op outside; ...
           rfft: it has no generated code for complex numbers...
         """
-        capture = self._trace(self._sort_arguments(args, kwargs)).capture
-        if capture.impurity:
-            print(f"It is traced on every call and not compiled, because {capture.impurity}")
+        capture = self._inspect(args, kwargs)[1].capture
+        if not capture.is_repeatable:
+            print(f"This call is not compiled, because {capture.impurity or capture.unsettled}")
         else:
             print(report.explanation(capture.graph))
 
@@ -178,115 +200,44 @@ class Jitted(Generic[Parameters, Result]):
 
         The call's writes are not committed.
         """
-        call = self._sort_arguments(args, kwargs)
-        capture, _, device = self._trace(call)
-        print(report.timings(capture.graph, capture.input_arrays(call.tensors(device))))
+        call, entry = self._inspect(args, kwargs)
+        arrays = entry.capture.input_arrays(call.by_value(entry.device))
+        print(report.timings(entry.capture.graph, arrays))
+
+    def _inspect(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Arguments, Entry]:
+        call = self._carrying(self._sort_arguments(args, kwargs))
+        entry = in_turn((self._tracer,), (), self._tracer.trace, call)
+        entry.capture.undo()
+        return call, entry
 
     @property
     def _name(self) -> str:
         return getattr(self._function, "__qualname__", type(self._function).__name__)
 
-    def _run_uncompiled(self, call: Arguments, device: Device | None = None) -> Result:
-        tensors = call.as_given(device or _input_device(call.dynamic))
-        result: Result = call.invoke(self._function, tensors)
-        return result
-
-    def _try_to_trace(self, call: Arguments) -> _Entry | None:
-        if call.key in self._runs_eagerly:
-            return None
-        try:
-            return self._trace(call)
-        except CrossesTrace as error:
-            warnings.warn(f"jit: {self._name} runs uncompiled: {error}", stacklevel=3)
-            if len(self._runs_eagerly) >= MAX_TRACES:
-                self._runs_eagerly.clear()
-            self._runs_eagerly.add(call.key)
-            return None
-
     def _sort_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         if static := self._static:
-            args = [Static(arg) if i in static else arg for i, arg in enumerate(args)]
+            args = tuple([Static(arg) if i in static else arg for i, arg in enumerate(args)])
             kwargs = {key: Static(arg) if key in static else arg for key, arg in kwargs.items()}
         return Arguments(args, kwargs)
 
-    def _trace(self, call: Arguments, pinned: dict[int, Tensor] | None = None) -> _Entry:
-        statics = [leaf.value for leaf in call.key if type(leaf) is Static]
-        is_all_plain = all(isinstance(x, Tensor) and not x.requires_grad for x in call.dynamic)
-        near = [] if is_all_plain else tensors_near(self._function, statics)
-        device = _input_device([*call.dynamic, *near])
-        tensors = call.tensors(device)
-        if pinned is None:
-            reached = set(map(id, near))
-            pinned = {i: x for i, x in enumerate(tensors) if id(x) in reached and x.requires_grad}
-        twins = {id(x): x if i in pinned else _stand_in(x) for i, x in enumerate(tensors)}
-        shapes_change = len(self._cache) > (call.key in self._cache)
-        capture = Capture(
-            lambda *arguments: call.invoke(self._function, arguments),
-            [twins[id(tensor)] for tensor in tensors],
-            Observer(self._function, statics, self._suspects),
-            self._endings.compile if shapes_change else compile_whole,
+    def _carrying(self, call: Arguments) -> Arguments:
+        locations = self._cache.carried.get(call.owners, ())
+        return Arguments(
+            call.tree[0], call.tree[1], [x for x in locations if is_carriable(x.read())]
         )
-        self._suspects = capture.guards.suspects
-        entry = _Entry(capture, pinned, device)
-        if _aliasing_mismatch(entry, tensors):
-            shared = {i: x for i, x in enumerate(tensors) if id(x) in capture.cell_ids}
-            return self._trace(call, pinned | shared)
-        return entry
 
-    def _remember(self, key: Hashable, entry: _Entry, reason: str) -> bool:
-        """Cache a trace, unless replaying it would skip something that Python code did."""
-        capture = entry.capture
-        if capture.guards.draws and not self._has_warned_of_draws:
-            warnings.warn(
-                f"jit: {self._name} draws from `random` or NumPy, so it is traced on every call "
-                "and not compiled. Draw from pg.random, or pass the numbers as an argument",
-                stacklevel=3,
-            )
-            self._has_warned_of_draws = True
-        reason = capture.impurity or f"of a change in {reason}"
-        is_reusable = capture.impurity is None and not capture.guards.is_provisional
-        with self._lock:
-            self._traces += 1
-            if is_reusable:
-                if self._traces > WARN_AFTER and not self._check:  # shapes keep changing
-                    for others in self._cache.values():
-                        others[:] = [e._replace(capture=e.capture.lightened()) for e in others]
-                self._cache[key] = [entry, *self._cache.pop(key, ())]
-                if sum(map(len, self._cache.values())) > MAX_TRACES:
-                    oldest = next(iter(self._cache))
-                    self._cache[oldest] = self._cache[oldest][:-1]
-                    if not self._cache[oldest]:
-                        del self._cache[oldest]
-        if self._traces == WARN_AFTER:
-            warnings.warn(
-                f"jit: {self._name} has been traced {WARN_AFTER} times, last because {reason}. "
-                "Tensors and float arguments may vary freely; ints, shapes and closed-over "
-                "Python values may not",
-                stacklevel=3,
-            )
-        return is_reusable
-
-    def _verify(self, call: Arguments, entry: _Entry) -> None:
-        if not self._trace(call, entry.pinned).capture.same_program(entry.capture):
+    def _verify(self, call: Arguments, entry: Entry) -> None:
+        capture = self._tracer.trace(call, entry.pinned).capture
+        capture.undo()
+        if not capture.same_program(entry.capture):
             raise TraceError(
                 f"jit: tracing {self._name} again gave a different program, so it depends on "
                 "state that jit does not guard. Pass that state as an argument"
             )
 
 
-def _input_device(operands: Sequence[Any]) -> Device:
-    """Plain arrays are adopted by the tensors that they will meet."""
-    devices = [x._value.spec.device for x in operands if isinstance(x, Tensor)]
-    default = default_device()
-    return default if not devices or any(d is default for d in devices) else devices[0]
-
-
-def _aliasing_mismatch(entry: _Entry, tensors: Sequence[Tensor]) -> str | None:
-    capture = entry.capture
-    moved = entry.pinned and any(tensors[i] is not tensor for i, tensor in entry.pinned.items())
-    if moved or (capture.minds_aliasing and not capture.cell_ids.isdisjoint(map(id, tensors))):
-        return "which arguments it also closes over"
-    return None
+def _warn(message: str) -> None:
+    warnings.warn_explicit(message, UserWarning, *users_line())
 
 
 @overload
@@ -319,10 +270,11 @@ def jit(
     static_argnames: str | Sequence[str] = (),
     check: bool | None = None,
 ) -> Any:
-    """Compile `fun`, along with every change that it makes to tensors, gradients and generators.
+    """Compile `fun`. A call has the results and the effects of the plain call.
 
     Tensors, arrays and Python floats are run-time inputs. Any other argument is part of the cache
-    key. The function is traced again when Python state that it read has changed.
+    key. The function is traced again when Python state that it read has changed. If it does what
+    cannot be replayed, such as reading a clock, it runs uncompiled, with a warning.
 
     Args:
         fun: A function or a module. Without it, `jit` gives a decorator.

@@ -8,25 +8,32 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from plugrad.engine import context
+from plugrad.engine.aliasing.copies import as_array
 from plugrad.engine.autodiff.node import history
 from plugrad.engine.cell import Cell
 from plugrad.engine.graph.codegen import Source
 from plugrad.engine.graph.ir import Graph
 from plugrad.engine.value import Value
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.transforms.jit.guards import Location
+from plugrad.transforms.jit.guards.slots import attribute
 
 History = Literal["computed", "leaf", "same"] | None
 """What the tape knew of a result: it has a history, is a new leaf, or is where it was before."""
 
 
 class Origin(NamedTuple):
-    """Where an input of the graph comes from: a cell's value, or that of its `.grad`."""
+    """A tensor that exists when a call begins: a cell, or its `.grad`."""
 
     cell: int
     of_grad: bool = False
+
+
+Reference: TypeAlias = Origin | int
+"""A tensor that exists already, or the new one for the graph's output at this position."""
 
 
 class Sink(NamedTuple):
@@ -34,15 +41,14 @@ class Sink(NamedTuple):
 
     | `kind` | It becomes |
     |---|---|
-    | returned | a new tensor for the caller |
-    | value | the value of `cell` |
-    | grad value | the value of the tensor that is the `.grad` of `cell` already |
-    | grad | a new tensor, as the `.grad` of `cell` |
-    | escapee | the value of `cell`, which the trace made and stored outside |
+    | new | a new tensor |
+    | array | the same, with no axes, but no scalar |
+    | value | the value of `target` |
+    | escapee | the value of `target`, which the trace made and stored outside |
     """
 
-    kind: Literal["returned", "value", "grad value", "grad", "escapee"]
-    cell: int
+    kind: Literal["new", "array", "value", "escapee"]
+    target: Origin | None
     history: History
 
 
@@ -53,11 +59,12 @@ class Wiring:
     arity: int
     origins: list[Origin]  # for the graph's first inputs; the captured values follow
     sinks: list[Sink]
-    cleared_grads: list[int]
+    grads: list[tuple[Reference, Reference | None]]  # a tensor, and its new `.grad`
+    handed: list[Reference]  # what a call gives back
 
 
 def unchanged(cells: Sequence[Cell]) -> Callable[[], bool]:
-    """A quick test that each cell still has the very spec, leaf and hooks that it has now."""
+    """A quick test that each cell still has the same scope, spec, leaf and hooks."""
     source, tests = Source(), ["True"]
     name = source.name
     for cell in cells:
@@ -68,6 +75,7 @@ def unchanged(cells: Sequence[Cell]) -> Callable[[], bool]:
         tests += [
             f"(v := {name(cell)}._value).spec is {name(value.spec)}",
             f"v.node is {name(leaf)}",
+            f"{name(cell)}._scope is {name(cell._scope)}",
         ]
         if leaf is not None:
             tests.append(f"v.node.hooks is {name(leaf.hooks)}")
@@ -80,13 +88,15 @@ def replayer(
     wiring: Wiring,
     cells: Sequence[Cell],
     captured: Sequence[Value],
+    tallies: Sequence[tuple[Location, int]],
     run: Callable[..., Sequence[Any]],
     on_arrays: bool,
 ) -> Callable[..., list[Tensor]]:
-    """A function from the tensor arguments to the returned tensors.
+    """A function from the tensor arguments to the tensors that are handed out.
 
     With `on_arrays`, `run` maps the graph's input arrays to its output arrays. Otherwise it maps
-    a list of values, and a list of the cells that will hold the outputs, to values.
+    a list of values, and a list of the cells that will hold the outputs, to values. The function's
+    first argument, unless it is None, is called just before anything changes.
     """
     source = Source()
     name, add = source.name, source.lines.append
@@ -94,24 +104,33 @@ def replayer(
     known = [*arguments, *map(name, cells)]
     new = name(object.__new__)
     add(f"scope = {name(context.ROOT) if on_arrays else name(context.current) + '().scope'}")
+    grads: set[int] = set()
 
-    holders, stores = [], [f"{known[cell]}._grad = None" for cell in wiring.cleared_grads]
-    for position, (kind, cell, _) in enumerate(wiring.sinks):
-        holder = known[cell] if kind in ("value", "escapee") else f"t{position}"
-        if kind == "grad value":
-            add(f"{holder} = {known[cell]}._grad")
-        elif kind in ("returned", "grad"):
+    def tensor(reference: Reference | None) -> str:
+        if not isinstance(reference, Origin):
+            return "None" if reference is None else f"t{reference}"
+        if reference.of_grad and reference.cell not in grads:
+            grads.add(reference.cell)
+            add(f"grad{reference.cell} = {known[reference.cell]}._grad")
+        return f"grad{reference.cell}" if reference.of_grad else known[reference.cell]
+
+    holders, stores = [], []
+    for position, (kind, target, _) in enumerate(wiring.sinks):
+        holders.append(holder := tensor(position if target is None else target))
+        if target is None:
             add(f"{holder} = {new}({name(Tensor)})")
             add(f"{holder}._scope = scope; {holder}._grad = {holder}._place = None")
-        if kind == "grad":
-            stores.append(f"{known[cell]}._grad = {holder}")
-        elif kind == "escapee":
-            stores.append(f"{holder}._scope = scope")
-        stores.append(f"{holder}._value = v{position}")
-        holders.append(holder)
+        else:
+            stores.append(f"{holder}._value = v{position}")
+            stores += [f"{holder}._scope = scope"] if kind == "escapee" else []
+    stores += [f"{tensor(owner)}._grad = {tensor(grad)}" for owner, grad in wiring.grads]
+    for (get, holder, key), step in tallies:
+        is_cell = get is attribute and key == "cell_contents"
+        place = f"{name(holder)}.cell_contents" if is_cell else f"{name(holder)}[{name(key)}]"
+        stores.append(f"{place} += {name(step)}")
+    handed = list(map(tensor, wiring.handed))
 
-    inputs = [f"{known[cell]}{'._grad' * of_grad}._value" for cell, of_grad in wiring.origins]
-    inputs += map(name, captured)
+    inputs = [*(f"{tensor(origin)}._value" for origin in wiring.origins), *map(name, captured)]
     values = [f"v{position}" for position in range(len(holders))]
     if on_arrays:
         arrays = [f"o{position}" for position in range(len(holders))]
@@ -124,8 +143,16 @@ def replayer(
             add(f"{v}.node = {node}; {v}.level = None")
     else:
         add(f"[{', '.join(values)}] = {name(run)}([{', '.join(inputs)}], [{', '.join(holders)}])")
+    for v, holder, sink in zip(values, holders, wiring.sinks, strict=True):
+        if sink.target is None:
+            add(f"{holder}._value = {v}" + f"; {name(as_array)}({holder})" * (sink.kind == "array"))
 
-    returned = [h for h, sink in zip(holders, wiring.sinks, strict=True) if sink.kind == "returned"]
-    # Python takes signals only at calls and loops, so Ctrl-C cannot land among the stores.
-    add("; ".join([*stores, f"return [{', '.join(returned)}]"]))
-    return source.function(arguments)
+    add("if before_commit is not None: before_commit()")
+    # Python takes signals and switches threads only at calls and loops, so not among the stores.
+    add("; ".join([*stores, f"return [{', '.join(handed)}]"]))
+    return source.function(["before_commit", *arguments])
+
+
+def is_inlined(tally: Location) -> bool:
+    """Whether the generated code can add to it with no call."""
+    return tally.get is not attribute or tally.key == "cell_contents"

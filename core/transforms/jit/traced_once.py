@@ -35,7 +35,7 @@ def traced_once(function: Callable[Parameters, Result]) -> Callable[Parameters, 
     """Have `jit` trace `function` once for each kind of arguments, whichever trace calls it.
 
     It suits a large part of a step whose shapes stay as they are while the batch's change, as an
-    optimizer's update does. It is traced with views off. Outside a trace, it is simply called.
+    optimizer's update does. Outside a trace, it is simply called.
 
     Args:
         function: From pytrees of tensors and hashable values to a pytree of tensors. It must

@@ -21,8 +21,9 @@ def test_backward_weights_and_accumulates(backend):
     y = x * x
     y.backward([1.0, 10.0], retain_graph=True)
     first = x.grad
+    assert first.tolist() == [2, 40]
     pg.autograd.backward([y.sum(), x.sum()])
-    assert (first.tolist(), x.grad.tolist()) == ([2, 40], [5, 45])
+    assert first is x.grad and first.tolist() == [5, 45]
 
 
 def test_create_graph_gives_every_order(backend):

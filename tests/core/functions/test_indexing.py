@@ -129,29 +129,20 @@ def test_assigned_values_broadcast_and_cast(backend):
 
 
 @pytest.mark.filterwarnings("ignore:this write")
-def test_writes_never_reach_another_tensor(backend):
+def test_writes_reach_views_and_no_copies(backend):
     source = np.arange(4.0)
     x = pg.asarray(source)
-    others = [x[:], x.reshape(2, 2), x.detach(), x.clone(), x[::-1][::-1]]
+    views, copy = [x[:], x.reshape(2, 2), x.detach(), x[::-1][::-1]], x.clone()
     x[0] = 9
     x[1:] = x[:-1]
-    assert x.tolist() == [9, 9, 1, 2]
-    for other in others:
-        assert other.flatten().tolist() == source.tolist() == [0, 1, 2, 3]
-        other[...] = -1
-    assert x.tolist() == [9, 9, 1, 2]
+    assert [view.flatten().tolist() for view in views] == [[9, 9, 1, 2]] * 4
+    assert copy.tolist() == source.tolist() == [0, 1, 2, 3]
 
 
-def test_writing_to_a_scalar_leaves_the_cached_literal_alone(backend):
-    x = pg.asarray(7.0)
-    x[...] = 1
-    assert (x.item(), pg.asarray(7.0).item()) == (1, 7)
-
-
-def test_chained_assignment_is_refused(backend):
+def test_chained_assignment(backend):
     x = pg.zeros((2, 2))
-    with pytest.raises(TypeError, match=r"x\[i, j\] = v"):
-        x[0][1] = 1
+    x[0][1] = 1
+    assert x.tolist() == [[0, 1], [0, 0]]
 
 
 def test_masks_and_index_arrays_can_be_traced(backend, maybe_jit):

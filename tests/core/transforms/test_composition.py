@@ -194,11 +194,15 @@ def test_an_exception_inside_a_transform_leaves_everything_as_it_was(name, error
         with pg.no_grad(), pg.use_backend("numpy"):
             raise error
 
-    before = pg.engine.context.current()
+    def in_force():
+        now = pg.engine.context.current()
+        return [getattr(now, name) for name in now.__slots__]
+
+    before = in_force()
     for outer in (pg.jit, TRANSFORMS["vmap"] if name != "tape" else lambda f: f):
         with pytest.raises(error):
             outer(WRAPPERS[name](fails))(pg.asarray(X))
-        assert pg.engine.context.current() == before
+        assert in_force() == before
     assert pg.jit(pg.grad(pg.sin))(0.0).item() == 1
 
 

@@ -75,7 +75,7 @@ def test_transforms_see_into_an_output_class():
 
     @pg.jit
     def batched(ids):
-        traces.append(1)
+        pg.while_tracing(traces.append, 1)
         return pg.vmap(model)(ids)
 
     for _ in range(3):
@@ -93,7 +93,7 @@ def test_other_sizes_share_a_graph_where_it_holds(agrees):
     traces = []
 
     def forward(self, x):
-        traces.append(x.shape)
+        pg.while_tracing(traces.append, x.shape)
         y = self.layer(x) * torch.arange(x.shape[0])[:, None] / x.shape[0] ** 0.5
         return y.sin() if x.shape[0] < 6 else y.cos()
 

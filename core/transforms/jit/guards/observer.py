@@ -4,26 +4,44 @@ from __future__ import annotations
 
 import functools
 import gc
+import os
 import random
 import sys
 import types
-from collections.abc import Collection, Iterable
-from typing import Any, Literal
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, Literal, ParamSpec, TypeVar
 
 import numpy as np
 
 from plugrad.engine import context
+from plugrad.engine.caller import Line
 from plugrad.engine.graph.trace import Borrowed
 from plugrad.engine.host import upload
 from plugrad.engine.spec import Device
 from plugrad.engine.value import Value
+from plugrad.transforms.jit.guards.purity import (
+    SMALL_ARRAY,
+    is_installed,
+    is_library,
+    is_printing,
+    is_pure,
+    is_standard_stream,
+)
 from plugrad.transforms.jit.guards.reach import Reach, Spot
 from plugrad.transforms.jit.guards.sites import sites_of
-from plugrad.transforms.jit.guards.snapshot import MISSING, Snapshot, attribute, is_library
+from plugrad.transforms.jit.guards.slots import MISSING, Location, Slot, attribute
+from plugrad.transforms.jit.guards.snapshot import Snapshot
 
-_Role = Literal["watched", "ignored", "random"]
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+_Role = Literal["ours", "library", "watched", "ignored"]
 
-SMALL_ARRAY = 2**20  # bytes: a larger one is not copied on the chance that it will be read
+# Importing, compiling and logging happen once, and are no part of what the function computes.
+_IGNORED = (
+    *("importlib._bootstrap", "importlib.metadata", "_frozen_importlib", "logging", "warnings"),
+    *("_py_warnings", "linecache", "plugrad.backends", "plugrad.engine.plugins.registry"),
+    "plugrad.transforms.jit.guards",
+)
 # What these call is an import, an op's rule or a backend, and no part of the user's function.
 _PLUMBING = (
     "importlib",
@@ -41,8 +59,10 @@ def guard(obj: object) -> None:
         obj: Whose attributes and items, and theirs in turn, must stay as they are.
 
     >>> settings = {"gain": 2}
-    >>> hidden = iter(lambda: settings, None).__next__
-    >>> scaled = pg.jit(lambda x: pg.extend.guard(found := hidden()) or x * found["gain"])
+    >>> def scale(x):
+    ...     pg.extend.guard(found := pg.while_tracing(lambda: settings))
+    ...     return x * found["gain"]
+    >>> scaled = pg.jit(scale)
     >>> first, settings["gain"] = scaled(1.0).item(), 5
     >>> first, scaled(1.0).item()
     (2.0, 5.0)
@@ -52,14 +72,58 @@ def guard(obj: object) -> None:
         trace.observer.guard(obj)
 
 
-@functools.cache
-def _role_of(module: str | None) -> _Role | None:
-    """What a call into this module means to the observer, if anything."""
-    if not is_library(module):
-        return "watched"
-    if str(module).startswith(("importlib._bootstrap", "plugrad.backends")):
-        return "ignored"  # a compiler's temporary file is no draw of the user's
-    return "random" if module == "random" else None
+def while_tracing(
+    function: Callable[Parameters, Result], /, *args: Parameters.args, **kwargs: Parameters.kwargs
+) -> Result:
+    """`function(*args, **kwargs)`, which the compiled calls of `jit` leave out.
+
+    What it reads is not guarded, what it does to Python's objects is not repeated, and its result
+    is a constant. Outside a trace, it is simply called.
+
+    >>> shapes = []
+    >>> @pg.jit
+    ... def double(x):
+    ...     pg.while_tracing(shapes.append, x.shape)
+    ...     return x * 2
+    >>> [double(pg.ones(size)).sum().item() for size in (1, 1, 3)], shapes
+    ([2.0, 2.0, 6.0], [(1,), (3,)])
+    """
+    observer = getattr(sys.getprofile(), "__self__", None)
+    call = functools.partial(function, *args, **kwargs)
+    return observer.excuse(call) if isinstance(observer, Observer) else call()
+
+
+def can_observe() -> bool:
+    """Whether a profiling hook would be called. At a debugger's prompt, none is."""
+    events: list[Any] = []
+    previous = sys.getprofile()
+    sys.setprofile(lambda *event: events.append(event))
+    _restore(previous)
+    return bool(events)
+
+
+def _restore(hook: Any) -> None:
+    if callable(hook) or hook is None:
+        sys.setprofile(hook)
+    else:  # cProfile, before Python 3.12
+        hook.enable()
+
+
+class _Roles(dict[Any, _Role]):
+    """What a call into each module means to the observer."""
+
+    def __missing__(self, module: Any) -> _Role:
+        name = str(module)
+        if not is_library(module):
+            self[module] = "watched"
+        elif name.startswith(_IGNORED):
+            self[module] = "ignored"
+        else:
+            self[module] = "ours" if name.partition(".")[0] == "plugrad" else "library"
+        return self[module]
+
+
+_roles = _Roles()
 
 
 def _module_of(frame: types.FrameType) -> str:
@@ -70,54 +134,125 @@ def _spot(frame: types.FrameType) -> Spot:
     return frame.f_code, sites_of(frame.f_code).spans[frame.f_lasti // 2]
 
 
+def _users_line(frame: types.FrameType | None, top: types.FrameType) -> Line | None:
+    """The innermost line that is neither a library's nor, if that can be had, a package's."""
+    found = None
+    while frame is not None and frame is not top:
+        if not is_library(_module_of(frame)):
+            line = Line(frame.f_code.co_filename, frame.f_lineno)
+            if not is_installed(line.file):
+                return line
+            found = found or line
+        frame = frame.f_back
+    return found
+
+
 class Observer:
     """Watches a `with` block in which `function` is called with `arguments`.
 
-    `suspects` are the ids of large arrays that an earlier trace found the function to read.
+    `suspects` are the ids of large arrays that an earlier trace found the function to read, or
+    None to copy no array. What the `carried` locations hold is among the call's inputs.
     """
 
-    def __init__(self, function: Any, arguments: Iterable[Any], suspects: Collection[int]) -> None:
-        self.reach = Reach(lambda x: id(x) in suspects or _size_of(x) <= SMALL_ARRAY)
+    def __init__(
+        self,
+        function: Any,
+        arguments: Iterable[Any] = (),
+        suspects: Collection[int] | None = None,
+        carried: Iterable[Location] = (),
+    ) -> None:
+        self.reach = Reach(
+            lambda x: suspects is not None and (id(x) in suspects or _size_of(x) <= SMALL_ARRAY)
+        )
         self.borrowed: dict[int, tuple[np.ndarray, np.ndarray, Borrowed]] = {}
+        self.carried = set(map(self.reach.slot_at, carried))
+        self.excused: set[Slot] = set()
+        self.impurity: str | None = None
         self.saw_entropy = False
-        self.was_displaced = False
         self._entered: set[tuple[Any, ...]] = set()
         self._made_here: set[types.CodeType] = set()
-        self._ignored: types.FrameType | None = None
+        self._ignored: tuple[types.FrameType, Collection[str]] | None = None  # until these events
+        self._outer: Observer | None = None
+        self._previous: Any = None
+        self._is_for_body = suspects is None
         for obj in (function, *arguments):
             self.reach.use(obj, None)
 
     def __enter__(self) -> None:
         self._top, self._previous = sys._getframe(1), sys.getprofile()
-        sys.setprofile(self._notice)
+        outer = getattr(self._previous, "__self__", None)
+        # The observer of a loop's body runs inside that of `jit`.
+        self._outer = outer if isinstance(outer, Observer) and self._is_for_body else None
+        sys.setprofile(self._notice_too if self._outer else self._notice)
 
     def __exit__(self, *exception: object) -> None:
-        self.was_displaced = sys.getprofile() != self._notice
-        if callable(self._previous) or self._previous is None:
-            sys.setprofile(self._previous)
-        else:  # cProfile, before Python 3.12
-            self._previous.enable()
+        hook = sys.getprofile()
+        _restore(self._previous)
+        if getattr(hook, "__self__", None) is not self:
+            self.impurity = "a profiler was started inside it"
+        self._ignored = self._previous = None  # it holds this frame
         del self._top
+
+    def _notice_too(self, frame: types.FrameType, event: str, argument: Any) -> None:
+        self._previous(frame, event, argument)
+        self._notice(frame, event, argument)
 
     def _notice(self, frame: types.FrameType, event: str, argument: Any) -> None:
         """This runs twice for every call that a trace makes, most of them plugrad's own."""
         if self._ignored is not None:
-            if frame is self._ignored and event == "return":
+            if frame is self._ignored[0] and event in self._ignored[1]:
                 self._ignored = None
         elif event == "call":
-            if role := _role_of(frame.f_globals.get("__name__")):
+            if (role := _roles[frame.f_globals.get("__name__")]) != "ours":
                 self._notice_call(frame, role)
-        elif event == "c_call" and not is_library(frame.f_globals.get("__name__")):
-            self.reach.opaque.add(_spot(frame))
-            self.saw_entropy |= argument.__name__ == "urandom"
+        elif event == "c_call":
+            role = _roles[frame.f_globals.get("__name__")]
+            if role != "ours" or argument is os.urandom:
+                self._notice_native_call(frame, role, argument)
 
     def _notice_call(self, frame: types.FrameType, role: _Role) -> None:
-        if role == "watched":
+        if role == "ignored":
+            self._ignored = frame, ["return"]
+        elif role == "watched":
             self._enter(frame)
-        elif role == "random":
-            self.saw_entropy |= _draws_entropy(frame)
-        else:
-            self._ignored = frame
+        elif (module := _module_of(frame)) == "queue":
+            self._blame(frame, "uses a queue")
+        elif module == "random" and _draws_entropy(frame):
+            self.saw_entropy = True
+            self._blame(frame, "draws from `random` or NumPy")
+        elif frame.f_code.co_name == "import_module" and module == "importlib":
+            self.reach.use_module(frame.f_locals["name"], frame.f_locals["package"])
+
+    def _notice_native_call(self, frame: types.FrameType, role: _Role, function: Any) -> None:
+        if role == "watched":
+            self.reach.native_calls.add(_spot(frame))
+        if is_printing(function):
+            self._ignored = frame, ["c_return", "c_exception"]
+        elif not is_pure(function):
+            self.saw_entropy |= function is os.urandom
+            self._blame(frame, f"calls {function.__qualname__}")
+
+    def _blame(self, frame: types.FrameType, deed: str) -> None:
+        if self.impurity is None:
+            line = _users_line(frame, self._top)
+            self.impurity = f"it {deed} at {line}" if line else f"it {deed}"
+
+    def excuse(self, call: Callable[[], Result]) -> Result:
+        """`call()`, unwatched. The slots that it changes start afresh."""
+        hook, observers = sys.getprofile(), [self]
+        sys.setprofile(None)
+        while observers[-1]._outer is not None:
+            observers.append(observers[-1]._outer)
+        steady = [(o, s) for o in observers for s in o.reach.snapshot.slots.values() if s.holds()]
+        try:
+            return call()
+        finally:
+            for observer, slot in steady:
+                if not slot.holds():
+                    slot.value = slot.location.read()
+                    observer.reach.snapshot.take_whole(slot.value)
+                    observer.excused.add(slot)
+            sys.setprofile(hook)
 
     def _caller(self, frame: types.FrameType | None) -> types.FrameType | None:
         """The frame that passed its arguments down to here untouched: past plugrad's own."""
@@ -138,8 +273,9 @@ class Observer:
     def _enter(self, frame: types.FrameType) -> None:
         code, variables, known = frame.f_code, frame.f_locals, self.reach.snapshot.objects
         is_plumbing = frame.f_back is not None and _module_of(frame.f_back).startswith(_PLUMBING)
-        if is_plumbing or any(getattr(f, "__code__", None) is code for f in gc.callbacks):
-            self._ignored = frame
+        is_callback = any(getattr(f, "__code__", None) is code for f in gc.callbacks)
+        if is_plumbing or is_callback or is_standard_stream(variables.get("self")):
+            self._ignored = frame, ["return"]
             return
         self.reach.calls[code] += 1
         old = {name: value for name, value in variables.items() if id(value) in known}
@@ -149,7 +285,8 @@ class Observer:
         if visit not in self._entered:
             self._entered.add(visit)
             self._made_here.update(c for c in code.co_consts if isinstance(c, types.CodeType))
-            self.reach.enter(code, frame.f_globals, variables, function)
+            called_at = _users_line(frame, self._top) if is_installed(code.co_filename) else None
+            self.reach.enter(code, frame.f_globals, variables, function, called_at)
 
     def _function_of(
         self, code: types.CodeType, namespace: dict[str, Any], variables: Any
@@ -199,6 +336,15 @@ class Observer:
         borrowed = Borrowed(value.data, value.spec)
         self.borrowed[id(borrowed)] = owner, array.view(np.ndarray), borrowed
         return borrowed
+
+    def lend(self, compared: Collection[int]) -> list[Value]:
+        """Point the borrowed values at the user's own arrays, except those that are compared."""
+        lent = [
+            (array, x) for owner, array, x in self.borrowed.values() if id(owner) not in compared
+        ]
+        for array, value in lent:
+            value.data = array
+        return [value for _, value in lent]
 
 
 def _size_of(buffer: Any) -> int:

@@ -10,7 +10,6 @@ from __future__ import annotations
 import collections
 import importlib.util
 import inspect
-import io
 import itertools
 import os
 import sys
@@ -20,22 +19,27 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from plugrad.engine.caller import Line
 from plugrad.engine.cell import Cell
+from plugrad.transforms.jit.guards.purity import (
+    is_installed,
+    is_library,
+    is_numerical,
+    is_opaque,
+    is_standard_stream,
+)
 from plugrad.transforms.jit.guards.sites import Key, Site, Span, sites_of
-from plugrad.transforms.jit.guards.snapshot import (
-    BUFFERS,
+from plugrad.transforms.jit.guards.slots import (
     MISSING,
     PLAIN,
-    Guarded,
+    Location,
     Slot,
-    Snapshot,
     attribute,
     element,
     entry,
-    is_library,
-    is_watched,
     length,
 )
+from plugrad.transforms.jit.guards.snapshot import BUFFERS, Guarded, Snapshot, is_watched
 
 Spot: TypeAlias = tuple[types.CodeType, Span] | None
 """An expression in some code. None is the call of the jitted function itself."""
@@ -44,15 +48,16 @@ _NOWHERE: Any = object()  # the spot of a use that is never a handing on
 _ARRAY_FACTS = frozenset(["shape", "ndim", "size", "dtype"])
 _BY_NAME = frozenset(["getattr", "vars", "__dict__", "attrgetter", "__getattribute__"])
 _MAX_GUESSES = 32
+_CONSTANT = frozenset(["plugrad", "numpy", "math", "cmath"])  # packages with no settings
 
 
 class Findings(NamedTuple):
     """What a finished trace may have read."""
 
     slots: list[Slot]
-    tallies: set[Slot]  # counters and logs that it only adds to
+    readable: set[Slot]  # the others it only writes to, or holds in a module
     arrays: list[Any]  # those whose elements it read, other than as an op's operand
-    advances_iterator: bool
+    unguardable: list[Any]
 
 
 class Reach:
@@ -61,15 +66,19 @@ class Reach:
     def __init__(self, wants_copy: Callable[[Any], bool]) -> None:
         self.snapshot = Snapshot(wants_copy)
         self.calls: collections.Counter[types.CodeType] = collections.Counter()
-        self.opaque: set[Spot] = set()  # where a C function was called
+        self.native_calls: set[Spot] = set()
         self.codes: set[types.CodeType] = set()
         self.awaited_modules: list[str] = []
+        self.stored: set[Slot] = set()  # those that the code assigns to
+        self.counted: set[Slot] = set()  # those that it adds or appends to
+        self.lines: dict[int, Line] = {}  # by the id of a slot or an object: what led to it
+        self._line: Line | None = None
         self._handed: set[tuple[Spot, int]] = set()
         self._calls_that_handed: dict[Spot, set[int]] = collections.defaultdict(set)
         self._used: dict[tuple[Spot, int], Any] = {}
+        self._trusted: set[int] = set()  # objects that need no guard, such as SciPy's globals
         self._read: dict[Slot, None] = {}
-        self._written: dict[Slot, None] = {}
-        self._counted: set[Slot] = set()
+        self._kept: dict[Slot, None] = {}  # guarded, though no code is known to read them
         self._loose: set[str] = set()
 
     def use(self, obj: Any, spot: Spot = _NOWHERE) -> None:
@@ -77,7 +86,17 @@ class Reach:
         obj = os.environ if obj is os.getenv else obj
         if not isinstance(obj, PLAIN) and obj is not MISSING:
             self._used[spot, id(obj)] = obj
+            self._blame(obj)
             self.snapshot.take_whole(obj)
+
+    def _blame(self, found: Any) -> None:
+        if self._line is not None:
+            self.lines.setdefault(id(found), self._line)
+
+    def slot_at(self, location: Location) -> Slot:
+        """A slot that the function is taken to assign to."""
+        self._store(slot := self.snapshot.slot(*location))
+        return slot
 
     def hand_on(self, spot: Spot, objects: Iterable[Any]) -> None:
         self._handed.update((spot, id(obj)) for obj in objects)
@@ -85,7 +104,7 @@ class Reach:
             self._calls_that_handed[spot].add(self.calls[spot[0]])
 
     def _is_only_handed_on(self, spot: Spot, obj: Any) -> bool:
-        if (spot, id(obj)) not in self._handed or spot in self.opaque:
+        if (spot, id(obj)) not in self._handed or spot in self.native_calls:
             return False
         if spot is None or not isinstance(obj, np.ndarray):
             return True
@@ -100,31 +119,41 @@ class Reach:
         namespace: dict[str, Any],
         variables: Mapping[str, Any],
         function: types.FunctionType | None,
+        called_at: Line | None = None,
     ) -> None:
-        """Follow the chains of `code`. `function` is None if the trace itself made it."""
+        """Follow the chains of `code`. `function` is None if the trace itself made it.
+
+        For the code of an installed package, `called_at` is the user's line that led to it.
+        """
         snapshot, sites = self.snapshot, sites_of(code)
         self.codes.add(code)
         self._loose |= sites.loose | (_BY_NAME & set(code.co_names))
         closure = {}
         if function is not None:
             closure = {slot.name: slot for slot in snapshot.closure(function)}
-            self._written.update(dict.fromkeys(closure.values()))
+            self._kept.update(dict.fromkeys(closure.values()))
             self._enter_defaults(function)
         if "globals" in code.co_names:
             self.use(sys.modules.get(namespace.get("__name__", "")))
         for site in sites.sites:
             origin, name, keys = site.chain
+            self._line = called_at or Line(code.co_filename, site.line)
             start: Any = closure.get(name) if origin == "local" else None
             if origin == "global":
                 start = snapshot.slot(entry, namespace, name)
             elif origin == "module":
-                start = self._module(name, namespace)
+                start = self._module(name, namespace.get("__package__"))
             elif start is None and id(variables.get(name)) in snapshot.objects:
                 start = variables[name]
             if start is None:
                 self._loose.update(key.name for key in keys)
-            else:
-                self._follow(start, site, _NOWHERE if site.span is None else (code, site.span))
+                continue
+            end = self._follow(start, site, _NOWHERE if site.span is None else (code, site.span))
+            # Packages look in `sys.modules` to see what is installed.
+            is_lookup = called_at is not None and end is sys.modules
+            if is_lookup or (origin == "global" and is_numerical(namespace.get("__name__"))):
+                self._trusted.add(id(end))
+        self._line = None
 
     def _enter_defaults(self, function: types.FunctionType) -> None:
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
@@ -134,9 +163,12 @@ class Reach:
         for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
             self.snapshot.meet(default)
 
-    def _module(self, name: str, namespace: dict[str, Any]) -> Slot | None:
+    def use_module(self, name: str, package: str | None) -> None:
+        self.use(self._value_of(self._module(name, package)))
+
+    def _module(self, name: str, package: str | None) -> Slot | None:
         try:
-            name = importlib.util.resolve_name(name, namespace.get("__package__"))
+            name = importlib.util.resolve_name(name, package)
         except ImportError:
             return None
         if name not in sys.modules:
@@ -144,28 +176,29 @@ class Reach:
             return None
         return self.snapshot.slot(entry, sys.modules, name)
 
-    def _follow(self, found: Any, site: Site, spot: Spot) -> None:
+    def _follow(self, found: Any, site: Site, spot: Spot) -> Any:
+        """Note what the site does at the end of its chain. Returns what it uses there."""
         keys = site.chain.keys
         for position, key in enumerate(keys):
             holder = self._value_of(found)
             if site.use == "value" and type(holder) is list and keys[position:] == (Key("append"),):
-                self._count(self.snapshot.slot(length, holder, None, "the items of a list"))
-                return
+                return self._count(self.snapshot.slot(length, holder, None, "the items of a list"))
             if isinstance(holder, np.ndarray) and keys[position:] == (Key("T"),):
-                self.use(holder, spot)
-                return
+                return self.use(holder, spot)
             found = self._step(holder, key)
             if found is MISSING:
                 self._loose.update(later.name for later in keys[position + 1 :])
-                return
-        if site.use == "store":
-            self._written.update({found: None} if isinstance(found, Slot) else {})
-        elif site.use == "identity":
-            self._value_of(found)
-        elif site.use == "count" and isinstance(found, Slot) and type(found.value) is int:
-            self._count(found)
-        else:
-            self.use(self._value_of(found), spot)
+                return holder
+        is_slot = isinstance(found, Slot)
+        if is_slot and site.use == "count" and type(found.value) is int:
+            return self._count(found)
+        if is_slot and site.use in ("store", "count"):
+            self._store(found)
+        if site.use != "store":
+            found = self._value_of(found)
+            if site.use != "identity":
+                self.use(found, spot)
+        return found
 
     def _value_of(self, found: Any) -> Any:
         if not isinstance(found, Slot):
@@ -174,8 +207,14 @@ class Reach:
         return found.value
 
     def _count(self, slot: Slot) -> None:
-        self._written[slot] = None
-        self._counted.add(slot)
+        self._kept[slot] = None
+        self.counted.add(slot)
+        self._blame(slot)
+
+    def _store(self, slot: Slot) -> None:
+        self._kept[slot] = None
+        self.stored.add(slot)
+        self._blame(slot)
 
     def _step(self, holder: Any, key: Key) -> Any:
         """The slot or the fixed value at `key`, or MISSING if the chain cannot be followed."""
@@ -205,7 +244,7 @@ class Reach:
         if isinstance(holder, np.ndarray):
             return self.snapshot.slot(attribute, holder, name) if name in _ARRAY_FACTS else None
         if holder is np and name == "random":  # NumPy imports it on first use
-            self.snapshot.meet(np.random.mtrand._rand)
+            self.use(np.random.mtrand._rand)
         if isinstance(holder, types.ModuleType):
             value = vars(holder).get(name, MISSING)
             if not is_library(holder.__name__):
@@ -223,7 +262,7 @@ class Reach:
         if own is not None:
             if own.value is not MISSING and not isinstance(member, property):
                 return own
-            self._written[own] = None  # it must stay unset
+            self._kept[own] = None  # it must stay unset
         if not hasattr(type(member), "__get__"):
             if member is MISSING:
                 return own if own is not None and not hasattr(cls, "__getattr__") else None
@@ -235,48 +274,70 @@ class Reach:
     def _setting(self, module: types.ModuleType, name: str) -> Any:
         """Data of a library, such as `os.environ`. Its constants and streams need no guard."""
         value = vars(module).get(name)
-        return value if isinstance(value, Mapping | list) and value is not sys.modules else MISSING
+        if is_standard_stream(value) or module.__name__.partition(".")[0] in _CONSTANT:
+            return value if isinstance(value, Mapping | list) else MISSING
+        return self.snapshot.slot(entry, vars(module), name)
 
     def findings(self) -> Findings:
+        snapshot = self.snapshot
         used = [x for (spot, _), x in self._used.items() if not self._is_only_handed_on(spot, x)]
-        slots, readable, arrays = self._read | self._written, set(self._read), {}
+        slots, readable, arrays, unguardable = self._read | self._kept, set(self._read), {}, []
         for found, may_be_read in self._within(used):
             if isinstance(found, Slot):
                 slots[found] = None
                 readable.update([found] if may_be_read else [])
-            elif may_be_read:
+            elif may_be_read and self._is_unguardable(found):
+                unguardable.append(found)
+            elif may_be_read and isinstance(found, BUFFERS):
                 arrays[id(found)] = found
-        for slot in itertools.chain.from_iterable(self.snapshot.classes.values()):
+        for slot in itertools.chain.from_iterable(snapshot.classes.values()):
             if type(slot.value) is not types.FunctionType or self._may_have_run(slot):
                 slots[slot] = None
-        advances = any(isinstance(obj, Iterator) and not isinstance(obj, io.IOBase) for obj in used)
-        return Findings(list(slots), self._counted - readable, list(arrays.values()), advances)
+        for holder in {id(slot.location.holder) for slot in slots}:
+            slots.update(dict.fromkeys(snapshot.frames.get(holder, ())))
+        return Findings(list(slots), readable, list(arrays.values()), unguardable)
+
+    def _is_unguardable(self, obj: Any) -> bool:
+        contents = self.snapshot.contents.get(id(obj))
+        return contents is None or contents.bulk is None or is_opaque(obj)
 
     def _may_have_run(self, method: Slot) -> bool:
         return method.value.__code__ in self.codes or not is_watched(method.value)
 
     def _within(self, used: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
-        """The slots and arrays in what was used, and whether code could get at each.
+        """The slots and objects in what was used, and whether code could get at each.
 
         A user's module is guarded whole because plugrad calls it, but plugrad reads none of its
-        arrays or counters: that takes an attribute's name in the user's code.
+        arrays or counters: that takes an attribute's name in the user's code. So it does for a
+        module of Python's.
         """
-        by_name = not _BY_NAME.isdisjoint(self._loose)
-        stack, visited = [(obj, True) for obj in used], set()
+        by_name, lines = not _BY_NAME.isdisjoint(self._loose), self.lines
+        stack, visited = [(obj, True, lines.get(id(obj))) for obj in used], set()
         while stack:
-            obj, may_be_read = stack.pop()
-            if id(obj) not in self.snapshot.contents or (id(obj), may_be_read) in visited:
+            obj, may_be_read, line = stack.pop()
+            if isinstance(obj, PLAIN) or obj is MISSING or (id(obj), may_be_read) in visited:
                 continue
             visited.add((id(obj), may_be_read))
-            if isinstance(obj, BUFFERS):
+            slots, fixed, bulk = self.snapshot.contents.get(id(obj), ([], (), ()))
+            if line is not None:
+                for found in (obj, *slots, *(bulk or ())):
+                    lines.setdefault(id(found), line)
+            if id(obj) not in self._trusted:
                 yield obj, may_be_read
-            is_module = isinstance(obj, Guarded) and not is_library(type(obj).__module__)
-            slots, fixed = self.snapshot.contents[id(obj)]
+            is_ours = is_library(type(obj).__module__)
+            needs_name = isinstance(obj, types.ModuleType) or (
+                isinstance(obj, Guarded) and not is_ours
+            )
+            is_package = isinstance(obj, types.ModuleType) and is_installed(
+                vars(obj).get("__file__")
+            )
             for slot in slots:
-                is_open = by_name or slot.key in self._loose if is_module else may_be_read
+                is_named = (by_name and not is_package) or slot.location.key in self._loose
+                is_open = is_named if needs_name else may_be_read
                 yield slot, is_open
-                stack.append((slot.value, is_open))
-            stack += [(inner, may_be_read) for inner in fixed]
+                stack.append((slot.value, is_open, line))
+            yield from ((slot, True) for slot in bulk or () if may_be_read)
+            stack += [(inner, may_be_read, line) for inner in fixed]
 
 
 def tensors_near(function: Any, others: Iterable[Any]) -> list[Cell]:

@@ -38,11 +38,22 @@ class Site(NamedTuple):
 
     chain: Chain
     use: Literal["value", "identity", "store", "count"]
+    line: int
     span: Span | None = None
 
 
 class _Constant(NamedTuple):
     value: Any
+
+
+class _Sum(NamedTuple):
+    """`chain` plus or minus something. Stored back in `chain`, that is a count."""
+
+    chain: Chain
+    span: Span
+
+
+_Entry: TypeAlias = Chain | _Constant | _Sum | None
 
 
 _IGNORED = frozenset(
@@ -63,11 +74,13 @@ class Sites:
         self.loose: set[str] = set()
         self.repeated: set[Span] = set()
         self._found: list[Site] = []
-        self._stack: list[Chain | _Constant | None] = []
+        self._stack: list[_Entry] = []
         self._aliases: dict[str, list[Chain]] = {}  # for each local that is assigned to
         self._cells = {*code.co_cellvars, *code.co_freevars}
         self._arguments = 0  # Python 3.11 counts a call's arguments one instruction early
+        self._line = code.co_firstlineno
         for instruction in dis.get_instructions(code):
+            self._line = (instruction.positions and instruction.positions.lineno) or self._line
             if instruction.opcode in _JUMPS:
                 self.repeated.update(self.spans[instruction.argval // 2 : instruction.offset // 2])
             if instruction.is_jump_target:
@@ -78,7 +91,8 @@ class Sites:
             self._step(instruction)
         self._use(len(self._stack), None)
         if not {"locals", "vars", "eval"}.isdisjoint(code.co_names):
-            self._found += [Site(Chain("local", name), "value") for name in code.co_varnames]
+            for name in code.co_varnames:
+                self._note(Chain("local", name), "value")
         self.sites = list(dict.fromkeys(s for site in self._found for s in self._unaliased(site)))
 
     def _step(self, instruction: dis.Instruction) -> None:
@@ -99,7 +113,7 @@ class Sites:
         elif name in ("LOAD_GLOBAL", "LOAD_NAME"):
             self._stack += [*[None] * (effect - 1), Chain("global", argument)]
             if name == "LOAD_NAME":  # as in `eval`, which looks among the locals first
-                self._found.append(Site(Chain("local", argument), "value"))
+                self._note(Chain("local", argument), "value")
         elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
             self._stack.append(_Constant(argument))
         elif name in ("LOAD_CLOSURE", "PUSH_NULL"):
@@ -118,7 +132,7 @@ class Sites:
             self._pop()
         elif name.startswith(("STORE_", "DELETE_")):
             self._store(name.partition("_")[2], argument, -effect)
-        elif not self._with_constant(instruction):
+        elif not self._binary(instruction, span):
             effect, self._arguments = effect + self._arguments, 0
             popped = max(1, 1 - effect)
             self._use(popped, span)
@@ -142,39 +156,46 @@ class Sites:
     def _identify(self, *depths: int) -> None:
         for depth in depths:
             if isinstance(entry := self._peek(depth), Chain):
-                self._found.append(Site(entry, "identity"))
+                self._note(entry, "identity")
                 self._stack[-depth] = None
 
-    def _peek(self, depth: int) -> Chain | _Constant | None:
+    def _note(self, chain: Chain, use: Any, span: Span | None = None) -> None:
+        self._found.append(Site(chain, use, self._line, span))
+
+    def _peek(self, depth: int) -> _Entry:
         self._stack[:0] = [None] * (depth - len(self._stack))
         return self._stack[-depth]
 
-    def _pop(self) -> Chain | _Constant | None:
-        return self._stack.pop() if self._stack else None
+    def _pop(self) -> _Entry:
+        entry = self._stack.pop() if self._stack else None
+        if isinstance(entry, _Sum):
+            self._note(entry.chain, "value", entry.span)
+        return entry
 
     def _use(self, count: int, span: Span | None) -> None:
         for _ in range(count):
             if isinstance(entry := self._pop(), Chain):
-                self._found.append(Site(entry, "value", span))
+                self._note(entry, "value", span)
 
-    def _extended(self, entry: Chain | _Constant | None, key: Key) -> Chain | None:
+    def _extended(self, entry: _Entry, key: Key) -> Chain | None:
         if isinstance(entry, Chain):
             return entry.then(key)
         self.loose.add(key.name)
         return None
 
-    def _with_constant(self, instruction: dis.Instruction) -> bool:
-        """Take `chain[constant]` or `chain += constant`, if the instruction is one of those."""
+    def _binary(self, instruction: dis.Instruction, span: Span) -> bool:
+        """Take `chain[constant]` or `chain + x`, if the instruction is one of those."""
         symbol = "[]" if instruction.opname == "BINARY_SUBSCR" else instruction.argrepr
-        if not instruction.opname.startswith("BINARY_") or symbol not in ("[]", "+="):
+        chain, other = self._peek(2), self._peek(1)
+        if not instruction.opname.startswith("BINARY_") or not isinstance(chain, Chain):
             return False
-        chain, constant = self._peek(2), self._peek(1)
-        if not isinstance(chain, Chain) or not _is_key(constant):
+        if symbol in ("+", "+=", "-", "-="):
+            self._use(1, span)
+            self._stack[-1] = _Sum(chain, span)
+        elif symbol == "[]" and isinstance(other, _Constant) and _is_key(other):
+            self._stack[-2:] = [chain.then(Key(other.value, False))]
+        else:
             return False
-        assert isinstance(constant, _Constant)
-        if symbol == "+=":
-            self._found.append(Site(chain, "count"))
-        self._stack[-2:] = [chain.then(Key(constant.value, False)) if symbol == "[]" else None]
         return True
 
     def _assign(self, variable: str) -> None:
@@ -184,16 +205,21 @@ class Sites:
 
     def _store(self, kind: str, name: Any, operands: int) -> None:
         target = None
-        if kind == "GLOBAL":
-            target = Chain("global", name)
+        if kind in ("GLOBAL", "DEREF"):
+            target = Chain("global" if kind == "GLOBAL" else "local", name)
         elif kind == "ATTR":
             target, operands = self._extended(self._pop(), Key(name)), operands - 1
         elif kind == "SUBSCR" and _is_key(key := self._peek(1)):
             assert isinstance(key, _Constant)
             self._pop()
             target, operands = self._extended(self._pop(), Key(key.value, False)), operands - 2
+        stored = self._peek(1) if operands else None
+        if isinstance(stored, _Sum) and stored.chain == target:
+            self._stack.pop()
+            self._note(stored.chain, "count", stored.span)
+            return
         if target is not None:
-            self._found.append(Site(target, "store"))
+            self._note(target, "store")
         self._use(operands, None)
 
     def _import(self, module: str) -> None:
@@ -210,18 +236,17 @@ class Sites:
         origin, variable, keys = site.chain
         if origin != "local" or variable not in self._aliases:
             return
-        self.loose.update(key.name for key in keys)
+        self.loose.update(key.name for key in keys[: -1 if site.use == "store" else None])
         for chain in self._aliases[variable]:
             if variable in passed or len(passed) > 3:  # as in `node = node.next`
-                yield Site(chain, "value")
+                yield Site(chain, "value", site.line)
             else:
                 use = site.use if keys else "value"
-                yield from self._unaliased(
-                    Site(chain.then(*keys), use, site.span), (*passed, variable)
-                )
+                aliased = site._replace(chain=chain.then(*keys), use=use)
+                yield from self._unaliased(aliased, (*passed, variable))
 
 
-def _is_key(entry: Chain | _Constant | None) -> bool:
+def _is_key(entry: _Entry) -> bool:
     return isinstance(entry, _Constant) and isinstance(entry.value, str | int)
 
 

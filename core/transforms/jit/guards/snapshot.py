@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import argparse
 import array
 import collections
 import contextvars
 import functools
 import inspect
-import os
+import logging
 import pickle
+import queue
 import random
-import sys
 import threading
 import types
 import weakref
@@ -21,15 +20,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plugrad.engine.cell import Cell
+from plugrad.engine.host import is_torch_tensor
+from plugrad.transforms.jit.guards.purity import is_library, is_opaque, is_standard_stream
+from plugrad.transforms.jit.guards.slots import (
+    COLLECTED,
+    MISSING,
+    PLAIN,
+    Getter,
+    Location,
+    Slot,
+    attribute,
+    cached,
+    class_of,
+    element,
+    elements,
+    entry,
+    items,
+    length,
+    referent,
+    values,
+)
 
-MAX_ITEMS = 1024  # of a longer container that is used as a whole, only the length is guarded
+MAX_ITEMS = 1024  # a longer container is guarded in one piece, if it holds nothing to look into
+MAX_FLAT_ITEMS = 2**16  # comparing more on each call would cost more than most steps
 MAX_DEPTH = 12  # steps through plain objects; each Guarded object starts afresh
-MISSING = object()
 
-PLAIN = (bool, int, float, complex, str, bytes, type(None), range, np.generic, np.dtype)
 BUFFERS = (np.ndarray, bytearray, array.array)
-_OUR_OWN = frozenset(["plugrad", "numpy", "optree", "ml_dtypes", "opt_einsum", "pluggy"])
-_RECORDS = (Collection, types.SimpleNamespace, argparse.Namespace, threading.local)
+_CACHE = type(functools.cache(len))
+_CONTAINERS = (dict, types.MappingProxyType, list, set, collections.deque)
 
 
 class Guarded:
@@ -47,17 +65,6 @@ class Guarded:
     __slots__ = ()
 
 
-@functools.cache
-def is_library(module: str | None) -> bool:
-    """Whether this is the standard library, plugrad or what it builds on. Those are not watched."""
-    package = str(module).partition(".")[0]
-    if package not in sys.stdlib_module_names:
-        return package in _OUR_OWN
-    # A user's own `types.py` or `test.py` lies elsewhere.
-    file = getattr(sys.modules.get(package), "__file__", None)
-    return file is None or file.startswith((os.path.dirname(os.__file__), sys.base_exec_prefix))
-
-
 def is_watched(function: Any) -> bool:
     """Whether the observer will see this function's code run, and so knows what it reads."""
     return type(function) is types.FunctionType and not is_library(
@@ -65,66 +72,15 @@ def is_watched(function: Any) -> bool:
     )
 
 
-# The ways to look into a holder. Each takes the holder and a key.
-
-
-def entry(holder: Any, key: Any) -> Any:
-    return dict.get(holder, key, MISSING) if isinstance(holder, dict) else holder.get(key, MISSING)
-
-
-def element(holder: list[Any], key: int) -> Any:
-    return list.__getitem__(holder, key) if -len(holder) <= key < len(holder) else MISSING
-
-
-def attribute(holder: Any, key: str) -> Any:
-    try:
-        return getattr(holder, key)
-    except (AttributeError, ValueError):  # the latter for an empty closure cell
-        return MISSING
-
-
-def length(holder: Any, key: None) -> int:
-    return len(holder)
-
-
-def items(holder: Any, key: None) -> tuple[Any, ...]:
-    return tuple(holder)
-
-
-def referent(holder: Any, key: None) -> Any:
-    return holder() if isinstance(holder, weakref.ref) else holder.get(MISSING)
-
-
-def is_same(new: Any, old: Any) -> bool:
-    if new is old:
-        return True
-    if type(new) is not type(old):
-        return False
-    if type(new) is tuple:
-        return len(new) == len(old) and all(map(is_same, new, old))
-    if isinstance(new, np.generic):
-        return new.tobytes() == old.tobytes()
-    return isinstance(new, PLAIN) and repr(new) == repr(old)  # repr tells 0.0 from -0.0
-
-
-class Slot:
-    """`get(holder, key)` gave `value`."""
-
-    __slots__ = ("get", "holder", "key", "name", "value")
-
-    def __init__(self, get: Callable[[Any, Any], Any], holder: Any, key: Any, name: str) -> None:
-        self.get, self.holder, self.key, self.name = get, holder, key, name
-        self.value = get(holder, key)
-
-    def holds(self) -> bool:
-        return is_same(self.get(self.holder, self.key), self.value)
-
-
 class Contents(NamedTuple):
-    """All that one object holds: in slots, and where it cannot change."""
+    """All that one object holds: in slots, and where it cannot change.
+
+    `bulk` has the slots of a long container, and is None if that is too much to guard.
+    """
 
     slots: list[Slot]
     fixed: Collection[Any] = ()
+    bulk: Collection[Slot] | None = ()
 
 
 def generator_state(obj: Any) -> Callable[[], Any] | None:
@@ -146,8 +102,10 @@ class Snapshot:
         self.functions: dict[types.CodeType, list[types.FunctionType]] = {}
         self.tensors: list[Cell] = []
         self.bytes: dict[int, bytes] = {}  # of the arrays that `wants_copy` chose
-        self.generators: list[tuple[Callable[[], Any], Any]] = []
-        self._slots: dict[tuple[Any, int, Any], Slot] = {}
+        self.generators: list[tuple[Any, Callable[[], Any], Any]] = []  # with their first states
+        self.slots: dict[tuple[Any, int, Any], Slot] = {}
+        self.frames: dict[int, list[Slot]] = {}  # what ties each `__dict__`, by id, to its object
+        self._depths: dict[int, int] = {}
         self._members: dict[type, Any] = {}
         self._wants_copy = wants_copy
 
@@ -167,7 +125,7 @@ class Snapshot:
         elif isinstance(obj, property):
             self.meet(obj.fget)
         elif (state := generator_state(obj)) is not None:
-            self.generators.append((state, state()))
+            self.generators.append((obj, state, state()))
         self._meet_class(obj if isinstance(obj, type) else type(obj))
 
     def _meet_class(self, cls: type) -> None:
@@ -184,26 +142,29 @@ class Snapshot:
                 names = ["forward"] if "forward" in members else []
             slots += [self.slot(entry, members, name) for name in names]
 
-    def slot(self, get: Callable[[Any, Any], Any], holder: Any, key: Any, name: Any = None) -> Slot:
+    def slot(self, get: Getter, holder: Any, key: Any, name: Any = None) -> Slot:
         identity = get, id(holder), key
-        if identity not in self._slots:
-            slot = self._slots[identity] = Slot(get, holder, key, str(name or key))
-            if get is not items:
+        if identity not in self.slots:
+            slot = self.slots[identity] = Slot(Location(get, holder, key), str(name or key))
+            if get not in COLLECTED:
                 self.meet(slot.value)
-        return self._slots[identity]
+        return self.slots[identity]
 
     def take_whole(self, root: Any) -> None:
         """Note the contents of `root`, and theirs in turn."""
-        queue = collections.deque([(root, 0)])
-        while queue:
-            obj, depth = queue.popleft()
-            if isinstance(obj, PLAIN) or id(obj) in self.contents or depth > MAX_DEPTH:
+        pending = collections.deque([(root, 0)])
+        while pending:
+            obj, depth = pending.popleft()
+            is_plain = isinstance(obj, PLAIN) or obj is MISSING
+            if is_plain or depth >= self._depths.get(id(obj), MAX_DEPTH + 1):
                 continue
-            self.meet(obj)
-            self.objects[id(obj)] = obj
-            slots, fixed = self.contents[id(obj)] = self._look_into(obj)
-            depth = 0 if isinstance(obj, Guarded) else depth + 1
-            queue += [(inner, depth) for inner in (*(slot.value for slot in slots), *fixed)]
+            depth = self._depths[id(obj)] = 0 if isinstance(obj, Guarded) else depth
+            if id(obj) not in self.contents:
+                self.meet(obj)
+                self.objects[id(obj)] = obj
+                self.contents[id(obj)] = self._look_into(obj)
+            slots, fixed, _ = self.contents[id(obj)]
+            pending += [(inner, depth + 1) for inner in (*(slot.value for slot in slots), *fixed)]
 
     def _look_into(self, obj: Any) -> Contents:
         if isinstance(obj, types.FunctionType):
@@ -216,13 +177,26 @@ class Snapshot:
             return Contents([self.slot(referent, obj, None, type(obj).__name__)])
         if isinstance(obj, functools.partial):
             return self._call_of(obj.func, [*obj.args, *obj.keywords.values()])
+        if isinstance(obj, types.BuiltinFunctionType) and obj.__module__ is not None:
+            return Contents([])  # a call of it is judged when it is made
+        if is_torch_tensor(obj) and not is_opaque(obj):
+            return Contents([self.slot(elements, obj, None, "a PyTorch tensor")])
+        if type(obj) is _CACHE and is_watched(obj.__wrapped__):
+            return Contents(
+                [self.slot(cached, obj, None, f"the cache of {obj.__wrapped__.__name__}")]
+            )
         if callable(obj) and (owner := _static(obj, "__self__")) is not None:
             return self._call_of(_static(obj, "__func__"), [owner])
-        slots = [*self._items(obj), *self._attributes(obj)]
-        fixed = [*obj[:MAX_ITEMS]] if isinstance(obj, tuple) else []
+        slots = list(self._attributes(obj))
+        fixed: list[Any] = [type(obj)]
+        if isinstance(obj, (*_CONTAINERS, tuple)) and len(obj) > MAX_ITEMS:
+            return Contents(slots, fixed, self._bulk(obj))
+        slots += self._items(obj)
+        if isinstance(obj, tuple | frozenset):
+            fixed += obj
         if callable(obj) and not slots:
             fixed.append(getattr(obj, "__dict__", {}).get("__wrapped__"))
-        return Contents(slots, [*fixed, type(obj)])
+        return Contents(slots, fixed)
 
     def _call_of(self, function: Any, arguments: list[Any]) -> Contents:
         """A watched function reads of its arguments only what its own sites say."""
@@ -245,23 +219,31 @@ class Snapshot:
                 yield self.slot(entry, vars(module), name)
 
     def _items(self, obj: Any) -> Iterator[Slot]:
-        if not isinstance(obj, dict | types.MappingProxyType | list | set | collections.deque):
+        if not isinstance(obj, _CONTAINERS):
             return
         what = f"the items of a {type(obj).__name__}"
-        if isinstance(obj, list) or len(obj) > MAX_ITEMS:
+        if isinstance(obj, list):
             yield self.slot(length, obj, None, what)
-            if len(obj) <= MAX_ITEMS:
-                yield from (self.slot(element, obj, index, what) for index in range(len(obj)))
+            yield from (self.slot(element, obj, index, what) for index in range(len(obj)))
         else:
             yield (keys := self.slot(items, obj, None, what))
             if not isinstance(obj, set | collections.deque):
                 yield from (self.slot(entry, obj, key) for key in keys.value)
 
+    def _bulk(self, obj: Any) -> list[Slot] | None:
+        ways: list[Getter] = (
+            [items, values] if isinstance(obj, dict | types.MappingProxyType) else [items]
+        )
+        if len(obj) > MAX_FLAT_ITEMS or not all(_is_flat(get(obj, None)) for get in ways):
+            return None
+        what = f"the items of a {type(obj).__name__}"
+        return [] if isinstance(obj, tuple) else [self.slot(get, obj, None, what) for get in ways]
+
     def _attributes(self, obj: Any) -> Iterator[Slot]:
         cls = type(obj)
-        records = () if str(cls.__module__).startswith("plugrad.") else _RECORDS
-        if is_library(cls.__module__) and not isinstance(obj, (Guarded, Cell, *records)):
-            return  # a logger, a file, a lock; or an optimizer, which guards itself
+        is_ours = str(cls.__module__).startswith("plugrad") and not isinstance(obj, Guarded | Cell)
+        if is_ours or isinstance(obj, logging.Filterer | queue.Queue) or is_standard_stream(obj):
+            return  # an optimizer and the like guard themselves
         attributes = _static(obj, "__dict__")
         if isinstance(attributes, dict):
             # A new attribute may hide one of the class's, or satisfy a hasattr.
@@ -269,14 +251,27 @@ class Snapshot:
             yield from filter(None, (self.attribute_slot(obj, name) for name in list(attributes)))
         for slot in self.classes[cls]:
             if type(slot.value) is types.MemberDescriptorType:
-                yield self.slot(attribute, obj, slot.key)
+                yield self.slot(attribute, obj, slot.location.key)
 
     def attribute_slot(self, obj: Any, name: str) -> Slot | None:
         """The slot of an instance's own attribute, set or not. None if it can have none."""
         if isinstance(obj, threading.local):
             return self.slot(attribute, obj, name)
         attributes = _static(obj, "__dict__")
-        return self.slot(entry, attributes, name) if isinstance(attributes, dict) else None
+        if not isinstance(attributes, dict):
+            return None
+        if id(attributes) not in self.frames:
+            what = f"the class or the __dict__ of a {type(obj).__name__}"
+            ways: list[tuple[Getter, Any]] = [(class_of, None), (attribute, "__dict__")]
+            self.frames[id(attributes)] = [Slot(Location(get, obj, key), what) for get, key in ways]
+        return self.slot(entry, attributes, name)
+
+
+def _is_flat(held: tuple[Any, ...]) -> bool:
+    kinds = set(map(type, held))
+    if tuple in kinds and not _is_flat(tuple(x for y in held if type(y) is tuple for x in y)):
+        return False
+    return all(kind is tuple or issubclass(kind, (*PLAIN, Cell)) for kind in kinds)
 
 
 _BOOKKEEPING = frozenset(

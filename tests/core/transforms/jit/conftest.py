@@ -13,10 +13,13 @@ class Counted:
 
         @functools.wraps(function)
         def counted(*args, **kwargs):
-            self.traces += 1
+            pg.while_tracing(self._count)
             return function(*args, **kwargs)
 
         self.call = pg.jit(counted, **options)
+
+    def _count(self):
+        self.traces += 1
 
     def __call__(self, *args, **kwargs):
         return self.call(*args, **kwargs)

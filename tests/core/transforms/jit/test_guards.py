@@ -66,16 +66,18 @@ def test_a_numpy_counter_that_the_caller_resets(size):
         return x * counter
 
     seen = []
-    for _ in range(2):
-        counter[-1] = 0
-        seen += [step(1.0)[-1].item() for _ in range(3)]
+    with pytest.warns(UserWarning, match="changes a NumPy array"):
+        for _ in range(2):
+            counter[-1] = 0
+            seen += [step(1.0)[-1].item() for _ in range(3)]
     assert seen == [1, 2, 3, 1, 2, 3]
 
 
 def test_an_iterator_is_advanced_on_every_call():
     numbers = itertools.count(1)
     step = pg.jit(lambda x: x * next(numbers))
-    assert [step(1.0).item() for _ in range(3)] == [1, 2, 3]
+    with pytest.warns(UserWarning, match="advances an iterator"):
+        assert [step(1.0).item() for _ in range(3)] == [1, 2, 3]
 
 
 GENERATOR, LEGACY, PYTHONS = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
@@ -143,7 +145,8 @@ def test_what_a_hook_was_given(bind):
 def test_a_loader_inside_a_step_moves_on():
     loader = DataLoader(np.arange(1000.0), batch_size=4, shuffle=True)
     first = pg.jit(lambda: next(iter(loader)))
-    assert len({tuple(first().tolist()) for _ in range(3)}) == 3
+    with pytest.warns(UserWarning, match="uncompiled"):
+        assert len({tuple(first().tolist()) for _ in range(3)}) == 3
 
 
 def test_asking_about_an_object_reads_little_of_it(counted):

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import gc
 import pickle
 import types
@@ -64,11 +63,6 @@ def test_sets_deques_and_new_attributes_are_guarded():
     assert [change() or f(1.0).item() for change in changes] == [1, 2, 4, 7]
 
 
-def test_changing_a_container_argument_warns():
-    with pytest.warns(UserWarning, match="given a copy"):
-        pg.jit(lambda state: state.update(x=state["x"] + 1))({"x": 1.0})
-
-
 def test_a_returned_numpy_array_is_fresh():
     f = pg.jit(lambda: np.zeros(1))
     f()[0] = 1
@@ -92,7 +86,7 @@ def test_self_is_guarded_for_each_instance():
 
 def hidden(value):
     """A getter that leads the guards nowhere."""
-    return functools.partial(next, iter(lambda: value, None))
+    return lambda: pg.while_tracing(lambda: value)
 
 
 def test_a_guarded_object_is_found_when_it_is_used():
@@ -113,7 +107,7 @@ def test_a_guarded_object_is_found_when_it_is_used():
 def test_check_mode_finds_state_that_the_guards_miss(tmp_path):
     file = tmp_path / "scale"
     file.write_text("1")
-    f = pg.jit(lambda x: x * int(file.read_text()), check=True)
+    f = pg.jit(lambda x: x * int(pg.while_tracing(file.read_text)), check=True)
     assert [f(1.0).item(), f(2.0).item()] == [1, 2]
     file.write_text("2")
     with pytest.raises(pg.TraceError, match="does not guard"):
@@ -138,23 +132,8 @@ def test_python_state_that_the_function_changes_and_uses_is_never_stale():
 
     for function in (counts, counts_in_a_list, logs, lambda x: x * queue.pop()):
         f = pg.jit(function)
-        assert [f(1.0).item() for _ in range(3)] == [1, 2, 3]
-
-
-def test_a_mere_tally_does_not_stop_reuse():
-    calls, box, table, log = 0, [0], {"n": 0}, []
-
-    @pg.jit
-    def f(x):
-        nonlocal calls
-        calls += 1
-        box[0] += 1
-        table["n"] += 1
-        log.append("traced")
-        return x
-
-    f(1.0), f(2.0)
-    assert (calls, box, table, log) == (1, [1], {"n": 1}, ["traced"])
+        with pytest.warns(UserWarning, match="uncompiled, because it changes"):
+            assert [f(1.0).item() for _ in range(3)] == [1, 2, 3]
 
 
 def test_an_inner_jit_that_closes_over_traced_tensors_does_not_stop_reuse(counted):

@@ -179,31 +179,30 @@ def hooked(view):
 @pytest.mark.parametrize("is_traced_first", [False, True])
 def test_the_hooks_of_a_closed_over_view_run(is_traced_first):
     base = pg.ones((2, 3), requires_grad=True)
-    with pg.use_views():
-        view = (base * 2).T
-        squares = pg.jit(lambda x: (view * view * x).sum())
-        if is_traced_first:
-            squares(1.0)
-        hooked(view)
-        with pytest.warns(UserWarning, match="view that has hooks"):
-            squares(1.0).backward()
+    doubled = base * 2
+    view = doubled.T
+    squares = pg.jit(lambda x: (view * view * x).sum())
+    if is_traced_first:
+        squares(1.0)
+    hooked(view)
+    with pytest.warns(UserWarning, match="view that has hooks"):
+        squares(1.0).backward()
     assert (base.grad.tolist(), view.grad.tolist()) == ([[24] * 3] * 2, [[12] * 2] * 3)
 
 
 def test_the_hooks_of_a_view_run_if_it_is_an_argument_and_a_loop_refuses_it_otherwise():
     base = pg.ones((2, 3), requires_grad=True)
-    with pg.use_views():
-        view = hooked((base * 2).T)
-        with pytest.raises(pg.TraceError, match="view that has hooks"):
-            pg.scan(lambda total, _: (total + view.sum(), None), pg.zeros(()), length=2)
-        pg.jit(lambda x: (x * x).sum())(view).backward()
+    doubled = base * 2
+    view = hooked(doubled.T)
+    with pytest.raises(pg.TraceError, match="view that has hooks"):
+        pg.scan(lambda total, _: (total + view.sum(), None), pg.zeros(()), length=2)
+    pg.jit(lambda x: (x * x).sum())(view).backward()
     assert (base.grad.tolist(), view.grad.tolist()) == ([[24] * 3] * 2, [[12] * 2] * 3)
 
 
 def test_a_view_keeps_its_hooks_when_jit_reads_its_transposed_base():
     base = pg.ones((2, 3)).T.clone().requires_grad_()
-    with pg.use_views():
-        row = hooked(base[0])
-        pg.jit(pg.no_grad(lambda x: base * x + 1))(1.0)
-        row.sum().backward()
+    row = hooked(base[0])
+    pg.jit(pg.no_grad(lambda x: base * x + 1))(1.0)
+    row.sum().backward()
     assert (base.grad[0].tolist(), row.grad.tolist()) == ([3, 3], [3, 3])

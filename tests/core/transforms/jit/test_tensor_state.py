@@ -23,7 +23,7 @@ def test_a_closed_over_tensor_is_an_input_and_not_a_constant(backend, counted):
 
 def test_writes_happen_once_per_call_and_old_outputs_keep_their_values(backend, native):
     total = pg.zeros(2)
-    f = pg.jit(lambda x: total.add_(x))
+    f = pg.jit(lambda x: total.add_(x).clone())
     outputs = [f(pg.ones(2)) for _ in range(3)]
     outputs[-1][0] = 99
     total[1] = -1
@@ -31,11 +31,12 @@ def test_writes_happen_once_per_call_and_old_outputs_keep_their_values(backend, 
     assert total.tolist() == [3, -1]
 
 
-def test_an_argument_that_is_returned_is_a_copy():
-    x = pg.zeros(2) + 1
-    first, second = pg.jit(lambda x: (x, x))(x)
-    first[0] = 5
-    assert x.tolist() == second.tolist() == [1, 1]
+def test_a_result_that_exists_already_is_that_tensor():
+    x, kept = pg.zeros(2), pg.ones(2)
+    f = pg.jit(lambda x: (x, kept, y := x + 1, y))
+    for _ in range(2):
+        first, second, third, fourth = f(x)
+        assert first is x and second is kept and third is fourth
 
 
 def test_one_tensor_passed_twice():

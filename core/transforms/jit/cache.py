@@ -1,0 +1,158 @@
+"""The traces of one function, and what is known of the calls that none will serve."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from plugrad.engine import context
+from plugrad.engine.aliasing.cuts import all_of
+from plugrad.engine.aliasing.views import attach
+from plugrad.engine.aliasing.writes import holders_of
+from plugrad.engine.cell import read
+from plugrad.engine.spec import Device
+from plugrad.functions.tensor.tensor import Tensor
+from plugrad.transforms.jit.arguments import Arguments
+from plugrad.transforms.jit.guards import Location
+from plugrad.transforms.jit.obstacles import Obstacle, may_have_obstacle, obstacle
+from plugrad.transforms.jit.runner import Runner
+
+MAX_TRACES = 64  # per function; the oldest goes first
+WARN_AFTER = 10
+PATIENCE = 3  # traces in a row that served no later call, before a warning
+MAX_MISSES = 16  # the same, before the function is just called
+
+
+class Entry:
+    """A trace in the cache. If that is not repeatable, it stands for a plain call.
+
+    `pinned` are the arguments that the function also reaches by itself, by position, and `device`
+    is where plain arrays and floats go. No call runs while another thread has `tracer`.
+    """
+
+    def __init__(
+        self, runner: Runner, pinned: dict[int, Tensor], device: Device, tracer: object
+    ) -> None:
+        self.runner, self.capture, self.pinned, self.device = runner, runner.capture, pinned, device
+        self._tracer, self._reads = tracer, [tracer, *self.capture.cells]
+        self._may_have_obstacle = may_have_obstacle(self.capture)
+
+    def lightened(self) -> Entry:
+        return Entry(self.runner.lightened(), self.pinned, self.device, self._tracer)
+
+    def claims(self, call: Arguments) -> tuple[Sequence[Any], Sequence[Any]]:
+        """What the call writes, and what it reads."""
+        writes = self.capture.changed_cells
+        if self.capture.changed_arguments:
+            given = [call.dynamic[number] for number in self.capture.changed_arguments]
+            writes = [*writes, *given, *holders_of(x for x in given if isinstance(x, Tensor))]
+        return writes, self._reads + call.dynamic
+
+    def is_misaliased(self, tensors: Sequence[Tensor]) -> bool:
+        capture = self.capture
+        if self.pinned and any(tensors[i] is not tensor for i, tensor in self.pinned.items()):
+            return True
+        return capture.minds_aliasing and not capture.cell_ids.isdisjoint(map(id, tensors))
+
+    def mismatch(self, call: Arguments, tensors: Sequence[Tensor]) -> str | None:
+        if self.is_misaliased(tensors):
+            return "which arguments it also closes over"
+        if self.runner.graph is None and context.current().scope is not context.ROOT:
+            return "the transforms that it runs under"
+        return self.capture.mismatch(call, tensors)
+
+    def obstacle(self, call: Arguments, tensors: Sequence[Tensor]) -> Obstacle | None:
+        call.device, capture = self.device, self.capture
+        if not capture.is_repeatable:
+            return Obstacle.INHERENT
+        is_possible = self._may_have_obstacle or call.has_views or capture.draws
+        return obstacle(capture, call, tensors) if is_possible else None
+
+    def run_first(self, call: Arguments) -> Any:
+        """The call that was traced. It is compiled only if it is likely to be made again."""
+        capture, tensors, call.device = self.capture, call.by_value(self.device), self.device
+        if found := obstacle(capture, call, tensors):
+            capture.undo()
+            return found
+        try:
+            result = self.runner.run(call, tensors, capture.is_repeatable and not capture.unsettled)
+        except BaseException:
+            capture.undo()
+            raise
+        for twin, given in zip(capture.finish(), call.tensors(self.device), strict=False):
+            if twin is not given and twin._scope is context.current().scope:
+                attach(twin, given, all_of(read(given).spec), is_detached=False)
+        return result
+
+
+class Cache:
+    """The entries by key, the newest first. Only the thread that is tracing changes it.
+
+    Attributes:
+        carried: By the owners among the arguments, the locations that are inputs too.
+        misses: By key, or by owners, how many traces in a row were of no use to the next call.
+    """
+
+    def __init__(self) -> None:
+        self.entries: dict[Hashable, list[Entry]] = {}
+        self.carried: dict[Hashable, list[Location]] = {}
+        self.misses: dict[Hashable, int] = {}
+        self.traces = self.settled_traces = 0
+        self._given_up: dict[Hashable, None] = {}
+
+    def has_other_keys(self, call: Arguments) -> bool:
+        return len(self.entries) > (call.key in self.entries)
+
+    def has_given_up(self, call: Arguments) -> bool:
+        return bool(self._given_up) and (
+            call.key in self._given_up or call.owners in self._given_up
+        )
+
+    def give_up(self, key: Hashable) -> None:
+        _put(self._given_up, key, None)
+        self.entries = {
+            key: settled
+            for key, entries in self.entries.items()
+            if (settled := [entry for entry in entries if not entry.capture.unsettled])
+        }
+
+    def note_hit(self, call: Arguments) -> None:
+        self.misses.pop(call.key, None)
+        self.misses.pop(call.owners, None)
+
+    def remember(self, call: Arguments, entry: Entry, keeps_graphs: bool) -> int:
+        """Note a new trace. Returns how many in a row have now been unlikely to serve again."""
+        capture, misses = entry.capture, 0
+        self.traces += 1
+        if capture.impurity or capture.unsettled:
+            key = call.owners if capture.moves_key else call.key
+            _put(self.misses, key, misses := self.misses.get(key, 0) + 1)
+            if misses >= MAX_MISSES:
+                self.give_up(key)
+                return misses
+        else:
+            self.note_hit(call)
+            self.settled_traces += 1
+        if capture.carries:
+            locations = [*self.carried.get(call.owners, ()), *capture.carries]
+            _put(self.carried, call.owners, list({x.identity: x for x in locations}.values()))
+        elif capture.is_repeatable or (misses > 1 and not capture.unsettled):
+            if self.settled_traces > WARN_AFTER and not keeps_graphs:  # shapes keep changing
+                self.entries = {k: [x.lightened() for x in v] for k, v in self.entries.items()}
+            self._add(call.key, entry)
+        return misses
+
+    def _add(self, key: Hashable, entry: Entry) -> None:
+        entries = self.entries
+        entries[key] = [entry, *entries.pop(key, ())]
+        if sum(map(len, entries.values())) > MAX_TRACES:
+            oldest = next(iter(entries))
+            entries[oldest] = entries[oldest][:-1]
+            if not entries[oldest]:
+                del entries[oldest]
+
+
+def _put(table: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    table[key] = value
+    if len(table) > MAX_TRACES:
+        del table[next(iter(table))]

@@ -1,0 +1,176 @@
+"""Running a capture: its graph, its writes to tensors, and then all else that a call leaves."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from plugrad.engine import context
+from plugrad.engine.aliasing.writes import store
+from plugrad.engine.autodiff.node import leaf_of
+from plugrad.engine.cell import Cell, require_writable
+from plugrad.engine.collector import collector_paused
+from plugrad.engine.dispatch import bind
+from plugrad.engine.exclusive import Postponement, overwriting
+from plugrad.engine.forking import cached_property
+from plugrad.engine.graph.evaluate import replay
+from plugrad.engine.graph.ir import Graph
+from plugrad.engine.history import same_history
+from plugrad.engine.value import Value
+from plugrad.functions.tensor.tensor import Tensor
+from plugrad.transforms.jit.arguments import Arguments, is_mutable_array, write_to_array
+from plugrad.transforms.jit.call import call as call_op
+from plugrad.transforms.jit.capture import Capture
+from plugrad.transforms.jit.in_place import Compiled, replaced_inputs
+from plugrad.transforms.jit.replay import History, replayer
+
+_LARGE = 1000  # equations
+
+Replay = Callable[..., list[Tensor]]
+
+
+class Runner:
+    """Makes the calls of one capture. `compile` is used at the first that needs machine code."""
+
+    def __init__(
+        self, capture: Capture, compile: Callable[[Graph, Mapping[int, int]], Compiled]
+    ) -> None:
+        self.capture, self._compile = capture, compile
+        self.graph: Graph | None = capture.graph
+        outcome = capture.outcome
+        self._only_returns = not (outcome.stores or outcome.uses_containers or capture.parts)
+        self._minds_arguments = bool(capture.changed_arguments) or capture.hands_out_arguments
+
+    def lightened(self) -> Runner:
+        """The same without its graph, if that is large and compiled. It serves plain calls."""
+        if (
+            self.graph is None
+            or "_on_arrays" not in vars(self)
+            or len(self.graph.equations) < _LARGE
+        ):
+            return self
+        light = copy.copy(self)
+        light.capture = copy.copy(self.capture)
+        light.graph = light.capture.graph = None  # type: ignore[assignment]
+        vars(light).pop("_as_op", None)
+        return light
+
+    def run(self, call: Arguments, arguments: list[Tensor], compile: bool = True) -> Any:
+        """Read the cells, run the graph, commit the writes and return the result."""
+        capture = self.capture
+        overwritten: Sequence[int] = ()
+        if not compile:
+            step = self._replayer(functools.partial(_dispatch, capture, False), False)
+        elif capture.is_off_tape and context.current().scope is context.ROOT:
+            step, overwritten = self._on_arrays
+        else:
+            step = self._as_op
+        is_as_given = not self._minds_arguments or all(map(operator.is_, arguments, call.dynamic))
+        if self._only_returns and is_as_given and not overwritten:
+            tensors, result = step(None, *arguments), capture.outcome.result
+            return tensors[0] if result.is_a_tensor else result.build(tensors)
+        with Postponement() as signals:
+            histories = [(x._value.node, x._value.level, x._grad) for x in arguments]
+            if overwritten:
+                signals.begin()
+                known = [*arguments, *capture.cells]
+                tensors = overwriting([known[n] for n in overwritten], step, None, *arguments)
+            else:
+                tensors = step(signals.begin, *arguments)
+            self._write_back(call, arguments, histories)
+            return self._conclude(call, arguments, tensors)
+
+    def _write_back(self, call: Arguments, arguments: list[Tensor], histories: list[Any]) -> None:
+        """Pass on what was written to the tensors that stood for views and for arrays."""
+        for number in self.capture.changed_arguments:
+            given, proxy, (node, level, grad) = (
+                call.dynamic[number],
+                arguments[number],
+                histories[number],
+            )
+            is_written = number in self.capture.written_arguments
+            if is_written and is_mutable_array(given):
+                write_to_array(given, proxy)
+            elif isinstance(given, Tensor) and given is not proxy:
+                if is_written:
+                    store(given, proxy._value, proxy._value.node is not node or level is not None)
+                if proxy._grad is not grad:
+                    given._grad = proxy._grad
+
+    def _conclude(self, call: Arguments, arguments: list[Tensor], handed: list[Tensor]) -> Any:
+        outcome = self.capture.outcome
+        given = dict(zip(map(id, arguments), call.dynamic, strict=True))
+        tensors = [y if isinstance(y := given.get(id(x)), Tensor) else x for x in handed]
+        for place, part in self.capture.parts.items():
+            tensors[place] = part.make(tensors[place], tensors)
+        containers = call.containers() if outcome.uses_containers else []
+        if outcome.stores:  # an array or a float that is merely put somewhere stays what it was
+            outcome.store([given.get(id(x), x) for x in tensors], containers)
+        return outcome.result.build(tensors, containers)
+
+    def _replayer(self, run: Callable[..., Any], on_arrays: bool) -> Replay:
+        capture = self.capture
+        parts = capture.graph, capture.wiring, capture.cells, capture.captured
+        return replayer(*parts, capture.outcome.tallies, run, on_arrays)
+
+    @cached_property
+    def _on_arrays(self) -> tuple[Replay, list[int]]:
+        """With the numbers of the cells whose arrays it overwrites."""
+        graph, wiring = self.capture.graph, self.capture.wiring
+        with collector_paused():
+            compiled = self._compile(graph, replaced_inputs(graph, wiring))
+        run = compiled.run
+        if lent := [value.data for value in self.capture.borrowed]:
+            run = functools.partial(_unaliased, run, lent)
+        return self._replayer(run, True), [wiring.origins[i].cell for i in compiled.overwritten]
+
+    @cached_property
+    def _as_op(self) -> Replay:
+        return self._replayer(functools.partial(_dispatch, self.capture, True), False)
+
+
+def _dispatch(
+    capture: Capture, compile: bool, values: list[Value], holders: list[Cell]
+) -> list[Value]:
+    """Go through dispatch, so that the tape and any running transform see the call."""
+    # The tape may keep its operands, so it cannot be given the user's own arrays.
+    values = [Value(v.data.copy(), v.spec) if v in capture.borrowed else v for v in values]
+    now = context.current()
+    # The function may have turned the tape on; the graph knows where it was off.
+    turns_on = capture.is_taped and now.stopped >= now.scope.order
+    with context.changed(stopped=-1 if turns_on else now.stopped):
+        params = (("graph", capture.graph),)
+        outputs = bind(call_op, values, params) if compile else replay(capture.graph, values)
+        for position, (sink, holder) in enumerate(zip(capture.wiring.sinks, holders, strict=True)):
+            outputs[position] = _with_history(outputs[position], sink.history, holder)
+            if sink.kind == "value":
+                require_writable(holder, outputs[position])
+    return outputs
+
+
+def _unaliased(
+    run: Callable[..., Sequence[Any]], lent: list[np.ndarray], *arrays: Any
+) -> list[Any]:
+    """`run`, with a copy of any result that is a view of an array that the user may change."""
+    return [
+        result.copy()
+        if isinstance(result, np.ndarray) and any(np.may_share_memory(result, x) for x in lent)
+        else result
+        for result in run(*arrays)
+    ]
+
+
+def _with_history(value: Value, kind: History, cell: Cell) -> Value:
+    """Give an output of the graph the place on the tape that it had in the trace."""
+    if kind == "computed":
+        return value
+    if kind == "same" and cell._value.node is not None:
+        return same_history(cell._value, value)
+    if value.level is not None:
+        return value
+    return value.with_node(leaf_of(cell) if kind == "leaf" else None)
