@@ -74,7 +74,27 @@ def _first_log_probability(x: Array) -> Any:
     return -scipy.special.log_softmax(x, 1)[:, 0].mean()
 
 
+def _added_to_one_row(rows: int) -> Callable[[pg.Tensor], pg.Tensor]:
+    def add(x: pg.Tensor) -> pg.Tensor:
+        table = pg.zeros((rows, x.shape[1]), x.dtype)
+        return table.index_add(0, pg.ones(x.shape[0], pg.int64), x)[1]
+
+    return add
+
+
+def _gradient_over_steps(x: pg.Tensor) -> pg.Tensor:
+    def total(weight: pg.Tensor) -> pg.Tensor:
+        return pg.scan(lambda _, row: (None, row * weight), None, x)[1].astype(pg.float32).sum()
+
+    return pg.grad(total)(x[0].detach())
+
+
+def _gradient_over_uses(x: pg.Tensor) -> pg.Tensor:
+    return pg.grad(lambda weight: (sum([weight] * 99, weight) * x).sum())(x.detach())
+
+
 _SMALL: dict[str, Any] = {"offset": 0.1, "spread": 0.01}
+_TENTHS: dict[str, Any] = {"offset": 0.1, "spread": 0}  # equal terms drift all one way
 _HUGE: dict[str, Any] = {"shape": (3, 2), "offset": 1e20, "spread": 1e21, "halves": False}
 _TINY: dict[str, Any] = {"shape": (3, 2), "offset": 1e-25, "spread": 1e-24, "halves": False}
 _CONSTANT: dict[str, Any] = {"offset": 10000.1, "spread": 0}
@@ -91,6 +111,14 @@ SWEEPS = {
         lambda x: x.sum(0),
         **_SMALL,
     ),
+    **{
+        f"scatter_into_{rows}_rows": Sweep(_added_to_one_row(rows), lambda x: x.sum(0), **_TENTHS)
+        for rows in (2, 200_000)
+    },
+    "gradient_over_steps": Sweep(_gradient_over_steps, lambda x: x.sum(0), (9001, 2), **_TENTHS),
+    "gradient_over_uses": Sweep(_gradient_over_uses, lambda x: 100 * x, (2,), **_TENTHS),
+    "over_a_large_number": Sweep(lambda x: x / 100_000, lambda x: x / 1e5, (3, 2), 30_000),
+    "times_a_small_number": Sweep(lambda x: x * 1e-8, lambda x: x * 1e-8, (3, 2), 30_000),
     "mean_of_columns": Sweep(lambda x: x.mean(0), lambda x: x.mean(0), spread=1),
     "var_of_columns": Sweep(lambda x: x.var(0), lambda x: x.var(0)),
     "var_of_constants": Sweep(lambda x: x.var(1), lambda x: 0 * x[:, 0], ROWS, **_CONSTANT),

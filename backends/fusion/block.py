@@ -13,7 +13,7 @@ from plugrad.backends.fusion.expressions import HALVES
 from plugrad.backends.fusion.tasks import Apply, Combine, Loop, Store, Task
 from plugrad.backends.fusion.views import Buffer, Shape, View
 
-_LONGEST_FLOAT32_SUM = 2048
+LONGEST_FLOAT32_SUM = 2048
 SHORT_AXIS = 12  # an inner loop no longer than this wastes most of its vectors
 _LONG_AXIS = 128
 _SMALL_OPERAND = 8  # times smaller than its loop: cheap to lay out anew
@@ -130,7 +130,7 @@ class Block:
         if kept == x.shape:
             return x
         dtype, terms = x.buffer.dtype, x.size // math.prod(kept)
-        widens = combine == "add" and dtype == np.float32 and terms > _LONGEST_FLOAT32_SUM
+        widens = combine == "add" and dtype == np.float32 and terms > LONGEST_FLOAT32_SUM
         total_dtype = np.dtype("float64") if widens else dtype
         if x.buffer in self.rotated and not x.is_broadcast:
             order = x.loop_order

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 import plugrad as pg
+from plugrad.engine import dtypes
 from plugrad.engine.autodiff.recording import record_on_tape
 from plugrad.engine.catalog import OPS
 from plugrad.engine.cell import Cell, read, wrap
@@ -17,7 +20,7 @@ from plugrad.engine.value import Value
 if TYPE_CHECKING:
     from plugrad import Tensor
     from plugrad.engine.op import Op
-    from plugrad.engine.plan import Params
+    from plugrad.engine.plan import Params, Plan
 
 _new = object.__new__
 
@@ -51,6 +54,8 @@ def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
     plan = op.plans.get(tuple(key)) or op.plan(key[1:], params)
 
     if plan.targets is not None:
+        if plan.is_half_with_number and not all(map(_survives, values, plan.targets)):
+            return _in_float32(plan, values)
         if trace is not None or plan.with_literal is None:
             return bind(op, list(map(convert, values, plan.targets)), params)
         # As in `x * 0.5`: the scalar becomes a constant, which changes nothing found above.
@@ -79,6 +84,25 @@ def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
     return results
 
 
+def _survives(value: Value, target: Spec) -> bool:
+    """Whether converting `value` is known to round no Python number."""
+    if value.spec.device is not NOWHERE:
+        return not value.spec.weak
+    with np.errstate(over="ignore"):
+        return bool(float(target.dtype.type(float(value.data))) == value.data)
+
+
+def _in_float32(plan: Plan, values: Sequence[Value]) -> list[Value]:
+    """An op on half precision and a number, with only its result rounded."""
+    assert plan.targets is not None
+    wide = [
+        convert(x, t.like(t.shape, dtypes.float32))
+        for x, t in zip(values, plan.targets, strict=True)
+    ]
+    (result,) = bind(plan.op, wide, plan.frozen_params)
+    return [convert(result, result.spec.like(result.spec.shape, plan.targets[0].dtype))]
+
+
 def apply(op: Op, operands: Sequence[Any], params: Params = ()) -> Tensor:
     """The first result of `op` on tensors, arrays or numbers.
 
@@ -104,7 +128,8 @@ def apply(op: Op, operands: Sequence[Any], params: Params = ()) -> Tensor:
         values.append(value)
         arrays.append(value.data)
     plan = op.plans.get(tuple(key))
-    if plan is not None and plan.targets is not None and plan.with_literal is not None:
+    is_converted = plan is not None and plan.targets is not None and not plan.is_half_with_number
+    if plan is not None and is_converted and plan.with_literal is not None:
         index, plan = plan.with_literal
         values[index] = value = literal(arrays[index], plan.inputs[index])
         arrays[index] = value.data

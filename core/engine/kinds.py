@@ -67,6 +67,7 @@ class Elementwise(Op):
         self.partials, self.arity = partials, arity or len(partials) or 1
         self.takes, self.floating, self.result = takes, floating, result
         self.keeps_weak, self.holomorphic = arithmetic, holomorphic
+        self.computes = floating or arithmetic
         self.__doc__ = doc
 
     def _promote(self, *specs: Spec) -> list[DType]:

@@ -68,6 +68,7 @@ class Op:
     """
 
     keeps_weak = False
+    computes = False  # elementwise, as opposed to comparing or choosing
 
     def __init__(
         self,

@@ -46,6 +46,7 @@ class Plan:
             if not str(error).startswith(f"{op.name}: "):
                 error.args = (f"{op.name}: {error}",)
             raise
+        self.is_half_with_number = self.targets is not None and _is_half_with_number(self)
         self.single = None if op.multiple or self.targets else self.outputs[0]
         """The spec of the result, if there is just one."""
         self.differentiable = op.differentiable and any(spec.inexact for spec in self.outputs)
@@ -90,6 +91,14 @@ class Plan:
     def __repr__(self) -> str:
         params = ", ".join(f"{name}={value!r}" for name, value in self.frozen_params)
         return f"{self.op.name}[{params}]" if params else self.op.name
+
+
+def _is_half_with_number(plan: Plan) -> bool:
+    """Whether arithmetic would round a Python number to half precision before using it."""
+    pairs = zip(plan.inputs, plan.targets or (), strict=True)
+    return plan.op.computes and any(
+        given.weak and target.kind == "f" and target.dtype.itemsize < 4 for given, target in pairs
+    )
 
 
 def _targets(op: Op, inputs: tuple[Spec, ...]) -> tuple[Spec, ...]:

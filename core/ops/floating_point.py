@@ -45,6 +45,7 @@ nextafter: Binary = _Real(
     host_fallback=True,
     doc="The float next to x in the direction of y.",
 )
+nextafter.computes = False  # the next one in float32 would round back to x
 
 
 def _scaled_hypot(x: Tensor, y: Tensor) -> Tensor:

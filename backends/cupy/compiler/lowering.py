@@ -10,7 +10,7 @@ import numpy as np
 
 from plugrad.backends.cupy.compiler import products, rows
 from plugrad.backends.fusion import can_lower, fuse_loops
-from plugrad.backends.fusion.block import Block
+from plugrad.backends.fusion.block import LONGEST_FLOAT32_SUM, Block
 from plugrad.backends.fusion.lower import Lowering, input_views
 from plugrad.backends.fusion.tasks import Product, Program
 from plugrad.backends.fusion.views import Buffer, View
@@ -25,6 +25,8 @@ def can_compile(plan: Plan) -> bool:
             return False
         case "scatter_add" if not rows.has_atomic_add(plan.outputs[0].dtype):
             return False
+        case "scatter_add" if plan.inputs[0].size > LONGEST_FLOAT32_SUM:
+            return plan.outputs[0].dtype != np.float32 and can_lower(plan)  # atomics would drift
         case "matmul":
             (result,), depth = plan.outputs, plan.inputs[0].shape[-1]
             if max(result.size, depth * math.prod(result.shape[:-2])) > products.LARGEST_SIZE:

@@ -9,6 +9,7 @@ import cupy
 import numpy as np
 
 from plugrad.backends.cupy.kernels.precision import widened
+from plugrad.backends.fusion.block import LONGEST_FLOAT32_SUM
 from plugrad.extend import as_slices
 
 Array = Any
@@ -22,9 +23,14 @@ def _scatter(x: Array, indices: Array, updates: Array) -> Array:
     if indices.size == 0:
         return x
     # Any of repeated writes may win on a GPU, so let every repeat write the last update.
-    last = cupy.zeros(x.shape[0], np.uint64)
+    return _updated(x, indices, _gather(updates, _last(indices, x.shape[0])))
+
+
+def _last(indices: Array, size: int) -> Array:
+    """For each index, the last position that has the same."""
+    last = cupy.zeros(size, np.uint64)
     cupy.maximum.at(last, indices, cupy.arange(indices.size, dtype=np.uint64))
-    return _updated(x, indices, _gather(updates, _gather(last, indices).astype(np.int64)))
+    return _gather(last, indices).astype(np.int64)
 
 
 def _scatter_add(indices: Array, updates: Array, size: int) -> Array:
@@ -38,9 +44,17 @@ def _scatter_add(indices: Array, updates: Array, size: int) -> Array:
         result.imag = _scatter_add(indices, updates.imag, size)
         return result
     updates = updates.astype(np.uint64) if dtype.kind in "biu" else widened(updates)
-    result = cupy.zeros(shape, updates.dtype)
+    if updates.dtype == np.float32 and indices.size > LONGEST_FLOAT32_SUM:
+        # Each row's terms meet at its last occurrence, so that the wide table stays small.
+        wide = _totals(_last(indices, size), updates.astype(np.float64), indices.size)
+        updates = wide.astype(np.float32)
+    return _totals(indices, updates, size).astype(dtype, copy=False)
+
+
+def _totals(indices: Array, updates: Array, size: int) -> Array:
+    result = cupy.zeros((size, *updates.shape[1:]), updates.dtype)
     cupy.add.at(result, indices, updates)
-    return result.astype(dtype, copy=False)
+    return result
 
 
 def _updated(x: Array, index: Any, update: Array) -> Array:

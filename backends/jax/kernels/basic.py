@@ -15,6 +15,8 @@ from plugrad.extend import as_slices
 
 Array = Any
 
+_LONGEST_FLOAT32_SUM = 2048
+
 _SAME_NAME = """
     abs acos acosh add asin asinh atan atan2 bitwise_and bitwise_invert bitwise_left_shift
     bitwise_or bitwise_right_shift bitwise_xor ceil conj cos cosh divide equal exp expm1 floor
@@ -103,11 +105,20 @@ def _scatter(x: Array, indices: Array, updates: Array) -> Array:
 
 
 def _scatter_add(indices: Array, updates: Array, size: int) -> Array:
-    dtype = updates.dtype
-    if jnp.issubdtype(dtype, jnp.inexact):  # XLA adds in order, which drifts over many repeats
-        dtype = jnp.promote_types(dtype, jnp.float64 if indices.size > 4096 * size else jnp.float32)
-    totals = jnp.zeros((size, *updates.shape[1:]), dtype).at[indices].add(updates.astype(dtype))
-    return totals.astype(updates.dtype)
+    dtype, count = updates.dtype, indices.size
+
+    def totals(places: Array, terms: Array, rows: int) -> Array:
+        return jnp.zeros((rows, *terms.shape[1:]), terms.dtype).at[places].add(terms)
+
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        return totals(indices, updates, size)
+    # XLA adds in order, which drifts over many repeats.
+    is_long = count > _LONGEST_FLOAT32_SUM
+    terms = updates.astype(jnp.promote_types(dtype, jnp.float64 if is_long else jnp.float32))
+    if is_long and size > count and terms.dtype != dtype:  # so that the wide table stays small
+        last = jnp.zeros(size, indices.dtype).at[indices].max(jnp.arange(count))
+        return totals(indices, totals(last[indices], terms, count).astype(dtype), size)
+    return totals(indices, terms, size).astype(dtype)
 
 
 KERNELS: dict[str, Callable[..., Array]] = {

@@ -10,9 +10,10 @@ import plugrad as pg
 from plugrad.engine.autodiff.node import Boundary, Node, Output
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.context import current
-from plugrad.engine.dispatch import bind
+from plugrad.engine.dispatch import bind, convert
 from plugrad.engine.errors import CrossesTrace
 from plugrad.engine.graph.evaluate import run
+from plugrad.engine.spec import LONGEST_FLOAT32_SUM, Spec, adding_dtype
 from plugrad.engine.value import Value
 
 if TYPE_CHECKING:
@@ -27,21 +28,32 @@ class Sum:
     """The cotangent of one node, as its contributions come in.
 
     Gradients of slices wait in `reads` and are merged a batch at a time, so T slices of one
-    array cost the array once and not T times.
+    array cost the array once and not T times. A total of many terms is kept in a wider dtype.
     """
 
-    __slots__ = ("masked", "node", "read_size", "reads", "total")
+    __slots__ = ("count", "masked", "narrow", "node", "read_size", "reads", "total")
 
     def __init__(self, node: Node) -> None:
         self.node = node
         self.total: Value | None = None
+        self.narrow: Spec | None = None  # what to round a widened total to
         self.masked = False
         self.reads: dict[Op, list[tuple[Plan, Value, Sequence[Value]]]] | None = None
 
     def add(self, value: Value, masked: bool) -> None:
-        self.total = value if self.total is None else bind(pg.add, (self.total, value))[0]
+        if self.total is None:
+            self.total, self.count = value, 1
+        else:
+            self.count += 1
+            if self.count in (3, LONGEST_FLOAT32_SUM + 1):
+                self._widen(self.total, value.spec)
+            (self.total,) = bind(pg.add, (self.total, value))
         if masked:
             self.masked = True
+
+    def _widen(self, total: Value, term: Spec) -> None:
+        if (dtype := adding_dtype(term, self.count)) != total.spec.dtype:
+            self.total, self.narrow = convert(total, term.like(term.shape, dtype)), term
 
     def add_read(self, plan: Plan, value: Value, saved: Sequence[Value]) -> None:
         if self.reads is None:
@@ -97,6 +109,8 @@ def backpropagate(
             entry.merge_reads()
         cotangent, pullback = entry.total, node.pullback
         if cotangent is not None:
+            if entry.narrow is not None:
+                cotangent = convert(cotangent, entry.narrow)
             for hook in node.hooks:
                 cotangent = _run_hook(hook, cotangent)
             if targets is not None:

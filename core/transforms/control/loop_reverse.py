@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Sequence
 
 import plugrad as pg
 from plugrad.engine.autodiff import reverse
 from plugrad.engine.autodiff.rules import Pullback
+from plugrad.engine.dtypes import DType
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.builder import GraphBuilder
 from plugrad.engine.graph.evaluate import evaluate
@@ -15,8 +17,11 @@ from plugrad.engine.graph.ir import Equation, Graph, Var
 from plugrad.engine.graph.trace import trace_pure
 from plugrad.engine.kinds import Elementwise, Linear, OverGraphs
 from plugrad.engine.op import MaybeTensors, Tensors
+from plugrad.engine.spec import adding_dtype
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.checks import checked
+from plugrad.ops.conversion import astype
+from plugrad.ops.precision import cast
 from plugrad.transforms.control.derive import Flags, chosen, present, specs_of, split, spread
 from plugrad.transforms.control.loop import Loop, at_most
 from plugrad.transforms.differentiate import or_zeros
@@ -29,6 +34,7 @@ SEGMENT_BYTES = 64 * 2**20
 # Their rules look for the result among the operand's elements. A compiler may round a recomputed
 # operand differently, so a stored result might not be found.
 _NEVER_STORED = ("max", "min", "max_pool")
+_PLACING = ("scatter_add", "unslice", "reshape", "transpose", "add")
 
 
 @functools.lru_cache(maxsize=64)
@@ -109,6 +115,32 @@ def _backward_step(it: Loop, moving: Flags, seeded: Flags) -> Graph:
     return rewrite.prune(builder.finish(), keep_effects=False)
 
 
+def _with_last_as(graph: Graph, dtypes: Sequence[DType]) -> Graph:
+    """`graph` with its last results widened. One that is mostly zeros stays cheap to add."""
+    builder, kept = GraphBuilder(graph), len(graph.outputs) - len(dtypes)
+    builder.equations += graph.equations
+    outputs = list(graph.outputs[:kept])
+    for result, dtype in zip(graph.outputs[kept:], dtypes, strict=True):
+        placing, sources = [], {result} if result.spec.dtype != dtype else set()
+        for equation in reversed(graph.equations):
+            if equation.op.name in _PLACING and equation.outputs[0] in sources:
+                placing.append(equation)
+                sources.remove(equation.outputs[0])
+                sources.update(var for var in equation.inputs if var.spec.inexact)
+        wide: dict[Var, Var] = {}
+        for plan, operands, (made,), taped in reversed(placing):
+            inputs = [_widened(builder, var, dtype, wide) for var in operands]
+            wide[made] = builder.apply(plan.op, *inputs, taped=taped, **plan.params)
+        outputs.append(_widened(builder, result, dtype, wide))
+    return rewrite.prune(Graph(graph.inputs, builder.equations, outputs), keep_effects=False)
+
+
+def _widened(builder: GraphBuilder, var: Var, dtype: DType, known: dict[Var, Var]) -> Var:
+    if var not in known and var.spec.inexact and var.spec.dtype != dtype:
+        known[var] = builder.apply(astype, var, dtype=dtype, weak=False)
+    return known.get(var, var)
+
+
 def pull(
     it: Loop, cotangents: MaybeTensors, outputs: Tensors, inputs: Tensors, wanted: Flags
 ) -> MaybeTensors:
@@ -130,11 +162,13 @@ def pull(
     row_is_read = [*it.split(is_read)[1], *is_read[len(inputs) :][: len(ys)]]
     sequences = [*history, *chosen([*xs, *ys], row_is_read), *chosen(of_ys, present(of_ys))]
     seeds = or_zeros(chosen(of_carry, in_carry), chosen(carry, in_carry))
-    totals = [pg.zeros_like(x) for x in chosen(constants, in_constants)]
+    shared = chosen(constants, in_constants)
+    totals = [pg.zeros_like(x, adding_dtype(x._spec, it.length or 0)) for x in shared]
     counter, first = [], []
     if it.is_bounded:
         counter, first = [outputs[1] != carry[1], outputs[1] - it.stride], [carry[1]]
     reader = Graph(chosen(backward.inputs, is_read), backward.equations, backward.outputs)
+    reader = _with_last_as(reader, [total.dtype for total in totals])
 
     def step(state: list[Tensor], rows: list[Tensor], constants: list[Tensor]) -> Tensors:
         counter, later, sums = split(state, 2 * it.is_bounded, len(seeds))
@@ -152,7 +186,8 @@ def pull(
         step, counter + seeds + totals, sequences, first + constants
     )
     _, to_carry, to_constants, to_xs = split(results, len(counter), len(seeds), len(totals))
-    return spread(to_carry + to_xs + to_constants, moving)
+    rounded = [cast(total, x.dtype) for total, x in zip(to_constants, shared, strict=True)]
+    return spread(to_carry + to_xs + rounded, moving)
 
 
 def pull_unbounded(

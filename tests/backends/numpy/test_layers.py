@@ -91,7 +91,7 @@ def test_half_precision_rounds_after_each_op_of_a_loop_as_numpy_does(dtype, widt
     rows = normal(20, width).astype(dtype)
     state, expected = np.ones(width, dtype), []
     for row in rows.numpy():
-        state = state * row + dtype.type(0.3)
+        state = ((state * row).astype(np.float32) + np.float32(0.3)).astype(dtype)
         expected.append(state / dtype.type(3))
     _, found = pg.jit(lambda rows: pg.scan(step, pg.ones(width, dtype), rows))(rows)
     np.testing.assert_array_equal(found.numpy().view(np.uint16), np.stack(expected).view(np.uint16))
@@ -123,12 +123,31 @@ def test_convolution_has_no_im2col_buffer():
         assert scratch_bytes(pg.jit(lambda x, w: F.conv2d(x, w) + 1), x, weight) < 4 * x.nbytes
 
 
-def test_without_winograds_method_an_infinity_stays_in_its_windows(monkeypatch):
-    monkeypatch.setenv("PLUGRAD_WINOGRAD", "0")
-    x = normal(2, 64, 24, 24)
-    x[0, 0, 9, 9] = np.inf
-    y = pg.jit(lambda x, w: F.conv2d(x, w, padding=1))(x, normal(64, 64, 3, 3))
-    assert (~pg.isfinite(y)).sum().item() == 64 * 9
+def convolved(x, w, g):
+    y, pull = pg.vjp(lambda x, w: F.conv2d(x, w, padding=1), x, w)
+    return y, *pull(g)
+
+
+@pytest.mark.parametrize("side", [24, 14])
+@pytest.mark.parametrize("spot", [1, 1e6, np.inf, np.nan])
+@pytest.mark.parametrize("where", ["image", "cotangent"])
+def test_winograds_method_keeps_each_pixel_to_its_windows(side, spot, where):
+    rng = np.random.default_rng(side)
+    x, g = np.zeros((2, 8, 64, side, side), np.float32)
+    x[:, :, 1:4, 2:5], g[:, :, 4:, 3:] = rng.uniform(0.5, 1, (2, 8, 64, 1, 1))
+    (x if where == "image" else g)[0, 5, *((2, 3) if where == "image" else (5, 5))] = spot
+    w = rng.uniform(0.5, 1, (64, 64, 3, 3)).astype(np.float32)
+    with np.errstate(invalid="ignore"):
+        expected = convolved(*(pg.tensor(a, pg.float64) for a in (x, w, g)))
+    for got, want in zip(pg.jit(convolved)(*map(pg.tensor, (x, w, g))), expected, strict=True):
+        np.testing.assert_allclose(got.numpy(), want.numpy(), rtol=2e-3)
+
+
+def test_a_dilated_mask_has_no_stray_pixels():
+    mask = pg.zeros((1, 64, 32, 32), pg.float32)
+    mask[:, :, 10:19, 7:18] = 1
+    reached = pg.jit(lambda m: F.conv2d(m, pg.ones((64, 64, 3, 3), pg.float32), padding=1) > 0)
+    assert reached(mask).sum((2, 3)).tolist() == [[11 * 13] * 64]
 
 
 def test_scratch_memory_hardly_grows_with_threads():

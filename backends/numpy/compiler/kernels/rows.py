@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
+from plugrad.backends.fusion.block import LONGEST_FLOAT32_SUM
 from plugrad.backends.fusion.expressions import spell
 from plugrad.backends.fusion.tasks import MoveRows
 from plugrad.backends.fusion.views import View
@@ -12,6 +17,7 @@ from plugrad.backends.numpy.compiler.kernels.kernel import (
     declare_pointers,
     is_aligned,
     is_balanced,
+    private,
 )
 
 
@@ -44,22 +50,77 @@ def rows_kernel(task: MoveRows, threads: int) -> Kernel:
         pairs = zip(steps, map(params.integer, view.strides), strict=True)
         return f"{pointer}[{' + '.join(f'{step} * {stride}' for step, stride in pairs)}]"
 
-    target, value = element("a0", task.out), element("a1", task.source)
-    if task.op in ("accumulate", "scatter_add"):
-        value = spell("add", out.buffer.dtype, [target, value])
+    target, term = element("a0", task.out), element("a1", task.source)
+    is_sum = task.op in ("accumulate", "scatter_add")
+    value = spell("add", out.buffer.dtype, [target, term]) if is_sum else term
     bounds = [("0", params.integer(length)) for length in rows.shape]
     if extent > 1:
         bounds[0] = "lo", "hi"
-    loops = [f"for (int64_t i{n} = {a}; i{n} < {b}; i{n}++)" for n, (a, b) in enumerate(bounds)]
-    if axis < len(loops) - 1:
-        loops.insert(-1, "#pragma omp simd")
-    arguments = [out, source, indices]
-    lines = [
-        *declare_pointers(arguments),
-        *params.declarations,
-        *setup,
-        *loops,
-        f"{target} = {value};",
-    ]
+    arguments, nest = [out, source, indices], _nest(bounds, axis, f"{target} = {value};")
+    if is_sum and out.buffer.dtype == np.float32 and rows.shape[axis] > LONGEST_FLOAT32_SUM:
+        scratch, nest = _with_wide_totals(task, params, bounds, target, term, nest)
+        arguments += scratch
+    lines = [*declare_pointers(arguments), *params.declarations, *setup, *nest]
     cost = rows.size * (2 if axis == len(rows.shape) - 1 else 0.25) + 4 * task.indices.size
     return Kernel(extent, arguments, cost, "\n".join(lines), params=params.values, label=task.op)
+
+
+def _loop(number: int, bounds: tuple[str, str]) -> str:
+    return f"for (int64_t i{number} = {bounds[0]}; i{number} < {bounds[1]}; i{number}++)"
+
+
+def _nest(bounds: list[tuple[str, str]], axis: int, statement: str, start: int = 0) -> list[str]:
+    loops = [_loop(number, pair) for number, pair in enumerate(bounds)][start:]
+    if axis < len(bounds) - 1:
+        loops.insert(-1, "#pragma omp simd")
+    return [*loops, statement]
+
+
+def _with_wide_totals(
+    task: MoveRows,
+    params: Parameters,
+    bounds: list[tuple[str, str]],
+    target: str,
+    term: str,
+    plain: list[str],
+) -> tuple[list[Argument], list[str]]:
+    """Rows that get more terms than float32 can add up without drifting get float64 totals.
+
+    `a3` counts the terms of each row, until it has the complement of that row's place in `a4`.
+    After the counts come positions at which those rows occur. A kernel that is given a part of
+    the indices allows the same part of the terms.
+    """
+    axis, shape, size = task.axis, task.source.shape, task.out.shape[task.axis]
+    most = 2 * shape[axis] // LONGEST_FLOAT32_SUM + 1
+    lengths = [1 if number == axis else length for number, length in enumerate(shape)]
+    width, index = math.prod(lengths), f"i{axis}"
+    steps = (math.prod(lengths[number + 1 :]) for number in range(len(shape)))
+    offsets = [f"i{n} * {params.integer(step)}" for n, step in enumerate(steps) if n != axis]
+    count, positions = f"a3[a2[{index}]]", f"(a3 + {params.integer(size)})"
+    total = f"a4[{' + '.join([f'~{count} * {params.integer(width)}', *offsets])}]"
+    first, end = bounds[axis]
+    outer, each = (
+        [_loop(number, bounds[number]) for number in range(axis)],
+        _loop(axis, bounds[axis]),
+    )
+
+    def inner(statement: str) -> list[str]:
+        return _nest(bounds, axis, statement, start=axis + 1)
+
+    crowded_rows = f"for (int64_t n = 0; n < crowded; n++) {{ int64_t {index} = {positions}[n];"
+    lines = [
+        f"int64_t crowded = 0, limit = ({end} - {first}) * {LONGEST_FLOAT32_SUM}"
+        f" / {params.integer(shape[axis])};",
+        f"{each} {count} = 0;",
+        f"{each} if ({count} >= 0 && {count}++ > limit)",
+        f"{{ {positions}[crowded] = {index}; {count} = ~crowded++; }}",
+        *("if (!crowded) {", *plain, "return; }"),
+        *(*outer, crowded_rows, *inner(f"{total} = 0;"), "}"),
+        *(*outer, each, f"if ({count} < 0) {{", *inner(f"{total} += {term};")),
+        *("} else {", *inner(f"{target} += {term};"), "}"),
+        *(*outer, crowded_rows, *inner(f"{target} += {total};"), "}"),
+    ]
+    return [
+        private(np.dtype("int64"), size + most),
+        private(np.dtype("float64"), most * width),
+    ], lines

@@ -5,8 +5,11 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from plugrad.backends.fusion.block import LONGEST_FLOAT32_SUM
 from plugrad.backends.fusion.lower import Lowering
 from plugrad.backends.fusion.padding import Window, with_border
 from plugrad.backends.fusion.tasks import Apply, MoveRows, Task
@@ -15,6 +18,7 @@ from plugrad.extend import Equation, Graph, Var
 
 _MUTABLE = ("carried", "swapped")
 _SPARSE = 4  # a part counts as small beside an array this many times its size
+_CROWDED = 64  # terms for each element, on average, above which a scatter's totals are all wide
 
 
 class _Sparse(NamedTuple):
@@ -112,11 +116,13 @@ class InPlaceLowering(Lowering):
     def apart(self, view: View, written: View) -> View:
         return self.copy(view) if view.buffer is written.buffer else view
 
-    def _laid_out_as(self, model: View, shape: Shape, indices: View) -> View:
+    def _laid_out_as(self, model: View, shape: Shape, indices: View, dtype: Any = None) -> View:
         """The result of a gather or scatter lies as its operand does, whichever axis is indexed."""
         order = model.memory_order if indices.size > 1 and all(model.strides) else None
         make = self.rotated_empty if model.buffer in self.rotated else View.empty_in_order
-        return make(shape, model.buffer.dtype, order or list(range(len(shape))))
+        return make(
+            shape, model.buffer.dtype if dtype is None else dtype, order or list(range(len(shape)))
+        )
 
     def _gather(self, table: View, indices: View) -> View:
         table = self.in_memory(table)
@@ -129,6 +135,11 @@ class InPlaceLowering(Lowering):
         return self.copy(view) if view.buffer.role in _MUTABLE else self.in_memory(view)
 
     def _scatter_add(self, result: Var, indices: View, rows: View) -> View:
+        is_long = result.spec.dtype == np.float32 and indices.size > LONGEST_FLOAT32_SUM
+        if is_long and _CROWDED * result.spec.size <= rows.size:
+            wide = self._laid_out_as(rows, result.spec.shape, indices, np.dtype("float64"))
+            self._move("scatter_add", wide, rows, indices)
+            return self.elementwise("astype", [wide], wide.shape, result.spec.dtype)
         is_sparse = _SPARSE * rows.size <= result.spec.size
         if is_sparse:
             out = View.empty(result.spec.shape, result.spec.dtype)

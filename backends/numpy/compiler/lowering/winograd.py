@@ -1,17 +1,18 @@
 """A 3 x 3 convolution in fewer multiplications (Winograd, 1980; Lavin and Gray, 2016).
 
 Tiles of the image and the filters are evaluated as polynomials at a few points. For each pair of
-points, one matrix product sums over the channels. Interpolation then gives a tile of the result.
+points, one matrix product sums over the channels. Interpolation then gives a tile of the result,
+and sums directly those of its elements that rounding may have swamped.
 """
 
 from __future__ import annotations
 
 import math
-import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from plugrad.backends.fusion.padding import with_border
 from plugrad.backends.fusion.tasks import Call, Product
 from plugrad.backends.fusion.views import Buffer, Shape, View
 from plugrad.backends.numpy.compiler.kernels.products import PER_CYCLE
@@ -19,6 +20,14 @@ from plugrad.backends.numpy.compiler.lowering.images import VECTOR, Images, Padd
 
 _MIN_CHANNELS = 64
 _PER_PIXEL, _PER_WEIGHT = 0.35, 2.5  # cycles for each transformed element
+
+
+class _Direct(NamedTuple):
+    """The plain sums for squares of results. The axes before these are those of the squares."""
+
+    factors: View  # (rows, columns, *three summed axes)
+    vectors: View  # (*three summed axes, channels)
+    wanted: View  # (rows, columns)
 
 
 class Tiling:
@@ -48,20 +57,37 @@ class Tiling:
     def correlate(self, images: Images, x: View, w: View, shape: Shape, padding: Padding) -> View:
         (outputs, inputs), dtype = w.shape[:2], x.buffer.dtype
         filters = self._filter_room(inputs, outputs, dtype)
-        _transform(images, self.of_filter, filters, _by_output(images, w))
-        tiles = self._image_tiles(images, x, shape, padding)
+        weight = _by_output(images, w)
+        _transform(images, self.of_filter, filters, weight)
+        padded = self._padded(images, x, shape, padding)
+        tiles = self._image_tiles(images, padded)
         products = View.empty((*tiles.shape[:-1], outputs), dtype)
         images.block.tasks.append(Product(*map(_by_point, (products, tiles, filters))))
-        whole = (count * self.size for count in self.counts(shape))
-        out = images.empty((*shape[:2], *whole), dtype)
-        _transform(images, self.of_result.T, self._tiles(out, self.size), products)
+        whole = [count * self.size for count in self.counts(shape)]
+        out, stack = images.empty((*shape[:2], *whole), dtype), tiles.shape[:3]
+        inside = _ones((1, 1, *shape[2:]), dtype)
+        wanted = with_border(images.block, View.empty((1, 1, *whole), dtype), inside, [0] * 4)
+        corners = self._tiles(wanted, self.size)
+        batch, *between, down, across, channel = self._tiles(padded, self.span).strides
+        direct = _Direct(
+            padded._replace(
+                shape=(*stack, self.size, self.size, 3, 3, inputs),
+                strides=(batch, *between, down, across, down, across, channel),
+            ),
+            weight.transpose([1, 2, 0, 3]).broadcast((*stack, 3, 3, inputs, outputs)),
+            corners._replace(
+                shape=(*stack, *corners.shape[3:5]), strides=(0, *corners.strides[1:5])
+            ),
+        )
+        _transform(images, self.of_result.T, self._tiles(out, self.size), products, direct)
         return in_space(out, [(0, length, 1) for length in shape[2:]])
 
     def weight_grad(self, images: Images, x: View, y: View, padding: Padding) -> View:
         """The transpose of `correlate` in the weight."""
-        inputs, outputs, dtype = x.shape[1], y.shape[1], x.buffer.dtype
-        tiles = self._image_tiles(images, x, y.shape, padding)
-        whole = images.padded(y, [(0, -length % self.size) for length in y.shape[2:]], True)
+        (batch, outputs, *space), inputs, dtype = y.shape, x.shape[1], x.buffer.dtype
+        padded = self._padded(images, x, y.shape, padding)
+        tiles = self._image_tiles(images, padded)
+        whole = images.padded(y, [(0, -length % self.size) for length in space], True)
         products = View.empty((*tiles.shape[:-1], outputs), dtype)
         _transform(images, self.of_result, products, self._tiles(whole, self.size))
         filters = self._filter_room(inputs, outputs, dtype)
@@ -69,7 +95,14 @@ class Tiling:
             Product(_by_point(filters), _by_point(tiles).mT, _by_point(products))
         )
         total = View.empty((inputs, 3, 3, outputs), dtype)
-        _transform(images, self.of_filter.T, total, filters)
+        pixels = in_space(whole, [(0, length, 1) for length in space]).transpose([0, 2, 3, 1])
+        windows = padded.unfold((batch, inputs, 3, 3, *space), (1, 1), (1, 1))
+        direct = _Direct(
+            windows.transpose([1, 2, 3, 0, 4, 5]),
+            pixels.broadcast((inputs, *pixels.shape)),
+            _ones((inputs, 3, 3), dtype),
+        )
+        _transform(images, self.of_filter.T, total, filters, direct)
         return total.transpose([3, 0, 1, 2])
 
     def _filter_room(self, inputs: int, outputs: int, dtype: np.dtype[Any]) -> View:
@@ -87,11 +120,14 @@ class Tiling:
         tiles = image.unfold((*image.shape[:2], span, span, *counts), (self.size,) * 2, (1, 1))
         return tiles.transpose([0, 4, 5, 2, 3, 1])
 
-    def _image_tiles(self, images: Images, x: View, result: Shape, padding: Padding) -> View:
+    def _padded(self, images: Images, x: View, result: Shape, padding: Padding) -> View:
         pairs = zip(padding, result[2:], strict=True)
         widths = [(before, after + -length % self.size) for (before, after), length in pairs]
-        tiles = self._tiles(images.padded(x, widths, by_pixel=True), self.span)
-        out = View.empty(tiles.shape, x.buffer.dtype)
+        return images.padded(x, widths, by_pixel=True)
+
+    def _image_tiles(self, images: Images, padded: View) -> View:
+        tiles = self._tiles(padded, self.span)
+        out = View.empty(tiles.shape, padded.buffer.dtype)
         _transform(images, self.of_image, out, tiles)
         return out
 
@@ -103,8 +139,6 @@ _TILINGS = Tiling(0, 1, -1), Tiling(0, 0.625, -0.625, 1.5, -1.5)
 def tiling(result: Shape, weight: Shape, dtype: np.dtype[Any]) -> Tiling | None:
     """The quickest for a plain convolution, or None if it is better done directly."""
     if weight[2:] != (3, 3) or dtype != np.float32 or min(weight[:2]) < _MIN_CHANNELS:
-        return None
-    if os.environ.get("PLUGRAD_WINOGRAD") == "0":
         return None
     best = min(_TILINGS, key=lambda each: each.cycles(result, weight))
     direct = math.prod(weight) * (math.prod(result) / result[1] / PER_CYCLE + 0.4)
@@ -127,11 +161,23 @@ def _by_point(view: View) -> View:
     return merged.transpose([1, 0, 2])
 
 
-def _transform(images: Images, matrix: np.ndarray, out: View, squares: View) -> None:
+def _initializer(numbers: np.ndarray) -> str:
+    return "{" + ",".join(number.hex() for number in numbers.tolist()) + "}"
+
+
+def _ones(shape: Shape, dtype: np.dtype[Any]) -> View:
+    return View.constant(np.ones((), dtype)).broadcast(shape)
+
+
+def _transform(
+    images: Images, matrix: np.ndarray, out: View, squares: View, direct: _Direct | None = None
+) -> None:
     """`out = matrix @ square @ matrix.T`, for operands shaped (..., rows, columns, channels)."""
-    rows = ("{" + ",".join(number.hex() for number in row) + "}" for row in matrix.tolist())
-    macros = f"TO={len(matrix)}", f"FROM={len(matrix.T)}", f"MATRIX={{{','.join(rows)}}}"
+    rows = ",".join(map(_initializer, matrix))
+    macros = f"TO={len(matrix)}", f"FROM={len(matrix.T)}", f"MATRIX={{{rows}}}"
+    flags = ("REDO=1", f"WEIGHTS={_initializer(abs(matrix).max(0))}") if direct else ()
     cycles = max(out.size, squares.size) * _PER_PIXEL
+    inputs = [squares, *(direct or ())]
     images.block.tasks.append(
-        Call("winograd", [out], [squares], len(out.shape) - 3, cycles, macros=macros)
+        Call("winograd", [out], inputs, len(out.shape) - 3, cycles, macros=(*macros, *flags))
     )
