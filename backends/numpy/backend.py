@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextvars
-import operator
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from plugrad.backends.numpy import eager, native, pools
-from plugrad.backends.numpy.kernels import KERNELS
-from plugrad.backends.numpy.kernels.basic import VIEWS
+from plugrad.backends.numpy.kernels import KERNELS, fitted
 from plugrad.extend import Backend, Equation, Graph, Plan, Var, as_slices
 
 # NumPy keeps its error state in a context variable. Entering a ready-made context silences
@@ -21,6 +20,10 @@ _quiet.run(np.seterr, all="ignore")
 
 
 _WORTH_POOLING = 2**16  # bytes: the C library reuses smaller blocks well enough for single ops
+
+
+class _Silent(functools.partial[Any]):
+    """A kernel that needs no such context."""
 
 
 class NumpyBackend(Backend):
@@ -41,17 +44,24 @@ class NumpyBackend(Backend):
             inputs, outputs = tuple(map(Var, plan.inputs)), tuple(map(Var, plan.outputs))
             run = self._eagerly(Graph(inputs, [Equation(plan, inputs, outputs)], outputs))
             return run if plan.op.multiple else lambda *arrays: run(*arrays)[0]
-        if plan.op.name in VIEWS and not self.offered_kernel(plan):
-            return VIEWS[plan.op.name](**plan.params)
         kernel = super().kernel_for(plan)
+        if kernel is not None and self._is_stock(plan):
+            kernel = fitted.kernel_for(plan) or kernel
+            if plan.op.name in fitted.SILENT:
+                return _Silent(kernel)
         if isinstance(kernel, np.ufunc) and plan.outputs[0].nbytes >= _WORTH_POOLING:
             allocate = pools.allocator(pools.EAGER, plan.outputs[0])
             return lambda *arrays: kernel(*arrays, out=allocate())
         return kernel
 
+    def _is_stock(self, plan: Plan) -> bool:
+        """Whether neither a subclass nor a plugin has replaced the op's kernel."""
+        name = plan.op.name
+        return self.kernels.get(name) is KERNELS.get(name) and not self.offered_kernel(plan)
+
     def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
-        if isinstance(function, operator.itemgetter | operator.methodcaller):
-            return function  # a view computes nothing to warn of
+        if isinstance(function, _Silent):
+            return function.func
         quiet = _quiet.copy  # one context cannot be entered twice at once
         return lambda *arrays: quiet().run(function, *arrays)
 

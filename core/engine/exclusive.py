@@ -58,10 +58,16 @@ class Postponement:
     def __enter__(self) -> Postponement:
         return self
 
-    def begin(self) -> None:
+    def begin(self, spares_interrupt: bool = False) -> None:
+        """With `spares_interrupt`, Python's own handler of Ctrl-C still raises at once."""
         if self._handlers is None and threading.current_thread() is threading.main_thread():
             found = list(map(_signal.getsignal, _SIGNALS))
             self._handlers = dict(itertools.compress(zip(_SIGNALS, found), map(callable, found)))  # noqa: B905
+            if (
+                spares_interrupt
+                and self._handlers.get(_signal.SIGINT) is _signal.default_int_handler
+            ):
+                del self._handlers[_signal.SIGINT]
             for number in self._handlers:
                 _signal.signal(number, self._arrived.__setitem__)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine import dtypes
-from plugrad.engine.dispatch import apply
+from plugrad.engine.dispatch import apply_binary, apply_unary
 from plugrad.engine.dtypes import DType
 from plugrad.engine.op import MaybeTensors, Op, Rule, Tensors
 from plugrad.engine.operands import ArrayLike
@@ -128,7 +128,7 @@ class Unary(Elementwise):
     def __call__(self, x: ArrayLike, /, *, out: None = None) -> Tensor:
         if out is not None:
             raise self._no_out()
-        return apply(self, (x,))
+        return apply_unary(self, x)
 
 
 class Binary(Elementwise):
@@ -137,7 +137,7 @@ class Binary(Elementwise):
     def __call__(self, x1: ArrayLike, x2: ArrayLike, /, *, out: None = None) -> Tensor:
         if out is not None:
             raise self._no_out()
-        return apply(self, (x1, x2))
+        return apply_binary(self, x1, x2)
 
 
 class Linear(Op):

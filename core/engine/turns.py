@@ -86,19 +86,19 @@ def _is_blocked(turn: Turn) -> bool:
     ahead = turns[: turns.index(turn)]
     rivals = [other for other in turns if not other.is_waiting]
     # A turn inside another skips the queue, since those in it may be waiting for the outer one.
-    if all(other.thread != turn.thread for other in ahead):
-        rivals += ahead
+    is_nested = any(other.thread == turn.thread for other in ahead)
     return any(
-        other.thread != turn.thread and (_disturbs(turn, other) or _disturbs(other, turn))
-        for other in rivals
+        _disturbs(turn, other, is_nested) or _disturbs(other, turn, is_nested)
+        for other in (rivals if is_nested else rivals + ahead)
+        if other.thread != turn.thread
     )
 
 
-def _disturbs(writer: Turn, other: Turn) -> bool:
+def _disturbs(writer: Turn, other: Turn, is_nested: bool) -> bool:
     if writer.writes is EVERYTHING:
         return True
-    if other.reads is EVERYTHING:
-        return any(isinstance(written, Cell) for written in writer.writes)
+    if other.reads is EVERYTHING:  # a trace counts too, unless two could wait for each other
+        return any(not is_nested or isinstance(written, Cell) for written in writer.writes)
     written = set(map(id, writer.writes))
     return bool(written) and not written.isdisjoint(map(id, (*other.writes, *other.reads)))
 

@@ -14,10 +14,10 @@ from plugrad.engine.aliasing import cuts
 from plugrad.engine.aliasing.copies import as_array
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.dispatch import device_among
-from plugrad.engine.dtypes import DTypeLike
+from plugrad.engine.dtypes import DType, DTypeLike
 from plugrad.engine.host import is_torch_tensor, literal, upload
 from plugrad.engine.plugins.selection import resolve_device
-from plugrad.engine.spec import SCALAR_SPECS, Device, Spec
+from plugrad.engine.spec import SCALAR_SPECS, Device, Shape, Spec
 from plugrad.engine.value import Value
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_ints, as_shape, as_tensor
 from plugrad.functions.inspection import widest_float
@@ -133,6 +133,15 @@ def astype(
     return result
 
 
+def _filling(shape: Shape, dtype: DType, device: Device, fill: Spec | None = None) -> cuts.Cut:
+    """The way from a fill value, by default a number, to an array of it."""
+    key = ("full", shape, dtype, id(device), fill)
+    if (filling := cuts.known.get(key)) is None:
+        repeat = cuts.Step("broadcast_to", (("shape", as_shape(shape, "full")),))
+        filling = cuts.remember(key, fill or Spec((), dtype, device), [repeat, cuts.MATERIALIZE])
+    return filling
+
+
 def full(
     shape: ShapeLike,
     fill_value: ArrayLike,
@@ -147,15 +156,15 @@ def full(
     if unused:
         check_unused("full", unused, Storage)
     if type(fill_value) in SCALAR_SPECS and dtype is not None:
-        scalar = Spec((), dtypes.as_dtype(dtype), resolve_device(backend, device))
-        fill = literal(cast(complex, fill_value), scalar)
+        number, target = cast(complex, fill_value), resolve_device(backend, device)
+        filling = _filling(as_ints(shape), dtypes.as_dtype(dtype), target)
+        fill = literal(number, filling.whole)
     else:
         fill = read(asarray(fill_value, dtype, device=device, backend=backend))
-    key = (fill.spec, "full", as_ints(shape))
-    if (filling := cuts.known.get(key)) is None:
-        repeat = cuts.Step("broadcast_to", (("shape", as_shape(shape, "full")),))
-        filling = cuts.remember(key, fill.spec, [repeat, cuts.MATERIALIZE])
-    result = as_array(wrap(filling.take(fill)))
+        filling = _filling(as_ints(shape), fill.spec.dtype, fill.spec.device, fill.spec)
+    result = wrap(filling.take(fill))
+    if not filling.spec.ndim:
+        as_array(result)
     return result.requires_grad_() if requires_grad else result
 
 

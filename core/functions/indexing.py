@@ -14,7 +14,7 @@ import plugrad as pg
 from plugrad.engine import context, dtypes
 from plugrad.engine.aliasing import copies, cuts, views, writes
 from plugrad.engine.cell import Cell, read, wrap
-from plugrad.engine.dispatch import apply
+from plugrad.engine.dispatch import apply_binary, apply_unary
 from plugrad.engine.host import download, literal
 from plugrad.engine.plan import Params
 from plugrad.engine.spec import SCALAR_SPECS, Shape, Spec
@@ -173,7 +173,9 @@ def checked_indices(indices: ArrayLike, x: Tensor, axis: int) -> Tensor:
         indices = pg.asarray(indices, dtypes.int64)
         if spec.dtype == dtypes.uint64:
             indices = pg.where(indices < 0, size, indices)
-    return apply(ops.wrap_indices, (indices,), _wrapping(axis, size, dtypes.Defaults.check_indices))
+    return apply_unary(
+        ops.wrap_indices, indices, _wrapping(axis, size, dtypes.Defaults.check_indices)
+    )
 
 
 def _out_of_range(axis: int, size: int) -> str:
@@ -229,7 +231,7 @@ def get_item(x: Any, key: Any) -> Tensor:
     if isinstance(key, Cell):
         rows = read(key).spec
         if rows.ndim and rows.kind == "i" and read(x).spec.ndim:  # as in an embedding
-            return apply(ops.gather, (x, checked_indices(key, x, 0)))  # type: ignore[arg-type]
+            return apply_binary(ops.gather, x, checked_indices(key, x, 0))  # type: ignore[arg-type]
     elif (cut := _basic_cut(x, key)) is not None:
         return views.view_of(x, cut) if cut.spec.ndim and cut.whole.ndim else _cut(x, cut, key)
     key = _with_known_positions(key)
@@ -363,8 +365,7 @@ def take(
         x, axis = x.flatten(), 0
     before = [slice(None)] * normalize_axis(axis, x.ndim, "take")
     indices = pg.asarray(indices, dtypes.int64) if indices._spec.kind == "b" else indices
-    taken = get_item(x, (*before, indices))
-    return taken if indices.shape else wrap(views.own_elements(taken))  # one would give a view
+    return wrap(views.own_elements(get_item(x, (*before, indices))))
 
 
 def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) -> Tensor:

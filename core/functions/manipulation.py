@@ -13,7 +13,7 @@ from plugrad.engine.aliasing import cuts
 from plugrad.engine.aliasing.copies import part_of
 from plugrad.engine.aliasing.views import strided_path
 from plugrad.engine.cell import read, wrap
-from plugrad.engine.dispatch import apply
+from plugrad.engine.dispatch import apply, apply_unary
 from plugrad.engine.spec import Shape, broadcast_shapes
 from plugrad.functions.arguments import (
     ArrayLike,
@@ -182,7 +182,9 @@ def stack(
         check_unused("stack", unused, Out)
     arrays, axis = list(arrays), axis if dim == 0 else axis_or_dim(axis, dim, 0)
     parts = as_tensors(arrays)
-    shapes = {read(part).spec.shape: None for part in parts}
+    shapes: dict[Shape, None] = {}
+    for part in parts:
+        shapes[read(part).spec.shape] = None
     if len(shapes) != 1:
         raise ValueError(f"stack: needs one or more arrays of one shape, got shapes {[*shapes]}")
     (shape,) = shapes
@@ -197,7 +199,7 @@ def stack(
         return concat([shape_ops.reshape(part, shape=widened) for part in parts], axis)
     joined = apply(shape_ops.concat, parts, (("axis", axis),))
     stacked = (*shape[:axis], len(parts), *shape[axis:])
-    return apply(shape_ops.reshape, (joined,), (("shape", stacked),))
+    return apply_unary(shape_ops.reshape, joined, (("shape", stacked),))
 
 
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:

@@ -9,6 +9,8 @@ from typing import Any, Unpack
 
 import plugrad as pg
 from plugrad.engine import dtypes
+from plugrad.engine.cell import read
+from plugrad.engine.dispatch import apply_binary
 from plugrad.engine.spec import broadcast_shapes
 from plugrad.functions.arguments import (
     ArrayLike,
@@ -21,7 +23,7 @@ from plugrad.functions.pytorch.keywords import axis_or_dim
 from plugrad.functions.pytorch.unused import Out, check_unused
 from plugrad.functions.supplied import Supplied
 from plugrad.functions.tensor.tensor import Tensor
-from plugrad.ops.einsum import einsum as einsum_op
+from plugrad.ops.einsum import einsum as einsum_op, rearranged
 from plugrad.ops.matmul import matmul as matmul_op
 from plugrad.ops.reduction import Axes
 
@@ -37,7 +39,10 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
             product: Tensor = Supplied.interop().scipy_calls.sparse_product(x1, x2)
             return product
         x1, x2 = as_tensors([x1, x2])
-    left, right = x1._spec, x2._spec
+    left, right = read(x1).spec, read(x2).spec
+    is_plain = left.ndim == 2 == right.ndim and left.kind == "f" and left.dtype.itemsize > 2
+    if is_plain and left.dtype is right.dtype and left.shape[1] == right.shape[0]:
+        return apply_binary(matmul_op, x1, x2)
     if not left.ndim or not right.ndim or left.shape[-1] != right.shape[max(-2, -right.ndim)]:
         raise ValueError(f"matmul: shapes {left.shape} and {right.shape} do not align")
     dtype = dtypes.promote_pair(left.dtype, right.dtype)
@@ -141,7 +146,8 @@ def einsum(*arguments: Any, optimize: Any = True) -> Tensor:
     """Einstein summation: `einsum("ij,jk->ik", a, b)`, or `einsum(a, [0, 1], b, [1, 2], [0, 2])`.
 
     Takes ellipses, repeated labels and an implicit result, as NumPy does. The order of
-    contraction always comes from opt_einsum, whatever `optimize` says.
+    contraction always comes from opt_einsum, whatever `optimize` says. If one operand is only
+    rearranged, the result is a view of it.
     """
     if len(arguments) < 2:
         raise ValueError("einsum: needs subscripts and at least one operand")
@@ -152,6 +158,8 @@ def einsum(*arguments: Any, optimize: Any = True) -> Tensor:
         if len(arguments) % 2:
             subscripts += "->" + _as_subscript(arguments[-1])
     tensors = as_tensors(operands)
+    if len(tensors) == 1 and (view := rearranged(tensors[0], subscripts)) is not None:
+        return view
     if all(x.dtype == dtypes.bool_ for x in tensors):
         return einsum(subscripts, *(x.astype(dtypes.int64) for x in tensors)) != 0
     return einsum_op(*tensors, subscripts=subscripts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 from collections.abc import Sequence
 from types import EllipsisType
@@ -10,8 +11,12 @@ from typing import Any, Unpack, overload
 
 import plugrad as pg
 from plugrad.engine import dtypes
+from plugrad.engine.cell import Cell, read
+from plugrad.engine.dispatch import apply, apply_unary
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.op import Op
+from plugrad.engine.plan import Params
+from plugrad.engine.spec import Spec
 from plugrad.functions.arguments import (
     ArrayLike,
     AxisLike,
@@ -41,6 +46,26 @@ def _axes(x: Tensor, axis: AxisLike, caller: str) -> tuple[int, ...]:
     if type(axis) is int:
         return (normalize_axis(axis, ndim, caller),)
     return tuple(range(ndim) if axis is None else sorted(normalize_axes(axis, ndim, caller)))
+
+
+def _params(x: Tensor, axis: AxisLike, keepdims: bool, caller: str) -> Params:
+    return ("axes", _axes(x, axis, caller)), ("keepdims", bool(keepdims))
+
+
+def _plain(x: Any, axis: Any, keepdims: bool) -> Params | None:
+    """The parameters of a reduction, if there is nothing to do but apply its op."""
+    is_simple = isinstance(x, Cell) and (axis is None or type(axis) is int)
+    return _plain_params(read(x).spec, axis, bool(keepdims)) if is_simple else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _plain_params(spec: Spec, axis: int | None, keepdims: bool) -> Params | None:
+    is_valid = axis is None or -spec.ndim <= axis < spec.ndim
+    is_wide = spec.inexact and dtypes.accumulator_of(spec.dtype) == spec.dtype and not spec.weak
+    if not (is_valid and is_wide and 0 < spec.size <= reduction.MOST_ROWS):
+        return None
+    axes = tuple(range(spec.ndim)) if axis is None else (axis % spec.ndim,)
+    return ("axes", axes), ("keepdims", keepdims)
 
 
 def _widened(op: Op, x: Tensor, axis: AxisLike, **params: Any) -> Tensor:
@@ -80,6 +105,8 @@ def sum(
     if unused:
         check_unused("sum", unused, Out)
     axis, dtype, keepdims = as_numpy_reduction(axis, dtype, keepdims, dim, keepdim)
+    if dtype is None and (params := _plain(x, axis, keepdims)):
+        return apply_unary(reduction.reduce_sum, x, params)
     x, op = accumulable(x, dtype), reduction.reduce_sum
     if x._spec.size > reduction.MOST_ROWS and x._spec.inexact:
         op = reduction.long_sum if reduction.has_many_rows(x.shape, _axes(x, axis, "sum")) else op
@@ -177,7 +204,8 @@ def max(
     x = as_tensor(x)
     if dim is not None or keepdim is not None or isinstance(axis, Tensor):
         return _pytorchs_extreme("max", x, axis, dim, keepdim, keepdims)
-    return reduction.reduce_max(x, axes=_axes(x, axis, "max"), keepdims=bool(keepdims))
+    params = _plain(x, axis, keepdims) or _params(x, axis, keepdims, "max")
+    return apply_unary(reduction.reduce_max, x, params)
 
 
 @overload
@@ -224,7 +252,8 @@ def min(
     x = as_tensor(x)
     if dim is not None or keepdim is not None or isinstance(axis, Tensor):
         return _pytorchs_extreme("min", x, axis, dim, keepdim, keepdims)
-    return reduction.reduce_min(x, axes=_axes(x, axis, "min"), keepdims=bool(keepdims))
+    params = _plain(x, axis, keepdims) or _params(x, axis, keepdims, "min")
+    return apply_unary(reduction.reduce_min, x, params)
 
 
 def _position(op: Op, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
@@ -339,6 +368,9 @@ def mean(
     if unused:
         check_unused("mean", unused, Out)
     axis, dtype, keepdims = as_numpy_reduction(axis, dtype, keepdims, dim, keepdim)
+    if dtype is None and isinstance(x, Tensor) and (params := _plain(x, axis, keepdims)):
+        total = apply_unary(reduction.reduce_sum, x, params)
+        return apply(pg.divide, (total, read(x).spec.size // read(total).spec.size))
     x = _inexact(x) if dtype is None else pg.asarray(x, dtype)
     axes = _axes(x, axis, "mean")
     total = sum(x, axes, dtypes.accumulator_of(x.dtype), keepdims=keepdims)

@@ -125,6 +125,15 @@ def _contraction_order(terms: Sequence[_Term], output: str) -> Sequence[Sequence
     return opt_einsum.contract_path(equation, *(term.x.shape for term in terms), shapes=True)[0]
 
 
+def rearranged(x: Tensor, subscripts: str) -> Tensor | None:
+    """The einsum of `x` alone as a view, unless it sums over something."""
+    einsum.plan([x._spec.like()], (("subscripts", subscripts),))  # to raise in the op's words
+    (labels,), output = _parse(subscripts, [x.shape])
+    if set(labels) != set(output):
+        return None
+    return _arrange(_take_diagonals(labels, x), output)
+
+
 def _decompose(*operands: Tensor, subscripts: str) -> Tensor:
     inputs, output = _parse(subscripts, [x.shape for x in operands])
     terms = list(map(_take_diagonals, inputs, operands))

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import plugrad as pg
 from plugrad.engine import dtypes
-from plugrad.engine.cell import wrap
-from plugrad.engine.dispatch import bind, values_of
+from plugrad.engine.dispatch import apply
 from plugrad.engine.dtypes import DType
 from plugrad.engine.kinds import Binary, Elementwise, Unary
 from plugrad.engine.operands import ArrayLike
@@ -59,7 +58,7 @@ class _Where(Elementwise):
             if x1 is not x2:
                 raise TypeError("where: give both x1 and x2, or neither")
             return pg.nonzero(condition)
-        return wrap(bind(self, values_of((condition, x1, x2)))[0])
+        return apply(self, (condition, x1, x2))
 
 
 where: _Where = _Where(

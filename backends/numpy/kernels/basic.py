@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -141,13 +140,6 @@ def _threefry(key: Array, counter: Array) -> Array:
         second += keys[(block + 1) % 3] + block
     return (first.astype(np.int64) << 32) | second
 
-
-VIEWS: dict[str, Callable[..., Callable[[Array], Array]]] = {
-    "slice": lambda window: operator.itemgetter(as_slices(window)),
-    "reshape": lambda shape: operator.methodcaller("reshape", shape),
-    "transpose": lambda axes: operator.methodcaller("transpose", axes),
-}
-"""From the parameters to a kernel, for the ops that cost less than a call of Python code."""
 
 KERNELS: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in _SAME_NAME.split()},

@@ -101,7 +101,10 @@ def share(cell: Cell, source: Cell) -> None:
     settle(source)
     # Only one of the two can hold the elements. That had better not be a temporary.
     is_lasting = type(source) is not pg.Tensor or history(read(source), source) == "leaf"
-    if type(source._scope) is View or is_lasting or owner(source, current().trace) is not None:
-        attach(cell, *path_of(source), is_detached=True)
+    (root, path), trace = path_of(source), current().trace
+    if owner(cell, trace) is not None and owner(root, trace) is None and not path.steps:
+        attach(root, cell, all_of(new.spec), is_detached=True)  # a trace cannot change `cell`
+    elif type(source._scope) is View or is_lasting or owner(source, trace) is not None:
+        attach(cell, root, path, is_detached=True)
     else:
         attach(source, cell, all_of(new.spec), is_detached=True)

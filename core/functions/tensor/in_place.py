@@ -11,7 +11,7 @@ from plugrad.engine.aliasing import writes
 from plugrad.engine.aliasing.copies import as_in_pytorch, is_scalar
 from plugrad.engine.cell import read
 from plugrad.engine.context import ROOT, current
-from plugrad.engine.dispatch import apply
+from plugrad.engine.dispatch import apply_binary
 from plugrad.engine.op import Op
 from plugrad.engine.operands import ArrayLike
 from plugrad.functions import indexing
@@ -29,7 +29,7 @@ def _augmented(x: Any, function: Callable[..., Tensor], other: ArrayLike) -> Any
     if not old.spec.ndim and is_scalar(x):
         return NotImplemented  # so Python takes `x = x + other`
     if x._scope is ROOT and x._place is None and isinstance(function, Op) and current().is_plain:
-        new = apply(function, (x, other))._value
+        new = apply_binary(function, x, other)._value
         # If no other thread has come near, nothing more is needed, and none can come meanwhile.
         is_alone = not turns.queue and x._value is old and x._scope is ROOT
         if is_alone and new.spec is old.spec and old.node is None:

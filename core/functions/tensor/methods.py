@@ -9,7 +9,7 @@ import plugrad as pg
 from plugrad.engine.aliasing import copies, cuts
 from plugrad.engine.aliasing.views import View, path_of, strides_of
 from plugrad.engine.cell import read
-from plugrad.engine.dispatch import apply
+from plugrad.engine.dispatch import apply_unary
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.operands import ArrayLike
 from plugrad.engine.plugins.selection import sort_targets
@@ -33,7 +33,7 @@ class ArrayMethods(Protocols):
         if unused:
             check_unused("clone", unused, Format)
         is_part = type(self._scope) is View and path_of(self)[1].is_part
-        copy = apply(conversion.materialize if is_part else conversion.identity, (self,))
+        copy = apply_unary(conversion.materialize if is_part else conversion.identity, self)
         return copy if self._value.spec.ndim or copies.is_scalar(self) else copies.as_array(copy)
 
     copy = clone

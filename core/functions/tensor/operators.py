@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine.cell import read
-from plugrad.engine.dispatch import apply
+from plugrad.engine.dispatch import apply_binary, apply_unary
 from plugrad.engine.op import Op
 from plugrad.engine.operands import ArrayLike
 from plugrad.functions import indexing
@@ -42,7 +42,7 @@ def _yield_to(other: Any, error: TypeError) -> Any:
 def _apply(op: Op, x1: Any, x2: Any) -> Tensor:
     """`op(x1, x2)`, written out: calling an object costs more than calling a function."""
     try:
-        return apply(op, (x1, x2))
+        return apply_binary(op, x1, x2)
     except TypeError as error:
         return _yield_to(x1 if isinstance(x2, Protocols) else x2, error)
 
@@ -165,13 +165,13 @@ class Operators(Protocols):
         return _apply(less_equal, other, self)
 
     def __neg__(self) -> Tensor:
-        return apply(negative, (self,))
+        return apply_unary(negative, self)
 
     def __pos__(self) -> Tensor:
         return pg.positive(self)
 
     def __abs__(self) -> Tensor:
-        return apply(absolute, (self,))
+        return apply_unary(absolute, self)
 
     def __invert__(self) -> Tensor:
         return bitwise_invert(self)

@@ -135,6 +135,7 @@ class Capture:
         targets = [sink.target for sink in wiring.sinks if sink.kind == "value" and sink.target]
         owners = [owner for owner, _ in wiring.grads if isinstance(owner, Origin)]
         self.is_taped = "computed" in histories
+        self.links_new_leaves = self.is_taped and "leaf" in histories
         self.is_off_tape = histories <= {None, "same"}
         self.draws = any(equation.op is random_bits for equation in self.graph.walk())
         self.may_alias_grads = bool(targets) and any(spec for _, spec in self.grads_seen)

@@ -14,6 +14,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 from plugrad.engine import context
 from plugrad.engine.caller import users_line
 from plugrad.engine.errors import CrossesTrace, TraceError
+from plugrad.engine.exclusive import Postponement
 from plugrad.engine.graph.ir import Graph
 from plugrad.engine.turns import in_turn
 from plugrad.transforms.jit import report
@@ -101,18 +102,16 @@ class Jitted(Generic[Parameters, Result]):
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         now, call = context.current(), self._sort_arguments(args, kwargs)
-        result: Result
-        if now.trace is not None or now.watcher is not None:
-            result = run_uncompiled(self._function, call)
-        elif self._cache.carried and (carried := self._cache.carried.get(call.owners)):
-            result = in_turn(carried, (), lambda: self._call(self._carrying(call)))
-        else:
-            result = self._call(call)
+        is_inside = now.trace is not None or now.watcher is not None
+        result: Result = run_uncompiled(self._function, call) if is_inside else self._call(call)
         return result
 
-    def _call(self, call: Arguments) -> Any:
+    def _call(self, call: Arguments, has_turn: bool = False) -> Any:
         cache = self._cache
         reason, traces = "the shapes, dtypes or Python values of its arguments", cache.traces
+        if cache.carried and not has_turn and (carried := cache.carried.get(call.owners)):
+            holders = [self._tracer, *(location.holder for location in carried)]
+            return in_turn(holders, (), lambda: self._call(self._carrying(call), has_turn=True))
         for entry in cache.entries.get(call.key, ()):
             writes, reads = entry.claims(call)
             result = in_turn(writes, reads, self._replay, entry, call)
@@ -148,15 +147,20 @@ class Jitted(Generic[Parameters, Result]):
         cache = self._cache
         if cache.traces != traces:
             return _Miss("another thread has traced it meanwhile")
-        try:
-            entry = self._tracer.trace(call, shapes_change=cache.has_other_keys(call))
-        except CrossesTrace as error:
-            self._warn(f"runs uncompiled: {error}")
-            cache.give_up(call.key)
-            return Obstacle.INHERENT
-        capture = entry.capture
-        misses = cache.remember(call, entry, keeps_graphs=self._check)
-        result = in_turn(*entry.claims(call), entry.run_first, call)
+        with Postponement() as signals:  # a handler would find itself inside the trace
+            signals.begin(spares_interrupt=True)
+            try:
+                entry = self._tracer.trace(call, shapes_change=cache.has_other_keys(call))
+            except CrossesTrace as error:
+                self._warn(f"runs uncompiled: {error}")
+                cache.give_up(call.key)
+                return Obstacle.INHERENT
+            capture, run = entry.capture, functools.partial(in_turn, *entry.claims(call))
+            misses = cache.remember(call, entry, keeps_graphs=self._check)
+            if not capture.is_repeatable:
+                result = run(entry.run_first, call)
+        if capture.is_repeatable:
+            result = run(entry.run_first, call)
         # A cache that fills once may read a file, and what is set up once changes what it reads.
         if capture.impurity and (misses > 1 or not capture.unsettled):
             self._warn(f"runs uncompiled, because {capture.impurity}. {_ADVICE}")

@@ -29,7 +29,7 @@ class Obstacle(enum.Enum):
 def may_have_obstacle(capture: Capture) -> bool:
     """Whether a call without views, under no transform, can have one."""
     changes = capture.rebound or capture.written_arguments or capture.outcome.changes_containers
-    return bool(changes or capture.has_hooks or capture.may_alias_grads)
+    return bool(changes or capture.has_hooks or capture.links_new_leaves or capture.may_alias_grads)
 
 
 def obstacle(capture: Capture, call: Arguments, arguments: Sequence[Tensor]) -> Obstacle | None:
@@ -37,6 +37,7 @@ def obstacle(capture: Capture, call: Arguments, arguments: Sequence[Tensor]) -> 
     if (
         (capture.has_hooks and (capture.is_taped or now.scope is not context.ROOT))
         or (capture.draws and now.vmaps)
+        or capture.links_new_leaves  # they are no inputs, so no gradient would reach them
         or (capture.may_alias_grads and _reaches_a_grad_twice(capture, arguments))
         or (capture.rebound and _parts_views(capture, call))
     ):

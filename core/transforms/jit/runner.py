@@ -145,7 +145,8 @@ def _dispatch(
     turns_on = capture.is_taped and now.stopped >= now.scope.order
     with context.changed(stopped=-1 if turns_on else now.stopped):
         params = (("graph", capture.graph),)
-        outputs = bind(call_op, values, params) if compile else replay(capture.graph, values)
+        is_one_op = compile and capture.graph.equations
+        outputs = bind(call_op, values, params) if is_one_op else replay(capture.graph, values)
         for position, (sink, holder) in enumerate(zip(capture.wiring.sinks, holders, strict=True)):
             outputs[position] = _with_history(outputs[position], sink.history, holder)
             if sink.kind == "value":

@@ -13,6 +13,7 @@ from plugrad.transforms.jit.guards.slots import (
     COLLECTED,
     MISSING,
     Slot,
+    answer,
     attribute,
     class_of,
     element,
@@ -39,7 +40,7 @@ def _quick_test(slot: Slot, source: Source) -> str:
         is_absent = slot.value is MISSING and get is entry
         return f"{key} not in {holder}" if is_absent else f"{holder}[{key}] is {value}"
     found = f"{source.name(get)}({holder}, {key})"
-    if get is elements or isinstance(container, np.ndarray):
+    if get in (elements, answer) or isinstance(container, np.ndarray):
         return f"{source.name(is_same)}({found}, {value})"
     if get in COLLECTED:
         return f"{source.name(_are_identical)}({found}, {value})"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import io
 import sys
 from collections.abc import Collection, Iterator, Sized
 from typing import Any
@@ -10,12 +11,21 @@ from typing import Any
 import numpy as np
 
 from plugrad.transforms.jit.guards.observer import Observer
-from plugrad.transforms.jit.guards.slots import MISSING, Slot, element, items, length
+from plugrad.transforms.jit.guards.slots import (
+    MISSING,
+    Location,
+    Slot,
+    element,
+    entry,
+    is_same,
+    items,
+    length,
+)
 
 
 def has_bytes(array: Any, expected: bytes) -> bool:
     if isinstance(array, np.ndarray):
-        array = array.ravel().view(np.uint8)  # no copy, if it is contiguous
+        array = np.asarray(array).ravel().view(np.uint8)  # no copy, if it is contiguous
     # `startswith` is the one comparison that takes any buffer at the speed of memcmp.
     return memoryview(array).nbytes == len(expected) and expected.startswith(array)
 
@@ -43,6 +53,7 @@ class Effects:
         self._readable = found.readable - observer.carried
         slots = [slot for slot in found.slots if id(slot.location.holder) not in private]
         slots = [slot for slot in slots if slot in self._readable or slot not in observer.excused]
+        slots = [each for slot in slots for each in self._by_entry(slot)]
         self.changed = [slot for slot in slots if not slot.holds()]
         self.unrepeatable: str | None = None
         self._sort_changes(slots)
@@ -67,6 +78,22 @@ class Effects:
         for obj in found.unguardable[:1]:
             self.impurity = self.impurity or f"it {_misuse(obj)}{self._where(obj)}"
 
+    def _by_entry(self, slot: Slot) -> list[Slot]:
+        """For the keys of a dict that was only filled: slots for the entries that are new."""
+        (get, holder, _), reach = slot.location, self._observer.reach
+        is_filled = get is items and slot in reach.stored and slot not in self._readable
+        if (
+            not is_filled
+            or slot.holds()
+            or not is_same(tuple(holder)[: len(slot.value)], slot.value)
+        ):
+            return [slot]
+        new = [Slot(Location(entry, holder, key), str(key)) for key in [*holder][len(slot.value) :]]
+        for each in new:
+            each.value = MISSING
+        reach.stored.update(new)
+        return new
+
     def _sort_changes(self, slots: list[Slot]) -> None:
         reach, changed = self._observer.reach, set(self.changed)
         self.tallies: dict[Slot, int] = {}
@@ -83,7 +110,7 @@ class Effects:
                 self.tallies |= {slot: now - slot.value} if now != slot.value else {}
             elif slot not in changed:
                 continue
-            elif (is_counted or slot in reach.stored) and slot.location.is_writable:
+            elif slot.location.is_writable:
                 self.stores.append(slot)
                 if self.is_read(slot):
                     continue
@@ -100,7 +127,8 @@ class Effects:
 
     def is_read(self, slot: Slot) -> bool:
         """Whether what the function stores in `slot` may depend on what was there."""
-        return slot in self._readable or slot in self._observer.reach.counted
+        reach = self._observer.reach
+        return slot in self._readable or slot in reach.counted or slot not in reach.stored
 
     def describe(self, slot: Slot) -> str:
         return f"it changes {slot.name}{self._where(slot)}"
@@ -111,6 +139,7 @@ class Effects:
 
     def undo(self) -> None:
         """Put back what the slots held. A bare `object()` marks a revision, which stays."""
+        stored = self._observer.reach.stored
         for slot in self.changed:
             get, holder, _ = slot.location
             if get is length and type(holder) is list:
@@ -125,14 +154,14 @@ class Effects:
         for slot in self.changed:
             get, holder, key = location = slot.location
             if location.is_writable and not (get is element and key >= len(holder)):
-                is_revision = type(location.read()) is object and slot not in self.stores
+                is_revision = type(location.read()) is object and slot not in stored
                 if not (slot.holds() or (is_revision and location.read() is not MISSING)):
                     location.write(slot.value)
 
 
 def _misuse(obj: Any) -> str:
     kind = type(obj).__name__
-    if isinstance(obj, Iterator):
+    if isinstance(obj, Iterator) and not isinstance(obj, io.IOBase):
         return f"advances an iterator ({kind})"
     size = (
         f" of {len(obj):,} items"

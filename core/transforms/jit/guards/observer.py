@@ -29,7 +29,7 @@ from plugrad.transforms.jit.guards.purity import (
 )
 from plugrad.transforms.jit.guards.reach import Reach, Spot
 from plugrad.transforms.jit.guards.sites import sites_of
-from plugrad.transforms.jit.guards.slots import MISSING, Location, Slot, attribute
+from plugrad.transforms.jit.guards.slots import MISSING, Location, Slot, answer, attribute
 from plugrad.transforms.jit.guards.snapshot import Snapshot
 
 Parameters = ParamSpec("Parameters")
@@ -42,6 +42,8 @@ _IGNORED = (
     *("_py_warnings", "linecache", "plugrad.backends", "plugrad.engine.plugins.registry"),
     "plugrad.transforms.jit.guards",
 )
+_SETTINGS = frozenset(["isEnabledFor", "getEffectiveLevel", "get_printoptions", "geterr"])
+_READING_ANY_ATTRIBUTE = ("dataclasses", "copy", "copyreg", "pprint", "string", "inspect")
 # What these call is an import, an op's rule or a backend, and no part of the user's function.
 _PLUMBING = (
     "importlib",
@@ -211,24 +213,35 @@ class Observer:
                 self._notice_native_call(frame, role, argument)
 
     def _notice_call(self, frame: types.FrameType, role: _Role) -> None:
+        if role != "watched" and frame.f_code.co_name in _SETTINGS:
+            self._notice_setting(frame)
         if role == "ignored":
             self._ignored = frame, ["return"]
         elif role == "watched":
             self._enter(frame)
         elif (module := _module_of(frame)) == "queue":
             self._blame(frame, "uses a queue")
+        elif module in _READING_ANY_ATTRIBUTE:
+            self.reach.reads_by_name = True
         elif module == "random" and _draws_entropy(frame):
             self.saw_entropy = True
             self._blame(frame, "draws from `random` or NumPy")
         elif frame.f_code.co_name == "import_module" and module == "importlib":
             self.reach.use_module(frame.f_locals["name"], frame.f_locals["package"])
 
+    def _notice_setting(self, frame: types.FrameType) -> None:
+        name, arguments = frame.f_code.co_name, dict(frame.f_locals)
+        owner = arguments.pop("self", None)
+        getter = frame.f_globals[name] if owner is None else getattr(owner, name)
+        self.reach.read(Location(answer, getter, tuple(arguments.values())), f"{name}()")
+
     def _notice_native_call(self, frame: types.FrameType, role: _Role, function: Any) -> None:
         if role == "watched":
             self.reach.native_calls.add(_spot(frame))
+            self.reach.reads_by_name |= function.__name__ in ("format", "format_map", "dumps")
         if is_printing(function):
             self._ignored = frame, ["c_return", "c_exception"]
-        elif not is_pure(function):
+        elif not is_pure(function, role == "watched"):
             self.saw_entropy |= function is os.urandom
             self._blame(frame, f"calls {function.__qualname__}")
 

@@ -8,7 +8,6 @@ import contextvars
 import datetime
 import decimal
 import functools
-import io
 import os
 import random
 import re
@@ -37,9 +36,10 @@ _PURE = _NUMERICAL | set(
     "warnings".split()
 )
 _EXCEPT = frozenset("input open now utcnow today getcontext fromfile tofile dump".split())  # noqa: SIM905
+_FOR_LIBRARIES = ("getrecursionlimit", "__import__")  # whose results do not depend on them
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _ALSO_PURE = {
-    "sys": {"_getframe", "_getframemodulename", "exc_info", "intern", "getrecursionlimit"},
+    "sys": {"_getframe", "_getframemodulename", "exc_info", "intern"},
     "thread": {"allocate_lock", "get_ident", "_get_thread_ident"},
     "posix": {"fspath"},
     "nt": {"fspath"},
@@ -97,11 +97,13 @@ def _native_base(cls: type) -> type:
     )
 
 
-def is_pure(function: Any) -> bool:
+def is_pure(function: Any, by_user: bool = True) -> bool:
     """Whether a builtin function or method depends on, and changes, only what it is given."""
     module, name, owner = function.__module__, function.__name__, function.__self__
     if isinstance(owner, _LOCKS):
         return True
+    if name in _FOR_LIBRARIES:
+        return not by_user
     if module is None:
         base = _native_base(owner if isinstance(owner, type) else type(owner))
         module = base.__module__
@@ -131,8 +133,8 @@ def is_opaque(obj: Any) -> bool:
         return True
     if isinstance(obj, type | BaseException) or (base := _native_base(type(obj))) in _TRANSPARENT:
         return False
-    if isinstance(obj, io.IOBase):  # writing to it takes a call, which is judged by itself
-        return not is_standard_stream(obj) and getattr(obj, "mode", "r") not in ("w", "a")
+    if is_standard_stream(obj):
+        return False
     if isinstance(obj, Iterator):
         return True
     package = _package((callable(obj) and getattr(obj, "__module__", None)) or base.__module__)

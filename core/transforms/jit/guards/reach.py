@@ -39,7 +39,7 @@ from plugrad.transforms.jit.guards.slots import (
     entry,
     length,
 )
-from plugrad.transforms.jit.guards.snapshot import BUFFERS, Guarded, Snapshot, is_watched
+from plugrad.transforms.jit.guards.snapshot import BUFFERS, MAX_ITEMS, Guarded, Snapshot, is_watched
 
 Spot: TypeAlias = tuple[types.CodeType, Span] | None
 """An expression in some code. None is the call of the jitted function itself."""
@@ -72,6 +72,7 @@ class Reach:
         self.stored: set[Slot] = set()  # those that the code assigns to
         self.counted: set[Slot] = set()  # those that it adds or appends to
         self.lines: dict[int, Line] = {}  # by the id of a slot or an object: what led to it
+        self.reads_by_name = False  # whether a library ran that may read any attribute
         self._line: Line | None = None
         self._handed: set[tuple[Spot, int]] = set()
         self._calls_that_handed: dict[Spot, set[int]] = collections.defaultdict(set)
@@ -92,6 +93,9 @@ class Reach:
     def _blame(self, found: Any) -> None:
         if self._line is not None:
             self.lines.setdefault(id(found), self._line)
+
+    def read(self, location: Location, name: str) -> None:
+        self._read[self.snapshot.slot(*location, name)] = None
 
     def slot_at(self, location: Location) -> Slot:
         """A slot that the function is taken to assign to."""
@@ -196,9 +200,17 @@ class Reach:
             self._store(found)
         if site.use != "store":
             found = self._value_of(found)
-            if site.use != "identity":
+            if site.use != "identity" and not (site.use == "fill" and self._fill(found)):
                 self.use(found, spot)
         return found
+
+    def _fill(self, holder: Any) -> bool:
+        """Note that any item of a list or a dict may be assigned to, if it is a short one."""
+        if type(holder) not in (list, dict) or len(holder) > MAX_ITEMS:
+            return False
+        for slot in self.snapshot.items_of(holder):
+            self._store(slot)
+        return True
 
     def _value_of(self, found: Any) -> Any:
         if not isinstance(found, Slot):
@@ -231,7 +243,7 @@ class Reach:
 
     def _item(self, holder: Any, key: Any) -> Any:
         getter = getattr(type(holder), "__getitem__", None)
-        if getter is dict.__getitem__ and not hasattr(holder, "__missing__"):
+        if getter is dict.__getitem__ and (key in holder or not hasattr(holder, "__missing__")):
             return self.snapshot.slot(entry, holder, key)
         if getter is list.__getitem__ and isinstance(key, int):
             return self.snapshot.slot(element, holder, key, "an item of a list")
@@ -253,7 +265,8 @@ class Reach:
                 value if callable(value) or inspect.ismodule(value) else self._setting(holder, name)
             )
         cls = holder if isinstance(holder, type) else type(holder)
-        member = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
+        home = next((base for base in cls.__mro__ if name in vars(base)), object)
+        member = vars(home).get(name, MISSING)
         if type(member) is types.MemberDescriptorType and cls is not holder:
             return (
                 MISSING if isinstance(holder, Cell) else self.snapshot.slot(attribute, holder, name)
@@ -266,7 +279,10 @@ class Reach:
         if not hasattr(type(member), "__get__"):
             if member is MISSING:
                 return own if own is not None and not hasattr(cls, "__getattr__") else None
-            return member
+            if is_library(home.__module__):
+                return member
+            slot = self.snapshot.slot(attribute, home, name)
+            return slot if home is holder else self._value_of(slot)  # a store would not go there
         code: Any = getattr(member, "fget", None) or getattr(member, "__func__", member)
         self.use(member)
         return MISSING if is_watched(inspect.unwrap(code)) else None
@@ -293,9 +309,15 @@ class Reach:
         for slot in itertools.chain.from_iterable(snapshot.classes.values()):
             if type(slot.value) is not types.FunctionType or self._may_have_run(slot):
                 slots[slot] = None
+                readable.update([slot] if self._is_named(slot) else [])
         for holder in {id(slot.location.holder) for slot in slots}:
             slots.update(dict.fromkeys(snapshot.frames.get(holder, ())))
         return Findings(list(slots), readable, list(arrays.values()), unguardable)
+
+    def _is_named(self, slot: Slot, by_any_name: bool = True) -> bool:
+        """Whether code may read this attribute of an object that no chain leads to."""
+        is_computed = self.reads_by_name or not _BY_NAME.isdisjoint(self._loose)
+        return slot.location.key in self._loose or (is_computed and by_any_name)
 
     def _is_unguardable(self, obj: Any) -> bool:
         contents = self.snapshot.contents.get(id(obj))
@@ -307,11 +329,10 @@ class Reach:
     def _within(self, used: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
         """The slots and objects in what was used, and whether code could get at each.
 
-        A user's module is guarded whole because plugrad calls it, but plugrad reads none of its
-        arrays or counters: that takes an attribute's name in the user's code. So it does for a
-        module of Python's.
+        An object of the user's is guarded whole. But to read one of its arrays or counters takes
+        the attribute's name in the user's code, even if it is a module that plugrad calls.
         """
-        by_name, lines = not _BY_NAME.isdisjoint(self._loose), self.lines
+        lines = self.lines
         stack, visited = [(obj, True, lines.get(id(obj))) for obj in used], set()
         while stack:
             obj, may_be_read, line = stack.pop()
@@ -324,20 +345,21 @@ class Reach:
                     lines.setdefault(id(found), line)
             if id(obj) not in self._trusted:
                 yield obj, may_be_read
-            is_ours = is_library(type(obj).__module__)
-            needs_name = isinstance(obj, types.ModuleType) or (
-                isinstance(obj, Guarded) and not is_ours
-            )
-            is_package = isinstance(obj, types.ModuleType) and is_installed(
-                vars(obj).get("__file__")
-            )
+            is_module = isinstance(obj, types.ModuleType)
+            is_package = is_module and is_installed(vars(obj).get("__file__"))
+            needs_name = is_module or _hides_attributes(type(obj))
             for slot in slots:
-                is_named = (by_name and not is_package) or slot.location.key in self._loose
-                is_open = is_named if needs_name else may_be_read
+                is_open = self._is_named(slot, not is_package) if needs_name else may_be_read
                 yield slot, is_open
                 stack.append((slot.value, is_open, line))
             yield from ((slot, True) for slot in bulk or () if may_be_read)
             stack += [(inner, may_be_read, line) for inner in fixed]
+
+
+def _hides_attributes(cls: type) -> bool:
+    """Whether only watched code looks inside its instances, and not NumPy or a container."""
+    is_container = hasattr(cls, "__array__") or hasattr(cls, "__getitem__") or issubclass(cls, set)
+    return not is_library(cls.__module__) and (issubclass(cls, Guarded) or not is_container)
 
 
 def tensors_near(function: Any, others: Iterable[Any]) -> list[Cell]:

@@ -34,10 +34,13 @@ class Chain(NamedTuple):
 
 
 class Site(NamedTuple):
-    """A chain, and what becomes of its end. `span` is where it is used as a value."""
+    """A chain, and what becomes of its end. `span` is where it is used as a value.
+
+    To *fill* it is to store into it under a key that is no constant.
+    """
 
     chain: Chain
-    use: Literal["value", "identity", "store", "count"]
+    use: Literal["value", "identity", "store", "count", "fill"]
     line: int
     span: Span | None = None
 
@@ -213,6 +216,9 @@ class Sites:
             assert isinstance(key, _Constant)
             self._pop()
             target, operands = self._extended(self._pop(), Key(key.value, False)), operands - 2
+        elif kind == "SUBSCR" and operands == 3 and isinstance(holder := self._peek(2), Chain):
+            self._note(holder, "fill")
+            self._stack[-2] = None
         stored = self._peek(1) if operands else None
         if isinstance(stored, _Sum) and stored.chain == target:
             self._stack.pop()
@@ -241,7 +247,7 @@ class Sites:
             if variable in passed or len(passed) > 3:  # as in `node = node.next`
                 yield Site(chain, "value", site.line)
             else:
-                use = site.use if keys else "value"
+                use = site.use if keys or site.use == "fill" else "value"
                 aliased = site._replace(chain=chain.then(*keys), use=use)
                 yield from self._unaliased(aliased, (*passed, variable))
 

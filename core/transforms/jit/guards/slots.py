@@ -54,6 +54,10 @@ def elements(holder: Any, key: None) -> tuple[Any, ...]:
     return array.shape, array.dtype, array.tobytes()
 
 
+def answer(holder: Any, key: tuple[Any, ...]) -> str:
+    return repr(holder(*key))
+
+
 def referent(holder: Any, key: None) -> Any:
     return holder() if isinstance(holder, weakref.ref) else holder.get(MISSING)
 
@@ -99,7 +103,8 @@ class Location(NamedTuple):
         """Whether it holds one object, which `write` can replace without running any code."""
         if self.get is attribute:
             return not isinstance(self.holder, np.ndarray)
-        return self.get in (entry, element) and type(self.holder) in (dict, list)
+        setter = getattr(type(self.holder), "__setitem__", None)
+        return self.get in (entry, element) and setter in (dict.__setitem__, list.__setitem__)
 
     def read(self) -> Any:
         return self.get(self.holder, self.key)

@@ -117,7 +117,7 @@ class Snapshot:
             self.tensors.append(obj)
         elif isinstance(obj, BUFFERS):
             if self._wants_copy(obj):
-                self.bytes[id(obj)] = obj.tobytes() if hasattr(obj, "tobytes") else bytes(obj)
+                self.bytes[id(obj)] = np.asarray(obj).tobytes()
         elif type(obj) is types.FunctionType:
             self.functions.setdefault(obj.__code__, []).append(obj)
         elif isinstance(obj, staticmethod | classmethod):
@@ -140,7 +140,11 @@ class Snapshot:
                 names = [name for name in members if name not in _BOOKKEEPING]
             else:
                 names = ["forward"] if "forward" in members else []
-            slots += [self.slot(entry, members, name) for name in names]
+            for name in names:
+                is_data = not hasattr(type(members[name]), "__get__")
+                slots.append(
+                    self.slot(attribute, base, name) if is_data else self.slot(entry, members, name)
+                )
 
     def slot(self, get: Getter, holder: Any, key: Any, name: Any = None) -> Slot:
         identity = get, id(holder), key
@@ -191,7 +195,7 @@ class Snapshot:
         fixed: list[Any] = [type(obj)]
         if isinstance(obj, (*_CONTAINERS, tuple)) and len(obj) > MAX_ITEMS:
             return Contents(slots, fixed, self._bulk(obj))
-        slots += self._items(obj)
+        slots += self.items_of(obj)
         if isinstance(obj, tuple | frozenset):
             fixed += obj
         if callable(obj) and not slots:
@@ -218,7 +222,7 @@ class Snapshot:
             if not name.startswith("__") and _is_data(value):
                 yield self.slot(entry, vars(module), name)
 
-    def _items(self, obj: Any) -> Iterator[Slot]:
+    def items_of(self, obj: Any) -> Iterator[Slot]:
         if not isinstance(obj, _CONTAINERS):
             return
         what = f"the items of a {type(obj).__name__}"

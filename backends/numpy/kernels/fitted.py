@@ -1,0 +1,63 @@
+"""Kernels that are made for one plan, where a call would otherwise cost more than its work."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plugrad.backends.numpy.kernels.basic import KERNELS
+from plugrad.extend import Plan, as_slices
+
+Kernel = Callable[..., Any]
+
+_SMALL = 1024  # elements
+_FEW_INDICES = 32
+
+SILENT = frozenset(
+    "broadcast_to concat gather materialize reshape slice transpose where wrap_indices".split()  # noqa: SIM905
+)
+"""These only move elements, so NumPy has nothing to warn of."""
+
+
+def kernel_for(plan: Plan) -> Kernel | None:
+    params, first = plan.params, plan.inputs[0] if plan.inputs else plan.outputs[0]
+    match plan.op.name:
+        case "slice":
+            return operator.itemgetter(as_slices(params["window"]))
+        case "reshape":
+            return operator.methodcaller("reshape", params["shape"])
+        case "transpose":
+            return operator.methodcaller("transpose", params["axes"])
+        case "concat":
+            axis = params["axis"]
+            return lambda *parts: np.concatenate(parts, axis)
+        case "broadcast_to" if not first.ndim and first.dtype.isbuiltin == 1:
+            return _repeating(params["shape"], first.dtype)
+        case "gather" if first.size <= _SMALL and plan.inputs[1].ndim:
+            return lambda x, indices: x.take(indices, 0)
+        case "wrap_indices" if first.ndim == 1 and 0 < first.size <= _FEW_INDICES:
+            return _wrapping_few(**params)
+        case "sum" | "max" | "min" as name if first.size <= _SMALL:
+            reduce = {"sum": np.add, "max": np.maximum, "min": np.minimum}[name].reduce
+            axes, dtype, keepdims = params["axes"], first.dtype, params["keepdims"]
+            return lambda x: reduce(x, axes, dtype, None, keepdims)
+        case "matmul" if first.dtype.isbuiltin == 1:
+            return lambda x, y: x @ y
+    return None
+
+
+def _repeating(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Kernel:
+    strides = (0,) * len(shape)
+    return lambda x: np.ndarray(shape, dtype, x.tobytes(), 0, strides)  # bytes are read-only
+
+
+def _wrapping_few(size: int, message: str | None) -> Kernel:
+    def wrap(indices: Any) -> Any:
+        items = indices.tolist()
+        is_inside = min(items) >= 0 and max(items) < size
+        return indices if is_inside else KERNELS["wrap_indices"](indices, size, message)
+
+    return wrap
