@@ -220,6 +220,7 @@ def _guarded(groups: list[ParamGroup]) -> list[ParamGroup]:
     return groups
 
 
+@pg.no_grad
 def follow_gradients(groups: list[ParamGroup], is_pure: bool = False) -> None:
     """One step on the `.grad` of each parameter: all of it, or on an exception none."""
 
@@ -230,8 +231,7 @@ def follow_gradients(groups: list[ParamGroup], is_pure: bool = False) -> None:
             writes += group.propose(grads, is_pure=is_pure)
         _internal.add_changes(writes)
 
-    with pg.no_grad():
-        _internal.as_writer([param for group in _guarded(groups) for param in group.params], step)
+    _internal.as_writer([param for group in _guarded(groups) for param in group.params], step)
 
 
 def _in_order(params: Any) -> list[Any]:

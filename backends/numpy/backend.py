@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextvars
-import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,8 +21,13 @@ _quiet.run(np.seterr, all="ignore")
 _WORTH_POOLING = 2**16  # bytes: the C library reuses smaller blocks well enough for single ops
 
 
-class _Silent(functools.partial[Any]):
+class _Silent(NamedTuple):
     """A kernel that needs no such context."""
+
+    kernel: Callable[..., Any]
+
+    def __call__(self, *arrays: Any) -> Any:
+        return self.kernel(*arrays)
 
 
 class NumpyBackend(Backend):
@@ -61,7 +65,7 @@ class NumpyBackend(Backend):
 
     def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
         if isinstance(function, _Silent):
-            return function.func
+            return function.kernel
         quiet = _quiet.copy  # one context cannot be entered twice at once
         return lambda *arrays: quiet().run(function, *arrays)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import itertools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from plugrad.engine.autodiff.node import Node
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from plugrad.engine.plan import Params
     from plugrad.engine.spec import Device
     from plugrad.engine.value import Value
+
+Result = TypeVar("Result")
 
 _orders = itertools.count()
 
@@ -113,6 +115,16 @@ class changed:
 
     def __exit__(self, *exception: object) -> None:
         _context.set(self._outer)
+
+
+def run(function: Callable[[], Result], **fields: Any) -> Result:
+    """`function()` with these fields. Ctrl-C can skip the end of a `with` block, but not this."""
+    outer = current()
+    try:
+        _context.set(outer.replaced(**fields))
+        return function()
+    finally:
+        _context.set(outer)
 
 
 def eagerly() -> changed:

@@ -33,8 +33,7 @@ class GradMode:
     def __call__(self, function: Function) -> Function:
         @functools.wraps(function)
         def in_mode(*args: Any, **kwargs: Any) -> Any:
-            with context.changed(grad_enabled=self._mode):
-                return function(*args, **kwargs)
+            return context.run(lambda: function(*args, **kwargs), grad_enabled=self._mode)
 
         return cast(Function, in_mode)
 

@@ -38,8 +38,9 @@ def backward(
     chosen = None if inputs is None else {_tape_node(x, "backward"): x for x in _as_list(inputs)}
     if chosen == {}:
         raise RuntimeError("backward: `inputs` is empty. Leave it out to reach every leaf")
-    with context.changed(grad_enabled=create_graph):
-        free = not (create_graph if retain_graph is None else retain_graph)
+    free = not (create_graph if retain_graph is None else retain_graph)
+
+    def sweep() -> None:
         targets = set(chosen) if chosen else None
         cells, gradients = [], []
         for node, gradient in backpropagate(seeds, free=free, targets=targets).items():
@@ -49,6 +50,8 @@ def backward(
                 gradients.append(gradient)
         held = [cell._grad for cell in cells if cell._grad is not None]
         as_writer([*cells, *held], _accumulate, cells, gradients)
+
+    context.run(sweep, grad_enabled=create_graph)
 
 
 def _accumulate(cells: Sequence[Cell], gradients: Sequence[Value]) -> None:
@@ -102,9 +105,9 @@ def grad(
     seeds = _seeds(outputs, grad_outputs, "autograd.grad")
     inputs = _as_list(inputs)
     targets = [_tape_node(x, "autograd.grad") for x in inputs]
-    with context.changed(grad_enabled=create_graph):
-        free = not (create_graph if retain_graph is None else retain_graph)
-        gradients = backpropagate(seeds, free=free, targets=set(targets))
+    free = not (create_graph if retain_graph is None else retain_graph)
+    sweep = functools.partial(backpropagate, seeds, free=free, targets=set(targets))
+    gradients = context.run(sweep, grad_enabled=create_graph)
     if materialize_grads:
         return tuple(
             wrap(gradients[node]) if node in gradients else pg.zeros_like(x)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from plugrad.engine import context
 from plugrad.engine.aliasing.copies import as_array, is_scalar
 from plugrad.engine.aliasing.views import View, path_of, place_of
 from plugrad.engine.autodiff.node import history, leaf_of
@@ -61,7 +62,7 @@ class Tracer:
         copies = Copies(call, [twins[id(tensor)] for tensor in tensors])
         with copies.carried():
             observer = Observer(function, statics, self._suspects, call.carried)
-            capture = Capture(function, copies, observer, is_export)
+            capture = context.run(lambda: Capture(function, copies, observer, is_export))
         self._suspects = capture.suspects
         runner = Runner(capture, self._endings.compile if shapes_change else compile_whole)
         entry = Entry(runner, pinned, device, self)
