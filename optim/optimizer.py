@@ -231,7 +231,8 @@ def follow_gradients(groups: list[ParamGroup], is_pure: bool = False) -> None:
             writes += group.propose(grads, is_pure=is_pure)
         _internal.add_changes(writes)
 
-    _internal.as_writer([param for group in _guarded(groups) for param in group.params], step)
+    params = [param for group in _guarded(groups) for param in group.params]
+    _internal.as_writer(params, functools.partial(_internal.unwatched, step) if is_pure else step)
 
 
 def _in_order(params: Any) -> list[Any]:

@@ -13,6 +13,7 @@ from plugrad.engine import context
 from plugrad.engine.autodiff.rules import fit_gradient
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.op import MaybeTensors, Tensors
+from plugrad.engine.profiling import watched
 from plugrad.engine.spec import Spec
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.conversion import stop_gradient
@@ -139,7 +140,7 @@ def _rule(
         for place, spec in enumerate(result_specs):
             if incoming[place] is None and spec is not None and ctx._materializes:
                 incoming[place] = pg.zeros(spec.shape, spec.dtype, device=spec.device)
-        return _fitted(cls.__name__, cls.backward(own, *incoming), input_specs)
+        return _fitted(cls.__name__, watched(cls.backward, own, *incoming), input_specs)
 
     return rule
 

@@ -14,6 +14,7 @@ from plugrad.engine.catalog import OPS
 from plugrad.engine.cell import Cell, read, wrap
 from plugrad.engine.context import ROOT, current
 from plugrad.engine.host import literal
+from plugrad.engine.profiling import hook, unwatched
 from plugrad.engine.spec import NOWHERE, SCALAR_SPECS, Device, Spec
 from plugrad.engine.value import Value
 
@@ -35,6 +36,8 @@ def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
     context = current()
     trace = context.trace
     if trace is not None:
+        if hook.is_running:
+            return unwatched(bind, op, values, params)
         values = list(map(trace.lift, values))
     elif context.watcher is not None:
         return context.watcher.bind(op, values, params)
@@ -111,6 +114,8 @@ def apply(op: Op, operands: Sequence[Any], params: Params = ()) -> Tensor:
     """
     now = current()
     if not now.is_plain:
+        if now.trace is not None and hook.is_running:
+            return unwatched(apply, op, operands, params)
         return wrap(bind(op, values_of(operands), params)[0])
     key: list[Any] = [params]
     values: list[Value] = []

@@ -31,7 +31,7 @@ class Samples(NamedTuple):
 
 def trace_field(f: Field, t: Tensor, y: Tensor) -> tuple[Graph, list[Tensor]]:
     """`f` as a graph of t, y and parameters, and the values of those."""
-    body = repeated_body(lambda t, y: [f(t, y)], [t._spec, y._spec], "solve_ivp")
+    body = repeated_body(lambda t, y: [f(t, y)], [t._spec, y._spec], "solve_ivp", f)
     if body.writes:
         raise TraceError(
             "solve_ivp: fun cannot draw random numbers or write to tensors from outside, as it "

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from plugrad.engine import profiling
 from plugrad.engine.cell import Cell, read, wrap, write_all
 from plugrad.engine.errors import TraceError
 from plugrad.engine.graph import rewrite
@@ -41,7 +42,7 @@ class Body:
         try:
             with trace.running():
                 arguments = list(map(trace.new_input, specs))
-                results = list(map(read, function(*map(wrap, arguments))))
+                results = list(map(read, profiling.watched(function, *map(wrap, arguments))))
             if trace.has_hooks:
                 raise TraceError(f"{name}: hooks and retain_grad would be lost inside its function")
             self._close(trace, arguments, results)
@@ -88,9 +89,14 @@ class Body:
         return self.graph(inputs, [*self.results, *self.final(self.writes)])
 
 
-def repeated_body(function: Callable[..., Tensors], specs: Sequence[Spec], name: str) -> Body:
-    """The body of a loop. One trace stands for every step, so it must not differ from the next."""
-    observer = Observer(function)
+def repeated_body(
+    function: Callable[..., Tensors], specs: Sequence[Spec], name: str, *given: Any
+) -> Body:
+    """The body of a loop. One trace stands for every step, so it must not differ from the next.
+
+    `given` are the user's functions, which `function` calls.
+    """
+    observer = Observer(None, given)
 
     def watched(*arguments: Tensor) -> Tensors:
         with observer:

@@ -7,6 +7,7 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
+from plugrad.engine import profiling
 from plugrad.engine.autodiff.node import Boundary, Node, Output
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.context import current
@@ -83,6 +84,10 @@ def backpropagate(
     Returns the gradients of `targets` if they are given, and then visits only what leads to
     them. Otherwise returns those of all leaves and of nodes with `retain_grad`.
     """
+    if profiling.hook.is_running:
+        return profiling.unwatched(
+            lambda: backpropagate(seeds, free=free, targets=targets, masked=masked)
+        )
     pending: dict[int, Sum] = {}
     heap: list[int] = []
     several: dict[int, dict[int, Sum]] = {}  # for ops with several results: rank, then index
@@ -175,7 +180,7 @@ def backpropagate(
 
 
 def _run_hook(hook: Any, cotangent: Value) -> Value:
-    replacement = hook(wrap(cotangent))
+    replacement = profiling.watched(hook, wrap(cotangent))
     if replacement is None:
         return cotangent
     value, spec = read(pg.asarray(replacement, device=cotangent.spec.device)), cotangent.spec

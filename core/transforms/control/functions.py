@@ -66,7 +66,7 @@ def scan(
     )
     if len(lengths) != 1 or min(lengths) < 0:
         raise ValueError(f"scan: needs xs of one length, or `length`; got {sorted(lengths)}")
-    carry = _Carry(init, "scan", sequences)
+    carry = _Carry(init, "scan", sequences, [f])
     y_structures = []
 
     def step(*inputs: Tensor) -> Tensors:
@@ -113,7 +113,7 @@ def while_loop(
     start = _Carry(init_val, "while_loop")
     going = _predicate(cond_fun(start.structure.unflatten(start.tensors)), "while_loop")
     counter = [] if max_steps is None else [pg.zeros((), dtypes.int64, device=going.device)]
-    carry = _Carry((going, counter, init_val), "while_loop")
+    carry = _Carry((going, counter, init_val), "while_loop", (), [cond_fun, body_fun])
 
     def step(_: Tensor, *state: Tensor) -> Tensors:
         taken, old = split(state, len(counter))
@@ -227,9 +227,11 @@ def _with_output_specs(graph: Graph, specs: Sequence[Spec]) -> Graph:
 class _Carry:
     """The state of a loop as flat tensors."""
 
-    def __init__(self, init: Any, caller: str, neighbours: Tensors = ()) -> None:
+    def __init__(
+        self, init: Any, caller: str, neighbours: Tensors = (), functions: Any = ()
+    ) -> None:
         leaves, self.structure = trees.flatten(init)
-        self.caller = caller
+        self.caller, self.functions = caller, functions  # the user's, which change it
         self.tensors = trees.to_tensors(leaves, f"{caller}: the carry", neighbours)
         self._is_number = [isinstance(leaf, int) for leaf in leaves]
 
@@ -271,7 +273,9 @@ def _run_loop(
     """Trace `step` and apply the loop. Each tensor that `step` writes to is one more carry."""
     count, rows = len(carry.tensors), [x._spec.like(x.shape[1:]) for x in xs]
     while True:
-        body = repeated_body(step, [x._spec for x in carry.tensors] + rows, carry.caller)
+        body = repeated_body(
+            step, [x._spec for x in carry.tensors] + rows, carry.caller, *carry.functions
+        )
         if not carry.adapt([var.spec for var in body.results]):
             break
     state = {key: write.before for key, write in body.writes.items()}

@@ -85,12 +85,23 @@ class Arguments:
     function reads tensors from, and assigns others to.
     """
 
-    __slots__ = ("carried", "device", "dynamic", "has_views", "key", "leaves", "positions", "tree")
+    __slots__ = (
+        "carried",
+        "device",
+        "dynamic",
+        "has_views",
+        "is_all_tensors",
+        "key",
+        "leaves",
+        "positions",
+        "tree",
+    )
 
     def __init__(
         self, args: Sequence[Any], kwargs: dict[str, Any], carried: Sequence[Location] = ()
     ) -> None:
         outline: Hashable
+        self.leaves: Sequence[Any]
         self.tree: tuple[Any, ...] = (args, kwargs)
         self.carried, self.has_views = carried, False
         self.device: Device | None = None  # for its arrays and floats, once a trace has told
@@ -99,19 +110,21 @@ class Arguments:
             self.leaves, structure = trees.flatten(self.tree)
             outline = structure, *(location.identity for location in carried)
         elif not kwargs and _LEAF_TYPES.issuperset(map(type, args)):  # the usual call
-            self.leaves, outline = list(args), len(args)
+            self.leaves, outline = args, len(args)
         else:
             self.leaves, outline = trees.flatten(self.tree)
-        self.positions, self.dynamic = [], []
         now, defaults = context.current(), dtypes.Defaults
-        # The tape may be stopped while a transform that began since is not.
-        mode = (
+        key: list[Any] = [
+            outline,
+            id(now.device or default_device()),
             now.grad_enabled,
-            now.stopped < now.scope.order,
+            now.stopped < now.scope.order,  # a transform that began under `no_grad` is not stopped
             defaults.float_dtype,
             defaults.check_indices,
-        )
-        key: list[Any] = [outline, id(default_device()), mode]
+        ]
+        self.positions: list[int] = []
+        self.dynamic: list[Any] = []
+        self.is_all_tensors = True
         first_seen: dict[int, int] = {}
         for position, leaf in enumerate(self.leaves):
             if isinstance(leaf, Tensor):
@@ -119,11 +132,15 @@ class Arguments:
                 if leaf._scope is not context.ROOT and now.trace is None:
                     value = read(leaf)
                     self.has_views |= type(leaf._scope) is View
-                key += fingerprint(value, leaf), first_seen.setdefault(id(leaf), position)
+                is_plain = value.node is None and value.level is None
+                key.append(value.spec if is_plain else fingerprint(value, leaf))
+                key.append(first_seen.setdefault(id(leaf), position))
             elif type(leaf) in (float, complex):
                 key.append(type(leaf))
+                self.is_all_tensors = False
             elif trees.is_array(leaf):
                 key.append((tuple(leaf.shape), type(leaf), leaf.dtype))
+                self.is_all_tensors = False
             else:
                 key.append(leaf if type(leaf) is Static else Static(leaf))
                 continue
@@ -155,7 +172,7 @@ class Arguments:
 
     def by_value(self, device: Device) -> list[Tensor]:
         """`tensors`, with a proxy for each view, so that its offset needs no trace."""
-        tensors = self.tensors(device)
+        tensors = self.dynamic if self.is_all_tensors else self.tensors(device)
         if not self.has_views:
             return tensors
         proxies = {id(x): _proxy(x) for x in tensors if type(x._scope) is View}

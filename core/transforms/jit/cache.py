@@ -35,6 +35,7 @@ class Entry:
     ) -> None:
         self.runner, self.capture, self.pinned, self.device = runner, runner.capture, pinned, device
         self._tracer, self._reads = tracer, [tracer, *self.capture.cells]
+        self._minds_aliasing = bool(pinned) or self.capture.minds_aliasing
         self._may_have_obstacle = may_have_obstacle(self.capture)
 
     def lightened(self) -> Entry:
@@ -55,7 +56,7 @@ class Entry:
         return capture.minds_aliasing and not capture.cell_ids.isdisjoint(map(id, tensors))
 
     def mismatch(self, call: Arguments, tensors: Sequence[Tensor]) -> str | None:
-        if self.is_misaliased(tensors):
+        if self._minds_aliasing and self.is_misaliased(tensors):
             return "which arguments it also closes over"
         if self.runner.graph is None and context.current().scope is not context.ROOT:
             return "the transforms that it runs under"

@@ -101,7 +101,8 @@ class Jitted(Generic[Parameters, Result]):
         return Jitted, (self._function, numbers, names, self._check)
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        now, call = context.current(), self._sort_arguments(args, kwargs)
+        now = context.current()
+        call = self._sort_arguments(args, kwargs) if self._static else Arguments(args, kwargs)
         is_inside = now.trace is not None or now.watcher is not None
         result: Result = run_uncompiled(self._function, call) if is_inside else self._call(call)
         return result

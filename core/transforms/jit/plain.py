@@ -30,7 +30,7 @@ def input_device(operands: Sequence[Any]) -> Device:
 
 def run_uncompiled(function: Callable[..., Any], call: Arguments) -> Any:
     """Its arrays and floats become tensors, as they do for a trace."""
-    if all(isinstance(x, Tensor) for x in call.dynamic):
+    if call.is_all_tensors:
         return call_with(function, call.tree)
     tensors = call.tensors(call.device or input_device(call.dynamic))
     copies = Copies(call, tensors)

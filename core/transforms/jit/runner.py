@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -70,7 +69,7 @@ class Runner:
             step, overwritten = self._on_arrays
         else:
             step = self._as_op
-        is_as_given = not self._minds_arguments or all(map(operator.is_, arguments, call.dynamic))
+        is_as_given = not self._minds_arguments or arguments is call.dynamic
         if self._only_returns and is_as_given and not overwritten:
             tensors, result = step(None, *arguments), capture.outcome.result
             return tensors[0] if result.is_a_tensor else result.build(tensors)

@@ -13,7 +13,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 import numpy as np
 
-from plugrad.engine import context
+from plugrad.engine import context, profiling
 from plugrad.engine.caller import Line
 from plugrad.engine.graph.trace import Borrowed
 from plugrad.engine.host import upload
@@ -185,11 +185,13 @@ class Observer:
         outer = getattr(self._previous, "__self__", None)
         # The observer of a loop's body runs inside that of `jit`.
         self._outer = outer if isinstance(outer, Observer) and self._is_for_body else None
+        self._was_running, profiling.hook.is_running = profiling.hook.is_running, True
         sys.setprofile(self._notice_too if self._outer else self._notice)
 
     def __exit__(self, *exception: object) -> None:
         hook = sys.getprofile()
         _restore(self._previous)
+        profiling.hook.is_running = self._was_running
         if getattr(hook, "__self__", None) is not self:
             self.impurity = "a profiler was started inside it"
         self._ignored = self._previous = None  # it holds this frame

@@ -86,6 +86,7 @@ def is_numerical(module: str | None) -> bool:
     return _package(module) in _NUMERICAL
 
 
+@functools.lru_cache(maxsize=512)
 def _native_base(cls: type) -> type:
     """The first class in the MRO that is not written in Python."""
     return next(

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import plugrad as pg
 from plugrad.engine.cell import Cell
 from plugrad.engine.host import is_torch_tensor
 from plugrad.transforms.jit.guards.purity import is_library, is_opaque, is_standard_stream
@@ -124,7 +125,7 @@ class Snapshot:
             self.meet(obj.__func__)
         elif isinstance(obj, property):
             self.meet(obj.fget)
-        elif (state := generator_state(obj)) is not None:
+        elif type(obj) not in (list, dict, tuple) and (state := generator_state(obj)) is not None:
             self.generators.append((obj, state, state()))
         self._meet_class(obj if isinstance(obj, type) else type(obj))
 
@@ -133,7 +134,7 @@ class Snapshot:
         if cls in self.classes:
             return
         slots = self.classes[cls] = []
-        for base in cls.__mro__:
+        for base in _guarded_bases(cls) if is_library(cls.__module__) else cls.__mro__:
             members = self._members.setdefault(base, vars(base))  # or each would be a new proxy
             if not is_library(base.__module__):
                 slots.append(self.slot(length, members, None, f"the attributes of {base.__name__}"))
@@ -171,6 +172,8 @@ class Snapshot:
             pending += [(inner, depth + 1) for inner in (*(slot.value for slot in slots), *fixed)]
 
     def _look_into(self, obj: Any) -> Contents:
+        if type(obj) is pg.Tensor:
+            return Contents([])
         if isinstance(obj, types.FunctionType):
             return Contents([] if is_watched(obj) else self.closure(obj))
         if isinstance(obj, types.ModuleType):
@@ -269,6 +272,13 @@ class Snapshot:
             ways: list[tuple[Getter, Any]] = [(class_of, None), (attribute, "__dict__")]
             self.frames[id(attributes)] = [Slot(Location(get, obj, key), what) for get, key in ways]
         return self.slot(entry, attributes, name)
+
+
+@functools.lru_cache(maxsize=512)
+def _guarded_bases(cls: type) -> list[type]:
+    return [
+        base for base in cls.__mro__ if "forward" in vars(base) or not is_library(base.__module__)
+    ]
 
 
 def _is_flat(held: tuple[Any, ...]) -> bool:
