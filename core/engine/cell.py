@@ -40,7 +40,7 @@ class Place:
     origin: Any = None
     """For a copy that passes some writes on: where it came from."""
     outer: Any = None
-    """For the twin of a view that `jit` traces with: the cut that leads to that view."""
+    """For a cell that was a view, or stands for one in a trace: the cut that led to that view."""
     caches: Any = ()
     """Weak references to the views that hold the array of a large cell."""
 

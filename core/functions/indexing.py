@@ -228,6 +228,8 @@ def _windowed(x: Tensor, index: _Index) -> Tensor:
 
 def get_item(x: Any, key: Any) -> Tensor:
     """x[key]."""
+    if type(key) is int and (cut := cuts.known.get((read(x).spec, (key,)))) and cut.spec.ndim:
+        return views.view_of(x, cut)
     if isinstance(key, Cell):
         rows = read(key).spec
         if rows.ndim and rows.kind == "i" and read(x).spec.ndim:  # as in an embedding

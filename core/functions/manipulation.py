@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -11,9 +12,9 @@ import numpy as np
 import plugrad as pg
 from plugrad.engine.aliasing import cuts
 from plugrad.engine.aliasing.copies import part_of
-from plugrad.engine.aliasing.views import strided_path
+from plugrad.engine.aliasing.views import View, strided_path, view_of
 from plugrad.engine.cell import read, wrap
-from plugrad.engine.dispatch import apply, apply_unary
+from plugrad.engine.dispatch import apply, apply_binary, apply_unary
 from plugrad.engine.spec import Shape, broadcast_shapes
 from plugrad.functions.arguments import (
     ArrayLike,
@@ -34,7 +35,8 @@ from plugrad.ops import shape as shape_ops, slicing
 
 def reshape(x: ArrayLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape, one length of which may be -1."""
-    x, shape = x if isinstance(x, Tensor) else pg.asarray(x), as_ints(shape)
+    x = x if isinstance(x, Tensor) else pg.asarray(x)
+    shape = tuple(map(operator.index, shape)) if type(shape) is tuple else as_ints(shape)
     if copy:
         x = x.clone()
     key = (spec := read(x).spec, "reshape", shape)
@@ -42,6 +44,8 @@ def reshape(x: ArrayLike, /, shape: ShapeLike, *, copy: bool | None = None) -> T
         if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0 and spec.size % rest == 0:
             shape = tuple([spec.size // rest if size == -1 else size for size in shape])
         cut = cuts.remember(key, spec, [cuts.reshaped(shape)])
+    if x._place is None and type(x._scope) is not View and spec.ndim:
+        return view_of(x, cut)
     path = strided_path(x)
     if path is not None and path.then(cut).layout is None and _merges_axes(cut):
         if copy is False:
@@ -171,6 +175,8 @@ def concat(
     if axis is None:
         parts, axis = [part.flatten() for part in parts], 0
     params = (("axis", normalize_axis(axis, read(parts[0]).spec.ndim, "concat")),)
+    if len(parts) == 2:
+        return apply_binary(shape_ops.concat, parts[0], parts[1], params)
     return parts[0].clone() if len(parts) == 1 else apply(shape_ops.concat, parts, params)
 
 
@@ -197,7 +203,11 @@ def stack(
     if axis == len(shape) or len(parts) == 1:
         widened = (*shape[:axis], 1, *shape[axis:])
         return concat([shape_ops.reshape(part, shape=widened) for part in parts], axis)
-    joined = apply(shape_ops.concat, parts, (("axis", axis),))
+    params = (("axis", axis),)
+    if len(parts) == 2:
+        joined = apply_binary(shape_ops.concat, parts[0], parts[1], params)
+    else:
+        joined = apply(shape_ops.concat, parts, params)
     stacked = (*shape[:axis], len(parts), *shape[axis:])
     return apply_unary(shape_ops.reshape, joined, (("shape", stacked),))
 

@@ -48,10 +48,6 @@ def _axes(x: Tensor, axis: AxisLike, caller: str) -> tuple[int, ...]:
     return tuple(range(ndim) if axis is None else sorted(normalize_axes(axis, ndim, caller)))
 
 
-def _params(x: Tensor, axis: AxisLike, keepdims: bool, caller: str) -> Params:
-    return ("axes", _axes(x, axis, caller)), ("keepdims", bool(keepdims))
-
-
 def _plain(x: Any, axis: Any, keepdims: bool) -> Params | None:
     """The parameters of a reduction, if there is nothing to do but apply its op."""
     is_simple = isinstance(x, Cell) and (axis is None or type(axis) is int)
@@ -201,10 +197,11 @@ def max(
     """
     if unused:
         check_unused("max", unused, Out)
-    x = as_tensor(x)
     if dim is not None or keepdim is not None or isinstance(axis, Tensor):
-        return _pytorchs_extreme("max", x, axis, dim, keepdim, keepdims)
-    params = _plain(x, axis, keepdims) or _params(x, axis, keepdims, "max")
+        return _pytorchs_extreme("max", as_tensor(x), axis, dim, keepdim, keepdims)
+    if (params := _plain(x, axis, keepdims)) is None:
+        x = as_tensor(x)
+        params = ("axes", _axes(x, axis, "max")), ("keepdims", bool(keepdims))
     return apply_unary(reduction.reduce_max, x, params)
 
 
@@ -249,10 +246,11 @@ def min(
     """The minimum over `axis`. Ties share the gradient equally. PyTorch's forms are as in `max`."""
     if unused:
         check_unused("min", unused, Out)
-    x = as_tensor(x)
     if dim is not None or keepdim is not None or isinstance(axis, Tensor):
-        return _pytorchs_extreme("min", x, axis, dim, keepdim, keepdims)
-    params = _plain(x, axis, keepdims) or _params(x, axis, keepdims, "min")
+        return _pytorchs_extreme("min", as_tensor(x), axis, dim, keepdim, keepdims)
+    if (params := _plain(x, axis, keepdims)) is None:
+        x = as_tensor(x)
+        params = ("axes", _axes(x, axis, "min")), ("keepdims", bool(keepdims))
     return apply_unary(reduction.reduce_min, x, params)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import operator
 import os
 import weakref
 from collections.abc import Mapping, Sequence
@@ -81,7 +82,7 @@ class Executable:
         self._run = functools.partial(libraries.runtime().pg_call, self._call.ctypes.data)
 
     def __call__(self, *inputs: Any) -> list[np.ndarray]:
-        outputs = [allocate() for allocate in self._allocators]
+        outputs = list(map(operator.call, self._allocators))
         try:
             arena = _idle_arenas.pop()
         except IndexError:

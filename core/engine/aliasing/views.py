@@ -5,6 +5,7 @@ A read applies the cut to the base's present value, and a write rebinds the base
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from typing import TYPE_CHECKING, Any
 
@@ -247,12 +248,14 @@ def settle(cell: Cell) -> bool:
         return False
     if type(view._base._scope) is View and not settle(view._base):
         return False
-    if view.trace is current().trace:
+    if view.trace not in (None, current().trace):
+        return False
+    with contextlib.nullcontext() if view.trace is current().trace else context.eagerly():
+        outer = None if strides_of(cell) is None else strided_path(cell)
         separate(cell)
-    elif view.trace is None:
-        with context.eagerly():
-            separate(cell)
-    return cell._scope is not view
+        if outer is not None:  # it still decides which reshapes are views
+            place_of(cell).outer = outer
+    return True
 
 
 def _passes_writes_on(cell: Cell) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import plugrad as pg
 from plugrad.engine.aliasing import copies, cuts
-from plugrad.engine.aliasing.views import View, path_of, strides_of
+from plugrad.engine.aliasing.views import View, path_of, strides_of, view_of
 from plugrad.engine.cell import read
 from plugrad.engine.dispatch import apply_unary
 from plugrad.engine.dtypes import DTypeLike
@@ -157,7 +157,7 @@ class ArrayMethods(Protocols):
         spec = read(self).spec
         if (cut := cuts.known.get((spec, "T"))) is None:
             cut = cuts.remember((spec, "T"), spec, [cuts.transposed(range(spec.ndim)[::-1])])
-        return copies.part_of(self, cut)
+        return view_of(self, cut) if spec.ndim else copies.part_of(self, cut)
 
     @property
     def mT(self) -> Tensor:

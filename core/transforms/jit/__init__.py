@@ -3,6 +3,7 @@
 | File | Job |
 |---|---|
 | `function` | the choice between replaying a trace, making one, and a `plain` call |
+| `shortcut` | the commonest call, written out |
 | `cache`, `tracer` | keeping traces, and making them |
 | `arguments` | sorting a call's arguments into inputs and a key |
 | `capture` | one trace, and when it may be replayed |

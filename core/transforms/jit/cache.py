@@ -38,6 +38,13 @@ class Entry:
         self._minds_aliasing = bool(pinned) or self.capture.minds_aliasing
         self._may_have_obstacle = may_have_obstacle(self.capture)
 
+    @property
+    def is_simple(self) -> bool:
+        """Whether the guards and the cells alone decide if it serves a call with its key."""
+        capture = self.capture
+        has_more = self.pinned or capture.has_more_to_check or capture.changed_arguments
+        return capture.is_repeatable and not (has_more or self._may_have_obstacle)
+
     def lightened(self) -> Entry:
         return Entry(self.runner.lightened(), self.pinned, self.device, self._tracer)
 
@@ -99,6 +106,7 @@ class Cache:
         self.carried: dict[Hashable, list[Location]] = {}
         self.misses: dict[Hashable, int] = {}
         self.traces = self.settled_traces = 0
+        self._streak = 0, 0
         self._given_up: dict[Hashable, None] = {}
 
     def has_other_keys(self, call: Arguments) -> bool:
@@ -116,6 +124,12 @@ class Cache:
             for key, entries in self.entries.items()
             if (settled := [entry for entry in entries if not entry.capture.unsettled])
         }
+
+    def repeats(self, entry: Entry) -> int:
+        """Note that `entry` has served a call, and return how many in a row it has."""
+        last, count = self._streak
+        self._streak = id(entry), (count := count + 1 if last == id(entry) else 1)
+        return count
 
     def note_hit(self, call: Arguments) -> None:
         self.misses.pop(call.key, None)

@@ -94,7 +94,7 @@ class Capture:
         self.parts, self.rebound = journal.parts, journal.rebound
         self.cell_ids = set(map(id, self.cells))
         self._fingerprints = list(map(_fingerprint, self.cells))
-        self._is_unchanged = unchanged(self.cells)
+        self.is_unchanged = unchanged(self.cells)
         self._summarize(copies, kinds)
 
     def _judge(
@@ -157,6 +157,7 @@ class Capture:
         exposed = {*written, *(x.cell for x in viewed if isinstance(x, Origin))}
         self._strides = [(n, strides_of(known[n])) for n in exposed if n < wiring.arity]
         self._kinds = [(n, kinds[id(x)]) for n, x in enumerate(known) if id(x) in kinds]
+        self.has_more_to_check = any([self.grads_seen, self._kinds, self._strides, self._probes])
         for number, of_grad in wiring.origins:
             if number >= wiring.arity and not of_grad:
                 _compact(known[number])
@@ -178,20 +179,24 @@ class Capture:
 
     def mismatch(self, call: Arguments, arguments: Sequence[Tensor]) -> str | None:
         """What has changed since the trace, apart from the arguments' own key, or None."""
-        is_same = self._is_unchanged() and context.current().scope is context.ROOT
+        is_same = self.is_unchanged() and context.current().scope is context.ROOT
         if not is_same and list(map(_fingerprint, self.cells)) != self._fingerprints:
             return "the shape, dtype, device or requires_grad of a tensor that it uses"
-        if self.grads_seen or self._kinds:
-            known = [*arguments, *self.cells]
-            for number, spec in self.grads_seen:
-                grad = known[number]._grad
-                if (
-                    None if grad is None else type(grad._scope) is View or grad._value.spec
-                ) is not spec:
-                    return "whether a .grad is None"
-            for number, was_scalar in self._kinds:
-                if is_scalar(known[number]) is not was_scalar:
-                    return "whether a tensor with no axes is a scalar"
+        if self.has_more_to_check and (reason := self._other_mismatch(call, arguments)):
+            return reason
+        return self.guards.failure()
+
+    def _other_mismatch(self, call: Arguments, arguments: Sequence[Tensor]) -> str | None:
+        known = [*arguments, *self.cells] if self.grads_seen or self._kinds else []
+        for number, spec in self.grads_seen:
+            grad = known[number]._grad
+            if (
+                None if grad is None else type(grad._scope) is View or grad._value.spec
+            ) is not spec:
+                return "whether a .grad is None"
+        for number, was_scalar in self._kinds:
+            if is_scalar(known[number]) is not was_scalar:
+                return "whether a tensor with no axes is a scalar"
         for number, strides in self._strides:
             given = call.dynamic[number]
             if (strides_of(given) if isinstance(given, Tensor) else None) != strides:
@@ -199,7 +204,7 @@ class Capture:
         for probe, expected in self._probes:
             if probe() is not expected:
                 return probe.__name__
-        return self.guards.failure()
+        return None
 
     def same_program(self, other: Capture) -> bool:
         """Whether two traces compute the same thing on the same cells."""

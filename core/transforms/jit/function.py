@@ -24,12 +24,14 @@ from plugrad.transforms.jit.capture import is_carriable
 from plugrad.transforms.jit.guards import can_observe
 from plugrad.transforms.jit.obstacles import Obstacle
 from plugrad.transforms.jit.plain import run_as_given, run_uncompiled
+from plugrad.transforms.jit.shortcut import MISSED, Shortcut, no_shortcut, shortcut
 from plugrad.transforms.jit.tracer import Tracer
 
 Parameters = ParamSpec("Parameters")
 Rest = ParamSpec("Rest")
 Result = TypeVar("Result")
 
+_SHORTCUT_AFTER = 4  # calls in a row that one trace serves
 _ADVICE = (
     "Pass what changes as an argument or keep it in a tensor, draw from pg.random, and leave out "
     "what need not be repeated with pg.while_tracing"
@@ -59,6 +61,7 @@ class Jitted(Generic[Parameters, Result]):
         self._static = static_arguments(fun, static_argnums, static_argnames)
         self._cache, self._tracer = Cache(), Tracer(fun)
         self._has_warned = False
+        self._shortcut: Shortcut = no_shortcut
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -101,11 +104,12 @@ class Jitted(Generic[Parameters, Result]):
         return Jitted, (self._function, numbers, names, self._check)
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        now = context.current()
-        call = self._sort_arguments(args, kwargs) if self._static else Arguments(args, kwargs)
-        is_inside = now.trace is not None or now.watcher is not None
-        result: Result = run_uncompiled(self._function, call) if is_inside else self._call(call)
-        return result
+        result: Any = MISSED if kwargs else self._shortcut(args)
+        if result is MISSED:
+            now, call = context.current(), self._sort_arguments(args, kwargs)
+            is_inside = now.trace is not None or now.watcher is not None
+            result = run_uncompiled(self._function, call) if is_inside else self._call(call)
+        return result  # type: ignore[no-any-return]
 
     def _call(self, call: Arguments, has_turn: bool = False) -> Any:
         cache = self._cache
@@ -142,10 +146,13 @@ class Jitted(Generic[Parameters, Result]):
             self._cache.note_hit(call)
         if self._check and entry.capture.is_repeatable:
             self._verify(call, entry)
-        return entry.obstacle(call, tensors) or entry.runner.run(call, tensors)
+        result = entry.obstacle(call, tensors) or entry.runner.run(call, tensors)
+        if self._cache.repeats(entry) == _SHORTCUT_AFTER and not (self._check or self._static):
+            self._shortcut = shortcut(entry, call)
+        return result
 
     def _trace_and_run(self, call: Arguments, traces: int, reason: str) -> Any:
-        cache = self._cache
+        cache, self._shortcut = self._cache, no_shortcut  # its entry may be dropped
         if cache.traces != traces:
             return _Miss("another thread has traced it meanwhile")
         with Postponement() as signals:  # a handler would find itself inside the trace

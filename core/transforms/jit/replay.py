@@ -119,7 +119,7 @@ def replayer(
         holders.append(holder := tensor(position if target is None else target))
         if target is None:
             add(f"{holder} = {new}({name(Tensor)})")
-            add(f"{holder}._scope = scope; {holder}._grad = {holder}._place = None")
+            add(f"{holder}._scope = scope; {holder}._grad = None; {holder}._place = None")
         else:
             stores.append(f"{holder}._value = v{position}")
             stores += [f"{holder}._scope = scope"] if kind == "escapee" else []

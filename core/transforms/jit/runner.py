@@ -59,6 +59,11 @@ class Runner:
         vars(light).pop("_as_op", None)
         return light
 
+    def bare_step(self) -> Replay | None:
+        """The compiled step, if a call on plain tensors needs nothing around it."""
+        step, overwritten = vars(self).get("_on_arrays", (None, ()))
+        return step if self._only_returns and not overwritten else None
+
     def run(self, call: Arguments, arguments: list[Tensor], compile: bool = True) -> Any:
         """Read the cells, run the graph, commit the writes and return the result."""
         capture = self.capture

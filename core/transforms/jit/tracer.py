@@ -7,7 +7,7 @@ from typing import Any
 
 from plugrad.engine import context
 from plugrad.engine.aliasing.copies import as_array, is_scalar
-from plugrad.engine.aliasing.views import View, path_of, place_of
+from plugrad.engine.aliasing.views import View, place_of, strided_path, strides_of
 from plugrad.engine.autodiff.node import history, leaf_of
 from plugrad.engine.cell import read, wrap
 from plugrad.functions.tensor.tensor import Tensor
@@ -29,8 +29,8 @@ def _stand_in(tensor: Tensor) -> Tensor:
     if history(value, tensor) == "leaf":
         twin._value = value.with_node(leaf_of(twin))
         twin._value.node.hooks = value.node.hooks
-    if is_view:
-        place_of(twin).outer = path_of(tensor)[1]
+    if strides_of(tensor) is not None:
+        place_of(twin).outer = strided_path(tensor)
     return as_array(twin) if is_view or not is_scalar(tensor) else twin
 
 
