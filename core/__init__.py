@@ -266,7 +266,7 @@ Supplied.linalg = functools.cache(lambda: importlib.import_module("plugrad.linal
 if importlib.util.find_spec("einops"):  # it has no hook to call later, and is small
     importlib.import_module("plugrad.einops_backend")
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __array_api_version__ = "2024.12"
 newaxis = None
 

@@ -110,7 +110,7 @@ class Effects:
                 self.tallies |= {slot: now - slot.value} if now != slot.value else {}
             elif slot not in changed:
                 continue
-            elif slot.location.is_writable:
+            elif slot.location.is_writable and not _may_have_moved(slot):
                 self.stores.append(slot)
                 if self.is_read(slot):
                     continue
@@ -153,10 +153,15 @@ class Effects:
                 (holder.update if isinstance(holder, set) else holder.extend)(slot.value)
         for slot in self.changed:
             get, holder, key = location = slot.location
-            if location.is_writable and not (get is element and key >= len(holder)):
+            if location.is_writable and not (get is element and slot.value is MISSING):
                 is_revision = type(location.read()) is object and slot not in stored
                 if not (slot.holds() or (is_revision and location.read() is not MISSING)):
                     location.write(slot.value)
+
+
+def _may_have_moved(slot: Slot) -> bool:
+    """Whether it is a place in a list that appending changes too."""
+    return slot.location.get is element and (slot.location.key < 0 or slot.value is MISSING)
 
 
 def _misuse(obj: Any) -> str:

@@ -11,6 +11,7 @@ import collections
 import importlib.util
 import inspect
 import itertools
+import operator
 import os
 import sys
 import types
@@ -296,6 +297,7 @@ class Reach:
 
     def findings(self) -> Findings:
         snapshot = self.snapshot
+        self.reads_by_name |= operator.attrgetter in snapshot.classes
         used = [x for (spot, _), x in self._used.items() if not self._is_only_handed_on(spot, x)]
         slots, readable, arrays, unguardable = self._read | self._kept, set(self._read), {}, []
         for found, may_be_read in self._within(used):
