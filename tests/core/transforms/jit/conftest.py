@@ -1,5 +1,7 @@
+import collections
 import functools
 
+import numpy as np
 import pytest
 
 import plugrad as pg
@@ -29,3 +31,37 @@ class Counted:
 def counted():
     """Like `pg.jit`, with the number of traces in `.traces`."""
     return Counted
+
+
+def _frozen(x):
+    """What `x` holds now, with the kind of each container and number."""
+    if isinstance(x, dict):
+        return type(x).__name__, [(key, _frozen(value)) for key, value in x.items()]
+    if isinstance(x, list | tuple | collections.deque):
+        return type(x).__name__, list(map(_frozen, x))
+    if hasattr(x, "tolist"):
+        return type(x).__name__, str(x.dtype), getattr(x, "requires_grad", None), _Near(x.tolist())
+    return type(x).__name__, x
+
+
+class _Near:
+    def __init__(self, numbers):
+        self.numbers = numbers
+
+    def __eq__(self, other):
+        is_alike = np.shape(self.numbers) == np.shape(other.numbers)
+        return is_alike and np.allclose(self.numbers, other.numbers, rtol=1e-4, atol=1e-5)
+
+    def __repr__(self):
+        return repr(self.numbers)
+
+
+@pytest.fixture
+def observe():
+    """`observe(program, jit)` lists what the generator `program(jit)` yields, as it was then."""
+
+    def run(program, jit=lambda function: function):
+        pg.random.seed(0)
+        return list(map(_frozen, program(jit)))
+
+    return run
