@@ -3,11 +3,13 @@
 import sys
 
 from plugrad.engine.plugins import selection
+from plugrad.functions import sorting
 from plugrad.functions.tensor import tensor
 from plugrad.random import generator
 
 
 def keep_module_names() -> None:
+    vars(sorting)["TopK"] = sorting.ValuesAndIndices
     sys.modules.update(
         {
             "plugrad.engine.tensor": tensor,
