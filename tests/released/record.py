@@ -1,7 +1,8 @@
 """Writes the record of a release: its public names, their signatures, its ops and its flags.
 
-At a release, run `python tests/released/record.py` and commit the new `VERSION.txt` and
-`VERSION.pickle`. A record is never edited, and the tests check today's code against every one.
+At a release, run `python -m tests.released.record` and commit the new `VERSION.txt` and
+`VERSION.pickle`; an argument gives them another name. A record is never edited, and the tests check
+today's code against every one. It may lose only the names that CHANGELOG.md gives in backticks.
 
     plugrad.sin(x, /)              every call that this allows is accepted
     plugrad.pi                     it exists
@@ -20,17 +21,21 @@ import inspect
 import pickle
 import pkgutil
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
 
 import plugrad as pg
 from plugrad import extend
+from tests.released import keepsakes
 
 HERE = Path(__file__).parent
 _INSIDE = """
     autograd random linalg fft special extend nn nn.functional nn.init nn.data optim optim.modules
     optim.lr_scheduler optim.distributed cli backends.array_api backends.conformance
+    cuda distributions distributions.constraints integrate nn.utils nn.utils.parametrize
+    nn.utils.rnn optim.swa_utils sparse stats
 """  # add those that a release brings
 MODULES = ["plugrad", *(f"plugrad.{name}" for name in _INSIDE.split())]
 Parameter = inspect.Parameter
@@ -114,9 +119,14 @@ def working_parameters(owner, name):
         if parameters[-1].name == "hints":
             hints = dict.fromkeys(["foreach", "fused", "capturable", "differentiable"], ...)
             parameters[-1:] = _keywords(**hints)
+        elif found := re.fullmatch(r"Unpack\[(\w+)\]", str(parameters[-1].annotation)):
+            source = inspect.unwrap(obj.__init__ if inspect.isclass(obj) else obj)
+            known = source.__globals__[found[1]].__annotations__
+            taken = {p.name for p in parameters}
+            parameters[-1:] = _keywords(**{key: ... for key in known if key not in taken})
         elif parameters[-1].name == "options" and name in ("to", "rand", "randn"):
             parameters[-1:] = _keywords(dtype=..., backend=..., device=...)
-        elif parameters[-1].name == "options" and issubclass(obj, extend.Op):
+        elif parameters[-1].name == "options" and owner is extend and name in _SET_BY_KIND:
             taken = {p.name for p in parameters} | _SET_BY_KIND[name]
             of_op = inspect.signature(extend.Op).parameters
             parameters[-1:] = _keywords(**{key: ... for key in of_op if key not in taken})
@@ -269,6 +279,7 @@ def pickled():
         ),
         "generator": generator,
         "jitted": pg.jit(model),
+        **{name: make() for name, (make, _) in keepsakes.KINDS.items()},
     }
     advance(objects), advance(objects)
     return pickle.dumps((pickle.dumps(objects), [advance(objects), advance(objects)]))
@@ -283,11 +294,14 @@ def advance(objects):
     objects["schedule"].step()
     objects["modular"].minimize(lambda: objects["point"] ** 2 - 2)
     results = [x, objects["jitted"](x), objects["point"], objects["tensor"], objects["tensor"].grad]
+    for name, (_, use) in keepsakes.KINDS.items():
+        results += map(pg.asarray, use(objects[name])) if name in objects else ()
     return [number for result in results for number in result.flatten().tolist()]
 
 
 if __name__ == "__main__":
+    version = sys.argv[1] if sys.argv[1:] else pg.__version__
     text, blob = "\n".join(lines()) + "\n", pickled()
-    with (HERE / f"{pg.__version__}.txt").open("x", encoding="utf-8") as file:
+    with (HERE / f"{version}.txt").open("x", encoding="utf-8") as file:
         file.write(text)
-    (HERE / f"{pg.__version__}.pickle").write_bytes(blob)
+    (HERE / f"{version}.pickle").write_bytes(blob)

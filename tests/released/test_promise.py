@@ -15,7 +15,8 @@ from plugrad import extend
 from tests.released import record
 
 # Records may only be added. Whoever changes one must change this too, in plain sight.
-DIGESTS = {"0.1.0": "3f2e694c3407261e"}
+DIGESTS = {"0.1.0": "3f2e694c3407261e", "0.1.0+7fd12f1": "be2a05cff4a47a39"}
+CHANGELOG = record.HERE.parents[1] / "CHANGELOG.md"
 Parameter = inspect.Parameter
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -138,6 +139,17 @@ def broken_ops(lines, parameters):
     return faults | dict.fromkeys(required - set(lines), "released backends lack it")
 
 
+def unannounced(faults, changelog):
+    """`faults`, less the names and ops that are gone and that `changelog` has in backticks."""
+    prose = re.sub(r"(?s)```.*?```", "", changelog)
+    quoted = {re.sub(r"^(pg|plugrad)\.", "", x) for x in re.findall(r"`([^`]+)`", prose)}
+
+    def is_announced(line):
+        return re.match(r"(?:op |plugrad\.)((?:\w+(?:\(\))?\.)*\w+)", line)[1] in quoted
+
+    return {x: why for x, why in faults.items() if why != "it is gone" or not is_announced(x)}
+
+
 def test_the_records_are_as_they_were_released():
     texts = {path.stem: recorded(path.stem) for path in record.HERE.glob("*.txt")}
     digests = {v: hashlib.sha256("\n".join(x).encode()).hexdigest()[:16] for v, x in texts.items()}
@@ -146,13 +158,14 @@ def test_the_records_are_as_they_were_released():
 
 @pytest.mark.parametrize("version", DIGESTS)
 def test_every_released_call_is_accepted(version):
-    assert broken_names(recorded(version)) == {}
+    assert unannounced(broken_names(recorded(version)), CHANGELOG.read_text("utf-8")) == {}
     assert {line for line in recorded(version) if line.startswith("flag ")} <= set(record.flags())
 
 
 @pytest.mark.parametrize("version", DIGESTS)
 def test_released_kernels_still_fit_their_ops(version):
-    assert broken_ops(recorded(version), record.op_parameters()) == {}
+    faults = broken_ops(recorded(version), record.op_parameters())
+    assert unannounced(faults, CHANGELOG.read_text("utf-8")) == {}
 
 
 @pytest.mark.parametrize("version", DIGESTS)
@@ -203,4 +216,34 @@ def test_breaks_in_the_library_are_found(monkeypatch):
 
     monkeypatch.setattr(extend.get_op("relu"), "decomposition", None)
     faults = broken_ops([*lines, "op vanished"], {"sum": {"axes", "dtype"}, "relu": set()})
+    faults = unannounced(faults, CHANGELOG.read_text("utf-8"))
     assert faults.keys() == {"op vanished", "op sum[axes, keepdims]", "kernel relu"}
+
+
+@pytest.mark.parametrize(
+    ("changelog", "left"),
+    [
+        ("Gone: `pg.cumsum`, `extend.Plan.subgraphs` and the op `vanished`.", ""),
+        ("Gone: `plugrad.cumsum`, `pg.extend.Plan.subgraphs`.", "vanished"),
+        ("Gone: pg.cumsum, `sin` and extend.Plan.subgraphs, `vanished`.", "cumsum subgraphs"),
+        ("`pg.cumsum_all`, `linalg.cumsum`, `extend`, `subgraphs`", "cumsum subgraphs vanished"),
+        ("```\n`pg.cumsum`\n```\n`vanished`", "cumsum subgraphs"),
+        ("", "cumsum subgraphs vanished"),
+    ],
+)
+def test_only_a_name_in_the_changelog_may_go(changelog, left, monkeypatch):
+    monkeypatch.delattr(pg, "cumsum")
+    monkeypatch.delattr(extend.Plan, "subgraphs")
+    monkeypatch.setattr(record, "instances", lambda: {})
+    lines = {
+        "cumsum": "plugrad.cumsum(x, /)",
+        "subgraphs": "plugrad.extend.Plan.subgraphs",
+        "vanished": "op vanished[axis]",
+    }
+    faults = broken_names(lines.values()) | broken_ops(lines.values(), {})
+    assert unannounced(faults, changelog).keys() == {lines[name] for name in left.split()}
+
+
+def test_the_changelog_excuses_no_changed_signature():
+    faults = broken_names(["plugrad.sin(x, y, z)"])
+    assert unannounced(faults, "`pg.sin`").keys() == {"plugrad.sin(x, y, z)"}
