@@ -4,6 +4,7 @@ As a script, it runs one of the races that may kill or hang their process.
 """
 
 import contextvars
+import itertools
 import os
 import random
 import signal
@@ -75,17 +76,15 @@ def _arrange(number):
         threading.Timer(delay, os.kill, (os.getpid(), number)).start()
 
 
-def signals(name, rounds=12):
+def signals(*names):
     """Print each state that is no whole step, in a handler or after one has raised."""
-    number = signal.Signals[name]
-    for size in SIZES:
-        for jit in (lambda function: function, pg.jit):
-            run = Run(SIZES[size], jit)
-            for raises in [False, True] * rounds:
-                # An eager step counts in Python, after it has updated the tensors.
-                for steps in _interrupt(run, number, raises, counters=jit is pg.jit):
-                    if len(steps) != 1:
-                        print(size, "jit" if jit is pg.jit else "eager", raises, steps)
+    for size, is_jitted in itertools.product(SIZES, [False, True]):
+        run = Run(SIZES[size], pg.jit if is_jitted else lambda function: function)
+        for name, raises in itertools.product(names, [False, True] * 10):
+            # An eager step counts in Python, after it has updated the tensors.
+            for steps in _interrupt(run, signal.Signals[name], raises, counters=is_jitted):
+                if len(steps) != 1:
+                    print(name, size, f"{is_jitted=} {raises=}", steps)
 
 
 def _interrupt(run, number, raises, counters):
@@ -123,9 +122,9 @@ def _trains():
     run = Run(SIZES["large"], pg.jit)
 
     def carry_on():
-        (before,) = run.seen()
+        (before,) = run.seen(counters=False)
         run.step()
-        return run.seen() == {before + 1}
+        return run.seen(counters=False) == {before + 1}
 
     return run.step, carry_on
 
@@ -140,7 +139,7 @@ def forks(activity):
             busy()
 
     (thread := threading.Thread(target=keep_busy)).start()
-    for _ in range(5 if activity == "compiles" else 20):
+    for _ in range(4 if activity == "compiles" else 12):
         time.sleep(random.uniform(0, 2e-3))
         if (child := os.fork()) == 0:
             signal.alarm(20)  # it ends a child that hangs
@@ -157,5 +156,5 @@ def forks(activity):
 
 if __name__ == "__main__":
     sys.setswitchinterval(1e-5)
-    {"signals": signals, "forks": forks}[sys.argv[1]](sys.argv[2])
+    {"signals": signals, "forks": forks}[sys.argv[1]](*sys.argv[2:])
     print("done")

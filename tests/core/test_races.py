@@ -77,9 +77,9 @@ SNAPSHOTS = {
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("how", SNAPSHOTS)
 def test_a_snapshot_during_training_is_one_whole_step_for_good(how, size, maybe_jit):
-    run, taken = Run(SIZES[size], maybe_jit), []
+    run, taken, deadline = Run(SIZES[size], maybe_jit), [], time.monotonic() + 60
     with training(run.step):
-        while len({min(steps) for _, steps in taken}) < 20 and len(taken) < 1000:
+        while len({min(steps) for _, steps in taken}) < 20 and time.monotonic() < deadline:
             snapshot = SNAPSHOTS[how](run)
             taken.append((snapshot, steps_in(snapshot)))
             time.sleep(1e-4)

@@ -23,9 +23,8 @@ def race(*arguments):
     assert "Traceback" not in done.stderr
 
 
-@pytest.mark.parametrize("name", ["SIGTERM", "SIGALRM", "SIGUSR1", "SIGINT"])
-def test_a_handler_that_saves_or_raises_finds_one_whole_step(name):
-    race("signals", name)
+def test_a_handler_that_saves_or_raises_finds_one_whole_step():
+    race("signals", "SIGTERM", "SIGALRM", "SIGUSR1", "SIGINT")
 
 
 @pytest.mark.parametrize("activity", ["draws", "compiles", "trains"])
