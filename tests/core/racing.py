@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+import timeit
 
 import numpy as np
 
@@ -67,9 +68,9 @@ def steps_in(state, name=None):
     return set(ends.round(2).tolist())
 
 
-def _arrange(number):
+def _arrange(number, duration):
     """Have the signal come at some moment of the next few steps."""
-    delay = random.uniform(1e-5, 1e-3)
+    delay = random.uniform(1e-5, 3 * duration)
     if number == signal.SIGALRM:
         signal.setitimer(signal.ITIMER_REAL, delay)
     else:
@@ -96,8 +97,9 @@ def _interrupt(run, number, raises, counters):
             raise KeyboardInterrupt
 
     signal.signal(number, save)
+    duration = timeit.timeit(run.step, number=1)
     try:
-        _arrange(number)
+        _arrange(number, duration)
         while not seen:
             contextvars.copy_context().run(run.step)  # grad mode has a test of its own
     except KeyboardInterrupt:
