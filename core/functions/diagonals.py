@@ -52,12 +52,12 @@ def trace(
 
 
 def diag(x: ArrayLike, /, k: int = 0, *, diagonal: int = 0, **unused: Unpack[Out]) -> Tensor:
-    """The `k`-th diagonal of a matrix, or the matrix that has this vector there."""
+    """A copy of the `k`-th diagonal of a matrix, or the matrix that has this vector there."""
     if unused:
         check_unused("diag", unused, Out)
     x, k = as_tensor(x), axis_or_dim(k, diagonal, 0)
     if x.ndim == 2:
-        return pg.diagonal(x, k)
+        return pg.diagonal(x, k).clone()  # as in PyTorch; NumPy's view refuses writes
     if x.ndim != 1:
         raise ValueError(f"diag: needs a vector or a matrix, got shape {x.shape}")
     size = x.size + abs(operator.index(k))

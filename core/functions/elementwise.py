@@ -9,7 +9,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.engine import dtypes
-from plugrad.engine.aliasing.copies import part_of
+from plugrad.engine.aliasing.copies import as_scalar, part_of
 from plugrad.engine.aliasing.cuts import Cut, Step
 from plugrad.engine.op import Op
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
@@ -70,7 +70,7 @@ def reciprocal(x: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
 
 def positive(x: ArrayLike, /) -> Tensor:
     """+x."""
-    return as_tensor(x).clone()
+    return as_scalar(as_tensor(x).clone())
 
 
 def sign(x: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:

@@ -133,11 +133,11 @@ def moveaxis(
 
 
 def flip(x: ArrayLike, /, axis: AxisLike = None, *, dims: AxisLike = None) -> Tensor:
-    """Reverse the order of the elements along `axis`."""
+    """Reverse the order of the elements along `axis`, in a view. PyTorch's `dims` gives a copy."""
     x = as_tensor(x)
     axes = normalize_axes(axis_or_dim(axis, dims), x.ndim, "flip")
     result: Tensor = x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
-    return result
+    return result if dims is None else result.clone()
 
 
 def broadcast_to(x: ArrayLike, /, shape: ShapeLike) -> Tensor:

@@ -77,7 +77,7 @@ def sort(
     x, axis = _along(x, axis, "sort")
     rows = pg.swapaxes(x, axis, -1)
     rows = pg.flip(ops.sort(pg.flip(rows, -1)), -1) if descending else ops.sort(rows)
-    return pg.swapaxes(rows, axis, -1)
+    return pg.swapaxes(rows, axis, -1).contiguous()
 
 
 def argsort(
@@ -96,7 +96,7 @@ def argsort(
     x, axis = _along(x, axis_or_dim(axis, dim, -1), "argsort")
     rows = pg.swapaxes(x, axis, -1)
     op = ops.argsort_descending if as_flag("argsort", "descending", descending) else ops.argsort
-    return pg.swapaxes(op(rows), axis, -1)
+    return pg.swapaxes(op(rows), axis, -1).contiguous()
 
 
 def top_k(
@@ -115,7 +115,8 @@ def top_k(
     k = operator.index(k)
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"top_k: cannot take {k} elements from axis {axis} of shape {x.shape}")
-    indices = pg.swapaxes(ops.top_k(pg.swapaxes(x, axis, -1), k=k, largest=bool(largest)), axis, -1)
+    rows = ops.top_k(pg.swapaxes(x, axis, -1), k=k, largest=bool(largest))
+    indices = pg.swapaxes(rows, axis, -1).contiguous()
     return ValuesAndIndices(pick_along_axis(x, indices, axis), indices)
 
 

@@ -44,7 +44,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Tens
         return pg.take(x, np.repeat(np.arange(size), counts.astype(np.int64)), axis)
     column = pg.expand_dims(x, axis + 1)
     copies = pg.broadcast_to(column, with_length(column.shape, axis + 1, counts.item()))
-    return copies.flatten(axis, axis + 1)
+    return copies.clone().reshape(with_length(x.shape, axis, size * counts.item()))
 
 
 def tile(x: ArrayLike, repetitions: ShapeLike, /) -> Tensor:
@@ -54,11 +54,14 @@ def tile(x: ArrayLike, repetitions: ShapeLike, /) -> Tensor:
     pairs = list(zip(*((1,) * (ndim - len(s)) + s for s in (counts, x.shape)), strict=True))
     spaced = x.reshape([length for _, size in pairs for length in (1, size)])
     copies = pg.broadcast_to(spaced, [length for pair in pairs for length in pair])
-    return copies.reshape([count * size for count, size in pairs])
+    return copies.clone().reshape([count * size for count, size in pairs])
 
 
-def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> list[Tensor]:
-    """Coordinate grids from coordinate vectors. "xy" swaps the first two axes; "ij" does not."""
+def meshgrid(*arrays: ArrayLike, indexing: str = "xy", copy: bool = True) -> list[Tensor]:
+    """Coordinate grids from coordinate vectors. "xy" swaps the first two axes; "ij" does not.
+
+    Without `copy` they are read-only views of the vectors.
+    """
     if indexing not in ("xy", "ij"):
         raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', not {indexing!r}")
     axes = list(range(len(arrays)))
@@ -68,7 +71,7 @@ def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> list[Tensor]:
         x.reshape(with_length((1,) * len(axes), axis, x.size))
         for x, axis in zip(as_tensors(arrays), axes, strict=True)
     ]
-    return pg.broadcast_arrays(*lines)
+    return [grid.clone() if copy else grid for grid in pg.broadcast_arrays(*lines)]
 
 
 def roll(

@@ -42,7 +42,7 @@ def gradient(f: ArrayLike, *spacings: Any, axis: AxisLike = None, edge_order: in
     if edge_order not in (1, 2):
         raise ValueError(f"gradient: edge_order must be 1 or 2, got {edge_order}")
     slopes = tuple(
-        pg.moveaxis(_slope(pg.moveaxis(f, index, -1), spacing, edge_order), -1, index)
+        pg.moveaxis(_slope(pg.moveaxis(f, index, -1), spacing, edge_order), -1, index).contiguous()
         for index, spacing in zip(axes, spacings, strict=True)
     )
     return slopes[0] if len(slopes) == 1 else slopes

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
+from plugrad.engine.aliasing.copies import is_scalar
 from plugrad.engine import dtypes
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
 from plugrad.functions.inspection import widest_float
@@ -109,16 +110,19 @@ def nan_to_num(
     x: Tensor, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Tensor:
     result = pg.nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf)
-    return result if copy else x.copy_(result)
+    if copy or is_scalar(x):
+        return result
+    x._update(result)
+    return x if x.ndim else result
 
 
 @implements(np.real_if_close)
 def real_if_close(a: ArrayLike, tol: float = 100) -> Tensor:
     a = as_tensor(a)
     if a._spec.kind != "c":
-        return a.clone()
+        return a
     limit = tol * float(np.finfo(a.dtype).eps) if tol > 1 else tol
-    return a.real if pg.all(pg.abs(a.imag) < limit) else a.clone()
+    return a.real if pg.all(pg.abs(a.imag) < limit) else a
 
 
 @implements(np.clip)

@@ -33,7 +33,7 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Tens
         raise ValueError(f"vander: needs a vector and N >= 0, got shape {x.shape} and N={N}")
     factors = pg.broadcast_to(x[:, None], (x.size, max(columns - 1, 0)))
     powers = pg.cumulative_prod(factors, axis=1, include_initial=True)[:, :columns]
-    return powers if increasing else pg.flip(powers, 1)
+    return (powers if increasing else pg.flip(powers, 1)).contiguous()
 
 
 @implements(np.polyfit)

@@ -89,7 +89,8 @@ def _quantile(
     if rows._spec.inexact:
         found = pg.where(count < (1 if skips_nan else rows.shape[-1]), math.nan, found)
     kept = [1 if index in axes else size for index, size in enumerate(a.shape)]
-    return pg.moveaxis(found, -1, 0).reshape((*levels.shape, *(kept if keepdims else rest)))
+    found = pg.moveaxis(found, -1, 0).contiguous()
+    return found.reshape((*levels.shape, *(kept if keepdims else rest)))
 
 
 def _by_fraction(whole: int, skips_nan: bool) -> Function:

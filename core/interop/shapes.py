@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
+from plugrad.engine.aliasing.copies import as_array, is_scalar
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.functions.arguments import (
     ArrayLike,
@@ -23,14 +24,14 @@ from plugrad.interop.functions import Function, forward, implements
 from plugrad.interop.refusals import unsupported
 
 forward("""
-    array_split astype broadcast_arrays broadcast_to diag diagonal expand_dims flip matrix_transpose
+    array_split astype broadcast_arrays broadcast_to diagonal expand_dims flip matrix_transpose
     meshgrid moveaxis nonzero pad repeat result_type roll split squeeze swapaxes take
     take_along_axis transpose unstack
 """)
 
 implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
-implements(np.copy)(lambda a: a.clone())
+implements(np.copy)(lambda a: as_array(a.clone()))
 implements(np.fliplr)(lambda m: pg.flip(m, 1))
 implements(np.flipud)(lambda m: pg.flip(m, 0))
 implements(np.tile)(lambda a, reps: pg.tile(a, as_ints(reps)))
@@ -83,12 +84,16 @@ def linspace(
 
 
 @implements(np.array)
-def array(obj: ArrayLike, dtype: DTypeLike = None, ndmin: int = 0) -> Tensor:
-    x = pg.asarray(obj, dtype, copy=True)
-    return x.reshape((*[1] * (ndmin - x.ndim), *x.shape))
+def array(
+    obj: ArrayLike, dtype: DTypeLike = None, copy: bool | None = True, ndmin: int = 0
+) -> Tensor:
+    x = pg.asarray(obj, dtype, copy=copy)
+    if x.ndim < ndmin:
+        return x.reshape((*[1] * (ndmin - x.ndim), *x.shape))
+    return as_array(x.clone()) if is_scalar(x) else x
 
 
-implements(np.asarray, np.asanyarray)(lambda a, dtype=None: pg.asarray(a, dtype))
+implements(np.asarray, np.asanyarray)(lambda a, dtype=None, copy=None: array(a, dtype, copy))
 implements(np.zeros, np.empty)(lambda shape, dtype=None: pg.zeros(shape, dtype))
 implements(np.ones)(lambda shape, dtype=None: pg.ones(shape, dtype))
 implements(np.full)(lambda shape, fill, dtype=None: pg.full(shape, fill, dtype))
@@ -98,15 +103,19 @@ implements(np.full)(lambda shape, fill, dtype=None: pg.full(shape, fill, dtype))
 
 
 @implements(np.reshape)
-def reshape(a: Tensor, shape: Any = None, order: str = "C") -> Tensor:
+def reshape(a: Tensor, shape: Any = None, order: str = "C", copy: bool | None = None) -> Tensor:
     if order not in ("C", "F"):
         raise unsupported(f"order={order!r}, which depends on the layout in memory,")
-    return pg.reshape(a, shape) if order == "C" else pg.reshape(a.T, as_ints(shape)[::-1]).T
+    if order == "C":
+        return pg.reshape(a, shape, copy=copy)
+    return pg.reshape(a.T, as_ints(shape)[::-1], copy=copy).T
 
 
 @implements(np.ravel)
 def ravel(a: Tensor, order: str = "C") -> Tensor:
-    return pg.ravel(a) if order == "C" else reshape(a, -1, order)
+    if order not in ("C", "F"):
+        return reshape(a, -1, order)  # which refuses
+    return pg.ravel(a if order == "C" else a.T)
 
 
 def _at_least(padded: Function) -> Function:
@@ -240,6 +249,7 @@ def _rows_of(m: Tensor) -> Tensor:
     return pg.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m
 
 
+implements(np.diag)(lambda v, k=0: pg.diagonal(v, k) if v.ndim == 2 else pg.diag(v, k))
 implements(np.diagflat)(lambda v, k=0: pg.diag(v.flatten(), k))
 implements(np.tril)(lambda m, k=0: pg.tril(_rows_of(m), k=k))
 implements(np.triu)(lambda m, k=0: pg.triu(_rows_of(m), k=k))

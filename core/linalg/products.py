@@ -48,7 +48,7 @@ def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
     if n < 0:
         return matrix_power(inv(x), -n)
     if n < 2:
-        return +x if n else identity_like(x)
+        return +x if n else identity_like(x).clone()
     half = matrix_power(x, n // 2)
     return half @ half @ x if n % 2 else half @ half
 

@@ -209,17 +209,17 @@ class Compressed(Guarded):
 
     def tocsr(self) -> csr_array:
         """The same matrix, stored by rows."""
-        return csr_array(self)
+        return self if isinstance(self, csr_array) else csr_array(self)
 
     def tocsc(self) -> csc_array:
         """The same matrix, stored by columns."""
-        return csc_array(self)
+        return self if isinstance(self, csc_array) else csc_array(self)
 
     @property
     def T(self) -> Compressed:
-        """The transpose, in the other format, so that no value moves."""
+        """The transpose, in the other format, so that it shares the values."""
         other = csr_array if self.format == "csc" else csc_array
-        return other._of(self._pattern, self.data.clone())
+        return other._of(self._pattern, self.data[...])
 
     def transpose(self) -> Compressed:
         """The same as `T`."""

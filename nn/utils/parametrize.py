@@ -32,10 +32,10 @@ def _computed(name: str, module: Module) -> Tensor:
 
 
 def _chain_for(weight: Parameter, first: Module) -> _Chain:
-    """It holds copies, so that the weight is untouched until the result has been checked."""
+    """It holds new parameters, so that the weight is untouched until the result is checked."""
     chain = _Chain([first])
     try:
-        free = getattr(first, "right_inverse", Tensor.clone)(weight.detach())
+        free = first.right_inverse(weight.detach()) if hasattr(first, "right_inverse") else weight
     except NotImplementedError:
         free = weight
     if isinstance(free, Tensor):

@@ -94,8 +94,9 @@ class Elements(Protocols):
         return pg.isfinite(self)
 
     def conj(self) -> Tensor:
-        """The complex conjugate."""
-        return pg.conj(self)
+        """The complex conjugate. A real tensor is its own."""
+        x = pg.asarray(self)
+        return pg.conj(x) if x._spec.kind == "c" else x
 
     conjugate = conj
 

@@ -8,7 +8,7 @@ from hypothesis import Phase, given, settings, strategies as st
 
 import plugrad as pg
 
-# A write to one of two arguments that overlap runs uncompiled, by design.
+# A write to one of two tensors that overlap runs uncompiled, by design.
 pytestmark = pytest.mark.filterwarnings("ignore:jit. .* also reaches by another tensor")
 
 SCALE = int(os.environ.get("PLUGRAD_ALIAS_EXAMPLES", "1"))  # multiplies the number of programs
@@ -116,6 +116,10 @@ CALLS = [
     "{A}, {B} = twins({x})",
     "{S} = first({x})",
     "for i in range(3): {A} = bump({x}[i % len({x}) :][:1], {s})",
+    "f = jit(lambda: halve_tail({x})); f(); {y} *= 0.5; {A} = f()",
+    "f = jit(lambda: {x}.T); f(); {y} += {s}; {A} = f()",
+    "f = jit(lambda v: blend(v, {y})); f({x}); {y} *= 0.5; {S} = f({x})",
+    "f = jit(lambda v: bump({z}, np.mean(v))); f({x}); {Z} = f({y})",
 ]
 CHOICE = st.integers(0, 11)
 
@@ -147,10 +151,10 @@ def programs(count, shortest=3):
     return lambda test: seeded(given(text=statements.map(text_of))(test))
 
 
-def load(text, on_helpers=lambda function: function):
+def load(text, jit=lambda function: function):
     helpers = {}
     exec(HELPERS, {"np": np}, helpers)
-    scope = {"np": np} | {name: on_helpers(helper) for name, helper in helpers.items()}
+    scope = {name: jit(helper) for name, helper in helpers.items()} | {"np": np, "jit": jit}
     exec(text, scope)
     return scope["program"]
 

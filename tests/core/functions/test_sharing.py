@@ -153,8 +153,8 @@ def test_tied_parameters_train_together(tie, make_optimizer, as_in_pytorch):
 def test_a_copy_is_tied_within_itself_only(tie, duplicate, as_in_pytorch):
     def script(lib, jit):
         original = tie(lib)
-        # PyTorch's own copies of parameters come apart, so it builds the model again.
-        twin = duplicate(original) if lib is pg else tie(lib)
+        # All of PyTorch's copies come apart. Ours stay tied if one is a view of the other.
+        twin = duplicate(original) if lib is pg or tie is parts_of_one_tensor else tie(lib)
         return [*train(lib, jit, twin, OPTIMIZERS["SGD"]), *original]
 
     as_in_pytorch(script)
@@ -180,6 +180,7 @@ def test_a_held_gradient(set_to_none, as_in_pytorch):
     as_in_pytorch(script)
 
 
+@pytest.mark.filterwarnings("ignore:jit. .* a .grad that is a view")
 def test_gradients_can_be_parts_of_one_buffer(as_in_pytorch):
     def script(lib, jit):
         a, b = linear(lib), linear(lib, 2)
@@ -254,6 +255,7 @@ def test_assigning_a_number_to_the_rate_lets_go_of_the_tensor(as_in_pytorch):
     as_in_pytorch(script)
 
 
+@pytest.mark.filterwarnings("ignore:jit. .* share its elements with another")
 def test_new_data_leaves_the_old_with_its_views(as_in_pytorch):
     def script(lib, jit):
         p, q = lib.nn.Parameter(lib.ones(2)), lib.nn.Parameter(lib.zeros(2))
@@ -280,6 +282,18 @@ def test_a_parameter_shares_with_its_source(kind, backend):
     assert source.tolist() == second.tolist() == [1, 1]
     source *= 2
     assert first.tolist() == second.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("tie", [tied_by_data, tied_by_a_transpose])
+def test_a_parametrization_keeps_a_tie(tie, as_in_pytorch):
+    def script(lib, jit):
+        pair, layer = tie(lib), linear(lib)
+        layer.weight = pair[0]
+        lib.nn.utils.parametrize.register_parametrization(layer, "weight", lib.nn.Tanh())
+        jit(lambda: pair[1].data.mul_(2))()
+        return [layer.weight, *pair]
+
+    as_in_pytorch(script)
 
 
 def test_running_statistics_can_be_slices(as_in_pytorch):
