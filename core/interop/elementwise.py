@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
-from plugrad.engine.aliasing.copies import is_scalar
 from plugrad.engine import dtypes
+from plugrad.engine.aliasing.copies import is_scalar
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
 from plugrad.functions.inspection import widest_float
 from plugrad.functions.tensor.tensor import Tensor

@@ -45,7 +45,7 @@ def kind_of(result, sources):
     if alias is not result:
         return "scalar"
     if hasattr(result, "fill_"):
-        result.fill_(-1 - result.max().item())  # which may reach further
+        result.add_(True)  # which may reach further
     is_same = all(map(np.array_equal, before, map(values, sources)))
     if not is_same:
         return "view"
