@@ -46,6 +46,8 @@ def function_of(statement, **names):
         "flat = u.flatten(); flat[0] = 1; flat += 1",
         "y = (u + 1).reshape(-1); y += 1",
         "y = u.T.reshape(-1); y += 1",
+        "y = (u + 1).T; y += 1; y.reshape(-1)[0] = 5; u[...] = y.T",
+        "y = (u + 1).T; y += 1; y.T.reshape(-1)[0] = 5; u[...] = y.T",
         "y = u[[0, 1]]; y *= 2",
         "y = np.sort(u); y += 1; y = np.roll(u, 0); y += 1; y = np.tile(u, 1); y += 1",
         "y = np.array(u, like=u); y += 1; y = np.copy(u); y += 1; y = np.repeat(u, 1); y += 1",
@@ -237,6 +239,12 @@ def test_a_view_that_is_returned_shares_with_the_argument(backend, maybe_jit):
     for part in (u, u, u[1:], u[1:]):
         tail(part)[...] += 1
     assert u.tolist() == [0, 2, 4, 4]
+
+
+def test_a_view_that_is_closed_over_keeps_its_layout(backend, maybe_jit):
+    backwards = pg.ones((4, 3))[::-1]
+    maybe_jit(lambda: backwards[2:])()[::-1].reshape(-1)[0] = 5
+    assert backwards[-1, 0].item() == 5
 
 
 def test_a_function_that_only_takes_a_view_can_be_differentiated(backend, maybe_jit):
