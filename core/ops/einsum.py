@@ -129,7 +129,7 @@ def rearranged(x: Tensor, subscripts: str) -> Tensor | None:
     """The einsum of `x` alone as a view, unless it sums over something."""
     einsum.plan([x._spec.like()], (("subscripts", subscripts),))  # to raise in the op's words
     (labels,), output = _parse(subscripts, [x.shape])
-    if set(labels) != set(output):
+    if set(labels) != set(output) or not output:
         return None
     return _arrange(_take_diagonals(labels, x), output)
 

@@ -129,3 +129,30 @@ def test_no_differences_ignore_what_is_prepended():
 
 def test_circular_padding_wraps_what_cropping_leaves():
     assert F.pad(pg.tensor([[[0, 1, 2, 3]]]), (-1, 1), "circular").tolist() == [[[1, 2, 3, 1]]]
+
+
+@pytest.mark.parametrize("dtype", [pg.bfloat16, pg.float16])
+def test_a_half_precision_weight_gets_the_gradient_of_every_step(backend, maybe_jit, dtype):
+    def total(w):
+        return pg.scan(lambda _, i: (None, w[i] + w[1]), None, pg.zeros(4096, pg.int64))[1].sum()
+
+    assert maybe_jit(pg.grad(total))(pg.ones(3, dtype)).tolist() == [4096, 4096, 0]
+
+
+@pytest.mark.parametrize(("rows", "width", "axis"), [(3, 1, 0), (400_000, 1, 0), (40_000, 5, 1)])
+def test_many_additions_to_one_place(backend, maybe_jit, rows, width, axis):
+    rng = np.random.default_rng(0)
+    places = np.where(rng.random(200_000) < 0.9, rng.integers(2, size=200_000), rows - 1)
+    places[::7] = rng.integers(rows, size=len(places[::7]))
+    terms, table = np.full((200_000, width), 0.1, np.float32), np.ones((rows, width), np.float32)
+    add = maybe_jit(lambda x, at, y: (x * 1).index_add(axis, at, y))
+    found = add(*(pg.tensor(x.T if axis else x) for x in (table, places, terms))).numpy()
+    expected = 1 + np.bincount(places, minlength=rows)[:, None] * terms[0].astype(float)
+    np.testing.assert_allclose(found.T if axis else found, expected, rtol=2e-6)
+
+
+def test_a_python_number_is_not_rounded_to_half_precision(backend, maybe_jit):
+    x = pg.tensor([30_000], pg.float16)
+    results = maybe_jit(lambda x, n: [x / 100_000, x / n, 1e5 - 3 * (x / 2), x * (1 / n)])(x, 1e5)
+    assert all(result.dtype == pg.float16 for result in results)
+    np.testing.assert_allclose([y.item() for y in results], [0.3, 0.3, 55_000, 0.3], rtol=1e-3)

@@ -41,7 +41,7 @@ def kernel_for(plan: Plan) -> Kernel | None:
         case "wrap_indices" if first.ndim == 1 and 0 < first.size <= _FEW_INDICES:
             return _wrapping_few(**params)
         case "sum" | "max" | "min" as name if first.size <= _SMALL:
-            reduce = {"sum": np.add, "max": np.maximum, "min": np.minimum}[name].reduce
+            reduce: Kernel = {"sum": np.add, "max": np.maximum, "min": np.minimum}[name].reduce
             axes, dtype, keepdims = params["axes"], first.dtype, params["keepdims"]
             return lambda x: reduce(x, axes, dtype, None, keepdims)
         case "matmul" if first.dtype.isbuiltin == 1:

@@ -11,8 +11,10 @@ from plugrad.engine.aliasing.views import View, place_of, strides_of
 from plugrad.engine.autodiff.node import history
 from plugrad.engine.cell import Cell
 from plugrad.engine.collector import collector_paused
+from plugrad.engine.dtypes import Defaults
 from plugrad.engine.errors import CrossesTrace, TraceError
 from plugrad.engine.graph.trace import Trace
+from plugrad.engine.plugins.selection import default_device
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.random_bits import random_bits
 from plugrad.transforms import trees
@@ -30,6 +32,11 @@ def is_carriable(tree: Any) -> bool:
 
 def _fingerprint(cell: Cell) -> tuple[Any, ...]:
     return *fingerprint(cell._value, cell), type(cell._scope) is View and cell._scope
+
+
+def _settings() -> tuple[Any, ...]:
+    mode = context.current().grad_enabled
+    return mode, id(default_device()), Defaults.float_dtype, Defaults.check_indices
 
 
 class Capture:
@@ -54,8 +61,11 @@ class Capture:
         try:
             with trace.running(vmaps=()):
                 # The finalizers of older garbage would be taken for code that the function runs.
+                settings = _settings()
                 with collector_paused(), observer:
                     result = copies.pass_to(function)
+                if _settings() != settings:
+                    raise CrossesTrace("it leaves grad mode, the backend or a default changed")
                 effects = Effects(observer, set(map(id, copies.containers)))
                 self.outcome = Outcome(result, copies, effects, observer.reach.snapshot.objects)
                 del result

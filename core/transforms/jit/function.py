@@ -109,7 +109,8 @@ class Jitted(Generic[Parameters, Result]):
             now, call = context.current(), self._sort_arguments(args, kwargs)
             is_inside = now.trace is not None or now.watcher is not None
             result = run_uncompiled(self._function, call) if is_inside else self._call(call)
-        return result  # type: ignore[no-any-return]
+        typed: Result = result
+        return typed
 
     def _call(self, call: Arguments, has_turn: bool = False) -> Any:
         cache = self._cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import gc
 import types
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 import optree
 
 from plugrad.engine.cell import Cell
+from plugrad.engine.spec import Device
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
 from plugrad.transforms.jit.arguments import MUTABLE, Copies, refill
@@ -19,7 +21,11 @@ from plugrad.transforms.jit.guards import Effects
 from plugrad.transforms.jit.guards.slots import MISSING, PLAIN
 from plugrad.transforms.jit.replay import is_inlined
 
-_COPIED = (np.ndarray, set, bytearray)
+
+def _is_copied(leaf: Any) -> bool:
+    """Whether the caller of each call might change it."""
+    is_record = dataclasses.is_dataclass(leaf) and not isinstance(leaf, type)
+    return is_record or isinstance(leaf, np.ndarray | set | bytearray | types.SimpleNamespace)
 
 
 class Template:
@@ -53,7 +59,7 @@ class Template:
             None if i in self.tensors or i in self.containers else x for i, x in enumerate(leaves)
         ]
         new = [i for i, x in enumerate(self.leaves) if id(x) not in existing]
-        self._copied = [i for i in new if isinstance(self.leaves[i], _COPIED)]
+        self._copied = [i for i in new if _is_copied(self.leaves[i])]
         self.objects = [x for i in new if not isinstance(x := self.leaves[i], PLAIN)]
         self.is_a_tensor = self.structure.is_leaf() and bool(self.tensors)
 
@@ -152,7 +158,7 @@ def _holds_a_tensor(roots: Iterable[Any]) -> bool:
         obj = stack.pop()
         if isinstance(obj, Cell):
             return True
-        if id(obj) not in seen and not isinstance(obj, type | types.ModuleType):
+        if id(obj) not in seen and not isinstance(obj, type | types.ModuleType | Device):
             seen.add(id(obj))
             is_function = isinstance(obj, types.FunctionType)
             stack += (obj.__closure__ or ()) if is_function else gc.get_referents(obj)

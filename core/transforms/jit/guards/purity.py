@@ -16,7 +16,7 @@ import threading
 import types
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -132,7 +132,8 @@ def is_opaque(obj: Any) -> bool:
         return not is_pure(obj.func)  # the hook is not told of a call from C
     if obj is sys.modules:
         return True
-    if isinstance(obj, type | BaseException) or (base := _native_base(type(obj))) in _TRANSPARENT:
+    base = _native_base(cast(Any, type(obj)))
+    if isinstance(obj, type | BaseException) or base in _TRANSPARENT:
         return False
     if is_standard_stream(obj):
         return False

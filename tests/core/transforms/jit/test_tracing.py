@@ -89,3 +89,44 @@ def test_a_large_trace_that_gave_up_its_graph_still_serves_calls_and_transforms(
         totals = [chain(pg.ones(length)).item() for length in [*range(2, 14), 2]]
     assert totals == [*range(2, 14), 2]
     assert pg.vmap(chain)(pg.ones((3, 2))).tolist() == [2, 2, 2]
+
+
+def test_a_function_that_changes_the_grad_mode_does_so_at_each_call():
+    f = pg.jit(lambda x: pg.set_grad_enabled(False) and x + 1)
+    with pytest.warns(UserWarning, match="leaves grad mode"):
+        for _ in range(2):
+            with pg.enable_grad():
+                assert (f(1.0).item(), pg.is_grad_enabled()) == (2, False)
+
+
+def test_a_returned_record_is_new_at_each_call():
+    record = dataclasses.make_dataclass("Record", ["size"])
+    f = pg.jit(lambda x: record(len(x)))
+    f(pg.ones(2)).size = 7
+    assert f(pg.ones(2)).size == 2
+
+
+def test_the_shortcut_for_a_repeated_call_misses_no_change():
+    w, scale = pg.ones(2), 2
+    f = pg.jit(lambda x, y: w.add_(1) * 0 + x * scale - y)
+
+    def warm():
+        for _ in range(8):
+            f(pg.ones(2), pg.zeros(2))
+        w.fill_(1)
+
+    leaf, x = pg.ones(2, requires_grad=True), pg.ones(2)
+    for call, expected in [
+        (lambda: f(pg.ones(2), pg.zeros(2)), [2, 2]),
+        (lambda: f(x, x), [1, 1]),
+        (lambda: f(w, x), [3, 3]),
+        (lambda: f(pg.arange(4.0)[2:], x), [3, 5]),
+        (lambda: f(x, y=pg.ones(1)), [1, 1]),
+        (lambda: pg.autograd.grad(f(leaf, x).sum(), leaf)[0], [2, 2]),
+        (lambda: pg.vmap(lambda row: f(x, x) + row)(pg.ones(1))[0], [2, 2]),
+    ]:
+        warm()
+        assert call().tolist() == expected
+    warm()
+    scale = 5
+    assert f(x, pg.zeros(2)).tolist() == [5, 5]
