@@ -123,7 +123,7 @@ class MoveRows(Task):
     | gather | `out[i] = source[indices[i]]` |
     | scatter | `out[indices[i]] = source[i]` |
     | accumulate | `out[indices[i]] += source[i]` |
-    | scatter_add | the same, on an `out` that starts as zeros, and may be float64 for float32 rows |
+    | scatter_add | the same, from zeros. For float32 rows, `out` may be float64 |
     """
 
     op: str

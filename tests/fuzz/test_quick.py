@@ -20,7 +20,6 @@ PLUMBING = {
     "straight_through",
     "tangent_at_kink",
     "transfer",
-    "unrecorded_write",
     "long_sum",
 }
 

@@ -57,6 +57,9 @@ class Driver(threading.local):
     def deviceGetAttribute(self, attribute, device):
         return ATTRIBUTES.get(attribute, 0)
 
+    def getDeviceProperties(self):
+        return {"warpSize": 32}
+
     def runtimeGetVersion(self):
         return driver.get_build_version()
 

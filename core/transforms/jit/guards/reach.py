@@ -316,10 +316,10 @@ class Reach:
             slots.update(dict.fromkeys(snapshot.frames.get(holder, ())))
         return Findings(list(slots), readable, list(arrays.values()), unguardable)
 
-    def _is_named(self, slot: Slot, by_any_name: bool = True) -> bool:
+    def _is_named(self, slot: Slot) -> bool:
         """Whether code may read this attribute of an object that no chain leads to."""
         is_computed = self.reads_by_name or not _BY_NAME.isdisjoint(self._loose)
-        return slot.location.key in self._loose or (is_computed and by_any_name)
+        return slot.location.key in self._loose or is_computed
 
     def _is_unguardable(self, obj: Any) -> bool:
         contents = self.snapshot.contents.get(id(obj))
@@ -351,7 +351,7 @@ class Reach:
             is_package = is_module and is_installed(vars(obj).get("__file__"))
             needs_name = is_module or _hides_attributes(type(obj))
             for slot in slots:
-                is_open = self._is_named(slot, not is_package) if needs_name else may_be_read
+                is_open = not is_package and self._is_named(slot) if needs_name else may_be_read
                 yield slot, is_open
                 stack.append((slot.value, is_open, line))
             yield from ((slot, True) for slot in bulk or () if may_be_read)
