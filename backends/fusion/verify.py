@@ -99,9 +99,9 @@ def _verify_own_rules(task: Task) -> None:
         _verify_loop(task)
     elif isinstance(task, MoveRows):
         require(task.indices.buffer.dtype == "int64", "indices are not int64", task)
-        dtypes = task.source.buffer.dtype, task.out.buffer.dtype
-        is_wide_total = task.op == "scatter_add" and dtypes == ("float32", "float64")
-        require(is_wide_total or dtypes[0] == dtypes[1], "rows change dtype", task)
+        before, after = task.source.buffer.dtype, task.out.buffer.dtype
+        is_wide_total = task.op == "scatter_add" and (before, after) == ("float32", "float64")
+        require(is_wide_total or before == after, "rows change dtype", task)
         require(outputs.isdisjoint([task.source.buffer, task.indices.buffer]), "aliased rows", task)
     else:
         require(outputs.isdisjoint(view.buffer for view in task.reads()), "an aliased result", task)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextvars
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,8 @@ _quiet.run(np.seterr, all="ignore")
 _WORTH_POOLING = 2**16  # bytes: the C library reuses smaller blocks well enough for single ops
 
 
-class _Silent(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Silent:
     """A kernel that needs no such context."""
 
     kernel: Callable[..., Any]

@@ -158,11 +158,18 @@ def apply_unary(op: Op, x: Any, params: Params = ()) -> Tensor:
 def apply_binary(op: Op, x1: Any, x2: Any, params: Params = ()) -> Tensor:
     """The same for two."""
     now = current()
-    is_plain = now.is_plain and isinstance(x2, Cell) and isinstance(x1, Cell)
-    if is_plain and x1._scope is ROOT and x2._scope is ROOT:
-        a, b = x1._value, x2._value
-        plan = op.plans.get((params, a.spec, b.spec))
-        if plan is not None and plan.single is not None:
+    if now.is_plain and isinstance(x1, Cell) and x1._scope is ROOT:
+        a, b, plan = x1._value, None, None
+        if isinstance(x2, Cell):
+            if x2._scope is ROOT:
+                b = x2._value
+                plan = op.plans.get((params, a.spec, b.spec))
+        else:
+            plan = op.plans.get((params, a.spec, SCALAR_SPECS.get(type(x2))))
+            if plan and plan.targets and not plan.is_half_with_number and plan.with_literal:
+                plan = plan.with_literal[1]
+                b = literal(x2, plan.inputs[1])
+        if b is not None and plan is not None and plan.single is not None:
             tracked = (a.node is not None or b.node is not None) and now.grad_enabled
             return _result(plan, plan.kernel(a.data, b.data), (a, b) if tracked else None)
     return apply(op, (x1, x2), params)

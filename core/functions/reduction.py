@@ -12,7 +12,7 @@ from typing import Any, Unpack, overload
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.cell import Cell, read
-from plugrad.engine.dispatch import apply, apply_unary
+from plugrad.engine.dispatch import apply_binary, apply_unary
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.op import Op
 from plugrad.engine.plan import Params
@@ -100,9 +100,9 @@ def sum(
     """The sum over `axis`."""
     if unused:
         check_unused("sum", unused, Out)
-    axis, dtype, keepdims = as_numpy_reduction(axis, dtype, keepdims, dim, keepdim)
-    if dtype is None and (params := _plain(x, axis, keepdims)):
+    if dtype is None and dim is None and (params := _plain(x, axis, keepdims or keepdim)):
         return apply_unary(reduction.reduce_sum, x, params)
+    axis, dtype, keepdims = as_numpy_reduction(axis, dtype, keepdims, dim, keepdim)
     x, op = accumulable(x, dtype), reduction.reduce_sum
     if x._spec.size > reduction.MOST_ROWS and x._spec.inexact:
         op = reduction.long_sum if reduction.has_many_rows(x.shape, _axes(x, axis, "sum")) else op
@@ -368,7 +368,7 @@ def mean(
     axis, dtype, keepdims = as_numpy_reduction(axis, dtype, keepdims, dim, keepdim)
     if dtype is None and isinstance(x, Tensor) and (params := _plain(x, axis, keepdims)):
         total = apply_unary(reduction.reduce_sum, x, params)
-        return apply(pg.divide, (total, read(x).spec.size // read(total).spec.size))
+        return apply_binary(pg.divide, total, read(x).spec.size // read(total).spec.size)
     x = _inexact(x) if dtype is None else pg.asarray(x, dtype)
     axes = _axes(x, axis, "mean")
     total = sum(x, axes, dtypes.accumulator_of(x.dtype), keepdims=keepdims)

@@ -40,13 +40,25 @@ def kernel_for(plan: Plan) -> Kernel | None:
             return lambda x, indices: x.take(indices, 0)
         case "wrap_indices" if first.ndim == 1 and 0 < first.size <= _FEW_INDICES:
             return _wrapping_few(**params)
+        case "max" | "min" as name if first.ndim and first.size <= _SMALL and _is_one_float(plan):
+            find = operator.methodcaller(f"arg{name}")  # it finds a NaN too, and starts up sooner
+            return lambda x: x.flat[find(x)]
         case "sum" | "max" | "min" as name if first.size <= _SMALL:
             reduce: Kernel = {"sum": np.add, "max": np.maximum, "min": np.minimum}[name].reduce
             axes, dtype, keepdims = params["axes"], first.dtype, params["keepdims"]
             return lambda x: reduce(x, axes, dtype, None, keepdims)
-        case "matmul" if first.dtype.isbuiltin == 1:
-            return lambda x, y: x @ y
+        case "matmul" if first.ndim == 2 and first.dtype.char in "fd" and _is_small_product(plan):
+            return np.dot
     return None
+
+
+def _is_one_float(plan: Plan) -> bool:
+    return not plan.outputs[0].ndim and plan.outputs[0].dtype.char in "fd"
+
+
+def _is_small_product(plan: Plan) -> bool:
+    """With an axis of length 1, `np.dot` may skip the product of 0 and NaN."""
+    return all(x.size <= _SMALL and min(x.shape) > 1 for x in plan.inputs)
 
 
 def _repeating(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Kernel:

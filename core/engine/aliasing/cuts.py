@@ -93,11 +93,17 @@ class Cut:
                 array = kernel(array)
             return array
 
+        if len(kernels) == 2:  # as for an int among the indices
+            first, second = kernels
+            return lambda array: second(first(array))
         return kernels[0] if len(kernels) == 1 else take
 
     def take(self, whole: Value) -> Value:
         if whole.node is None and whole.level is None and self.is_fixed and current().is_plain:
-            return Value(self.on_arrays(whole.data), self.spec)
+            part = object.__new__(Value)  # quicker than its `__init__`
+            part.data, part.spec = self.on_arrays(whole.data), self.spec
+            part.node = part.level = None
+            return part
         # Even the whole gets a node of its own, to which hooks can be added.
         for step in self.steps or [Step("identity")]:
             whole = step(whole)
