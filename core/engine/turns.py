@@ -8,6 +8,7 @@ models, or that only read one, run side by side, and a busy thread cannot starve
 from __future__ import annotations
 
 import copy
+import sys
 import threading
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
@@ -71,8 +72,10 @@ def deep_copy(obj: Result, memo: dict[int, Any]) -> Result:
 
 def _wait(turn: Turn) -> None:
     with _Waiting.room:
-        while _is_blocked(turn):
-            _Waiting.room.wait(_RECHECK)
+        idle = None
+        while _is_blocked(turn, idle):
+            was_woken = _Waiting.room.wait(_RECHECK)
+            idle = None if was_woken else _idle_thread()
         turn.is_waiting = False
 
 
@@ -81,7 +84,7 @@ def _wake() -> None:
         _Waiting.room.notify_all()
 
 
-def _is_blocked(turn: Turn) -> bool:
+def _is_blocked(turn: Turn, idle: int | None) -> bool:
     turns = list(queue)
     ahead = turns[: turns.index(turn)]
     rivals = [other for other in turns if not other.is_waiting]
@@ -90,8 +93,22 @@ def _is_blocked(turn: Turn) -> bool:
     return any(
         _disturbs(turn, other, is_nested) or _disturbs(other, turn, is_nested)
         for other in (rivals if is_nested else rivals + ahead)
-        if other.thread != turn.thread
+        if other.thread not in (turn.thread, idle)
     )
+
+
+def _idle_thread() -> int | None:
+    """The main thread, if the user's code there, such as a signal's handler, waits for another.
+
+    A turn that it has interrupted must hold nobody up. What that turn writes is still whole.
+    """
+    main = threading.main_thread().ident
+    frame, packages = sys._current_frames().get(main or 0), []
+    while frame is not None and "plugrad" not in packages:
+        packages.append(str(frame.f_globals.get("__name__")).partition(".")[0])
+        frame = frame.f_back
+    is_users = not sys.stdlib_module_names.issuperset(packages[:-1])
+    return main if packages[:1] == ["threading"] and is_users else None
 
 
 def _disturbs(writer: Turn, other: Turn, is_nested: bool) -> bool:

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -46,6 +47,29 @@ def test_a_signal_that_lands_in_a_trace():
     finally:
         signal.signal(signal.SIGUSR1, before)
     assert seen in ([{run.steps - 1}], [{run.steps}])
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_handler_can_wait_for_a_thread_that_saves(jit):
+    run, seen = racing.Run(racing.SIZES["large"], pg.jit if jit else lambda function: function), []
+
+    def handler(*details):
+        saver = threading.Thread(target=lambda: seen.append(run.seen(counters=jit)))
+        saver.start()
+        saver.join(10)
+        assert not saver.is_alive()
+
+    run.step(), run.step()
+    before = signal.signal(signal.SIGALRM, handler)
+    try:
+        for count in range(1, 13):
+            signal.setitimer(signal.ITIMER_REAL, 0.0007 * count)
+            while len(seen) < count:
+                run.step()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert [len(steps) for steps in seen] == [1] * 12
 
 
 def interrupted_at(moment, step):
