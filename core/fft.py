@@ -303,11 +303,11 @@ def _roll_halfway(caller: str, x: Tensor, axes: AxisLike, direction: int) -> Ten
     return pg.roll(x, tuple(direction * (x.shape[axis] // 2) for axis in axes), axis=axes)
 
 
-def fftshift(x: ArrayLike, /, axes: AxisLike = None) -> Tensor:
+def fftshift(x: ArrayLike, /, axes: AxisLike = None, *, dim: AxisLike = None) -> Tensor:
     """Move frequency zero to the middle."""
-    return _roll_halfway("fftshift", as_tensor(x), axes, 1)
+    return _roll_halfway("fftshift", as_tensor(x), axis_or_dim(axes, dim, None), 1)
 
 
-def ifftshift(x: ArrayLike, /, axes: AxisLike = None) -> Tensor:
+def ifftshift(x: ArrayLike, /, axes: AxisLike = None, *, dim: AxisLike = None) -> Tensor:
     """The inverse of `fftshift`."""
-    return _roll_halfway("ifftshift", as_tensor(x), axes, -1)
+    return _roll_halfway("ifftshift", as_tensor(x), axis_or_dim(axes, dim, None), -1)

@@ -28,6 +28,7 @@ def test_frequencies_and_shifts_match_numpy(n):
         for axes in (None, 1):
             expected = getattr(np.fft, name)(REAL[:, :n], axes)
             assert getattr(pg.fft, name)(REAL[:, :n], axes).tolist() == expected.tolist()
+            assert getattr(pg.fft, name)(REAL[:, :n], dim=axes).tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("n", [4, 5])
