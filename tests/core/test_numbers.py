@@ -156,3 +156,16 @@ def test_a_python_number_is_not_rounded_to_half_precision(backend, maybe_jit):
     results = maybe_jit(lambda x, n: [x / 100_000, x / n, 1e5 - 3 * (x / 2), x * (1 / n)])(x, 1e5)
     assert all(result.dtype == pg.float16 for result in results)
     np.testing.assert_allclose([y.item() for y in results], [0.3, 0.3, 55_000, 0.3], rtol=1e-3)
+
+
+def test_a_half_precision_weight_in_the_carry_gets_the_gradient_of_every_step(backend, maybe_jit):
+    def step(carry, x):
+        total, weight = carry
+        return (total + (weight * x).float().sum(), weight), None
+
+    def loss(weight):
+        xs = pg.ones((1024, 1), pg.bfloat16)
+        total, last = pg.scan(step, (pg.zeros((), pg.float32), weight), xs)[0]
+        return total + 8 * last.float().sum()
+
+    assert maybe_jit(pg.grad(loss))(pg.ones(1, pg.bfloat16)).item() == 1032

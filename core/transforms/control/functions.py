@@ -30,6 +30,7 @@ from plugrad.transforms.control.derive import split
 from plugrad.transforms.control.loop import Loop
 
 Carry = TypeVar("Carry")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -289,21 +290,32 @@ def _run_loop(
 
     constants = {key: value for key, value in body.closure.items() if key not in state}
     (carried, row), (results, ys) = split(body.arguments, count), split(body.results, count)
+    # What a step only hands on is a constant, whose gradient is a sum that is kept wide.
+    moves = [result is not var for var, result in zip(carried, results, strict=True)]
+    (carried, fixed), (results, _) = _parted(carried, moves), _parted(results, moves)
+    starts, weights = _parted(list(map(read, carry.tensors)), moves)
     inputs = carried + body.variables(state)
     graph = body.graph(
-        inputs + row + body.variables(constants), results + body.final(body.writes) + ys
+        inputs + row + fixed + body.variables(constants), results + body.final(body.writes) + ys
     )
     graph = _with_output_specs(graph, [var.spec for var in inputs + ys])
-    operands = [*map(read, carry.tensors), *state.values(), *map(read, xs), *constants.values()]
+    operands = [*starts, *state.values(), *map(read, xs), *weights, *constants.values()]
     it = Loop(graph, len(inputs), len(xs), **shape)
     if not graph.outputs and not graph.has_effect:
-        return [], []
-    if segment:
+        outputs = []
+    elif segment:
         outputs = list(map(read, it.in_segments(list(map(wrap, operands)), segment)))
     elif context.current().trace is not None and it.is_short():
         outputs = list(map(read, it.unrolled(list(map(wrap, operands)))))
     else:
         outputs = bind(it.op, operands, it.params)
-    final, written, stacked = split(outputs, count, len(state))
+    ends, written, stacked = split(outputs, len(starts), len(state))
     commit_writes(body.writes.values(), written)
-    return list(map(wrap, final)), list(map(wrap, stacked))
+    moved, stayed = iter(ends), iter(weights)
+    return [wrap(next(moved if x else stayed)) for x in moves], list(map(wrap, stacked))
+
+
+def _parted(items: Sequence[Item], flags: Sequence[bool]) -> tuple[list[Item], list[Item]]:
+    """Those that are flagged, and the others."""
+    pairs = list(zip(items, flags, strict=True))
+    return [x for x, flag in pairs if flag], [x for x, flag in pairs if not flag]
