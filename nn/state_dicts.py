@@ -33,6 +33,7 @@ def _walk(
 
 def collect(root: Module, found: dict[str, Any], prefix: str, keep_vars: bool) -> dict[str, Any]:
     extend.guard(root)
+    snapshots: dict[int, Tensor] = {}  # a tied weight has one, so that a write shows under each key
     for path, module, is_entering in _walk(root, prefix):
         if not is_entering:
             for hook in hooks_at(module, "after saving"):
@@ -42,7 +43,9 @@ def collect(root: Module, found: dict[str, Any], prefix: str, keep_vars: bool) -
         for hook in hooks_at(module, "before saving"):
             hook.function(module, path, keep_vars)
         for name, x in module._saved():
-            found[path + name] = x if keep_vars else _internal.snapshot_of(x)
+            if not keep_vars and id(x) not in snapshots:
+                snapshots[id(x)] = _internal.snapshot_of(x)
+            found[path + name] = snapshots.get(id(x), x)
         if _overrides(module, "get_extra_state"):
             found[path + _EXTRA] = module.get_extra_state()
     return found

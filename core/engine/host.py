@@ -107,10 +107,21 @@ def download(value: Value, purpose: str) -> np.ndarray:
         trace = current().trace
         known = trace.known_value(value.data) if trace else None
         if known is None:
-            raise TraceError(
-                f"{purpose} needs the value of a {value.spec} tensor, which is unknown while "
-                "jit traces. Use pg.where or pg.cond to branch and a mask instead of a "
-                "data-dependent shape, or return the tensor and read it outside"
-            )
+            refusals = trace.refusals if trace else []
+            refusals.append(_unknown_value(value, purpose))
+            raise refusals[-1]
         value = known
     return value.spec.device.backend.to_numpy(value.data)
+
+
+def _unknown_value(value: Value, purpose: str) -> TraceError:
+    other_way = (
+        "name the float that it comes from in static_argnames"
+        if value.spec.weak
+        else "return the tensor and read it outside"
+    )
+    return TraceError(
+        f"{purpose} needs the value of a {value.spec} tensor, which is unknown while jit traces. "
+        f"Use pg.where or pg.cond to branch and a mask instead of a data-dependent shape, or "
+        f"{other_way}"
+    )

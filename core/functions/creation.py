@@ -11,7 +11,7 @@ import numpy as np
 import plugrad as pg
 from plugrad.engine import context, dlpack, dtypes
 from plugrad.engine.aliasing import cuts
-from plugrad.engine.aliasing.copies import as_array
+from plugrad.engine.aliasing.copies import as_array, of_same_kind
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.dispatch import device_among
 from plugrad.engine.dtypes import DType, DTypeLike
@@ -126,7 +126,7 @@ def astype(
     elif spec.kind == "c" and dtypes.KINDS[dtype] != "c":
         x = astype(pg.real(x), dtype)
     elif dtype != spec.dtype or spec.weak:
-        x = conversion.astype(x, dtype=dtype, weak=False)
+        x = of_same_kind(conversion.astype(x, dtype=dtype, weak=False), x)
     elif copy:
         x = x.clone()
     result: Tensor = x if device is None else asarray(x, device=device)

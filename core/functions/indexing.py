@@ -349,11 +349,11 @@ def set_item(x: Tensor, key: Any, value: ArrayLike) -> None:
         cut = cut or cuts.Cut(x._spec, _steps(index))
         if writes.write_in_place(x, cut, writes.apart_from(x, value)):
             return
-    update = read(value.reshape([count for _, count, _ in index.window]))
-    if index.window == whole(x.shape) and update.spec.device is x.device:
-        writes.store(x, update)
+    value = value.reshape([count for _, count, _ in index.window])
+    if index.window == whole(x.shape) and value.device is x.device:
+        writes.store(x, views.own_elements(value))
     else:
-        writes.store_op(x, update_slice, [update], (("window", index.window),))
+        writes.store_op(x, update_slice, [read(value)], (("window", index.window),))
 
 
 def take(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, TypeAlias, TypeVar, overload
 
 import plugrad as pg
+from plugrad.engine.aliasing.copies import of_same_kind
 from plugrad.engine.autodiff import forward, reverse
 from plugrad.engine.operands import SupportsArray
 from plugrad.functions.arguments import as_ints
@@ -75,7 +76,9 @@ def _linearize(
         given = trees.flatten_like(flat.structure, cotangent, f"{caller}: the cotangent")
         cotangents = as_derivatives(given, outputs, f"{caller}: a cotangent")
         gradients = pull(cotangents + [None] * (len(results) - flat.count), **options)
-        return trees.rebuild(structure, or_zeros(gradients, inputs))
+        return trees.rebuild(
+            structure, list(map(of_same_kind, or_zeros(gradients, inputs), inputs))
+        )
 
     return trees.rebuild(flat.structure, outputs), pullback, flat.aux(results)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -95,9 +96,21 @@ def spread_prefix(prefix: Any, structure: TreeDef, only_none: bool = False) -> l
 
 def is_array(leaf: Any) -> bool:
     """Whether `leaf` is a tensor or an array or NumPy scalar that can become one."""
-    return isinstance(leaf, Tensor | np.ndarray | np.generic) or (
-        hasattr(leaf, "__dlpack__") and not isinstance(leaf, type)
-    )
+    return isinstance(leaf, Tensor | np.ndarray | np.generic) or hasattr(type(leaf), "__dlpack__")
+
+
+def is_mutable_array(leaf: Any) -> bool:
+    is_others = is_array(leaf) and not isinstance(leaf, Tensor | np.generic)
+    return is_others and not type(leaf).__module__.startswith("jax")
+
+
+def write_to_array(array: Any, tensor: Tensor) -> None:
+    """Pass on what a function wrote to the tensor that stood for another library's array."""
+    if isinstance(array, np.ndarray):
+        array[...] = np.asarray(tensor.detach())
+    else:
+        library = sys.modules[type(array).__module__.partition(".")[0]]
+        array[...] = library.from_dlpack(tensor.detach())
 
 
 def to_tensors(leaves: Sequence[Any], what: str, neighbours: Sequence[Any] = ()) -> list[Tensor]:

@@ -93,6 +93,8 @@ def vmap(
         outputs, flags = map_flat(with_writes, inputs, [True] * len(inputs), size, randomness)
         for index in reversed(written):
             inputs[index][...] = _place_axis(outputs.pop(), flags.pop(), 0, size)
+            if trees.is_mutable_array(given := leaves[list(chosen)[index]]):
+                trees.write_to_array(given, tensors[index])
         targets = _axis_per_leaf(out_axes, flat.structure, "out_axes")
         placed = [_place_axis(*each, size) for each in zip(outputs, flags, targets, strict=True)]
         return trees.rebuild(flat.structure, placed)

@@ -11,6 +11,7 @@ import optree
 import torch
 from torch.utils import _pytree as pytree
 
+import plugrad as pg
 from plugrad.nn.torch_import import records
 from plugrad.nn.torch_import.records import Layout, Record
 
@@ -42,7 +43,8 @@ class Outline(NamedTuple):
                 return Record(leaf, remaining)
             return next(remaining) if leaf is ... else leaf
 
-        return self.structure.unflatten(list(map(fill, self.leaves)))
+        # The containers' own code depends on nothing else, and reaches far into PyTorch.
+        return pg.while_tracing(self.structure.unflatten, list(map(fill, self.leaves)))
 
 
 def flatten(result: Any, given: Sequence[Any]) -> tuple[list[Any], Outline]:

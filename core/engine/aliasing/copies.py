@@ -84,6 +84,11 @@ def as_array(cell: Marked) -> Marked:
     return cell
 
 
+def of_same_kind(result: Marked, x: Cell) -> Marked:
+    """`result`, which `+=` writes to if it does to `x`."""
+    return result if x._value.spec.ndim or is_scalar(x) else as_array(result)
+
+
 def as_scalar(x: Tensor) -> Tensor:
     """`x` as a value, if it has no axes."""
     return x if x.ndim else wrap(read(x))

@@ -10,7 +10,7 @@ import plugrad as pg
 from plugrad.engine.aliasing.copies import Snapshot, origin_of
 from plugrad.engine.aliasing.cuts import MATERIALIZE, Cut
 from plugrad.engine.aliasing.sharing import leave
-from plugrad.engine.aliasing.views import View, require_inside, root_of, settle
+from plugrad.engine.aliasing.views import View, own_elements, require_inside, root_of, settle
 from plugrad.engine.cell import Cell, commit, read, read_own, wrap, write_all, write_grad
 from plugrad.engine.context import ROOT, current
 from plugrad.engine.dispatch import bind
@@ -210,7 +210,7 @@ def add_changes(pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
 
 
 def _assign(pairs: Sequence[tuple[Tensor, Tensor]], adds_up: bool = False) -> None:
-    values = [detached(read(source)) for _, source in pairs]
+    values = [detached(own_elements(source)) for _, source in pairs]
     for (target, _), value in zip(pairs, values, strict=True):
         if target._scope is not ROOT:
             settle(target)

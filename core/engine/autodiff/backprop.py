@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine import profiling
+from plugrad.engine.aliasing.copies import as_array
 from plugrad.engine.autodiff.node import Boundary, Node, Output
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.context import current
@@ -180,9 +181,10 @@ def backpropagate(
 
 
 def _run_hook(hook: Any, cotangent: Value) -> Value:
-    replacement = profiling.watched(hook, wrap(cotangent))
+    given = as_array(wrap(cotangent))
+    replacement = profiling.watched(hook, given)
     if replacement is None:
-        return cotangent
+        return read(given)  # it may have written to it
     value, spec = read(pg.asarray(replacement, device=cotangent.spec.device)), cotangent.spec
     if (value.spec.shape, value.spec.dtype) != (spec.shape, spec.dtype):
         raise ValueError(f"a hook turned a gradient of {spec} into {value.spec}; they must match")

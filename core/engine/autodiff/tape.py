@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine import context
+from plugrad.engine.aliasing.copies import of_same_kind
 from plugrad.engine.aliasing.writes import Writes, as_writer
 from plugrad.engine.autodiff.backprop import backpropagate
 from plugrad.engine.autodiff.node import Boundary, Node
@@ -108,17 +109,18 @@ def grad(
     free = not (create_graph if retain_graph is None else retain_graph)
     sweep = functools.partial(backpropagate, seeds, free=free, targets=set(targets))
     gradients = context.run(sweep, grad_enabled=create_graph)
-    if materialize_grads:
-        return tuple(
-            wrap(gradients[node]) if node in gradients else pg.zeros_like(x)
-            for node, x in zip(targets, inputs, strict=True)
-        )
-    if not allow_unused and not all(node in gradients for node in targets):
+    if not (allow_unused or materialize_grads or all(node in gradients for node in targets)):
         raise RuntimeError(
             "autograd.grad: the outputs do not depend on one of the inputs. "
             "Pass allow_unused=True to get None for it"
         )
-    return tuple(wrap(gradients[node]) if node in gradients else None for node in targets)
+
+    def gradient_of(x: Tensor, node: Node) -> Tensor | None:
+        if node in gradients:
+            return of_same_kind(wrap(gradients[node]), x)
+        return pg.zeros_like(x) if materialize_grads else None
+
+    return tuple(map(gradient_of, inputs, targets))
 
 
 def _as_list(tensors: Any) -> list[Any]:

@@ -88,6 +88,8 @@ class Trace:
         self.places: dict[int, cells.Place] = {}  # of outside cells, for the views made in here
         self.kinds: dict[int, bool] = self.parent.kinds if self.parent else {}
         """For the outside cells that it asked about, by id: whether each is a scalar."""
+        self.refusals: list[TraceError] = self.parent.refusals if self.parent else []
+        """What was raised at each attempt to read a traced value."""
         self.has_hooks = False
         self.line: Line | None = None
         """The line that new equations belong to, if it is not the one that is running."""
@@ -220,7 +222,7 @@ class Trace:
         """Drop the recording, which a leaked tensor would otherwise keep alive."""
         self.__dict__.update(equations=[], accesses={}, captured=[], born=[], probes={}, places={})
         self.observer = None
-        self._lifted, self._lines = {}, []
+        self._lifted, self._lines, self.refusals = {}, [], []
         self.scope = context.Scope(None)  # breaks the cycle between a trace and its scope
 
 

@@ -117,7 +117,17 @@ class Elements(Protocols):
         """The real part."""
         return pg.real(self)
 
+    @real.setter
+    def real(self, value: ArrayLike) -> None:
+        pg.real(self)[...] = value
+
     @property
     def imag(self) -> Tensor:
         """The imaginary part."""
         return pg.imag(self)
+
+    @imag.setter
+    def imag(self, value: ArrayLike) -> None:
+        if pg.asarray(self)._spec.kind != "c":
+            raise TypeError("a real tensor has no imaginary part to write to")
+        pg.imag(self)[...] = value

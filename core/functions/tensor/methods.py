@@ -34,7 +34,7 @@ class ArrayMethods(Protocols):
             check_unused("clone", unused, Format)
         is_part = type(self._scope) is View and path_of(self)[1].is_part
         copy = apply_unary(conversion.materialize if is_part else conversion.identity, self)
-        return copy if self._value.spec.ndim or copies.is_scalar(self) else copies.as_array(copy)
+        return copies.of_same_kind(copy, self)
 
     copy = clone
 
@@ -42,15 +42,16 @@ class ArrayMethods(Protocols):
         """The same elements in another shape, which may be spread over the arguments."""
         return pg.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[arg-type]
 
-    def flatten(self: Any, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    def flatten(self: Any, start_dim: int | None = None, end_dim: int = -1) -> Tensor:
         """Merge the axes from `start_dim` to `end_dim`: by default all, into a copy."""
         shape = self.shape or (1,)
-        start, end = (normalize_axis(axis, len(shape), "flatten") for axis in (start_dim, end_dim))
+        start, end = (normalize_axis(x, len(shape), "flatten") for x in (start_dim or 0, end_dim))
         if start > end:
             raise ValueError(f"flatten: the first axis, {start}, comes after the last, {end}")
         merged = math.prod(shape[start : end + 1])
         shape = (*shape[:start], merged, *shape[end + 1 :])
-        if (start_dim, end_dim) != (0, -1):
+        is_detached = type(self._scope) is View and self._scope.is_detached
+        if (start_dim, end_dim) != (None, -1) or is_detached:  # NumPy has neither
             return pg.reshape(self, shape)
         key = (self._spec, "reshape", shape)
         cut = cuts.known.get(key) or cuts.remember(key, key[0], [cuts.reshaped(shape)])

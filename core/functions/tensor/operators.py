@@ -51,7 +51,6 @@ class Operators(Protocols):
     """The part of Tensor that Python's syntax calls."""
 
     __slots__ = ()
-    __hash__ = object.__hash__
 
     def __add__(self, other: ArrayLike) -> Tensor:
         return _apply(add, self, other)

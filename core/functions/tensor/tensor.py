@@ -18,7 +18,7 @@ from plugrad.engine.aliasing.cuts import Cut, Step
 from plugrad.engine.autodiff import node as nodes, tape
 from plugrad.engine.cell import read, write
 from plugrad.engine.dtypes import DType, DTypeLike
-from plugrad.engine.errors import TraceError
+from plugrad.engine.errors import CrossesTrace, TraceError
 from plugrad.engine.history import detached
 from plugrad.engine.host import download
 from plugrad.engine.operands import ArrayLike
@@ -31,6 +31,8 @@ from plugrad.functions.tensor.methods import ArrayMethods
 from plugrad.functions.tensor.operators import Operators
 from plugrad.functions.tensor.protocols import is_plotting, is_sparse_product
 from plugrad.functions.tensor.reductions import Reductions
+
+UNKNOWN_ELEMENTS = "tensor(<traced "
 
 
 class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
@@ -259,6 +261,21 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
     def __complex__(self) -> complex:
         return complex(self._untransformed_element("complex()"))
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self._only_element("round()"), ndigits)
+
+    def __hash__(self) -> int:
+        if not self._stands_for_a_float():
+            return object.__hash__(self)
+        try:
+            return hash(self.item())
+        except TraceError as error:
+            raise CrossesTrace("a traced function uses a float argument as a key") from error
+
+    def _stands_for_a_float(self) -> bool:
+        value = self._value
+        return value.spec.weak and not value.spec.ndim and value.level is None
+
     def __index__(self) -> int:
         if self._spec.kind not in "iu" or self.ndim:
             raise TypeError(f"only an integer scalar can serve as a Python int, not {self._spec}")
@@ -282,12 +299,17 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
     def __format__(self, format_spec: str) -> str:
         return format(self.item(), format_spec) if format_spec else str(self)
 
+    def __str__(self) -> str:
+        text = repr(self)
+        is_number = self._stands_for_a_float() and UNKNOWN_ELEMENTS not in text
+        return str(self.item()) if is_number else text
+
     def __repr__(self) -> str:
         try:
             value = read(self)
             text = np.array2string(download(value, "repr"), separator=", ", prefix="tensor(")
         except TraceError:
-            return f"tensor(<traced {self._value.spec}>)"
+            return f"{UNKNOWN_ELEMENTS}{self._value.spec}>)"
         spec = value.spec
         notes = [text, f"dtype={spec.dtype.name}"]
         if spec.size == 0:

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import inspect
 import operator
-import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from plugrad.engine import context, dtypes
 from plugrad.engine.aliasing.copies import as_array
 from plugrad.engine.aliasing.views import View
 from plugrad.engine.autodiff.node import history
-from plugrad.engine.cell import Cell, read, wrap
+from plugrad.engine.cell import Cell, initialize, read, wrap
 from plugrad.engine.host import literal
 from plugrad.engine.plugins.selection import default_device
 from plugrad.engine.spec import Device, Spec, number_dtype
@@ -27,7 +26,7 @@ from plugrad.functions.arguments import as_ints
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
 from plugrad.transforms.jit.guards import Location
-from plugrad.transforms.jit.guards.slots import PLAIN
+from plugrad.transforms.jit.guards.slots import PLAIN, is_same
 
 MUTABLE = (list, dict, collections.deque)
 
@@ -62,12 +61,13 @@ def _static_key(value: Any) -> Hashable:
         return type(value), *map(_static_key, value)
     if isinstance(value, float | complex):
         return repr(value)
+    if isinstance(value, Tensor):
+        return id(value)
     try:
         hash(value)
     except TypeError:
         return id(value)
-    key: Hashable = id(type(value)), value  # 1 == True, but they trace differently
-    return id(value) if isinstance(value, Tensor) else key
+    return id(type(value)), value  # 1 == True, but they trace differently
 
 
 _LEAF_TYPES = frozenset([Tensor, np.ndarray, float])
@@ -135,6 +135,10 @@ class Arguments:
                 is_plain = value.node is None and value.level is None
                 key.append(value.spec if is_plain else fingerprint(value, leaf))
                 key.append(first_seen.setdefault(id(leaf), position))
+                if type(leaf) is not Tensor:
+                    key.append(type(leaf))
+                    if attributes := _attributes(leaf):
+                        key.append(Static(tuple(attributes.items())))
             elif type(leaf) in (float, complex):
                 key.append(type(leaf))
                 self.is_all_tensors = False
@@ -182,8 +186,22 @@ class Arguments:
         return containers_in(self.tree)
 
 
+def _attributes(tensor: Tensor) -> dict[str, Any]:
+    return getattr(tensor, "__dict__", {})
+
+
+def of_class(model: Tensor, value: Value) -> Tensor:
+    """A new tensor for `value`, with the class and the attributes of `model`."""
+    if type(model) is Tensor:
+        return wrap(value)
+    result = object.__new__(type(model))
+    initialize(result, value)
+    _attributes(result).update(_attributes(model))
+    return result
+
+
 def _proxy(view: Tensor) -> Tensor:
-    proxy = as_array(wrap(read(view)))
+    proxy = as_array(of_class(view, read(view)))
     proxy._grad = view._grad
     return proxy
 
@@ -235,6 +253,14 @@ class Copies:
                 found[position] = contents
         return found
 
+    def changed_attributes(self) -> bool:
+        """Whether any was set on the twin of a `Parameter` or the like."""
+        return any(
+            not is_same(tuple(_attributes(twin).items()), tuple(_attributes(given).items()))
+            for given, twin in zip(self.call.dynamic, self.tensors, strict=True)
+            if type(twin) is not Tensor
+        )
+
     def keep_their_key(self, stored: Sequence[Any]) -> bool:
         """Whether a call with what they hold now, and `stored` as the carried, would be alike."""
 
@@ -280,20 +306,6 @@ class Copies:
 def call_with(function: Callable[..., Any], tree: Sequence[Any]) -> Any:
     args = [x.value if type(x) is Static else x for x in tree[0]]
     return function(*args, **{k: x.value if type(x) is Static else x for k, x in tree[1].items()})
-
-
-def is_mutable_array(leaf: Any) -> bool:
-    is_array = trees.is_array(leaf) and not isinstance(leaf, Tensor | np.generic)
-    return is_array and not type(leaf).__module__.startswith("jax")
-
-
-def write_to_array(array: Any, tensor: Tensor) -> None:
-    """Pass on what the function wrote to the tensor that stood for another library's array."""
-    if isinstance(array, np.ndarray):
-        array[...] = np.asarray(tensor.detach())
-    else:
-        library = sys.modules[type(array).__module__.partition(".")[0]]
-        array[...] = library.from_dlpack(tensor.detach())
 
 
 def _as_input(leaf: Any, device: Device) -> Tensor:

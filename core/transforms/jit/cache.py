@@ -43,7 +43,8 @@ class Entry:
         """Whether the guards and the cells alone decide if it serves a call with its key."""
         capture = self.capture
         has_more = self.pinned or capture.has_more_to_check or capture.changed_arguments
-        return capture.is_repeatable and not (has_more or self._may_have_obstacle)
+        may_be_plain = self._may_have_obstacle or capture.may_catch
+        return capture.is_repeatable and not (has_more or may_be_plain)
 
     def lightened(self) -> Entry:
         return Entry(self.runner.lightened(), self.pinned, self.device, self._tracer)

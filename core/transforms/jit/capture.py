@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from plugrad.engine import context
@@ -20,6 +20,7 @@ from plugrad.ops.random_bits import random_bits
 from plugrad.transforms import trees
 from plugrad.transforms.jit.arguments import Arguments, Copies, fingerprint
 from plugrad.transforms.jit.guards import Effects, Guards, Observer
+from plugrad.transforms.jit.guards.purity import is_library
 from plugrad.transforms.jit.journal import Journal
 from plugrad.transforms.jit.outcome import Outcome
 from plugrad.transforms.jit.replay import Origin, unchanged
@@ -39,6 +40,11 @@ def _settings() -> tuple[Any, ...]:
     return mode, id(default_device()), Defaults.float_dtype, Defaults.check_indices
 
 
+def _was_caught_by_user(error: TraceError) -> bool:
+    caught_in = error.__traceback__
+    return caught_in is not None and not is_library(caught_in.tb_frame.f_globals.get("__name__"))
+
+
 class Capture:
     """One trace of `function`, on `copies` of its arguments.
 
@@ -50,10 +56,17 @@ class Capture:
         unsettled: A change to state that the function reads, so that the next call differs.
         moves_key: Whether that state is among its arguments.
         carries: The locations that it reads tensors from and assigns others to.
+        assignments: Its tallies and stores. Another thread's would look the same, so unless
+            `confirmed` is None, they are repeated only if an earlier trace has put them there.
     """
 
     def __init__(
-        self, function: Callable[..., Any], copies: Copies, observer: Observer, is_export: bool
+        self,
+        function: Callable[..., Any],
+        copies: Copies,
+        observer: Observer,
+        confirmed: Container[Any] | None,
+        is_export: bool,
     ) -> None:
         trace = Trace()
         trace.observer = observer
@@ -66,10 +79,19 @@ class Capture:
                     result = copies.pass_to(function)
                 if _settings() != settings:
                     raise CrossesTrace("it leaves grad mode, the backend or a default changed")
+                if any(map(_was_caught_by_user, trace.refusals)):
+                    raise CrossesTrace("it catches the error from reading a traced tensor's value")
+                if copies.changed_attributes():
+                    raise CrossesTrace("it sets an attribute of a tensor among its arguments")
                 effects = Effects(observer, set(map(id, copies.containers)))
-                self.outcome = Outcome(result, copies, effects, observer.reach.snapshot.objects)
+                existing = observer.reach.snapshot.objects
+                self.outcome = Outcome(result, copies, effects, existing, shares=not is_export)
+                self.assignments = effects.assignments
+                is_sure = confirmed is None or all(x in confirmed for x in self.assignments)
+                self._judge(trace, effects, copies, observer, is_export, is_sure)
+                if not self.is_repeatable:
+                    self.outcome.leave_as_traced(result, copies.containers)
                 del result
-                self._judge(trace, effects, copies, observer, is_export)
                 journal = Journal(trace, copies.tensors)
                 escapees = (
                     [] if self.is_repeatable else [x for r in trace.born if (x := r()) is not None]
@@ -102,13 +124,22 @@ class Capture:
         self._left = None if self.is_repeatable else (effects, copies)
         self.cells, self.grads_seen = journal.cells, journal.grads_seen
         self.parts, self.rebound = journal.parts, journal.rebound
-        self.cell_ids = set(map(id, self.cells))
+        told_apart = set(map(id, effects.told_apart)).difference(map(id, copies.tensors))
+        self.cell_ids = told_apart.union(map(id, self.cells))
+        self.may_catch = observer.reach.catches and self.is_repeatable and self.graph.has_effect
         self._fingerprints = list(map(_fingerprint, self.cells))
         self.is_unchanged = unchanged(self.cells)
         self._summarize(copies, kinds)
+        self.minds_aliasing |= bool(told_apart)
 
     def _judge(
-        self, trace: Trace, effects: Effects, copies: Copies, observer: Observer, is_export: bool
+        self,
+        trace: Trace,
+        effects: Effects,
+        copies: Copies,
+        observer: Observer,
+        is_export: bool,
+        is_sure: bool,
     ) -> None:
         outcome, call = self.outcome, copies.call
         existing = observer.reach.snapshot.objects
@@ -127,7 +158,9 @@ class Capture:
             self.unsettled = self.unsettled or "it keeps coming upon new arrays or modules"
         if is_export and outcome.stores_tensors:
             self.unsettled = self.unsettled or "it stores a new tensor outside itself"
-        is_provisional = effects.is_provisional or (is_export and self.unsettled)
+        if not is_sure:
+            self.unsettled = self.unsettled or "another thread keeps changing what it uses"
+        is_provisional = effects.is_provisional or not is_sure or (is_export and self.unsettled)
         self.is_repeatable = not (self.impurity or outcome.problem or is_provisional)
 
         may_move = outcome.changes_containers or call.carried
@@ -135,9 +168,7 @@ class Capture:
             [x.read() for x in call.carried]
         )
         if self.moves_key:
-            self.unsettled = self.unsettled or "it changes the shapes or ints that it is given"
-        if not self.is_repeatable:
-            outcome.forget_stores()
+            self.unsettled = self.unsettled or "it changes the lengths or ints that it is given"
 
     def _summarize(self, copies: Copies, kinds: dict[int, bool]) -> None:
         wiring, known = self.wiring, [*copies.tensors, *self.cells]

@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 import sys
+import threading
 import types
 import warnings
 from collections.abc import Callable, Sequence
@@ -159,7 +160,11 @@ class Jitted(Generic[Parameters, Result]):
         with Postponement() as signals:  # a handler would find itself inside the trace
             signals.begin(spares_interrupt=True)
             try:
-                entry = self._tracer.trace(call, shapes_change=cache.has_other_keys(call))
+                entry = self._tracer.trace(
+                    call,
+                    shapes_change=cache.has_other_keys(call),
+                    has_company=threading.active_count() > 1,
+                )
             except CrossesTrace as error:
                 self._warn(f"runs uncompiled: {error}")
                 cache.give_up(call.key)

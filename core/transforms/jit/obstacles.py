@@ -14,8 +14,9 @@ from plugrad.engine.aliasing.copies import origin_of
 from plugrad.engine.aliasing.views import View, has_views, path_of, root_of
 from plugrad.engine.host import is_torch_tensor
 from plugrad.functions.tensor.tensor import Tensor
-from plugrad.transforms.jit.arguments import Arguments, is_mutable_array
+from plugrad.transforms.jit.arguments import Arguments
 from plugrad.transforms.jit.capture import Capture
+from plugrad.transforms.trees import is_mutable_array
 
 
 class Obstacle(enum.Enum):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import dataclasses
+import functools
 import gc
 import types
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -13,8 +15,9 @@ import numpy as np
 import optree
 
 from plugrad.engine.cell import Cell
+from plugrad.engine.errors import CrossesTrace
 from plugrad.engine.spec import Device
-from plugrad.functions.tensor.tensor import Tensor
+from plugrad.functions.tensor.tensor import UNKNOWN_ELEMENTS, Tensor
 from plugrad.transforms import trees
 from plugrad.transforms.jit.arguments import MUTABLE, Copies, refill
 from plugrad.transforms.jit.guards import Effects
@@ -28,12 +31,34 @@ def _is_copied(leaf: Any) -> bool:
     return is_record or isinstance(leaf, np.ndarray | set | bytearray | types.SimpleNamespace)
 
 
+def _is_kept(given: Container[int], existing: Container[int], node: Any) -> bool:
+    return id(node) in given or (isinstance(node, MUTABLE) and id(node) in existing)
+
+
+def _recurring(tree: Any, is_kept: Callable[[Any], bool]) -> list[Any]:
+    """The lists and dicts that occur in `tree` more than once, each after those inside it."""
+    met: dict[int, list[Any]] = collections.defaultdict(list)
+
+    def visit(node: Any) -> bool:
+        if isinstance(node, MUTABLE) and not is_kept(node):
+            met[id(node)].append(node)
+        return is_kept(node)
+
+    optree.tree_leaves(tree, visit, namespace=trees.NAMESPACE)
+    found = [nodes[0] for nodes in met.values() if len(nodes) > 1]
+    return sorted(found, key=lambda node: trees.flatten(node)[1].num_nodes)
+
+
+class _Everything:
+    def __contains__(self, item: object) -> bool:
+        return True
+
+
 class Template:
     """A pytree that a trace made, to be made again around the tensors of each call.
 
     Attributes:
-        leaves: With None for each tensor, and for each container among the arguments.
-        fresh: The ids of the containers that the trace made, once for each time that one occurs.
+        leaves: With None for each tensor, and for each container among `given`.
     """
 
     def __init__(
@@ -44,14 +69,7 @@ class Template:
         existing: Container[int],
     ) -> None:
         positions = {id(container): position for position, container in enumerate(given)}
-        self.fresh: list[int] = []
-
-        def is_kept(node: Any) -> bool:
-            if id(node) in positions or (isinstance(node, MUTABLE) and id(node) in existing):
-                return True
-            self.fresh += [id(node)] if isinstance(node, MUTABLE) else []
-            return False
-
+        is_kept = functools.partial(_is_kept, positions, existing)
         leaves, self.structure = optree.tree_flatten(tree, is_kept, namespace=trees.NAMESPACE)
         self.tensors = {i: place_of(x) for i, x in enumerate(leaves) if isinstance(x, Tensor)}
         self.containers = {i: positions[id(x)] for i, x in enumerate(leaves) if id(x) in positions}
@@ -62,6 +80,10 @@ class Template:
         self._copied = [i for i in new if _is_copied(self.leaves[i])]
         self.objects = [x for i in new if not isinstance(x := self.leaves[i], PLAIN)]
         self.is_a_tensor = self.structure.is_leaf() and bool(self.tensors)
+
+    @property
+    def texts(self) -> list[str]:
+        return [str(self.structure), *(leaf for leaf in self.leaves if isinstance(leaf, str))]
 
     def build(self, tensors: Sequence[Any], containers: Sequence[Any] = ()) -> Any:
         leaves = self.leaves.copy()
@@ -77,20 +99,15 @@ class Template:
 class Outcome:
     """The result of a trace and, unless `problem` says why they cannot be, its stores.
 
-    `tensors` has each tensor in them once, until the capture is done with it.
+    `tensors` has each tensor in them once, until the capture is done with it. Unless it `shares`,
+    a list or a dict that occurs twice becomes two.
     """
 
     def __init__(
-        self, result: Any, copies: Copies, effects: Effects, existing: Container[int]
+        self, result: Any, copies: Copies, effects: Effects, existing: Container[int], shares: bool
     ) -> None:
         self.tensors: list[Tensor] = []
         self._places: dict[int, int] = {}
-        given = copies.containers
-        self.result = Template(result, lambda x: self._place(trees.strong(x)), given, existing)
-        if any(callable(x) and not isinstance(x, type) for x in self.result.leaves):
-            raise TypeError("jit: a jitted function cannot return a function; call it inside")
-        self._returned = len(self.tensors)
-
         self.tallies = [(slot.location, step) for slot, step in effects.tallies.items()]
         self._added = [tally for tally in self.tallies if not is_inlined(tally[0])]
         self.tallies = [tally for tally in self.tallies if is_inlined(tally[0])]
@@ -103,7 +120,15 @@ class Outcome:
             [log[slot.value :] for log, slot in zip(self._logs, effects.appended, strict=True)],
             list(changed.values()),
         )
+        given = list(copies.containers)
+        self._shared: list[Template] = []  # made first, and then used as the arguments' are
+        is_kept = functools.partial(_is_kept, set(map(id, given)), existing)
+        for container in _recurring((result, contents), is_kept) if shares else ():
+            self._shared.append(Template(container, self._place, given, existing))
+            given.append(container)
+        self.result = Template(result, self._place_strong, given, existing)
         self._stored = Template(contents, self._place, given, existing)
+        self._require_sound(effects)
         self.stores = bool(self._added or self._stores or self._logs or changed)
         self.changes_containers = bool(changed)
         self.uses_containers = bool(changed or self.result.containers or self._stored.containers)
@@ -115,29 +140,51 @@ class Outcome:
             self.tensors.append(tensor)
         return self._places[id(tensor)]
 
+    def _place_strong(self, tensor: Tensor) -> int:
+        return self._place(trees.strong(tensor))
+
+    def _require_sound(self, effects: Effects) -> None:
+        if any(callable(x) and not isinstance(x, (type, *PLAIN)) for x in self.result.leaves):
+            raise TypeError("jit: a jitted function cannot return a function; call it inside")
+        texts = [text for x in (self.result, self._stored, *self._shared) for text in x.texts]
+        if any(UNKNOWN_ELEMENTS in text for text in (*texts, *(x.name for x in effects.stores))):
+            raise CrossesTrace("it keeps or returns a text that shows a traced tensor")
+
     def _problem(self, effects: Effects, existing: Container[int]) -> str | None:
         """Only tensors, numbers and objects that exist already can be stored again, in pytrees."""
         if _holds_a_tensor(self.result.objects):
             return "it returns tensors inside an object that is no tuple, list or dict"
-        stored = self._stored
-        is_shared = len({*stored.fresh} - {*self.result.fresh}) < len(stored.fresh)
-        has_objects = any(x is not MISSING for x in stored.objects) or any(
-            type(x := self.tensors[place]) is not Tensor and id(x) not in existing
-            for place in stored.tensors.values()
+        has_objects = any(
+            any(x is not MISSING for x in stored.objects)
+            or any(self._is_new_object(place, existing) for place in stored.tensors.values())
+            for stored in (self._stored, *self._shared)
         )
-        if not (is_shared or has_objects):
+        if not has_objects:
             return None
         slots = [*effects.stores, *effects.appended]
         return effects.describe(slots[0]) if slots else "it puts a new object into an argument"
+
+    def _is_new_object(self, place: int, existing: Container[int]) -> bool:
+        """Whether it is a `Parameter` or the like that the function has made."""
+        tensor = self.tensors[place]
+        is_new = id(tensor) not in existing and tensor._scope.trace is not None
+        return type(tensor) is not Tensor and is_new
 
     @property
     def stores_tensors(self) -> bool:
         return bool(self._stored.tensors)
 
-    def forget_stores(self) -> None:
-        """Leave them as the trace made them."""
+    def leave_as_traced(self, result: Any, given: Sequence[Any]) -> None:
+        """Store nothing again, and return the trace's own objects, which others may hold."""
         self.tallies, self.stores, self.changes_containers = [], False, False
-        del self.tensors[self._returned :]
+        self.tensors, self._places, self._shared = [], {}, []
+        self.result = Template(result, self._place_strong, given, _Everything())
+
+    def containers(self, tensors: Sequence[Any], given: list[Any]) -> list[Any]:
+        """Those among the arguments, and then the new ones that are used in several places."""
+        for template in self._shared:
+            given.append(template.build(tensors, given))
+        return given
 
     def store(self, tensors: Sequence[Any], containers: Sequence[Any]) -> None:
         values, entries, contents = self._stored.build(tensors, containers)

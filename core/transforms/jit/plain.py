@@ -12,13 +12,8 @@ from plugrad.engine.plugins.selection import default_device
 from plugrad.engine.spec import Device
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees
-from plugrad.transforms.jit.arguments import (
-    Arguments,
-    Copies,
-    call_with,
-    is_mutable_array,
-    write_to_array,
-)
+from plugrad.transforms.jit.arguments import Arguments, Copies, call_with
+from plugrad.transforms.trees import is_mutable_array, write_to_array
 
 
 def input_device(operands: Sequence[Any]) -> Device:

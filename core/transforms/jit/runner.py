@@ -22,15 +22,21 @@ from plugrad.engine.graph.ir import Graph
 from plugrad.engine.history import same_history
 from plugrad.engine.value import Value
 from plugrad.functions.tensor.tensor import Tensor
-from plugrad.transforms.jit.arguments import Arguments, is_mutable_array, write_to_array
+from plugrad.transforms.jit.arguments import Arguments
 from plugrad.transforms.jit.call import call as call_op
 from plugrad.transforms.jit.capture import Capture
 from plugrad.transforms.jit.in_place import Compiled, replaced_inputs
+from plugrad.transforms.jit.obstacles import Obstacle
 from plugrad.transforms.jit.replay import History, replayer
+from plugrad.transforms.trees import is_mutable_array, write_to_array
 
 _LARGE = 1000  # equations
 
 Replay = Callable[..., list[Tensor]]
+
+
+class _FailedCheck(Exception):
+    """A graph has raised an error that its function might have caught. Nothing has changed."""
 
 
 class Runner:
@@ -66,6 +72,12 @@ class Runner:
 
     def run(self, call: Arguments, arguments: list[Tensor], compile: bool = True) -> Any:
         """Read the cells, run the graph, commit the writes and return the result."""
+        try:
+            return self._run(call, arguments, compile)
+        except _FailedCheck:
+            return Obstacle.INHERENT
+
+    def _run(self, call: Arguments, arguments: list[Tensor], compile: bool) -> Any:
         capture = self.capture
         overwritten: Sequence[int] = ()
         if not compile:
@@ -112,13 +124,16 @@ class Runner:
         tensors = [y if isinstance(y := given.get(id(x)), Tensor) else x for x in handed]
         for place, part in self.capture.parts.items():
             tensors[place] = part.make(tensors[place], tensors)
-        containers = call.containers() if outcome.uses_containers else []
+        containers = (
+            outcome.containers(tensors, call.containers()) if outcome.uses_containers else []
+        )
         if outcome.stores:  # an array or a float that is merely put somewhere stays what it was
             outcome.store([given.get(id(x), x) for x in tensors], containers)
         return outcome.result.build(tensors, containers)
 
     def _replayer(self, run: Callable[..., Any], on_arrays: bool) -> Replay:
         capture = self.capture
+        run = functools.partial(_catchable, run) if capture.may_catch else run
         parts = capture.graph, capture.wiring, capture.cells, capture.captured
         return replayer(*parts, capture.outcome.tallies, run, on_arrays)
 
@@ -156,6 +171,13 @@ def _dispatch(
             if sink.kind == "value":
                 require_writable(holder, outputs[position])
     return outputs
+
+
+def _catchable(run: Callable[..., Any], *inputs: Any) -> Any:
+    try:
+        return run(*inputs)
+    except (IndexError, ValueError) as error:
+        raise _FailedCheck from error
 
 
 def _unaliased(

@@ -147,3 +147,14 @@ def test_a_method_of_pytorchs_kind_writes_to_a_scalar(backend, maybe_jit):
     total = pg.ones(2).sum()
     maybe_jit(lambda x: x.mul_(2))(total)
     assert total.item() == 4
+
+
+def test_gradients_and_casts_of_a_tensor_without_axes_are_written_in_place(backend):
+    p = nn.Parameter(pg.tensor(2.0, pg.float32))
+    made = [*pg.autograd.grad(p * p, p), pg.grad(pg.square)(p.detach()), p.detach().half()]
+    for x in made:
+        x *= 0.5
+    assert [x.item() for x in made] == [2, 2, 1]
+    slope = kept = pg.grad(pg.square)(2.0)
+    slope *= 0.5
+    assert (slope.item(), kept.item()) == (2, 4)

@@ -324,3 +324,64 @@ def test_a_jitted_result_lets_go_of_the_temporary_that_it_is_a_part_of():
     with measured() as sizes:
         kept = [column(x) for _ in range(10)]
     assert sizes[0] < 2 * x.numpy().nbytes and len(kept) == 10
+
+
+def test_a_hook_can_write_to_the_gradient(backend, maybe_jit):
+    def clip(gradient):
+        gradient.clamp_(-1, 1)
+        gradient[0] = 0
+
+    p, q = nn.Parameter(pg.ones(3)), nn.Parameter(pg.ones(3))
+    p.register_hook(clip)
+    maybe_jit(lambda: ((p + q) * 5).sum().backward())()
+    assert (p.grad.tolist(), q.grad.tolist()) == ([0, 1, 1], [5, 5, 5])
+
+
+def test_each_key_of_a_tied_weight_passes_writes_on():
+    first, second = nn.Linear(1, 3), nn.Linear(1, 3)
+    second.weight = nn.init.ones_(first.weight)
+    state = nn.Sequential(first, second).state_dict()
+    state["0.weight"][0] = 0
+    state["1.weight"][1] = 0
+    assert first.weight[:, 0].tolist() == [0, 0, 1]
+
+
+def test_the_flatten_that_only_pytorch_has_is_a_view():
+    x = pg.ones((2, 2))
+    pg.flatten(x)[0], x.flatten(start_dim=0)[1], x.data.flatten()[2], x.flatten()[3] = 7, 7, 7, 7
+    assert x.tolist() == [[7, 7], [7, 1]]
+
+
+def test_the_parts_of_a_complex_tensor_can_be_assigned_to(backend):
+    ours, theirs = pg.tensor([1 + 2j, 3j]), np.array([1 + 2j, 3j])
+    for z in (ours, theirs):
+        z.real *= 2
+        z.imag = 5
+    assert ours.tolist() == theirs.tolist()
+    with pytest.raises(TypeError, match="no imaginary part"):
+        pg.ones(2).imag = 1
+
+
+def test_vmap_writes_to_an_array_that_it_is_given():
+    def double(row):
+        row *= 2
+        return row.sum()
+
+    array = START.copy()
+    pg.vmap(double, in_axes=1)(array)
+    assert array.tolist() == (2 * START).tolist()
+
+
+@pytest.mark.parametrize(
+    "write", [lambda z, x: z.__setitem__(..., x), lambda z, x: pg.extend.assign([(z, x)])]
+)
+def test_a_tensor_that_is_filled_from_a_slice_does_not_hold_its_base(write):
+    kept = [pg.zeros(100) for _ in range(10)]
+    tracemalloc.start()
+    try:
+        for z in kept:
+            write(z, pg.tensor(np.ones((100, 1000)))[:, 0])
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 2 * 100 * 1000 * 8 and all(z.sum() == 100 for z in kept)

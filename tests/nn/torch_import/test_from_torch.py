@@ -171,7 +171,7 @@ def test_unsupported_ops_are_listed_together_with_their_lines():
 
 @slow
 def test_a_distribution_still_checks_its_parameters(maybe_jit):
-    original = Of(lambda self, x: torch.distributions.Normal(0.0, x).entropy())
+    original = Of(lambda self, x: torch.distributions.Normal(0.0, x, validate_args=True).entropy())
     with pytest.raises(RuntimeError, match="outside its range"):
         maybe_jit(nn.from_torch(original, randn(2)))(pg.tensor([1.0, -1.0]))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import io
 import sys
+import types
 from collections.abc import Collection, Iterator, Sized
 from typing import Any
 
@@ -45,12 +46,13 @@ class Effects:
         arrays: Those that it read, each with the bytes that it had.
         suspects: The ids of the arrays that it read, for the next trace to copy beforehand.
         is_provisional: Whether the trace came upon something too late to see it unchanged.
+        told_apart: The tensors that it would know from their twins.
     """
 
     def __init__(self, observer: Observer, private: Collection[int] = ()) -> None:
         self._observer, reach = observer, observer.reach
         found = reach.findings()
-        self._readable = found.readable - observer.carried
+        self._readable, self.told_apart = found.readable - observer.carried, found.told_apart
         slots = [slot for slot in found.slots if id(slot.location.holder) not in private]
         slots = [slot for slot in slots if slot in self._readable or slot not in observer.excused]
         slots = [each for slot in slots for each in self._by_entry(slot)]
@@ -104,8 +106,9 @@ class Effects:
             is_counted = slot in reach.counted and slot not in reach.stored
             now = slot.location.read() if is_counted else None
             is_tally = type(now) is int and slot not in self._readable
-            if is_tally and slot.location.get is length and now >= slot.value:
-                self.appended += [slot] if now > slot.value else []
+            appends = self._observer.appends[id(slot.location.holder)]
+            if is_tally and slot.location.get is length and now == slot.value + appends:
+                self.appended += [slot] if appends else []
             elif is_tally and slot.location.is_writable:
                 self.tallies |= {slot: now - slot.value} if now != slot.value else {}
             elif slot not in changed:
@@ -124,6 +127,12 @@ class Effects:
             for slot in slots
             if slot not in free and (slot in self._readable or id(slot.location.holder) not in logs)
         ]
+
+    @property
+    def assignments(self) -> set[tuple[str, int | None]]:
+        """Its tallies and stores, in a form that two traces can be compared by."""
+        steps = dict.fromkeys(self.stores) | self.tallies
+        return {(slot.name, step) for slot, step in steps.items()}
 
     def is_read(self, slot: Slot) -> bool:
         """Whether what the function stores in `slot` may depend on what was there."""
@@ -166,6 +175,8 @@ def _may_have_moved(slot: Slot) -> bool:
 
 def _misuse(obj: Any) -> str:
     kind = type(obj).__name__
+    if isinstance(obj, types.BuiltinFunctionType):
+        return f"calls {obj.__qualname__}"
     if isinstance(obj, Iterator) and not isinstance(obj, io.IOBase):
         return f"advances an iterator ({kind})"
     size = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import gc
 import os
@@ -43,6 +44,7 @@ _IGNORED = (
     "plugrad.transforms.jit.guards",
 )
 _SETTINGS = frozenset(["isEnabledFor", "getEffectiveLevel", "get_printoptions", "geterr"])
+_WAITS = frozenset(["__enter__", "acquire", "wait"])
 _READING_ANY_ATTRIBUTE = ("dataclasses", "copy", "copyreg", "pprint", "string", "inspect")
 # What these call is an import, an op's rule or a backend, and no part of the user's function.
 _PLUMBING = (
@@ -132,6 +134,10 @@ def _module_of(frame: types.FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
+def _is_users(frame: types.FrameType | None) -> bool:
+    return frame is not None and _roles[frame.f_globals.get("__name__")] == "watched"
+
+
 def _spot(frame: types.FrameType) -> Spot:
     return frame.f_code, sites_of(frame.f_code).spans[frame.f_lasti // 2]
 
@@ -171,6 +177,7 @@ class Observer:
         self.excused: set[Slot] = set()
         self.impurity: str | None = None
         self.saw_entropy = False
+        self.appends: collections.Counter[int] = collections.Counter()  # by the id of the list
         self._entered: set[tuple[Any, ...]] = set()
         self._made_here: set[types.CodeType] = set()
         self._ignored: tuple[types.FrameType, Collection[str]] | None = None  # until these events
@@ -223,6 +230,8 @@ class Observer:
             self._enter(frame)
         elif (module := _module_of(frame)) == "queue":
             self._blame(frame, "uses a queue")
+        elif module == "threading" and frame.f_code.co_name in _WAITS and _is_users(frame.f_back):
+            self._blame(frame, "waits for other threads")
         elif module in _READING_ANY_ATTRIBUTE:
             self.reach.reads_by_name = True
         elif module == "random" and _draws_entropy(frame):
@@ -241,6 +250,8 @@ class Observer:
         if role == "watched":
             self.reach.native_calls.add(_spot(frame))
             self.reach.reads_by_name |= function.__name__ in ("format", "format_map", "dumps")
+        if function.__name__ == "append":
+            self.appends[id(function.__self__)] += 1
         if is_printing(function):
             self._ignored = frame, ["c_return", "c_exception"]
         elif not is_pure(function, role == "watched"):

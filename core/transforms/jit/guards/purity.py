@@ -37,6 +37,7 @@ _PURE = _NUMERICAL | set(
 )
 _EXCEPT = frozenset("input open now utcnow today getcontext fromfile tofile dump".split())  # noqa: SIM905
 _FOR_LIBRARIES = ("getrecursionlimit", "__import__")  # whose results do not depend on them
+_TORCH_READS = frozenset("clone cpu detach dim item numel numpy size tolist".split())  # noqa: SIM905
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _ALSO_PURE = {
     "sys": {"_getframe", "_getframemodulename", "exc_info", "intern"},
@@ -55,7 +56,7 @@ _TRANSPARENT = {
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.ClassMethodDescriptorType),
     *(types.GenericAlias, types.UnionType, property, staticmethod, classmethod),
     *(functools.partial, type(functools.cache(len)), weakref.ref, contextvars.ContextVar),
-    *(threading.local, *_LOCKS, random.Random.__base__),
+    *(threading.local, *_LOCKS, random.Random.__base__, type(datetime.datetime_CAPI)),
     *(re.Pattern, decimal.Decimal, datetime.datetime, datetime.date, datetime.timedelta),
 }
 _IMMUTABLE_PACKAGES = frozenset(["operator", "typing", "collections", "struct", "jaxlib"])
@@ -101,10 +102,10 @@ def _native_base(cls: type) -> type:
 def is_pure(function: Any, by_user: bool = True) -> bool:
     """Whether a builtin function or method depends on, and changes, only what it is given."""
     module, name, owner = function.__module__, function.__name__, function.__self__
-    if isinstance(owner, _LOCKS):
-        return True
-    if name in _FOR_LIBRARIES:
+    if isinstance(owner, _LOCKS) or name in _FOR_LIBRARIES:
         return not by_user
+    if is_torch_tensor(owner):
+        return name in _TORCH_READS
     if module is None:
         base = _native_base(owner if isinstance(owner, type) else type(owner))
         module = base.__module__

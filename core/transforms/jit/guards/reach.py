@@ -27,6 +27,7 @@ from plugrad.transforms.jit.guards.purity import (
     is_library,
     is_numerical,
     is_opaque,
+    is_pure,
     is_standard_stream,
 )
 from plugrad.transforms.jit.guards.sites import Key, Site, Span, sites_of
@@ -38,6 +39,7 @@ from plugrad.transforms.jit.guards.slots import (
     attribute,
     element,
     entry,
+    items,
     length,
 )
 from plugrad.transforms.jit.guards.snapshot import BUFFERS, MAX_ITEMS, Guarded, Snapshot, is_watched
@@ -59,6 +61,7 @@ class Findings(NamedTuple):
     readable: set[Slot]  # the others it only writes to, or holds in a module
     arrays: list[Any]  # those whose elements it read, other than as an op's operand
     unguardable: list[Any]
+    told_apart: list[Cell]  # the tensors that it may compare an argument with, or look one up among
 
 
 class Reach:
@@ -74,6 +77,9 @@ class Reach:
         self.counted: set[Slot] = set()  # those that it adds or appends to
         self.lines: dict[int, Line] = {}  # by the id of a slot or an object: what led to it
         self.reads_by_name = False  # whether a library ran that may read any attribute
+        self.catches = False  # whether the user's code has an `except` clause
+        self._tells_apart = False
+        self._callbacks: list[Any] = []  # impure ones
         self._line: Line | None = None
         self._handed: set[tuple[Spot, int]] = set()
         self._calls_that_handed: dict[Spot, set[int]] = collections.defaultdict(set)
@@ -133,6 +139,9 @@ class Reach:
         snapshot, sites = self.snapshot, sites_of(code)
         self.codes.add(code)
         self._loose |= sites.loose | (_BY_NAME & set(code.co_names))
+        if called_at is None:
+            self.catches |= sites.catches
+            self._tells_apart |= sites.tells_apart
         closure = {}
         if function is not None:
             closure = {slot.name: slot for slot in snapshot.closure(function)}
@@ -199,11 +208,18 @@ class Reach:
             return self._count(found)
         if is_slot and site.use in ("store", "count"):
             self._store(found)
-        if site.use != "store":
+        if site.use == "callback":
+            self._call_back(self._value_of(found))
+        elif site.use != "store":
             found = self._value_of(found)
             if site.use != "identity" and not (site.use == "fill" and self._fill(found)):
                 self.use(found, spot)
         return found
+
+    def _call_back(self, function: Any) -> None:
+        if isinstance(function, types.BuiltinFunctionType) and not is_pure(function):
+            self._callbacks.append(function)
+            self._blame(function)
 
     def _fill(self, holder: Any) -> bool:
         """Note that any item of a list or a dict may be assigned to, if it is a short one."""
@@ -299,7 +315,8 @@ class Reach:
         snapshot = self.snapshot
         self.reads_by_name |= operator.attrgetter in snapshot.classes
         used = [x for (spot, _), x in self._used.items() if not self._is_only_handed_on(spot, x)]
-        slots, readable, arrays, unguardable = self._read | self._kept, set(self._read), {}, []
+        slots, readable, arrays = self._read | self._kept, set(self._read), {}
+        unguardable = list(self._callbacks)
         for found, may_be_read in self._within(used):
             if isinstance(found, Slot):
                 slots[found] = None
@@ -314,7 +331,15 @@ class Reach:
                 readable.update([slot] if self._is_named(slot) else [])
         for holder in {id(slot.location.holder) for slot in slots}:
             slots.update(dict.fromkeys(snapshot.frames.get(holder, ())))
-        return Findings(list(slots), readable, list(arrays.values()), unguardable)
+        told_apart = self._told_apart(readable)
+        return Findings(list(slots), readable, list(arrays.values()), unguardable, told_apart)
+
+    def _told_apart(self, readable: Iterable[Slot]) -> list[Cell]:
+        found: list[Any] = []
+        for slot in readable:
+            if slot.location.get is items or self._tells_apart:
+                found += slot.value if type(slot.value) is tuple else [slot.value]
+        return [x for x in found if isinstance(x, Cell)]
 
     def _is_named(self, slot: Slot) -> bool:
         """Whether code may read this attribute of an object that no chain leads to."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -36,11 +37,12 @@ class Chain(NamedTuple):
 class Site(NamedTuple):
     """A chain, and what becomes of its end. `span` is where it is used as a value.
 
-    To *fill* it is to store into it under a key that is no constant.
+    To *fill* it is to store into it under a key that is no constant. A *callback* is given to
+    native code, whose calls no hook is told of.
     """
 
     chain: Chain
-    use: Literal["value", "identity", "store", "count", "fill"]
+    use: Literal["value", "identity", "store", "count", "fill", "callback"]
     line: int
     span: Span | None = None
 
@@ -63,13 +65,17 @@ _IGNORED = frozenset(
     "COPY_FREE_VARS EXTENDED_ARG KW_NAMES MAKE_CELL NOP NOT_TAKEN PRECALL RESUME".split()  # noqa: SIM905
 )
 _JUMPS = frozenset([*dis.hasjrel, *dis.hasjabs])
+_CALLING_BACK = [
+    Chain("global", name) for name in ("filter", "iter", "map", "max", "min", "sorted")
+]
 
 
 class Sites:
     """The sites of one code object.
 
     `loose` names the attributes that it loads from objects which no chain leads to, and
-    `repeated` has the spans that lie in a loop.
+    `repeated` has the spans that lie in a loop. `catches` says whether it has an `except` clause,
+    and `tells_apart` whether it asks if two objects are the same.
     """
 
     def __init__(self, code: CodeType) -> None:
@@ -82,7 +88,12 @@ class Sites:
         self._cells = {*code.co_cellvars, *code.co_freevars}
         self._arguments = 0  # Python 3.11 counts a call's arguments one instruction early
         self._line = code.co_firstlineno
-        for instruction in dis.get_instructions(code):
+        instructions = list(dis.get_instructions(code))
+        steps = set(itertools.pairwise(instruction.opname for instruction in instructions))
+        is_bare = ("PUSH_EXC_INFO", "POP_TOP") in steps
+        self.catches = is_bare or any(name == "CHECK_EXC_MATCH" for name, _ in steps)
+        self.tells_apart = "id" in code.co_names
+        for instruction in instructions:
             self._line = (instruction.positions and instruction.positions.lineno) or self._line
             if instruction.opcode in _JUMPS:
                 self.repeated.update(self.spans[instruction.argval // 2 : instruction.offset // 2])
@@ -138,6 +149,10 @@ class Sites:
         elif not self._binary(instruction, span):
             effect, self._arguments = effect + self._arguments, 0
             popped = max(1, 1 - effect)
+            operands = [entry for entry in self._stack[-popped:] if isinstance(entry, Chain)]
+            if operands and operands[0] in _CALLING_BACK:
+                for chain in operands[1:]:
+                    self._note(chain, "callback")
             self._use(popped, span)
             self._stack += [None] * (popped + effect)
 
@@ -146,6 +161,7 @@ class Sites:
         name, count = instruction.opname, instruction.arg or 0
         callee = self._peek(count + 1) if name == "CALL" and count in (2, 3) else None
         if name == "IS_OP":
+            self.tells_apart |= not isinstance(self._peek(1), _Constant)
             self._identify(1, 2)
         elif name.startswith("POP_JUMP") and name.endswith("_NONE"):
             self._identify(1)
@@ -247,7 +263,7 @@ class Sites:
             if variable in passed or len(passed) > 3:  # as in `node = node.next`
                 yield Site(chain, "value", site.line)
             else:
-                use = site.use if keys or site.use == "fill" else "value"
+                use = site.use if keys or site.use in ("fill", "callback") else "value"
                 aliased = site._replace(chain=chain.then(*keys), use=use)
                 yield from self._unaliased(aliased, (*passed, variable))
 

@@ -421,6 +421,53 @@ TRANSFORMED = {
     "vmap_of_jit": _under(lambda jit, f: pg.vmap(jit(f))),
     "jit_of_vmap": _under(lambda jit, f: jit(pg.vmap(f))),
 }
+
+
+@program
+def a_dict_that_is_logged_and_returned(jit):
+    log = []
+
+    def step(x):
+        parts = [x * 2]
+        log.append(metrics := {"loss": x.sum(), "parts": parts})
+        return metrics, parts
+
+    step = jit(step)
+    for epoch, x in enumerate(batches()):
+        metrics, parts = step(x)
+        metrics["epoch"] = epoch
+        parts.append(epoch)
+        yield log
+
+
+@program
+def the_class_and_attributes_of_a_parameter(jit):
+    step = jit(lambda p: p * getattr(p, "scale", 1) + isinstance(p, pg.nn.Parameter))
+    plain, scaled = pg.nn.Parameter(pg.ones(2)), pg.nn.Parameter(pg.ones(2))
+    scaled.scale = 5
+    yield [step(p) for p in (plain, scaled, pg.ones(2, requires_grad=True)) * 3]
+
+
+@program
+def an_argument_that_is_told_from_others(jit):
+    chosen, other = pg.ones(2), pg.ones(2)
+    gains = {chosen: 3}
+    for function in (lambda x: x * (5 if x is chosen else 1), lambda x: x * gains.get(x, 1)):
+        yield list(map(jit(function), [other] * 6 + [chosen, other]))
+
+
+@program
+def a_config_whose_keys_are_attributes(jit):
+    class Config(dict):
+        __getattr__ = dict.__getitem__
+
+    step = jit(lambda x, config: x * config.gain)
+    config = Config(gain=2)
+    for gain in (2, 2, 3):
+        config["gain"] = gain
+        yield step(pg.ones(2), config)
+
+
 EVERY = {function.__name__: function for function in PROGRAMS} | TRANSFORMED
 
 

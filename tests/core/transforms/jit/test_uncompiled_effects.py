@@ -3,7 +3,10 @@
 import collections
 import functools
 import operator
+import os
 import queue
+import threading
+import time
 import types
 
 import numpy as np
@@ -181,7 +184,155 @@ def a_queue_that_is_fed(jit):
     yield from calls(jit(lambda x: results.put(x * 2)), results.get_nowait)
 
 
+@program
+def a_float_that_names_a_metric(jit):
+    metrics = {}
+
+    def step(x, share):
+        metrics[f"top {share}"] = x * share
+
+    step = jit(step)
+    for share in (0.5, 0.9, 0.5):
+        yield step(pg.ones(2), share), metrics
+
+
+@program
+def a_float_that_is_a_key(jit):
+    step = jit(lambda x, share: x * {0.5: 3}.get(share, 1))
+    yield [step(pg.ones(2), share) for share in (0.5, 0.9, 0.5)]
+
+
+@program
+def a_tensor_in_a_text(jit):
+    lines = []
+    yield from calls(jit(lambda x: lines.append(f"loss {x.sum()}")), lambda: lines)
+
+
+@program
+def a_logger_that_forgives_errors(jit):
+    losses = []
+
+    def step(x):
+        try:
+            losses.append(float(x.sum()))
+        except Exception:
+            losses.append(-1.0)
+
+    yield from calls(jit(step), lambda: losses)
+
+
+@program
+def checks_that_are_caught(jit):
+    table, count = pg.arange(3.0), pg.zeros(())
+
+    def look_up(index):
+        count.add_(1)
+        try:
+            return table[index]
+        except IndexError:
+            return pg.full((), -1.0)
+
+    def factor(matrix):
+        try:
+            return pg.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            return pg.linalg.cholesky(matrix + 2 * pg.eye(2))
+
+    yield list(map(jit(look_up), map(pg.tensor, [5, 1, 1, 1, 1, 1, 7, 2]))), count
+    yield list(map(jit(factor), [pg.eye(2), -pg.eye(2), pg.eye(2)]))
+
+
+@program
+def an_attribute_that_is_set_on_an_argument(jit):
+    def mark(p):
+        p.visits = getattr(p, "visits", 0) + 1
+
+    mark, p = jit(mark), pg.nn.Parameter(pg.ones(2))
+    yield [(mark(p), p.visits) for _ in range(3)]
+
+
+@program
+def a_result_that_is_also_queued(jit):
+    results = queue.Queue()
+
+    def step(x):
+        results.put(metrics := {"loss": x.sum()})
+        return metrics
+
+    step = jit(step)
+    yield [step(pg.ones(2)) is results.get() for _ in range(4)]
+
+
 @pytest.mark.filterwarnings("ignore:jit")
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_effects_that_may_not_compile_are_those_of_the_plain_call(program, observe):
     assert observe(program, pg.jit) == observe(program)
+
+
+@pytest.mark.parametrize("kind", [threading.Lock, threading.RLock, threading.Semaphore])
+def test_a_lock_still_keeps_the_step_out(kind):
+    lock, steps = kind(), pg.zeros(())
+
+    @pg.jit
+    def step():
+        with lock:
+            steps.add_(1)
+
+    with pytest.warns(UserWarning, match="runs uncompiled"):
+        step(), step()
+    with lock:
+        (thread := threading.Thread(target=step)).start()
+        thread.join(0.1)
+        assert steps.item() == 2
+    thread.join()
+    assert steps.item() == 3
+
+
+def test_an_impure_function_that_native_code_calls(tmp_path):
+    path = str(tmp_path / "data")
+    size = pg.jit(lambda x: x * max(found.st_size for found in map(os.stat, [path])))
+    with pytest.warns(UserWarning, match="calls stat"):
+        for length in (1, 1, 1, 3):
+            os.close(os.open(path, os.O_CREAT))
+            os.truncate(path, length)
+            assert size(1.0).item() == length
+
+
+@pytest.mark.parametrize("change", ["count", "append", "assign"])
+def test_what_another_thread_does_during_a_trace_is_not_repeated(change, counted):
+    state = types.SimpleNamespace(scale=1, steps=0, log=[])
+    is_over = threading.Event()
+
+    def monitor():
+        while not state.steps:
+            time.sleep(0.001)
+        if change == "count":
+            state.steps += 100
+        elif change == "append":
+            state.log.append("saved")
+        else:
+            state.scale = 5
+        is_over.wait()
+
+    def step(x):
+        state.steps += 1
+        state.log.append("step")
+        y = x * state.scale
+        for _ in range(2000):  # long enough for the monitor to get its turn
+            pg.sin(x)
+        return y
+
+    step = counted(step)
+    (thread := threading.Thread(target=monitor)).start()
+    try:
+        step(pg.ones(2))
+    finally:
+        is_over.set()
+        thread.join()
+    state.scale = 1
+    assert [step(pg.ones(2)).tolist() for _ in range(5)] == [[1, 1]] * 5
+    assert (state.steps, len(state.log)) == (
+        6 + 100 * (change == "count"),
+        6 + (change == "append"),
+    )
+    assert step.traces <= 3
