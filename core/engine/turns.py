@@ -8,8 +8,10 @@ models, or that only read one, run side by side, and a busy thread cannot starve
 from __future__ import annotations
 
 import copy
+import signal
 import sys
 import threading
+import types
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
@@ -21,6 +23,9 @@ EVERYTHING: Collection[Any] = (object(),)
 """As what is read, every tensor. As what is written, whatever any turn is for."""
 
 _RECHECK = 0.05  # seconds: Ctrl-C may land between the end of a turn and the call that tells of it
+_DEADLOCK = (
+    2.0  # seconds: a trace that waits so long may be waiting for a thread that it holds up
+)
 
 
 class Turn:
@@ -72,10 +77,10 @@ def deep_copy(obj: Result, memo: dict[int, Any]) -> Result:
 
 def _wait(turn: Turn) -> None:
     with _Waiting.room:
-        idle = None
-        while _is_blocked(turn, idle):
+        main, stalled = threading.main_thread().ident, 0.0
+        while _is_blocked(turn, main if stalled and stalled >= _patience() else None):
             was_woken = _Waiting.room.wait(_RECHECK)
-            idle = None if was_woken else _idle_thread()
+            stalled = stalled + _RECHECK if not was_woken and _waits_in_users_code(main) else 0.0
         turn.is_waiting = False
 
 
@@ -97,18 +102,23 @@ def _is_blocked(turn: Turn, idle: int | None) -> bool:
     )
 
 
-def _idle_thread() -> int | None:
-    """The main thread, if the user's code there, such as a signal's handler, waits for another.
-
-    A turn that it has interrupted must hold nobody up. What that turn writes is still whole.
-    """
-    main = threading.main_thread().ident
-    frame, packages = sys._current_frames().get(main or 0), []
+def _waits_in_users_code(thread: int | None) -> bool:
+    """Whether the user's code has interrupted a turn there, and waits for another thread."""
+    frame, packages = sys._current_frames().get(thread or 0), []
     while frame is not None and "plugrad" not in packages:
         packages.append(str(frame.f_globals.get("__name__")).partition(".")[0])
         frame = frame.f_back
-    is_users = not sys.stdlib_module_names.issuperset(packages[:-1])
-    return main if packages[:1] == ["threading"] and is_users else None
+    return packages[:1] == ["threading"] and not sys.stdlib_module_names.issuperset(packages[:-1])
+
+
+def _patience() -> float:
+    """How long such code on the main thread may hold others up.
+
+    A signal's handler runs only while state is whole. Else it is a function in mid-trace.
+    """
+    handlers = filter(callable, map(signal.getsignal, signal.valid_signals()))
+    is_native = types.BuiltinFunctionType | types.MethodWrapperType  # as a postponed one is
+    return _DEADLOCK if all(isinstance(handler, is_native) for handler in handlers) else 0.0
 
 
 def _disturbs(writer: Turn, other: Turn, is_nested: bool) -> bool:

@@ -175,7 +175,7 @@ def test_a_snapshot_while_a_step_is_traced():
 
     def let_another_thread_look():
         futures.append(started(lambda: model.state_dict()["total"].tolist()))
-        concurrent.futures.wait(futures, 0.05)
+        concurrent.futures.wait(futures, 0.2)
 
     @pg.jit
     def step():
@@ -184,3 +184,14 @@ def test_a_snapshot_while_a_step_is_traced():
 
     step()
     assert futures[0].result(60) in ([0, 0], [1, 1])
+
+
+def test_a_trace_that_waits_for_a_snapshot_is_no_deadlock():
+    model = pg.nn.Linear(1, 1)
+
+    @pg.jit
+    def step(x):
+        names = pg.while_tracing(lambda: started(lambda: list(model.state_dict())).result(60))
+        return x * len(names)
+
+    assert step(1.0).item() == 2
