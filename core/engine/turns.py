@@ -23,9 +23,7 @@ EVERYTHING: Collection[Any] = (object(),)
 """As what is read, every tensor. As what is written, whatever any turn is for."""
 
 _RECHECK = 0.05  # seconds: Ctrl-C may land between the end of a turn and the call that tells of it
-_DEADLOCK = (
-    2.0  # seconds: a trace that waits so long may be waiting for a thread that it holds up
-)
+_DEADLOCK = 2.0  # seconds: a trace that waits so long may be waiting for a thread that it holds up
 
 
 class Turn:

@@ -1,5 +1,8 @@
 """Matplotlib and einops take tensors."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -46,3 +49,29 @@ def test_einops(maybe_jit):
     data = np.random.default_rng(0).normal(size=(3, 4))
     assert_allclose(maybe_jit(program)(pg.tensor(data)).numpy(), program(data))
     assert pg.gradcheck(program, data)
+
+
+def test_einops_compiles_in_a_program_that_also_uses_it_with_pytorch():
+    einops, torch = pytest.importorskip("einops"), pytest.importorskip("torch")
+    expected = einops.reduce(torch.arange(8.0).reshape(2, 4), "b (h d) -> h b", "mean", h=2)
+    pool = pg.jit(lambda x: einops.reduce(x, "b (h d) -> h b", "mean", h=2))
+    for _ in range(4):  # a function that runs uncompiled would warn
+        assert pool(pg.arange(8.0).reshape(2, 4)).tolist() == expected.tolist()
+
+
+SCRIPT = """
+import einops, plugrad as pg
+traces = []
+@pg.jit
+def turn(x):
+    pg.while_tracing(traces.append, 1)
+    return einops.rearrange(x, "a b -> b a")
+for epoch in range(5):
+    turn(pg.ones((2, 3)))
+assert len(traces) <= 2, len(traces)
+"""
+
+
+def test_einops_looking_at_the_imported_modules_guards_nothing_in_them():
+    pytest.importorskip("einops")
+    subprocess.run([sys.executable, "-c", SCRIPT], check=True, timeout=120)

@@ -59,6 +59,7 @@ _TRANSPARENT = {
     *(threading.local, *_LOCKS, random.Random.__base__, type(datetime.datetime_CAPI)),
     *(re.Pattern, decimal.Decimal, datetime.datetime, datetime.date, datetime.timedelta),
 }
+_TORCH_CONSTANTS = {("torch", "dtype"), ("torch", "device")}
 _IMMUTABLE_PACKAGES = frozenset(["operator", "typing", "collections", "struct", "jaxlib"])
 
 
@@ -80,6 +81,11 @@ def is_library(module: str | None) -> bool:
 def is_installed(file: object) -> bool:
     """Whether this is a file of an installed package."""
     return not _SITE_FOLDERS.isdisjoint(str(file).split(os.sep))
+
+
+def is_package(obj: Any) -> bool:
+    """Whether this is a module of an installed package."""
+    return isinstance(obj, types.ModuleType) and is_installed(vars(obj).get("__file__"))
 
 
 def is_numerical(module: str | None) -> bool:
@@ -134,9 +140,9 @@ def is_opaque(obj: Any) -> bool:
     if obj is sys.modules:
         return True
     base = _native_base(cast(Any, type(obj)))
-    if isinstance(obj, type | BaseException) or base in _TRANSPARENT:
+    if isinstance(obj, type | tuple | BaseException) or base in _TRANSPARENT:
         return False
-    if is_standard_stream(obj):
+    if is_standard_stream(obj) or (base.__module__, base.__name__) in _TORCH_CONSTANTS:
         return False
     if isinstance(obj, Iterator):
         return True

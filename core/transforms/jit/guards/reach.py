@@ -23,10 +23,10 @@ import numpy as np
 from plugrad.engine.caller import Line
 from plugrad.engine.cell import Cell
 from plugrad.transforms.jit.guards.purity import (
-    is_installed,
     is_library,
     is_numerical,
     is_opaque,
+    is_package,
     is_pure,
     is_standard_stream,
 )
@@ -353,13 +353,13 @@ class Reach:
     def _may_have_run(self, method: Slot) -> bool:
         return method.value.__code__ in self.codes or not is_watched(method.value)
 
-    def _within(self, used: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
+    def _within(self, used: list[Any]) -> Iterator[tuple[Any, bool]]:
         """The slots and objects in what was used, and whether code could get at each.
 
         An object of the user's is guarded whole. But to read one of its arrays or counters takes
         the attribute's name in the user's code, even if it is a module that plugrad calls.
         """
-        lines = self.lines
+        lines, roots = self.lines, set(map(id, used))
         stack, visited = [(obj, True, lines.get(id(obj))) for obj in used], set()
         while stack:
             obj, may_be_read, line = stack.pop()
@@ -372,11 +372,14 @@ class Reach:
                     lines.setdefault(id(found), line)
             if id(obj) not in self._trusted:
                 yield obj, may_be_read
-            is_module = isinstance(obj, types.ModuleType)
-            is_package = is_module and is_installed(vars(obj).get("__file__"))
-            needs_name = is_module or _hides_attributes(type(obj))
+            if is_package(obj):
+                is_root = id(obj) in roots
+                settings = [x for x in slots if is_root or x.location.key in self._loose]
+                yield from ((slot, False) for slot in self.snapshot.with_contents(settings))
+                continue
+            needs_name = isinstance(obj, types.ModuleType) or _hides_attributes(type(obj))
             for slot in slots:
-                is_open = not is_package and self._is_named(slot) if needs_name else may_be_read
+                is_open = self._is_named(slot) if needs_name else may_be_read
                 yield slot, is_open
                 stack.append((slot.value, is_open, line))
             yield from ((slot, True) for slot in bulk or () if may_be_read)

@@ -11,6 +11,7 @@ import logging
 import pickle
 import queue
 import random
+import sys
 import threading
 import types
 import weakref
@@ -22,7 +23,12 @@ import numpy as np
 import plugrad as pg
 from plugrad.engine.cell import Cell
 from plugrad.engine.host import is_torch_tensor
-from plugrad.transforms.jit.guards.purity import is_library, is_opaque, is_standard_stream
+from plugrad.transforms.jit.guards.purity import (
+    is_library,
+    is_opaque,
+    is_package,
+    is_standard_stream,
+)
 from plugrad.transforms.jit.guards.slots import (
     COLLECTED,
     MISSING,
@@ -47,6 +53,7 @@ MAX_FLAT_ITEMS = 2**16  # comparing more on each call would cost more than most 
 MAX_DEPTH = 12  # steps through plain objects; each Guarded object starts afresh
 
 BUFFERS = (np.ndarray, bytearray, array.array)
+_IMMUTABLE_TYPE = 1 << 8  # of `type.__flags__`
 _CACHE = type(functools.cache(len))
 _CONTAINERS = (dict, types.MappingProxyType, list, set, collections.deque)
 
@@ -135,6 +142,8 @@ class Snapshot:
             return
         slots = self.classes[cls] = []
         for base in _guarded_bases(cls) if is_library(cls.__module__) else cls.__mro__:
+            if base.__flags__ & _IMMUTABLE_TYPE:
+                continue
             members = self._members.setdefault(base, vars(base))  # or each would be a new proxy
             if not is_library(base.__module__):
                 slots.append(self.slot(length, members, None, f"the attributes of {base.__name__}"))
@@ -164,6 +173,8 @@ class Snapshot:
             if is_plain or depth >= self._depths.get(id(obj), MAX_DEPTH + 1):
                 continue
             depth = self._depths[id(obj)] = 0 if isinstance(obj, Guarded) else depth
+            if obj is not root and is_package(obj):  # its settings and their items, not all of it
+                depth = max(depth, MAX_DEPTH - 1)
             if id(obj) not in self.contents:
                 self.meet(obj)
                 self.objects[id(obj)] = obj
@@ -171,8 +182,20 @@ class Snapshot:
             slots, fixed, _ = self.contents[id(obj)]
             pending += [(inner, depth + 1) for inner in (*(slot.value for slot in slots), *fixed)]
 
+    def with_contents(self, slots: list[Slot]) -> list[Slot]:
+        """These, and the slots that have been noted inside what they hold."""
+        found, pending, visited = list(slots), [slot.value for slot in slots], set()
+        while pending:
+            key = id(pending.pop())
+            if key in self.contents and key not in visited:
+                visited.add(key)
+                inner, fixed, _ = self.contents[key]
+                found += inner
+                pending += [*(slot.value for slot in inner), *fixed]
+        return found
+
     def _look_into(self, obj: Any) -> Contents:
-        if type(obj) is pg.Tensor:
+        if type(obj) is pg.Tensor or obj is sys.modules:
             return Contents([])
         if isinstance(obj, types.FunctionType):
             return Contents([] if is_watched(obj) else self.closure(obj))

@@ -41,6 +41,21 @@ def test_an_installed_package_that_is_imported_late(tmp_path, monkeypatch):
     assert run(1.0).item() == 5
 
 
+def test_a_package_that_is_only_held_is_guarded_by_the_names_in_use(tmp_path, counted):
+    package = types.ModuleType("some_package")
+    package.__file__ = str(tmp_path / "site-packages" / "some_package.py")
+    package.settings, package.calls = {"scale": 2}, 0
+    package.internals = type("Internals", (), {})()
+    package.internals.settings = iter([])  # which could not be guarded
+    packages = [package]
+    step = counted(lambda x: x * sum(each.settings["scale"] for each in packages))
+    assert step(1.0).item() == 2
+    package.calls += 1
+    assert (step(1.0).item(), step.traces) == (2, 1)
+    package.settings["scale"] = 5
+    assert step(1.0).item() == 5
+
+
 def test_state_that_the_step_does_not_read_may_change(counted):
     class Trainer:
         steps, history, scale = 0, [], 2
