@@ -239,7 +239,7 @@ def test_the_fused_ops_are_reached():
     model = nn.from_torch(original, torch.ones(2, 3, 4))
     history = pg.to_text(model(pg.ones((2, 3, 4))))
     assert [
-        op for op in ("convolution", "attention", "standardize", "linear") if op not in history
+        op for op in ("convolution", "attend", "standardize", "linear") if op not in history
     ] == []
 
 
