@@ -132,17 +132,6 @@ def common_dtype(*specs: Spec) -> DType:
     )
 
 
-LONGEST_FLOAT32_SUM = 2048
-
-
-def adding_dtype(spec: Spec, terms: int) -> DType:
-    """What to add so many terms in, one after another, so that the total does not drift."""
-    dtype = dtypes.accumulator_of(spec.dtype)
-    if terms <= LONGEST_FLOAT32_SUM:
-        return dtype
-    return number_dtype(dtypes.complex128 if spec.kind == "c" else dtypes.float64, spec.device)
-
-
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape that `shapes` broadcast to."""
     ndim = max(map(len, shapes), default=0)

@@ -88,3 +88,20 @@ def test_it_does_not_visit_the_host(two_devices, monkeypatch):
     monkeypatch.setattr(two_devices, "from_numpy", None)
     x = pg.tensor(array_api_strict.ones(3), backend="partial")
     assert (x.shape, two_devices.downloads) == ((3,), 0)
+
+
+@pytest.mark.parametrize("loop", ["scan", "python"])
+def test_a_long_gradient_does_not_drift_where_there_is_no_float64(two_devices, loop):
+    steps, place = 2500, {"dtype": "float32", "backend": "partial", "device": "small"}
+    # The sweep comes last to terms that are too small to change the total, each by itself.
+    terms = np.zeros((steps, 2), np.float32)
+    terms[-1], terms[:400] = [1, np.inf], 5e-8
+    rows = pg.tensor(terms, **place)
+
+    def total(weight):
+        if loop == "scan":
+            return pg.scan(lambda _, row: (None, row * weight), None, rows)[1].sum()
+        return pg.stack([row * weight for row in rows]).sum()
+
+    gradient = pg.grad(total)(pg.ones(2, **place))
+    assert gradient.tolist() == pytest.approx([1 + 400 * 5e-8, np.inf], rel=2e-7)

@@ -10,15 +10,22 @@ import plugrad as pg
 from plugrad.engine import profiling
 from plugrad.engine.aliasing.copies import as_array
 from plugrad.engine.autodiff.node import Boundary, Node, Output
+from plugrad.engine.autodiff.summing import (
+    LONGEST_FLOAT32_SUM,
+    add_compensated,
+    adding_dtype,
+    needs_compensation,
+)
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.context import current
 from plugrad.engine.dispatch import bind, convert
 from plugrad.engine.errors import CrossesTrace
 from plugrad.engine.graph.evaluate import run
-from plugrad.engine.spec import LONGEST_FLOAT32_SUM, Spec, adding_dtype
+from plugrad.engine.spec import Spec
 from plugrad.engine.value import Value
 
 if TYPE_CHECKING:
+    from plugrad import Tensor
     from plugrad.engine.op import Op
     from plugrad.engine.plan import Plan
 
@@ -33,7 +40,7 @@ class Sum:
     array cost the array once and not T times. A total of many terms is kept in a wider dtype.
     """
 
-    __slots__ = ("count", "masked", "narrow", "node", "read_size", "reads", "total")
+    __slots__ = ("count", "excess", "masked", "narrow", "node", "read_size", "reads", "total")
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -49,13 +56,22 @@ class Sum:
             self.count += 1
             if self.count in (3, LONGEST_FLOAT32_SUM + 1):
                 self._widen(self.total, value.spec)
-            (self.total,) = bind(pg.add, (self.total, value))
+            if self.count > LONGEST_FLOAT32_SUM and needs_compensation(value.spec, self.count):
+                self._add_compensated(wrap(self.total), wrap(value))
+            else:
+                (self.total,) = bind(pg.add, (self.total, value))
         if masked:
             self.masked = True
 
     def _widen(self, total: Value, term: Spec) -> None:
         if (dtype := adding_dtype(term, self.count)) != total.spec.dtype:
             self.total, self.narrow = convert(total, term.like(term.shape, dtype)), term
+
+    def _add_compensated(self, total: Tensor, term: Tensor) -> None:
+        if self.count == LONGEST_FLOAT32_SUM + 1:
+            self.excess = pg.zeros_like(total)
+        total, self.excess = add_compensated(total, self.excess, term)
+        self.total = read(total)
 
     def add_read(self, plan: Plan, value: Value, saved: Sequence[Value]) -> None:
         if self.reads is None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Sequence
 
 import plugrad as pg
 from plugrad.engine.autodiff import reverse
 from plugrad.engine.autodiff.rules import Pullback
+from plugrad.engine.autodiff.summing import add_compensated, adding_dtype, needs_compensation
 from plugrad.engine.dtypes import DType
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.builder import GraphBuilder
@@ -17,7 +17,6 @@ from plugrad.engine.graph.ir import Equation, Graph, Var
 from plugrad.engine.graph.trace import trace_pure
 from plugrad.engine.kinds import Elementwise, Linear, OverGraphs
 from plugrad.engine.op import MaybeTensors, Tensors
-from plugrad.engine.spec import adding_dtype
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.checks import checked
 from plugrad.ops.conversion import astype
@@ -141,6 +140,15 @@ def _widened(builder: GraphBuilder, var: Var, dtype: DType, known: dict[Var, Var
     return known.get(var, var)
 
 
+def _added(totals: Tensors, excesses: MaybeTensors, terms: Tensors) -> list[Tensor]:
+    """The next totals, and then the next excesses of those that have one."""
+    pairs = [
+        (total + term, None) if excess is None else add_compensated(total, excess, term)
+        for total, excess, term in zip(totals, excesses, terms, strict=True)
+    ]
+    return [total for total, _ in pairs] + [excess for _, excess in pairs if excess is not None]
+
+
 def pull(
     it: Loop, cotangents: MaybeTensors, outputs: Tensors, inputs: Tensors, wanted: Flags
 ) -> MaybeTensors:
@@ -164,6 +172,7 @@ def pull(
     seeds = or_zeros(chosen(of_carry, in_carry), chosen(carry, in_carry))
     shared = chosen(constants, in_constants)
     totals = [pg.zeros_like(x, adding_dtype(x._spec, it.length or 0)) for x in shared]
+    drifts = [needs_compensation(x._spec, it.length or 0) for x in shared]
     counter, first = [], []
     if it.is_bounded:
         counter, first = [outputs[1] != carry[1], outputs[1] - it.stride], [carry[1]]
@@ -171,7 +180,7 @@ def pull(
     reader = _with_last_as(reader, [total.dtype for total in totals])
 
     def step(state: list[Tensor], rows: list[Tensor], constants: list[Tensor]) -> Tensors:
-        counter, later, sums = split(state, 2 * it.is_bounded, len(seeds))
+        counter, later, sums, excesses = split(state, 2 * it.is_bounded, len(seeds), len(totals))
         past, read_rows, of_rows = split(rows, len(history), sum(row_is_read))
         x_rows, y_rows = split(spread(read_rows, row_is_read), len(xs))
         first, constants = split(constants, it.is_bounded)
@@ -180,12 +189,13 @@ def pull(
         earlier, of_row, terms = split(gradients, len(seeds), sum(in_xs))
         if it.is_bounded:
             counter = [counter[1] != first[0], counter[1] - it.stride]
-        return [*counter, *earlier, *map(operator.add, sums, terms), *of_row]
+        return [*counter, *earlier, *_added(sums, spread(excesses, drifts), terms), *of_row]
 
     results = it._replace(reverse=not it.reverse).run(
-        step, counter + seeds + totals, sequences, first + constants
+        step, counter + seeds + totals + chosen(totals, drifts), sequences, first + constants
     )
-    _, to_carry, to_constants, to_xs = split(results, len(counter), len(seeds), len(totals))
+    counts = len(counter), len(seeds), len(totals), sum(drifts)
+    _, to_carry, to_constants, _, to_xs = split(results, *counts)
     rounded = [cast(total, x.dtype) for total, x in zip(to_constants, shared, strict=True)]
     return spread(to_carry + to_xs + rounded, moving)
 

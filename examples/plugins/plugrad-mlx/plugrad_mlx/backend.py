@@ -28,7 +28,8 @@ class MLXBackend(ArrayAPIBackend):
         by_sorting = self.kernels["scatter_add"]
 
         def scatter_add(indices: mx.array, updates: mx.array, size: int) -> mx.array:
-            if not mx.issubdtype(updates.dtype, mx.floating):  # a GPU scatters no 64-bit type
+            # A GPU scatters no 64-bit type. Adding in order drifts, and `by_sorting` adds in pairs.
+            if not mx.issubdtype(updates.dtype, mx.floating) or indices.size > 2048:
                 return by_sorting(indices, updates, size=size)
             return mx.zeros((size, *updates.shape[1:]), updates.dtype).at[indices].add(updates)
 

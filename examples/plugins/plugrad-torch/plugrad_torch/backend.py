@@ -11,6 +11,8 @@ from plugrad.backends.array_api import ArrayAPIBackend
 
 
 def scatter_add(indices: torch.Tensor, updates: torch.Tensor, size: int) -> torch.Tensor:
+    if updates.dtype == torch.float32 and len(indices) > 2048:  # or a long sum would drift
+        return scatter_add(indices, updates.double(), size).float()
     return updates.new_zeros((size, *updates.shape[1:])).index_add_(0, indices, updates)
 
 
