@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from plugrad.engine.cell import Cell
+from plugrad.engine.context import current
 from plugrad.transforms.jit.guards.observer import Observer
 from plugrad.transforms.jit.guards.slots import (
     MISSING,
@@ -22,6 +24,7 @@ from plugrad.transforms.jit.guards.slots import (
     items,
     length,
 )
+from plugrad.transforms.trees import tree_leaves
 
 
 def has_bytes(array: Any, expected: bytes) -> bool:
@@ -130,8 +133,9 @@ class Effects:
 
     @property
     def assignments(self) -> set[tuple[str, int | None]]:
-        """Its tallies and stores, in a form that two traces can be compared by."""
-        steps = dict.fromkeys(self.stores) | self.tallies
+        """The tallies and stores that could be another thread's, in a form to compare traces by."""
+        stores = [slot for slot in self.stores if not _is_traced_here(slot.location.read())]
+        steps = dict.fromkeys(stores) | self.tallies
         return {(slot.name, step) for slot, step in steps.items()}
 
     def is_read(self, slot: Slot) -> bool:
@@ -166,6 +170,11 @@ class Effects:
                 is_revision = type(location.read()) is object and slot not in stored
                 if not (slot.holds() or (is_revision and location.read() is not MISSING)):
                     location.write(slot.value)
+
+
+def _is_traced_here(tree: Any) -> bool:
+    trace = current().trace
+    return any(isinstance(x, Cell) and x._scope.trace is trace for x in tree_leaves(tree))
 
 
 def _may_have_moved(slot: Slot) -> bool:

@@ -7,6 +7,7 @@ import collections
 import contextlib
 import dataclasses
 import logging
+import threading
 import types
 
 import numpy as np
@@ -476,14 +477,21 @@ def test_the_effects_are_those_of_the_plain_call(name, observe):
     assert observe(EVERY[name], pg.jit) == observe(EVERY[name])
 
 
+@pytest.fixture(params=[False, True], ids=["alone", "among_threads"])
+def has_company(request, monkeypatch):
+    """Whether `jit` finds other threads running, whichever earlier tests have left some."""
+    monkeypatch.setattr(threading, "active_count", lambda: 1 + request.param)
+    return request.param
+
+
 @pytest.mark.parametrize("name", EVERY)
-def test_it_stays_compiled(name, observe, counted):
+def test_it_stays_compiled(name, observe, counted, has_company):
     made = []
     observe(EVERY[name], lambda function: made.append(counted(function)) or made[-1])
     assert max(function.traces for function in made) <= MAX_TRACES
 
 
-def test_a_jitted_method_counts_for_each_instance():
+def test_a_jitted_method_counts_for_each_instance(has_company):
     class Model:
         steps = traces = 0
 
@@ -500,7 +508,7 @@ def test_a_jitted_method_counts_for_each_instance():
     for model in [first, first, second] * 5:
         model.step(pg.ones(2))
     assert (first.steps, second.steps, Model.steps) == (10, 5, 0)
-    assert max(first.traces, second.traces) <= 2
+    assert (first.traces, second.traces) == (2 + has_company, 2)
 
 
 def test_printing_and_logging_happen_only_while_tracing(capsys, caplog):
