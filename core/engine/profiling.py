@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -25,6 +26,16 @@ class _Hook(threading.local):
 
 
 hook = _Hook()
+
+
+def set_hook(function: Callable[..., object] | None) -> None:
+    """`sys.setprofile`, which Python 3.11 refuses while another thread is in its audit hooks."""
+    while True:
+        try:
+            return sys.setprofile(function)
+        except RuntimeError as error:
+            if "another profile function is being installed" not in str(error):
+                raise
 
 
 def unwatched(function: Callable[..., Result], *args: Any) -> Result:

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import copy
+import subprocess
 import sys
 import threading
 import time
@@ -195,3 +196,16 @@ def test_a_trace_that_waits_for_a_snapshot_is_no_deadlock():
         return x * len(names)
 
     assert step(1.0).item() == 2
+
+
+AUDITED = """
+import concurrent.futures, sys, time, plugrad as pg
+sys.addaudithook(lambda event, _: event == "sys.setprofile" and time.sleep(1e-3))
+with concurrent.futures.ThreadPoolExecutor(4) as pool:
+    results = list(pool.map(lambda n: pg.jit(lambda x: x + n)(0.0).item(), range(8)))
+assert results == list(range(8)), results
+"""
+
+
+def test_threads_trace_at_once_under_an_audit_hook():
+    subprocess.run([sys.executable, "-c", AUDITED], check=True, timeout=120)

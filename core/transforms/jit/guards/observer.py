@@ -101,14 +101,14 @@ def can_observe() -> bool:
     """Whether a profiling hook would be called. At a debugger's prompt, none is."""
     events: list[Any] = []
     previous = sys.getprofile()
-    sys.setprofile(lambda *event: events.append(event))
+    profiling.set_hook(lambda *event: events.append(event))
     _restore(previous)
     return bool(events)
 
 
 def _restore(hook: Any) -> None:
     if callable(hook) or hook is None:
-        sys.setprofile(hook)
+        profiling.set_hook(hook)
     else:  # cProfile, before Python 3.12
         hook.enable()
 
@@ -193,7 +193,7 @@ class Observer:
         # The observer of a loop's body runs inside that of `jit`.
         self._outer = outer if isinstance(outer, Observer) and self._is_for_body else None
         self._was_running, profiling.hook.is_running = profiling.hook.is_running, True
-        sys.setprofile(self._notice_too if self._outer else self._notice)
+        profiling.set_hook(self._notice_too if self._outer else self._notice)
 
     def __exit__(self, *exception: object) -> None:
         hook = sys.getprofile()
@@ -266,7 +266,7 @@ class Observer:
     def excuse(self, call: Callable[[], Result]) -> Result:
         """`call()`, unwatched. The slots that it changes start afresh."""
         hook, observers = sys.getprofile(), [self]
-        sys.setprofile(None)
+        profiling.set_hook(None)
         while observers[-1]._outer is not None:
             observers.append(observers[-1]._outer)
         steady = [(o, s) for o in observers for s in o.reach.snapshot.slots.values() if s.holds()]
@@ -278,7 +278,7 @@ class Observer:
                     slot.value = slot.location.read()
                     observer.reach.snapshot.take_whole(slot.value)
                     observer.excused.add(slot)
-            sys.setprofile(hook)
+            profiling.set_hook(hook)
 
     def _caller(self, frame: types.FrameType | None) -> types.FrameType | None:
         """The frame that passed its arguments down to here untouched: past plugrad's own."""
