@@ -13,9 +13,11 @@ from plugrad.engine.cell import Cell
 from plugrad.engine.collector import collector_paused
 from plugrad.engine.dtypes import Defaults
 from plugrad.engine.errors import CrossesTrace, TraceError
+from plugrad.engine.graph.ir import Graph
 from plugrad.engine.graph.trace import Trace
 from plugrad.engine.plugins.selection import default_device
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.ops.checks import check, checked
 from plugrad.ops.random_bits import random_bits
 from plugrad.transforms import trees
 from plugrad.transforms.jit.arguments import Arguments, Copies, fingerprint
@@ -43,6 +45,12 @@ def _settings() -> tuple[Any, ...]:
 def _was_caught_by_user(error: TraceError) -> bool:
     caught_in = error.__traceback__
     return caught_in is not None and not is_library(caught_in.tb_frame.f_globals.get("__name__"))
+
+
+def _errors_of_checks(graph: Graph) -> tuple[type[Exception], ...]:
+    """What the graph itself can raise. Any other error may be a signal handler's."""
+    named = {e.plan.params["error"] for e in graph.walk() if e.op in (check, checked)}
+    return (*named, IndexError, ValueError) if graph.has_effect else tuple(named)
 
 
 class Capture:
@@ -126,7 +134,8 @@ class Capture:
         self.parts, self.rebound = journal.parts, journal.rebound
         told_apart = set(map(id, effects.told_apart)).difference(map(id, copies.tensors))
         self.cell_ids = told_apart.union(map(id, self.cells))
-        self.may_catch = observer.reach.catches and self.is_repeatable and self.graph.has_effect
+        has_except = observer.reach.catches and self.is_repeatable
+        self.may_catch = _errors_of_checks(self.graph) if has_except else ()
         self._fingerprints = list(map(_fingerprint, self.cells))
         self.is_unchanged = unchanged(self.cells)
         self._summarize(copies, kinds)

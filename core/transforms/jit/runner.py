@@ -133,7 +133,7 @@ class Runner:
 
     def _replayer(self, run: Callable[..., Any], on_arrays: bool) -> Replay:
         capture = self.capture
-        run = functools.partial(_catchable, run) if capture.may_catch else run
+        run = functools.partial(_catchable, capture.may_catch, run) if capture.may_catch else run
         parts = capture.graph, capture.wiring, capture.cells, capture.captured
         return replayer(*parts, capture.outcome.tallies, run, on_arrays)
 
@@ -173,10 +173,10 @@ def _dispatch(
     return outputs
 
 
-def _catchable(run: Callable[..., Any], *inputs: Any) -> Any:
+def _catchable(errors: tuple[type[Exception], ...], run: Callable[..., Any], *inputs: Any) -> Any:
     try:
         return run(*inputs)
-    except (IndexError, ValueError) as error:
+    except errors as error:
         raise _FailedCheck from error
 
 

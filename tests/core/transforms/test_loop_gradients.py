@@ -91,6 +91,14 @@ def test_past_the_default_bound_only_the_gradient_raises(monkeypatch, maybe_jit)
     with pytest.raises(RuntimeError, match=r"9 steps of this loop.*max_steps"):
         maybe_jit(pg.grad(lambda r: decayed(r, 10)))(0.0)
 
+    def slope_or_one(r):
+        try:
+            return pg.grad(lambda r: decayed(r, 10))(r)
+        except RuntimeError:
+            return pg.ones(())
+
+    assert maybe_jit(slope_or_one)(0.0).item() == 1
+
 
 def test_the_gradient_of_a_scan_runs_each_step_once(maybe_jit):
     calls = []

@@ -243,6 +243,21 @@ def checks_that_are_caught(jit):
 
 
 @program
+def a_check_of_the_users_own_that_is_caught(jit):
+    class Negative(Exception):
+        pass
+
+    def root(x):
+        try:
+            pg.extend.raise_if(x < 0, Negative, "it has no root")
+        except Negative:
+            return x * 0
+        return pg.sqrt(abs(x))
+
+    yield list(map(jit(root), map(pg.tensor, [-4.0, 4.0, 9.0, -9.0])))
+
+
+@program
 def an_attribute_that_is_set_on_an_argument(jit):
     def mark(p):
         p.visits = getattr(p, "visits", 0) + 1
