@@ -26,11 +26,10 @@ from plugrad.transforms import trees
 from plugrad.transforms.body import Body, commit_writes, repeated_body
 from plugrad.transforms.control import loop_op  # noqa: F401 (declares the ops)
 from plugrad.transforms.control.branch_op import branch
-from plugrad.transforms.control.derive import split
+from plugrad.transforms.control.derive import chosen, split, spread
 from plugrad.transforms.control.loop import Loop
 
 Carry = TypeVar("Carry")
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -292,8 +291,9 @@ def _run_loop(
     (carried, row), (results, ys) = split(body.arguments, count), split(body.results, count)
     # What a step only hands on is a constant, whose gradient is a sum that is kept wide.
     moves = [result is not var for var, result in zip(carried, results, strict=True)]
-    (carried, fixed), (results, _) = _parted(carried, moves), _parted(results, moves)
-    starts, weights = _parted(list(map(read, carry.tensors)), moves)
+    stays, given = [not flag for flag in moves], list(map(read, carry.tensors))
+    starts, weights, fixed = chosen(given, moves), chosen(given, stays), chosen(carried, stays)
+    carried, results = chosen(carried, moves), chosen(results, moves)
     inputs = carried + body.variables(state)
     graph = body.graph(
         inputs + row + fixed + body.variables(constants), results + body.final(body.writes) + ys
@@ -311,11 +311,5 @@ def _run_loop(
         outputs = bind(it.op, operands, it.params)
     ends, written, stacked = split(outputs, len(starts), len(state))
     commit_writes(body.writes.values(), written)
-    moved, stayed = iter(ends), iter(weights)
-    return [wrap(next(moved if x else stayed)) for x in moves], list(map(wrap, stacked))
-
-
-def _parted(items: Sequence[Item], flags: Sequence[bool]) -> tuple[list[Item], list[Item]]:
-    """Those that are flagged, and the others."""
-    pairs = list(zip(items, flags, strict=True))
-    return [x for x, flag in pairs if flag], [x for x, flag in pairs if not flag]
+    final = [x if end is None else end for x, end in zip(given, spread(ends, moves), strict=True)]
+    return list(map(wrap, final)), list(map(wrap, stacked))

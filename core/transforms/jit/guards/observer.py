@@ -10,7 +10,7 @@ import random
 import sys
 import types
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -134,8 +134,8 @@ def _module_of(frame: types.FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _is_users(frame: types.FrameType | None) -> bool:
-    return frame is not None and _roles[frame.f_globals.get("__name__")] == "watched"
+def _is_users(frame: types.FrameType | None) -> TypeGuard[types.FrameType]:
+    return frame is not None and not is_library(_module_of(frame))
 
 
 def _spot(frame: types.FrameType) -> Spot:
@@ -146,7 +146,7 @@ def _users_line(frame: types.FrameType | None, top: types.FrameType) -> Line | N
     """The innermost line that is neither a library's nor, if that can be had, a package's."""
     found = None
     while frame is not None and frame is not top:
-        if not is_library(_module_of(frame)):
+        if _is_users(frame):
             line = Line(frame.f_code.co_filename, frame.f_lineno)
             if not is_installed(line.file):
                 return line
@@ -292,7 +292,7 @@ class Observer:
 
     def _hand_on(self, frame: types.FrameType | None, objects: Iterable[Any]) -> None:
         caller = self._caller(frame)
-        if caller is self._top or (caller and not is_library(_module_of(caller))):
+        if caller is self._top or _is_users(caller):
             spot = None if caller is self._top else _spot(caller)
             self.reach.hand_on(spot, objects)
 

@@ -402,28 +402,6 @@ def one_jitted_function_inside_another(jit):
         yield step(x), inner(x), vars(state)
 
 
-def _under(transform):
-    def run(jit):
-        state = types.SimpleNamespace(calls=0, names=[])
-
-        def loss(x):
-            state.calls += 1
-            state.names.append("loss")
-            return (x * x).sum()
-
-        yield from on_batches(transform(jit, loss), lambda: vars(state))
-
-    return run
-
-
-TRANSFORMED = {
-    "grad_of_jit": _under(lambda jit, f: pg.grad(jit(f))),
-    "jit_of_grad": _under(lambda jit, f: jit(pg.grad(f))),
-    "vmap_of_jit": _under(lambda jit, f: pg.vmap(jit(f))),
-    "jit_of_vmap": _under(lambda jit, f: jit(pg.vmap(f))),
-}
-
-
 @program
 def a_dict_that_is_logged_and_returned(jit):
     log = []
@@ -469,6 +447,26 @@ def a_config_whose_keys_are_attributes(jit):
         yield step(pg.ones(2), config)
 
 
+def _under(transform):
+    def run(jit):
+        state = types.SimpleNamespace(calls=0, names=[])
+
+        def loss(x):
+            state.calls += 1
+            state.names.append("loss")
+            return (x * x).sum()
+
+        yield from on_batches(transform(jit, loss), lambda: vars(state))
+
+    return run
+
+
+TRANSFORMED = {
+    "grad_of_jit": _under(lambda jit, f: pg.grad(jit(f))),
+    "jit_of_grad": _under(lambda jit, f: jit(pg.grad(f))),
+    "vmap_of_jit": _under(lambda jit, f: pg.vmap(jit(f))),
+    "jit_of_vmap": _under(lambda jit, f: jit(pg.vmap(f))),
+}
 EVERY = {function.__name__: function for function in PROGRAMS} | TRANSFORMED
 
 
