@@ -54,14 +54,9 @@ def test_narrower_vectors(flags):
     run_programs(1000, 12, PLUGRAD_CFLAGS=flags)
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is not installed")
-@pytest.mark.parametrize(
-    ("kind", "library"),
-    [
-        pytest.param("address", "libasan.so", marks=pytest.mark.slow),
-        pytest.param("thread", "libtsan.so", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.parametrize(("kind", "library"), [("address", "libasan.so"), ("thread", "libtsan.so")])
 def test_sanitizers(kind, library):
     found = subprocess.run(["gcc", f"-print-file-name={library}"], capture_output=True, text=True)
     if not Path(runtime := found.stdout.strip()).is_absolute():
