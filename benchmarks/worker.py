@@ -88,6 +88,10 @@ class Pretrained(Measurements):
     def peak_bytes(self):
         return _peak_bytes()
 
+    def hold_arguments(self):
+        """From now on, every step has the sizes of the last."""
+        self.step.hold_arguments()
+
     def watched_steps(self, count):
         """The time and the result of each step, and how many processes they started in all."""
         times, results, before = [], [], len(_started_processes())

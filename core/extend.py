@@ -25,7 +25,6 @@ from plugrad.functions.inspection import widest_float
 from plugrad.ops.checks import raise_if
 from plugrad.ops.slicing import as_slices
 from plugrad.transforms.jit.guards import Guarded, guard
-from plugrad.transforms.jit.traced_once import traced_once
 
 __all__ = [
     "CONTRACT",
@@ -65,7 +64,6 @@ __all__ = [
     "straight_line",
     "to_kernels",
     "trace_pure",
-    "traced_once",
     "unforked",
     "usable_cores",
     "widest_float",

@@ -7,13 +7,13 @@ by its square root). `dim` is PyTorch's name for `axis` or `axes`.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DTypeLike
+from plugrad.engine.sizes.asking import as_size
 from plugrad.functions.arguments import (
     ArrayLike,
     AxisLike,
@@ -71,9 +71,7 @@ def _lengths(
     if len(s) != len(axes):
         raise ValueError(f"{caller}: got {len(s)} lengths for {len(axes)} axes")
     lengths = [
-        x.shape[axis]
-        if n is None or (n == -1 and caller.endswith(("2", "n")))
-        else operator.index(n)
+        x.shape[axis] if n is None or (n == -1 and caller.endswith(("2", "n"))) else as_size(n)
         for axis, n in zip(axes, s, strict=True)
     ]
     if half and axes and s[-1] is None:

@@ -12,7 +12,7 @@ import numpy as np
 import plugrad as pg
 from plugrad import Tensor, _internal, extend
 from plugrad.optim import checks
-from plugrad.optim.modules.base import Module, State, map_state
+from plugrad.optim.modules.base import Module, State
 from plugrad.optim.objective import Objective
 from plugrad.optim.precision import precise
 from plugrad.optim.state import Store, Writes
@@ -285,56 +285,18 @@ class ParamGroup(MutableMapping[str, Any]):
             outlives_traces = is_known(self._options["lr"])
         return extend.eagerly() if outlives_traces else contextlib.nullcontext()
 
-    def propose(
-        self, grads: Vector, objective: Objective | None = None, is_pure: bool = False
-    ) -> Writes:
-        """The assignments that make up a step. The caller commits them.
-
-        The chain `is_pure` if it depends on nothing but the options.
-        """
+    def propose(self, grads: Vector, objective: Objective | None = None) -> Writes:
+        """The assignments that make up a step. The caller commits them."""
         self.guard()
         if not grads.tensors:
             return []
         self._prepare(grads)
         params, state = Vector(self.params).only(grads), self.store.read(grads)
-        if is_pure:
-            recipe = self._build, self._options, self._stated_lr
-            parts, state = _pure_move(*recipe, params.parts, grads.parts, _as_lists(state))
-            moved, state = Vector(parts), _as_vectors(state)
-        else:
-            moved, state = _move(self.chain, params, state, self._step(grads, grads, objective))
+        step = self._step(grads, grads, objective)
+        update, state = self.chain.apply(step.grads, state, step)
+        moved = (step.params - update).map(narrow, params)
         writes = list(zip(params.only(moved).tensors, moved.tensors, strict=True))
         for param, new in writes:
             if new.shape != param.shape:
                 raise ValueError(f"an update has shape {new.shape}, its parameter {param.shape}")
         return writes + self.store.writes(state)
-
-
-def _move(chain: Module, params: Vector, state: State, step: Step) -> tuple[Vector, State]:
-    """The parameters and the state after a step."""
-    update, state = chain.apply(step.grads, state, step)
-    return (step.params - update).map(narrow, params), state
-
-
-@extend.traced_once
-def _pure_move(
-    build: Build,
-    options: Mapping[str, Any],
-    stated_lr: float,
-    params: list[Tensor | None],
-    grads: list[Tensor | None],
-    state: State,
-) -> tuple[list[Tensor | None], State]:
-    """`_move` on pytrees, with every tensor that the chain reads among them."""
-    lr = options["lr"]
-    step = Step(Vector(params).map(widen), Vector(grads), lr.device, lr=(lr, stated_lr))
-    moved, state = _move(build(options), Vector(params), _as_vectors(state), step)
-    return moved.parts, _as_lists(state)
-
-
-def _as_lists(state: State) -> State:
-    return map_state(lambda slot: slot.parts if isinstance(slot, Vector) else slot, state)
-
-
-def _as_vectors(state: State) -> State:
-    return map_state(lambda slot: Vector(slot) if isinstance(slot, list) else slot, state)

@@ -228,7 +228,7 @@ def follow_gradients(groups: list[ParamGroup], is_pure: bool = False) -> None:
         writes = []
         for group in groups:
             grads = Vector(param.grad for param in group.params).map(widen)
-            writes += group.propose(grads, is_pure=is_pure)
+            writes += group.propose(grads)
         _internal.add_changes(writes)
 
     params = [param for group in _guarded(groups) for param in group.params]

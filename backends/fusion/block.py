@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from plugrad._sizes import bounds, typical
 from plugrad.backends.fusion.expressions import HALVES
 from plugrad.backends.fusion.tasks import Apply, Combine, Loop, Store, Task
 from plugrad.backends.fusion.views import Buffer, Shape, View
@@ -17,6 +18,11 @@ LONGEST_FLOAT32_SUM = 2048
 SHORT_AXIS = 12  # an inner loop no longer than this wastes most of its vectors
 _LONG_AXIS = 128
 _SMALL_OPERAND = 8  # times smaller than its loop: cheap to lay out anew
+
+
+def is_long_sum(terms: int) -> bool:
+    """Whether float32 might drift over so many."""
+    return bounds(terms)[1] > LONGEST_FLOAT32_SUM
 
 
 class Block:
@@ -119,7 +125,7 @@ class Block:
         distinct = tuple(
             n if stride else 1 for n, stride in zip(view.shape, view.strides, strict=True)
         )
-        is_small = _SMALL_OPERAND * math.prod(distinct) <= view.size
+        is_small = _SMALL_OPERAND * typical(math.prod(distinct)) <= view.typical_size
         if view.strides[-1] in (0, 1) or view.buffer.role == "counter" or not is_small:
             return view
         return self.copy(view._replace(shape=distinct)).broadcast(view.shape)
@@ -130,7 +136,7 @@ class Block:
         if kept == x.shape:
             return x
         dtype, terms = x.buffer.dtype, x.size // math.prod(kept)
-        widens = combine == "add" and dtype == np.float32 and terms > LONGEST_FLOAT32_SUM
+        widens = combine == "add" and dtype == np.float32 and is_long_sum(terms)
         total_dtype = np.dtype("float64") if widens else dtype
         if x.buffer in self.rotated and not x.is_broadcast:
             order = x.loop_order
@@ -144,6 +150,7 @@ class Block:
 
 def _longest_last(shape: Shape) -> list[int] | None:
     """A better order of axes for a result made by broadcasting, like all pairs of points."""
+    shape = tuple(map(typical, shape))
     if not shape or not 1 < shape[-1] <= SHORT_AXIS or max(shape) < _LONG_AXIS:
         return None
     longest = max(reversed(range(len(shape))), key=shape.__getitem__)

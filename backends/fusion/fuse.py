@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from plugrad.backends.fusion.cluster import cluster
 from plugrad.backends.fusion.expressions import TRANSCENDENTAL
 from plugrad.backends.fusion.tasks import Apply, Loop, Program, Store, Task, runs_of
+from plugrad.backends.fusion.verify import require
 from plugrad.backends.fusion.views import Buffer, View, shape_from_cuts
 
 # Compilers take more than linear time over a long loop body. Cutting a long chain into pieces
@@ -72,7 +73,11 @@ def _weight(task: Task) -> int:
 
 
 def _cuts(task: Task) -> set[int]:
-    return set().union(*map(View.cuts, (*task.reads(), *task.writes())))
+    assert isinstance(task, Loop)
+    views = (*task.reads(), *task.writes())
+    for view in views:  # comparing them also has free lengths spelled alike
+        require(view.shape == task.shape, "a view has another shape than its loop", view)
+    return set().union(*map(View.cuts, views))
 
 
 def _split(group: Sequence[Task]) -> Iterator[list[Task]]:

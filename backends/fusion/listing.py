@@ -19,7 +19,7 @@ def listing(program: Program) -> str:
             return names.setdefault(item, f"{item.role}{len(names)}")
         if item.buffer.contents is not None and item.buffer.size == 1:
             return str(item.buffer.contents.item())
-        return f"{show(item.buffer)}[{item.offset} + {item.strides}]"
+        return f"{show(item.buffer)}[{item.offset!r} + {item.strides}]"
 
     def indented(tasks: Iterable[Task]) -> Iterator[str]:
         return (f"  {line}" for task in tasks for line in lines(task))
@@ -32,7 +32,7 @@ def listing(program: Program) -> str:
             for view, value, combine in task.stores:
                 yield f"  {show(view)} {combine or ''}= {show(value)}"
         elif isinstance(task, Repeat):
-            yield f"repeat {task.length}" + (f" while {show(task.flag)}:" if task.flag else ":")
+            yield f"repeat {task.length!r}" + (f" while {show(task.flag)}:" if task.flag else ":")
             for window, stack in (*task.read_rows, *task.written_rows):
                 yield f"  {show(window)} is a row of {show(stack.buffer)}"
             yield from indented(task.body)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import collections
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from plugrad._sizes import same
 from plugrad.backends.fusion import padding, products
-from plugrad.backends.fusion.block import Block
+from plugrad.backends.fusion.block import Block, is_long_sum
 from plugrad.backends.fusion.expressions import C_TYPES, HALVES, template
 from plugrad.backends.fusion.tasks import Combine, MoveRows, Program
 from plugrad.backends.fusion.views import Buffer, Shape, View, row_major
 from plugrad.extend import Equation, Graph, Plan, Var
 
 VIEW_OPS = frozenset(
-    ["reshape", "transpose", "broadcast_to", "slice", "unfold", "materialize", "iota"]
+    ["reshape", "transpose", "broadcast_to", "slice", "unfold", "materialize", "iota", "size"]
 )
 _COMBINES: dict[str, Combine] = {
     "sum": "add",
@@ -115,6 +117,8 @@ class Lowering(Block):
         match name:
             case "iota":
                 return View.empty(spec.shape, spec.dtype, "counter")
+            case "size":
+                return View(Buffer(spec.dtype, 0, "counter"), (), (), params["size"])
             case "materialize":
                 return operands[0]
             case "reshape":
@@ -170,13 +174,15 @@ class Lowering(Block):
         if self.is_thin(left, right):
             return products.thin_product(self, left, right, shape)
         total, transpose = self.only_user(result, "sum"), self.only_user(result, "transpose")
+        if (long_total := self.only_user(result, "long_sum")) and not is_long_sum(math.prod(stack)):
+            total = long_total
         summed: Any = total.params["axes"] if total else ()
         if any(axis >= len(stack) for axis in summed):
             summed = ()
         stored = tuple(1 if axis in summed else n for axis, n in enumerate(shape))
         order = transpose.params["axes"] if transpose else None
         out = products.tiled_product(self, left, right, stored, order)
-        if total is not None and stored != shape:
+        if total is not None and not same(stored, shape):
             self.bind(total.outputs[0], self.reshape(out, total.outputs[0].spec.shape))
         return out
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
+from plugrad._sizes import is_free, same, typical
 from plugrad.backends.fusion.block import Block
 from plugrad.backends.fusion.tasks import Apply, Loop, Store
 from plugrad.backends.fusion.views import Shape, View
@@ -40,14 +42,32 @@ def unslice(block: Block, parts: Sequence[View], shape: Shape, windows: Sequence
 
 def _coverage(shape: Shape, windows: Sequence[Window]) -> tuple[list[bool], bool]:
     """Whether each window overlaps an earlier one, and whether together they cover the array."""
-    cut_axes = [axis for axis, n in enumerate(shape) if any(w[axis][1] != n for w in windows)]
-    covered = np.zeros([shape[axis] for axis in cut_axes], bool)
+    cut_axes = [
+        axis for axis, n in enumerate(shape) if not all(same(w[axis][1], n) for w in windows)
+    ]
+    axes = [_in_miniature(shape[axis], [w[axis] for w in windows]) for axis in cut_axes]
+    if None in axes:
+        return [number > 0 for number in range(len(windows))], False
+    covered = np.zeros([length for length, _ in filter(None, axes)], bool)
     overlaps = []
-    for window in windows:
-        place = as_slices(tuple(window[axis] for axis in cut_axes))
+    for number in range(len(windows)):
+        place = as_slices(tuple(ranges[number] for _, ranges in filter(None, axes)))
         overlaps.append(bool(covered[place].any()))
         covered[place] = True
     return overlaps, bool(covered.all())
+
+
+def _in_miniature(length: int, ranges: Window) -> tuple[int, Window] | None:
+    """An axis of a fixed length on which these ranges meet in the same way, if one can be found."""
+    if not any(is_free(number) for numbers in ([length], *ranges) for number in numbers):
+        return length, ranges
+    if any(step != 1 for _, _, step in ranges):
+        return None
+    ends = [(start, start + count) for start, count, _ in ranges]
+    place = {
+        x: n for n, x in enumerate(sorted(dict.fromkeys(itertools.chain([0], *ends, [length]))))
+    }
+    return len(place) - 1, [(place[start], place[end] - place[start], 1) for start, end in ends]
 
 
 def _interleave(stores: Sequence[Store]) -> bool:
@@ -64,8 +84,9 @@ def _sum_of_shifts(
     starts = [[start for start, _, _ in window] for window in windows]
     bordered: dict[View, tuple[View, list[int]]] = {}
     for part in dict.fromkeys(parts):
-        own = np.array([start for other, start in zip(parts, starts, strict=True) if other == part])
-        before, spread = own.max(axis=0).tolist(), np.ptp(own, axis=0).tolist()
+        own = [start for other, start in zip(parts, starts, strict=True) if other == part]
+        before = list(map(max, zip(*own, strict=True)))
+        spread = [max(axis) - min(axis) for axis in zip(*own, strict=True)]
         outer = tuple(n + extra for n, extra in zip(shape, spread, strict=True))
         out = block.empty_like(outer, part.buffer.dtype, [part])
         bordered[part] = with_border(block, out, part, before), before
@@ -92,7 +113,8 @@ def with_border(
     cut_axes = [axis for axis in out.loop_order if out.shape[axis] != part.shape[axis]]
     innermost = cut_axes[-1] if cut_axes else None
     if len(cut_axes) > 2 or (
-        innermost is not None and part.shape[innermost] * out.strides[innermost] < _WIDE_ROW
+        innermost is not None
+        and typical(part.shape[innermost] * out.strides[innermost]) < _WIDE_ROW
     ):
         block.store(out, fill.broadcast(out.shape))
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from plugrad._sizes import typical
 from plugrad.backends.fusion.block import SHORT_AXIS, Block
 from plugrad.backends.fusion.expressions import HALVES
 from plugrad.backends.fusion.tasks import Product
@@ -38,10 +39,10 @@ def tiled_product(
 
     `wanted_order` is that of a transpose which is its only user, and which then costs nothing.
     """
-    ndim, rows = len(stored), stored[-2]
+    ndim, rows, columns = len(stored), typical(stored[-2]), typical(stored[-1])
     order = list(range(ndim))
     # A small result is cheap for its users to read in either order.
-    is_small = 8 * math.prod(stored) < max(left.size, right.size)
+    is_small = 8 * typical(math.prod(stored)) < max(left.typical_size, right.typical_size)
     is_half = right.buffer.dtype in HALVES  # a tile widens only its right operand
     if (
         rows > 1
@@ -53,18 +54,16 @@ def tiled_product(
         order[-2:] = ndim - 1, ndim - 2
     elif rows > 1 and wanted_order is not None and wanted_order[-1] >= ndim - 2:
         order = list(wanted_order)
-    if left.buffer in block.rotated and left.strides[-2] == 1 and stored[-1] <= SHORT_AXIS < rows:
+    if left.buffer in block.rotated and left.strides[-2] == 1 and columns <= SHORT_AXIS < rows:
         out = block.rotated_empty(stored, left.buffer.dtype, [*range(ndim - 2), ndim - 1, ndim - 2])
-    elif (
-        right.buffer in block.rotated and right.strides[-1] == 1 and rows <= SHORT_AXIS < stored[-1]
-    ):
+    elif right.buffer in block.rotated and right.strides[-1] == 1 and rows <= SHORT_AXIS < columns:
         out = block.rotated_empty(stored, left.buffer.dtype, range(ndim))
     else:
         out = View.empty_in_order(stored, left.buffer.dtype, order)
     target = out.broadcast((*left.shape[:-1], right.shape[-1]))
     if target.strides[-1] != 1:
         target, left, right = target.mT, right.mT, left.mT
-    if right.size < _WORTH_KEEPING_NARROW:
+    if right.typical_size < _WORTH_KEEPING_NARROW:
         right = block.widened(right)
     left = block.widened(left)
     block.tasks.append(Product(target, block.in_memory(left), block.in_memory(right)))
@@ -73,6 +72,6 @@ def tiled_product(
 
 def _cost(left: View, right: View) -> int:
     """Per step of depth, in multiplications."""
-    rows, columns = left.shape[-2], right.shape[-1]
+    rows, columns = typical(left.shape[-2]), typical(right.shape[-1])
     tiled_columns = math.ceil(columns / _TILE_COLUMNS) * _TILE_COLUMNS
     return rows * tiled_columns + (0 if right.strides[-1] == 1 else _TRANSPOSING * columns)

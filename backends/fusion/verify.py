@@ -70,7 +70,8 @@ def _span(view: View) -> tuple[int, int]:
 
 
 def _verify_bounds(view: View) -> None:
-    if view.buffer.role != "input":  # its strides may be the caller's own
+    is_size = view.buffer.role == "counter" and not any(view.strides)
+    if view.buffer.role != "input" and not is_size:  # an input's strides may be the caller's own
         first, last = _span(view)
         require(first >= 0 and last < view.buffer.size, "a view leaves its buffer", view)
 

@@ -1,4 +1,8 @@
-"""Buffers, and strided views of them. Sizes, offsets and strides count elements."""
+"""Buffers, and strided views of them. Sizes, offsets and strides count elements.
+
+Any of them may be free. Then what is legal is decided for all their values, and what is quickest
+for `typical` ones.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+
+from plugrad._sizes import divides, example_of, same, typical
 
 Shape = tuple[int, ...]
 Role = Literal[
@@ -66,11 +72,22 @@ def row_major(shape: Shape) -> Shape:
 def _runs(shape: Shape, strides: Shape) -> tuple[tuple[int, int], ...]:
     runs: list[tuple[int, int]] = []
     for length, stride in zip(shape, strides, strict=True):
-        if runs and runs[-1][1] == length * stride:
+        if runs and same(runs[-1][1], length * stride):
             runs[-1] = (runs[-1][0] * length, stride)
         elif length != 1:
             runs.append((length, stride))
     return tuple(runs)
+
+
+@_remembered
+def _dense_length(shape: Shape, strides: Shape) -> int | None:
+    (length, stride), *others = _runs(shape, strides) or [(1, 1)]
+    return None if others or stride != 1 else length
+
+
+@_remembered
+def _memory_order(strides: Shape) -> tuple[int, ...]:
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
 @_remembered
@@ -83,9 +100,9 @@ def _reshaped(shape: Shape, strides: Shape, wanted: Shape) -> Shape | None:
     runs, steps = list(_runs(shape, strides)), []
     left, stride = 1, 0
     for length in reversed(wanted):
-        if left == 1 and length != 1:
+        if left == 1 and length != 1 and runs:
             left, stride = runs.pop()
-        if left % length:
+        if not divides(length, left):
             return None
         steps.append(stride if length != 1 else 0)
         left, stride = left // length, stride * length
@@ -128,6 +145,11 @@ class View(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def typical_size(self) -> int:
+        """What to weigh costs by."""
+        return typical(math.prod(self.shape))
+
     def runs(self) -> tuple[tuple[int, int], ...]:
         """The fewest `(length, stride)` axes that visit the same elements in the same order."""
         return _runs(self.shape, self.strides)
@@ -139,13 +161,12 @@ class View(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Whether it visits all of its buffer, in order."""
-        size = self.buffer.size
-        return _runs(self.shape, self.strides) == (((size, 1),) if size > 1 else ())
+        return same(_dense_length(self.shape, self.strides), self.buffer.size)
 
     @property
     def memory_order(self) -> list[int]:
         """The axes, from the longest stride to the shortest."""
-        return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
+        return list(_memory_order(self.strides))
 
     @property
     def loop_order(self) -> list[int]:
@@ -206,7 +227,7 @@ class View(NamedTuple):
 
 def shape_from_cuts(size: int, cuts: Iterable[int]) -> Shape | None:
     """The coarsest loop shape with an axis boundary at every cut, or None if they conflict."""
-    blocks = sorted({size, 1, *cuts}, reverse=True)
-    if any(outer % inner for outer, inner in itertools.pairwise(blocks)):
+    blocks = sorted({size, 1, *cuts}, key=example_of, reverse=True)
+    if not all(divides(inner, outer) for outer, inner in itertools.pairwise(blocks)):
         return None
     return tuple(outer // inner for outer, inner in itertools.pairwise(blocks)) or (1,)

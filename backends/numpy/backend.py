@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextvars
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from plugrad._sizes import by_case, by_pattern, resized
 from plugrad.backends.numpy import eager, native, pools
 from plugrad.backends.numpy.kernels import KERNELS, fitted
+from plugrad.backends.numpy.layouts import by_layout
 from plugrad.extend import Backend, Equation, Graph, Plan, Var, as_slices
 
 # NumPy keeps its error state in a context variable. Entering a ready-made context silences
@@ -45,10 +48,17 @@ class NumpyBackend(Backend):
     def to_numpy(self, array: Any) -> np.ndarray:
         return np.asarray(array)
 
+    @property
+    def _takes_free_sizes(self) -> bool:
+        return type(self) is NumpyBackend and not (self.passes or self.overridden)
+
     def kernel_for(self, plan: Plan) -> Callable[..., Any] | None:
-        if eager.pays_alone(plan) and self._generates(plan):
-            inputs, outputs = tuple(map(Var, plan.inputs)), tuple(map(Var, plan.outputs))
-            run = self._eagerly(Graph(inputs, [Equation(plan, inputs, outputs)], outputs))
+        is_alone = eager.pays_alone(plan) and self._generates(plan)
+        if plan.symbols is not None:  # the caller only asks whether there is one
+            return self._alone(plan) if is_alone else super().kernel_for(plan)
+        if is_alone:
+            is_shared = self._takes_free_sizes
+            run = resized(*by_pattern(plan, self, self._alone)) if is_shared else self._alone(plan)
             return run if plan.op.multiple else lambda *arrays: run(*arrays)[0]
         kernel = super().kernel_for(plan)
         if kernel is not None and self._is_stock(plan):
@@ -87,8 +97,9 @@ class NumpyBackend(Backend):
         return native.refusal(self, plan) or super().why_not_compiled(plan)
 
     def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
-        compiled = native.compile_graph(self, graph) if eager.is_worth_compiling(graph) else None
-        return compiled or super().interpret(graph)
+        if not eager.is_worth_compiling(graph):
+            return super().interpret(graph)
+        return by_case(graph.symbols, lambda sized: native.compile_graph(self, sized(graph)))
 
     def compile_in_place(
         self, graph: Graph, candidates: Mapping[int, int]
@@ -111,14 +122,13 @@ class NumpyBackend(Backend):
             return self._eagerly(graph)
         return super().interpret(graph)
 
-    def _eagerly(self, graph: Graph) -> Callable[..., Sequence[Any]]:
-        """`graph` compiled when it is first called. NumPy's kernels stand in if that fails."""
-        return eager.ByLayout(
-            graph,
-            lambda strides: (
-                native.compile_graph(self, graph, strides) or Backend.interpret(self, graph)
-            ),
-        )
+    def _alone(self, plan: Plan) -> Any:
+        inputs, outputs = tuple(map(Var, plan.inputs)), tuple(map(Var, plan.outputs))
+        return self._eagerly(Graph(inputs, [Equation(plan, inputs, outputs)], outputs))
+
+    def _eagerly(self, graph: Graph) -> Any:
+        """`graph` compiled when it is first called."""
+        return by_layout(graph, functools.partial(native.compile_graph, self))
 
     def _generates(self, plan: Plan) -> bool:
         return native.refusal(self, plan) is None

@@ -6,16 +6,10 @@ against each other for the same cores.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Sequence
 
 from plugrad.extend import Graph, Plan
 
-Strides = tuple[tuple[int, ...], ...]
-
-MAX_LAYOUTS = 8
 _LARGE = 2**14  # elements
 _LARGE_PRODUCT = 2**18  # multiplications: where BLAS starts to use its threads
 # One op by itself gains threads, and for these the result rounds as NumPy's does.
@@ -49,7 +43,7 @@ def pays_alone(plan: Plan) -> bool:
     if name in ("loop", "bounded_loop"):
         return True
     if name in ("random_bits", "top_k"):
-        return max(spec.size for spec in plan.inputs) >= _LARGE
+        return any(spec.size >= _LARGE for spec in plan.inputs)
     return (name in _PRODUCTS or name in _EXACT_OPS or name in _SLOW_OPS) and pays_for([plan])
 
 
@@ -68,29 +62,3 @@ def is_worth_compiling(graph: Graph) -> bool:
     is_slow = any(p.op.name in TRANSCENDENTAL and p.outputs[0].size >= _LARGE for p in plans)
     is_lacking = any(p.subgraphs or (p.op.name in _PRODUCTS and p.op.decomposition) for p in plans)
     return is_slow or is_lacking or has_much_to_fuse(graph)
-
-
-class ByLayout:
-    """A graph compiled for each layout of its inputs, since eager results are often views."""
-
-    def __init__(
-        self, graph: Graph, compile: Callable[[Strides | None], Callable[..., Any]]
-    ) -> None:
-        self._compile = compile
-        # A loop may as well copy its inputs, and a complex array must be contiguous.
-        self._is_whole = any(
-            equation.plan.subgraphs or any(var.spec.kind == "c" for var in equation.inputs)
-            for equation in graph.equations
-        )
-        self._compiled: dict[Strides, Callable[..., Any]] = {}
-
-    def __call__(self, *arrays: Any) -> Sequence[np.ndarray]:
-        layout = () if self._is_whole else tuple([array.strides for array in arrays])
-        compiled = self._compiled.get(layout)
-        if compiled is None:
-            if len(self._compiled) >= MAX_LAYOUTS:
-                self._compiled.clear()
-            strides = tuple(tuple(step // x.itemsize for step in x.strides) for x in arrays)
-            compiled = self._compiled[layout] = self._compile(None if self._is_whole else strides)
-        results: Sequence[np.ndarray] = compiled(*map(np.asarray, arrays))
-        return results

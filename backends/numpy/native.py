@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from plugrad.extend import Backend, Graph, Plan, simplify, unforked
+from plugrad._sizes import Resizable, by_case, wrapped
+from plugrad.extend import Backend, Graph, Plan, Spec, simplify, unforked
 
 if TYPE_CHECKING:
-    from plugrad.backends.numpy.compiler.executable import Executable
-
-Compiled = Callable[..., Sequence[Any]]
+    from plugrad.backends.numpy.compiler.executable import Build
 
 _works: bool | None = None
 
@@ -53,17 +53,20 @@ def refusal(backend: Backend, plan: Plan) -> str | None:
 @unforked
 def compile_graph(
     backend: Backend, graph: Graph, strides: Sequence[tuple[int, ...]] | None = None
-) -> Compiled | None:
-    """`graph` as one native call, or None if the C compiler has stopped working."""
+) -> Any:
+    """`graph` as one native call, or as NumPy's kernels if the C compiler has stopped working.
+
+    Its sizes, and the `strides`, may be free. It adds conditions on them.
+    """
     from plugrad.backends.numpy.compiler.graph.prepare import Preparer
 
-    return _executable(Preparer(backend).prepared(graph), graph, strides=strides)
+    prepared = Preparer(backend).prepared(graph)
+    build = _build(prepared, graph.output_specs, strides=strides)
+    return _executable(build) if build else Backend.interpret(backend, graph)
 
 
 @unforked
-def compile_in_place(
-    backend: Backend, graph: Graph, candidates: Mapping[int, int]
-) -> tuple[Compiled, list[int]] | None:
+def compile_in_place(backend: Backend, graph: Graph, candidates: Mapping[int, int]) -> Any:
     """See `Backend.compile_in_place`."""
     from plugrad.backends.numpy.compiler.graph.prepare import Preparer
     from plugrad.backends.numpy.compiler.graph.updates import checks_first
@@ -72,22 +75,35 @@ def compile_in_place(
     graph = backend.apply_passes(simplify(graph, preparer.takes))
     if not all(preparer.takes(equation.plan) for equation in graph.equations):
         return None
-    ordered = checks_first(preparer.prepared(graph), candidates)
-    compiled = ordered and _executable(
-        ordered[0], graph, overwritten=ordered[1], replaces=candidates
-    )
-    return (compiled, compiled.overwritten) if compiled else None
+    if (found := checks_first(preparer.prepared(graph), candidates)) is None:
+        return None
+    ordered, writable = found
+
+    def for_bucket(substitute: Callable[[Any], Any]) -> Any:
+        specs = substitute(graph.output_specs)
+        if build := _build(substitute(ordered), specs, overwritten=writable, replaces=candidates):
+            return wrapped(_executable(build), lambda run: (run, build.overwritten))
+        return wrapped(Backend.interpret(backend, substitute(graph)), lambda run: (run, []))
+
+    return by_case(graph.symbols, for_bucket)
 
 
-def _executable(prepared: Graph, original: Graph, **options: Any) -> Executable | None:
-    from plugrad.backends.numpy.compiler.blueprint import is_verifying
+def _executable(build: Build) -> Any:
     from plugrad.backends.numpy.compiler.executable import Executable
+
+    return Resizable(functools.partial(Executable, build)) if build.symbols else Executable(build)
+
+
+@unforked
+def _build(prepared: Graph, specs: Sequence[Spec], **options: Any) -> Build | None:
+    from plugrad.backends.numpy.compiler.blueprint import is_verifying
+    from plugrad.backends.numpy.compiler.executable import Build
     from plugrad.backends.numpy.compiler.toolchain import CompilerError
 
     if not is_available():
         return None
     try:
-        return Executable(prepared, original.output_specs, **options)
+        return Build(prepared, specs, **options)
     except CompilerError as error:
         if is_verifying():  # then it is likelier to be our C that is at fault
             raise

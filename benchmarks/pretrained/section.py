@@ -2,27 +2,28 @@
 
 import contextlib
 import functools
-import statistics
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from benchmarks.contest import DISAGREES, ask_each, fresh_worker, take_turns
-from benchmarks.pretrained import hub
+from benchmarks.pretrained import hub, jobs
 from benchmarks.pretrained.workloads import LAYERS
 from benchmarks.worker import NoResult, Pretrained
 
 OURS, TORCH = ("numpy-jit", "numpy-eager"), ("torch", "torch.compile")
-RUNAWAY = 3  # times the longest length's memory, past which no more lengths are tried
 
 CAPTIONS = {
     "training": "Milliseconds per step. from_torch is transformers' model, imported and jitted.",
     "inference": "Milliseconds for one image or sentence.",
     "decoding": "Milliseconds for one token of SmolLM2, with a cache.",
     "peak_memory": "Peak resident megabytes of the whole process, imports and loading included.",
-    "lengths": "MiniLM training at the longest length, then at 59 new ones. The extra is a "
-    "length's first step less its second.",
+    "jobs": "Seconds for a whole job in a new process, from loaded weights to the last result. "
+    "Cold is with an empty cache of kernels.",
+    "new_sizes": "Under jit: the medians of a step and of what a first one at its size adds, the "
+    "most that any adds, and a step with free sizes over one compiled for its size.",
+    "many_sizes": "Peak resident megabytes in the graphs job, with 2,000 sizes.",
     "new_shapes": "Median milliseconds for an eager MLP step, over 20 batch sizes.",
     "layers": "Milliseconds for a forward and a backward pass.",
 }
@@ -34,7 +35,9 @@ RATIOS = {
     "inference": {"numpy-jit / onnxruntime": ("numpy-jit", ["onnxruntime"])} | _IMPORTED,
     "decoding": _OVER_BEST,
     "peak_memory": _OVER_TORCH,
-    "lengths": {"all / longest": ("MB after all", ["MB after the longest"])},
+    "jobs": {f"{x} / torch": (x, ["torch"]) for ours in OURS for x in (ours, f"{ours} cold")},
+    "new_sizes": {},
+    "many_sizes": {"all / largest": ("MB after all", ["MB for the largest"])},
     "new_shapes": {"new / known": ("new", ["known"])},
     "layers": _OVER_TORCH,
 }
@@ -106,30 +109,6 @@ def _race(workload, options, table, contenders, tolerance=1e-3):
         yield ("peak_memory", workload), peaks
 
 
-def _length_by_length(worker, odd):
-    longest, rng = 125 if odd else 128, np.random.default_rng(0)
-    others = rng.choice(np.arange(8, longest), 59, replace=False)
-    lengths = [longest] * 3 + others.repeat(2).tolist()
-    worker.ask("build", "minilm_training", odd, {"batch": 9 if odd else 8, "lengths": lengths})
-    _, losses, _ = worker.ask("watched_steps", 3)
-    alone, extras, compiled = worker.ask("peak_bytes"), [], 0
-    for _ in others:
-        (first, second), more, processes = worker.ask("watched_steps", 2)
-        extras.append(first - second)
-        losses += more
-        compiled += processes > 0
-        if (peak := worker.ask("peak_bytes")) > RUNAWAY * alone:
-            break
-    is_complete = len(extras) == len(others)
-    return losses, {
-        "MB after the longest": alone / 1e6,
-        "MB after all": peak / 1e6 if is_complete else f"{peak / 1e6:,.0f} after {len(extras) + 1}",
-        "median extra, s": statistics.median(extras),
-        "worst extra, s": max(extras),
-        "lengths that ran a compiler": compiled,
-    }
-
-
 def _size_by_size(worker, odd):
     sizes, repeats = np.random.default_rng(0).choice(np.arange(96, 160), 21, replace=False), 6
     worker.ask("build", "mlp_training", odd, {"batches": sizes.repeat(repeats).tolist()})
@@ -168,9 +147,9 @@ PARTS = {
     "token_float32": _races("decoding", "torch.compile"),
     "token_bfloat16": _races("decoding", "torch.compile", tolerance=5e-2),
     **dict.fromkeys(LAYERS, _races("layers")),
-    "lengths": functools.partial(
-        _changing_shapes, experiment=_length_by_length, contenders=("numpy-jit", "torch")
-    ),
+    **dict.fromkeys(jobs.JOBS, jobs.whole_job),
+    **{f"{name}_sizes": jobs.changing_sizes for name in jobs.JOBS},
+    "many_sizes": jobs.many_sizes,
     "new_shapes": functools.partial(
         _changing_shapes, experiment=_size_by_size, contenders=("numpy-eager", "torch")
     ),

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from benchmarks.pretrained import hub
+from benchmarks.pretrained.step import Batches
 
 
 def resnet(library):
@@ -66,9 +67,9 @@ def minilm_inference(library, odd, batch=1, length=None):
     return library.inference(minilm(library).eval(), [library.tensors(*inputs)])
 
 
-def minilm_training(library, odd, batch=None, lengths=None):
-    """Successive steps take the `lengths` in turn."""
-    batch, lengths = batch or (17 if odd else 16), lengths or [59 if odd else 64]
+def minilm_training(library, odd, sizes=None):
+    """Successive steps take the `sizes` in turn, each a batch size and a length."""
+    sizes = sizes or [(17, 59) if odd else (16, 64)]
     rng, width, classes = np.random.default_rng(0), hub.config(hub.MINILM)["hidden_size"], 4
     bert = library.source("benchmarks.pretrained.bert")
     model = bert.Classifier(minilm(library), width, classes)
@@ -76,7 +77,7 @@ def minilm_training(library, odd, batch=None, lengths=None):
     model.head.load_state_dict({"weight": weight, "bias": bias})
     batches = [
         library.tensors(rng.integers(classes, size=batch), *sentences(rng, batch, length))
-        for length in lengths
+        for batch, length in sizes
     ]
     optimizer = library.optimizer("AdamW", model.parameters(), lr=2e-5)
     return library.training(_classification_loss(library, model), optimizer, batches)
@@ -119,6 +120,20 @@ def mlp_training(library, odd, batches=(128,)):
     return library.training(loss_of, optimizer, [data[size] for size in batches])
 
 
+def graph_training(library, odd, sizes=((500, 2000),)):
+    """Successive steps take the `sizes` in turn, each a count of nodes and one of edges."""
+    rng, (features, width, classes) = np.random.default_rng(0), (29, 61, 7) if odd else (32, 64, 8)
+    network = library.source("benchmarks.pretrained.message_passing").Network
+    model = _drawn(library, network(features, width, classes), rng, scale=0.1)
+    # Every graph is cut from one, so that the data takes no more memory for more sizes.
+    nodes, edges = np.max(sizes, axis=0)
+    x, ends = _normal(rng, nodes, features), rng.integers(2**31, size=(2, edges))
+    labels = x[:, :classes].argmax(axis=1)
+    batches = Batches(sizes, lambda n, e: library.tensors(labels[:n], x[:n], *(ends[:, :e] % n)))
+    optimizer = library.optimizer("Adam", model.parameters(), lr=1e-3)
+    return library.training(_classification_loss(library, model), optimizer, batches)
+
+
 def layer(library, odd, name):
     """One layer's result, and the gradients of its inputs and parameters."""
     rng = np.random.default_rng(0)
@@ -141,6 +156,7 @@ MODELS = {
 WORKLOADS = {
     **MODELS,
     "mlp_training": mlp_training,
+    "graph_training": graph_training,
     **{name: functools.partial(layer, name=name) for name in LAYERS},
 }
 

@@ -23,15 +23,18 @@ class Line(NamedTuple):
         return f"{self.file}:{self.number}"
 
 
-class _IsOurs(dict[str, bool]):
+class _IsAmong(dict[str | None, bool]):
     """By the name of a module. Looking one up calls nothing, so `jit`'s observer is not told."""
 
-    def __missing__(self, module: str) -> bool:
-        self[module] = module.partition(".")[0] in _NOT_THE_USER
+    def __init__(self, packages: frozenset[str]) -> None:
+        self._packages = packages
+
+    def __missing__(self, module: str | None) -> bool:
+        self[module] = str(module).partition(".")[0] in self._packages
         return self[module]
 
 
-_is_ours = _IsOurs()
+_is_ours, is_plugrad = _IsAmong(_NOT_THE_USER), _IsAmong(frozenset(["plugrad"]))
 
 
 def users_line() -> Line:

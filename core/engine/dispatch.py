@@ -15,6 +15,7 @@ from plugrad.engine.cell import Cell, read, wrap
 from plugrad.engine.context import ROOT, current
 from plugrad.engine.host import literal
 from plugrad.engine.profiling import hook, unwatched
+from plugrad.engine.sizes.size import Free
 from plugrad.engine.spec import NOWHERE, SCALAR_SPECS, Device, Spec
 from plugrad.engine.value import Value
 
@@ -91,6 +92,8 @@ def _survives(value: Value, target: Spec) -> bool:
     """Whether converting `value` is known to round no Python number."""
     if value.spec.device is not NOWHERE:
         return not value.spec.weak
+    if isinstance(value.data, Free):
+        return False
     with np.errstate(over="ignore"):
         return bool(float(target.dtype.type(float(value.data))) == value.data)
 

@@ -38,7 +38,7 @@ def keep_history(old: Value, new: Value) -> Value:
             return bind(straight_through, (old, new))[0] if old.spec.inexact else new
     if old.node is not None and not new.spec.inexact:
         raise TypeError(f"a tensor that requires a gradient cannot hold {new.spec.dtype.name}")
-    if context.current().trace is not None and old.spec is new.spec and old.spec.inexact:
+    if context.current().trace is not None and old.spec.inexact and old.spec._matches(new.spec):
         with context.changed(grad_enabled=True):  # so that the graph says so too
             (new,) = bind(straight_through, (old.with_node(None), new.with_node(None)))
     return new if new.node is old.node else new.with_node(old.node)

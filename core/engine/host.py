@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from plugrad.engine import dlpack, dtypes
+from plugrad.engine.catalog import OPS
+from plugrad.engine.cell import read, wrap
 from plugrad.engine.context import current
 from plugrad.engine.dtypes import DType
 from plugrad.engine.errors import TraceError
 from plugrad.engine.graph.ir import Var
-from plugrad.engine.spec import SCALAR_SPECS, Device, Spec
+from plugrad.engine.sizes.asking import as_size
+from plugrad.engine.sizes.size import Free, FreeNumber
+from plugrad.engine.spec import SCALAR_SPECS, Device, Spec, number_dtype
 from plugrad.engine.value import Value
 
 _MAX_LITERALS = 4096
@@ -81,6 +85,8 @@ def upload(data: Any, device: Device, dtype: DType | None = None) -> Value:
 
 def literal(scalar: bool | int | float | complex, spec: Spec) -> Value:
     """A Python scalar as a 0-d value. Programs reuse a few scalars, so these are cached."""
+    if isinstance(scalar, Free):
+        return _from_sizes(scalar, spec)
     key = (scalar or repr(scalar), spec)  # 0.0 == -0.0, but they are different literals
     value = _literals.get(key)
     if value is None:
@@ -90,6 +96,28 @@ def literal(scalar: bool | int | float | complex, spec: Spec) -> Value:
             data = upload(scalar, spec.device, spec.dtype).data
         value = _literals[key] = Value(data, spec)
     return value
+
+
+def _from_sizes(number: Free, spec: Spec) -> Value:
+    """A number that follows from free sizes, as ops of the trace."""
+    if not number.symbols.is_open or current().trace is None or not _fits(number, spec.dtype):
+        return literal(number.fix(), spec)
+    real = Spec((), number_dtype(dtypes.float64, spec.device), spec.device)
+    if isinstance(number, FreeNumber):
+        result = number.function(*(wrap(literal(x, real)) for x in number.operands))
+    else:
+        result = OPS["size"](size=as_size(number), device=spec.device)
+    is_ready = read(result).spec is spec
+    return read(result if is_ready else OPS["astype"](result, dtype=spec.dtype, weak=spec.weak))
+
+
+def _fits(number: Any, dtype: DType) -> bool:
+    """Whether converting it is sure to raise nothing."""
+    if dtype.kind not in "iu" or dtype == dtypes.int64:
+        return True
+    return (
+        not isinstance(number, FreeNumber) and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+    )
 
 
 def download(value: Value, purpose: str) -> np.ndarray:

@@ -227,6 +227,9 @@ class OverGraphs(Fused):
         options.setdefault("max_plans", 64)  # each keeps a graph and its machine code alive
         super().__init__(name, decomposition, multiple=True, converts_operands=False, **options)
 
+    def with_sizes(self, plan: Plan, change: Callable[[int], Any]) -> Any:
+        return None  # its graphs have theirs built in
+
 
 def promote_all(*specs: Spec) -> list[DType]:
     """A promotion rule: every operand gets the common dtype."""

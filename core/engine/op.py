@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from plugrad.engine import batching
+from plugrad.engine import batching, context
 from plugrad.engine.autodiff import forward, reverse
+from plugrad.engine.caller import is_plugrad
 from plugrad.engine.catalog import OPS, PLAN_CACHES, get_op
 from plugrad.engine.cell import wrap
 from plugrad.engine.dispatch import apply, bind, values_of
@@ -15,13 +17,28 @@ from plugrad.engine.plan import Params, Plan
 if TYPE_CHECKING:
     from plugrad import Tensor
     from plugrad.engine.dtypes import DType
-    from plugrad.engine.spec import Spec
+    from plugrad.engine.spec import Shape, Spec
     from plugrad.engine.value import Value
 
 Rule: TypeAlias = Callable[..., Any]
 Tensors: TypeAlias = "Sequence[Tensor]"
 MaybeTensors: TypeAlias = "Sequence[Tensor | None]"
 """Tangents or cotangents. None is a symbolic zero."""
+
+_SIZES = frozenset(["shape", "size", "window", "windows"])  # the parameters that hold some
+
+
+def _changed(sizes: Any, change: Callable[[int], Any]) -> Any:
+    if type(sizes) is tuple:
+        return tuple([_changed(item, change) for item in sizes])
+    return change(sizes) if type(sizes) is int else sizes
+
+
+def _is_declared_by_plugrad() -> bool:
+    frame: Any = sys._getframe(1)
+    while frame.f_code.co_name == "__init__":
+        frame = frame.f_back
+    return is_plugrad[frame.f_globals.get("__name__")]
 
 
 class Op:
@@ -106,7 +123,7 @@ class Op:
         self.selects, self.effect = selects, effect
         self.converts_operands, self.forwards = converts_operands, forwards
         self.merge_gradients, self.compiles_rules = merge_gradients, compiles_rules
-        self.max_plans = max_plans
+        self.max_plans, self._is_builtin = max_plans, _is_declared_by_plugrad()
         self.plans: dict[tuple[Any, ...], Plan] = {}
         OPS[name] = self
         PLAN_CACHES.append(self.plans)
@@ -121,10 +138,16 @@ class Op:
 
     def plan(self, inputs: Sequence[Spec], params: Params = ()) -> Plan:
         """The op checked against these operands and `(name, value)` parameters. It is cached."""
+        return self._plan(inputs, params, None)
+
+    def _plan(
+        self, inputs: Sequence[Spec], params: Params, outputs: tuple[Spec, ...] | None
+    ) -> Plan:
+        """A caller that knows the `outputs` vouches for the operands, which go unchecked."""
         key = (params, *inputs)
         plan = self.plans.get(key)
         if plan is None:
-            plan = Plan(self, tuple(inputs), params)
+            plan = Plan(self, tuple(inputs), params, outputs)
             if len(self.plans) >= self.max_plans:
                 self.plans.clear()
             self.plans[key] = plan
@@ -138,6 +161,19 @@ class Op:
 
     # What transforms call. Subclasses override these to derive rules in their own way.
 
+    def with_sizes(
+        self, plan: Plan, change: Callable[[int], Any]
+    ) -> tuple[tuple[Shape, ...], Params] | None:
+        """The shapes and parameters with each size changed, for eager mode to free them.
+
+        None keeps them fixed, as the rules of users' own ops are promised.
+        """
+        if not self._is_builtin:
+            return None
+        shapes = tuple([tuple(map(change, spec.shape)) for spec in plan.inputs])
+        params = plan.frozen_params
+        return shapes, tuple([(k, _changed(v, change) if k in _SIZES else v) for k, v in params])
+
     def decompose(self, inputs: Tensors, params: dict[str, Any]) -> Tensors:
         """The results, computed by the decomposition."""
         assert self.decomposition is not None
@@ -146,7 +182,9 @@ class Op:
     def active_outputs(self, plan: Plan, active: Sequence[bool]) -> Sequence[bool]:
         """Which results carry a derivative when the flagged operands do."""
         if self.infer is None and self.multiple:
-            return plan.decomposition.active_outputs(active)
+            is_eager = context.current().trace is None
+            graph = plan.eager_decomposition if is_eager else plan.decomposition
+            return graph.active_outputs(active)
         return [spec.inexact for spec in plan.outputs]
 
     def residuals(self, plan: Plan) -> Sequence[int] | None:

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from plugrad.engine.errors import DeviceMismatchError
+from plugrad.engine import context
+from plugrad.engine.errors import DeviceMismatchError, TraceError
 from plugrad.engine.forking import cached_property
 from plugrad.engine.graph import kernels, trace
 from plugrad.engine.graph.ir import Graph
+from plugrad.engine.graph.resizing import instance
+from plugrad.engine.patterns import by_pattern, pattern_of
+from plugrad.engine.sizes.size import Free
 from plugrad.engine.spec import NOWHERE, Device, Spec, number_dtype
 
 if TYPE_CHECKING:
     from plugrad.engine.autodiff.rules import Derivative, Incoming, Pullback
     from plugrad.engine.op import Op
+    from plugrad.engine.sizes.formulas import Values
+    from plugrad.engine.sizes.symbols import Symbols
 
 Params: TypeAlias = tuple[tuple[str, Any], ...]
 
@@ -31,17 +37,25 @@ class Plan:
     (float32[3,4],)
     """
 
-    def __init__(self, op: Op, inputs: tuple[Spec, ...], params: Params) -> None:
+    def __init__(
+        self,
+        op: Op,
+        inputs: tuple[Spec, ...],
+        params: Params,
+        outputs: tuple[Spec, ...] | None = None,
+    ) -> None:
         self.op = op
         self.inputs = inputs
         self.frozen_params = params
         self.params = dict(params)
         self.pullbacks: dict[tuple[bool, ...], Pullback] = {}
-        self.pushforwards: dict[Incoming, Derivative] = {}
+        self.pushforwards: dict[tuple[bool, Incoming], Derivative] = {}
+        self.symbols = _symbols_among(inputs) or (_symbols_among(params) if params else None)
+        """Those of its free sizes, if it has any. Then it has no kernel."""
         try:
-            targets = _targets(op, inputs)
+            targets = inputs if outputs is not None else _targets(op, inputs)
             self.targets = targets if targets != inputs else None
-            self.outputs = () if self.targets else self._infer()
+            self.outputs = () if self.targets else self._infer() if outputs is None else outputs
         except (TypeError, ValueError) as error:
             if not str(error).startswith(f"{op.name}: "):
                 error.args = (f"{op.name}: {error}",)
@@ -53,7 +67,8 @@ class Plan:
 
     def _infer(self) -> tuple[Spec, ...]:
         if self.op.infer is None:
-            return tuple(var.spec for var in self.decomposition.outputs)
+            is_eager = context.current().trace is None
+            return (self.eager_decomposition if is_eager else self.decomposition).output_specs
         result = self.op.infer(*self.inputs, **self.params)
         return tuple(result) if self.op.multiple else (result,)
 
@@ -84,13 +99,37 @@ class Plan:
         return trace.trace_pure(lambda *inputs: self.op.decompose(inputs, self.params), self.inputs)
 
     @cached_property
+    def pattern(self) -> tuple[Hashable, Values] | None:
+        """What it has in common with the same op on other sizes, and its own sizes."""
+        return pattern_of(self)
+
+    @cached_property
+    def eager_decomposition(self) -> Graph:
+        """`decomposition`, from a trace that serves its whole pattern."""
+        return instance(*by_pattern(self, "decomposition", lambda plan: plan.decomposition))
+
+    @cached_property
     def kernel(self) -> Callable[..., Any]:
         """The function from the backend's arrays to the result."""
+        if self.symbols is not None:
+            raise TraceError(f"{self.op.name}: a free size was used outside its trace")
         return kernels.resolve(self)
 
     def __repr__(self) -> str:
         params = ", ".join(f"{name}={value!r}" for name, value in self.frozen_params)
         return f"{self.op.name}[{params}]" if params else self.op.name
+
+
+def _symbols_among(items: tuple[Any, ...]) -> Symbols | None:
+    for item in items:
+        if type(item) is int or type(item) is str:
+            continue
+        if isinstance(item, tuple):
+            if symbols := _symbols_among(item):
+                return symbols
+        elif isinstance(item, Spec | Graph | Free) and item.symbols:
+            return item.symbols
+    return None
 
 
 def _is_half_with_number(plan: Plan) -> bool:

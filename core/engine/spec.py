@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+import operator
 import weakref
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DType
+from plugrad.engine.sizes.size import FreeNumber, FreeSize
 from plugrad.engine.turns import in_turn
 
 if TYPE_CHECKING:
     from plugrad.engine.plugins.backend import Backend
+    from plugrad.engine.sizes.symbols import Symbols
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -70,6 +73,7 @@ class Spec:
         "ndim",
         "shape",
         "size",
+        "symbols",
         "weak",
     )
     shape: Shape
@@ -80,6 +84,7 @@ class Spec:
     ndim: int
     size: int
     nbytes: int
+    symbols: Symbols | None  # if a length is free
 
     _interned: ClassVar[weakref.WeakValueDictionary[Any, Spec]] = weakref.WeakValueDictionary()
 
@@ -91,7 +96,14 @@ class Spec:
         if device is not NOWHERE:
             device.backend.require_dtype(dtype, device.name)
         spec = super().__new__(cls)
-        spec.shape, spec.dtype = tuple(map(int, shape)), dtypes.CANONICAL[dtype]
+        spec.shape, spec.dtype, spec.symbols = tuple(shape), dtypes.CANONICAL[dtype], None
+        for length in shape:
+            if type(length) is not int:
+                lengths = tuple(map(_as_length, shape))
+                if not all(map(operator.is_, lengths, shape)):
+                    return cls(lengths, dtype, device, weak)
+                spec.symbols = length.symbols  # type: ignore[attr-defined]
+                break
         spec.device, spec.weak, spec.kind = device, weak, dtypes.KINDS[dtype]
         spec.ndim, spec.size = len(shape), math.prod(spec.shape)
         spec.nbytes = spec.size * spec.dtype.itemsize
@@ -111,7 +123,25 @@ class Spec:
         return self.kind in "fc"
 
     def __repr__(self) -> str:
-        return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
+        lengths = (n.spelled() if type(n) is FreeSize else str(n) for n in self.shape)
+        return f"{self.dtype.name}[{','.join(lengths)}]"
+
+    def _matches(self, other: Spec) -> bool:
+        """`is`, except that free lengths may be equal and yet be spelled differently."""
+        if self.symbols is None and other.symbols is None:
+            return self is other
+        is_alike = (self.dtype, self.weak) == (other.dtype, other.weak)
+        return is_alike and self.device is other.device and self.shape == other.shape
+
+
+def _as_length(length: Any) -> int:
+    """A free length is above 1. So every test for broadcasting has a sure answer."""
+    if not isinstance(length, FreeSize):
+        return int(length)
+    if length > 1 or length != length.example:
+        size: int = length.symbols.size(length.terms)
+        return size
+    return int(length.example)
 
 
 NOWHERE = Device(None, "nowhere")  # type: ignore[arg-type]
@@ -123,6 +153,7 @@ SCALAR_SPECS: dict[type, Spec] = {
     float: Spec((), dtypes.float64, NOWHERE, weak=True),
     complex: Spec((), dtypes.complex128, NOWHERE, weak=True),
 }
+SCALAR_SPECS[FreeSize], SCALAR_SPECS[FreeNumber] = SCALAR_SPECS[int], SCALAR_SPECS[float]
 
 
 def common_dtype(*specs: Spec) -> DType:
@@ -140,9 +171,14 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         for axis, size in enumerate(shape, ndim - len(shape)):
             if result[axis] == 1:
                 result[axis] = size
-            elif size not in (1, result[axis]):
+            elif size != 1 and size != result[axis]:
                 raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
     return tuple(result)
+
+
+def has_negative(shape: Shape) -> bool:
+    """Unlike `min`, it does not compare free lengths with each other."""
+    return any(length < 0 for length in shape)
 
 
 def number_dtype(dtype: DType, device: Device) -> DType:

@@ -18,11 +18,12 @@ from plugrad.engine.value import Value
 from plugrad.exporting import names
 from plugrad.functions.arguments import normalize_axis
 from plugrad.functions.tensor.tensor import Tensor
-from plugrad.transforms import trees
+from plugrad.transforms import leaf_names, trees
 from plugrad.transforms.jit.arguments import Arguments, Static
 from plugrad.transforms.jit.capture import Capture
 from plugrad.transforms.jit.function import Jitted
 from plugrad.transforms.jit.replay import Origin
+from plugrad.transforms.jit.tracer import Request
 
 
 class Example(NamedTuple):
@@ -109,7 +110,7 @@ def _resized(example: Tensor, axis: int, size: int) -> Tensor:
 
 def _replayable_trace(jitted: Jitted[..., Any], call: Arguments) -> tuple[Capture, list[Tensor]]:
     for _ in range(2):  # the first call may set things up, as an optimizer does its state
-        entry = jitted._tracer.trace(call, is_export=True)
+        entry = jitted._tracer.trace(call, Request(is_export=True))
         capture, arguments = entry.capture, call.tensors(entry.device)
         if capture.is_repeatable:
             return capture, arguments
@@ -172,7 +173,7 @@ class _Ports:
         }
 
         self._names = _reserved(example)
-        of_leaves = names.of_arguments(function, example.args, example.kwargs)
+        of_leaves = leaf_names.of_arguments(function, example.args, example.kwargs)
         inputs = self._chosen("input", example.input_names, [of_leaves[i] for i in call.positions])
         self.inputs = {
             name: before.pop(Origin(cell), Var(read(tensor).spec))
@@ -234,7 +235,7 @@ def _reserved(example: Example) -> names.Names:
 def _result_names(capture: Capture) -> list[str]:
     """Those of the tensors. Any other result is no part of the graph, and would be lost."""
     leaves, structure = capture.outcome.result.leaves, capture.outcome.result.structure
-    found = names.of_results(structure.unflatten(range(len(leaves))))
+    found = leaf_names.of_results(structure.unflatten(range(len(leaves))))
     for name, leaf in zip(found, leaves, strict=True):
         if leaf is not None:
             raise TypeError(

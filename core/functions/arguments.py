@@ -12,6 +12,8 @@ import plugrad as pg
 from plugrad.engine.cell import Cell
 from plugrad.engine.dispatch import device_among
 from plugrad.engine.operands import ArrayLike
+from plugrad.engine.sizes.asking import as_size
+from plugrad.engine.spec import has_negative
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -62,8 +64,8 @@ def is_sequence(values: Any) -> bool:
 
 def as_ints(values: Any) -> tuple[int, ...]:
     if type(values) is tuple or is_sequence(values):
-        return tuple(map(operator.index, values))
-    return (operator.index(values),)
+        return tuple([value if type(value) is int else as_size(value) for value in values])
+    return (as_size(values),)
 
 
 def gather_ints(arguments: tuple[Any, ...]) -> tuple[int, ...]:
@@ -73,7 +75,7 @@ def gather_ints(arguments: tuple[Any, ...]) -> tuple[int, ...]:
 
 def as_shape(shape: ShapeLike, caller: str) -> Shape:
     result = as_ints(shape)
-    if min(result, default=0) < 0:
+    if has_negative(result):
         raise ValueError(f"{caller}: shape {result} has a negative length")
     return result
 

@@ -17,6 +17,7 @@ from plugrad.engine.dispatch import device_among
 from plugrad.engine.dtypes import DType, DTypeLike
 from plugrad.engine.host import is_torch_tensor, literal, upload
 from plugrad.engine.plugins.selection import resolve_device
+from plugrad.engine.sizes.asking import as_size
 from plugrad.engine.spec import SCALAR_SPECS, Device, Shape, Spec
 from plugrad.engine.value import Value
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_ints, as_shape, as_tensor
@@ -286,7 +287,7 @@ def arange(
     if stride == 0:
         raise ValueError("arange: step must not be 0")
     exact = all(isinstance(bound, int) for bound in (first, last, stride))
-    count = -int((first - last) // stride) if exact else math.ceil((last - first) / stride)
+    count = -as_size((first - last) // stride) if exact else math.ceil((last - first) / stride)
     target = resolve_device(backend, device, device_among([start, stop, step]))
     result = iota(size=max(count, 0), device=target)
     if not exact:  # from the arguments themselves, which may carry derivatives

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Unpack
 
 import plugrad as pg
 from plugrad.engine.aliasing.cuts import Cut, reshaped
 from plugrad.engine.aliasing.views import view_of
 from plugrad.engine.dtypes import DTypeLike
+from plugrad.engine.sizes.asking import as_size
 from plugrad.functions.arguments import ArrayLike, as_tensor, normalize_axes
 from plugrad.functions.pytorch.keywords import axis_or_dim
 from plugrad.functions.pytorch.unused import Out, check_unused
@@ -18,7 +18,7 @@ from plugrad.ops.slicing import unslice
 
 def _diagonal_window(rows: int, columns: int, offset: int) -> tuple[int, int, int]:
     """The `(start, count, step)` of a diagonal in the flattened matrix."""
-    offset = operator.index(offset)
+    offset = as_size(offset)
     row, column = max(-offset, 0), max(offset, 0)
     count = max(min(rows - row, columns - column), 0)
     return (row * columns + column if count else 0), count, columns + 1
@@ -60,7 +60,7 @@ def diag(x: ArrayLike, /, k: int = 0, *, diagonal: int = 0, **unused: Unpack[Out
         return pg.diagonal(x, k).clone()  # as in PyTorch; NumPy's view refuses writes
     if x.ndim != 1:
         raise ValueError(f"diag: needs a vector or a matrix, got shape {x.shape}")
-    size = x.size + abs(operator.index(k))
+    size = x.size + abs(as_size(k))
     window = (_diagonal_window(size, size, k),)
     return unslice(x, shape=(size * size,), windows=(window,)).reshape(size, size)
 

@@ -12,6 +12,7 @@ from plugrad.engine import dtypes
 from plugrad.engine.aliasing.copies import as_scalar, part_of
 from plugrad.engine.aliasing.cuts import Cut, Step
 from plugrad.engine.op import Op
+from plugrad.engine.sizes.asking import is_free
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
 from plugrad.functions.pytorch.unused import Out, check_unused
 from plugrad.functions.tensor.tensor import Tensor
@@ -139,11 +140,12 @@ def clip(
     for bound, exceeds in ((min, logic.less), (max, greater)):
         if bound is None:
             continue
-        if isinstance(bound, int) and result._spec.kind in "iu":
+        is_sure_to_fit = is_free(bound) and result.dtype == dtypes.int64
+        if isinstance(bound, int) and result._spec.kind in "iu" and not is_sure_to_fit:
             limits = np.iinfo(result.dtype)
             bound = sorted([limits.min, bound, limits.max])[1]
         outside = exceeds(result, bound)
-        if not isinstance(bound, int | float) or math.isnan(bound):
+        if not isinstance(bound, int | float) or (not isinstance(bound, int) and math.isnan(bound)):
             outside = outside | isnan(pg.asarray(bound, device=result.device))
         result = logic.where(outside, bound, result)
     return result

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
@@ -17,6 +16,7 @@ from plugrad.engine.cell import Cell, read, wrap
 from plugrad.engine.dispatch import apply_binary, apply_unary
 from plugrad.engine.host import download, literal
 from plugrad.engine.plan import Params
+from plugrad.engine.sizes.asking import as_size, message, same
 from plugrad.engine.spec import SCALAR_SPECS, Shape, Spec
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
 from plugrad.functions.pytorch.unused import Out, check_unused
@@ -53,7 +53,7 @@ def _classify(item: Any) -> Any:
         if isinstance(item, np.integer) or (
             hasattr(item, "__index__") and not hasattr(item, "dtype") and not isinstance(item, bool)
         ):
-            return operator.index(item)
+            return as_size(item)
         if isinstance(item, list | tuple) and any(isinstance(part, pg.Tensor) for part in item):
             return _classify(pg.stack(item))
         is_empty_list = isinstance(item, list | tuple) and np.size(item) == 0
@@ -77,6 +77,24 @@ def _is_position(item: Any) -> bool:
 
 def _is_known(position: Tensor) -> bool:
     return read(position).level is None and context.current().trace is None
+
+
+def _chosen(item: slice, length: int) -> tuple[int, int, int]:
+    """The start, the count and the step. `slice.indices` would fix a free size."""
+    step = 1 if item.step is None else as_size(item.step)
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    first, last = (0, length) if step > 0 else (-1, length - 1)
+
+    def place(bound: Any, default: int) -> int:
+        if bound is None:
+            return default
+        bound = as_size(bound)
+        return max(bound + length, first) if bound < 0 else min(bound, last)
+
+    begins, ends = (first, last) if step > 0 else (last, first)
+    start, stop = place(item.start, begins), place(item.stop, ends)
+    return start, max(-((start - stop) // step), 0), step
 
 
 def _parse(x: Tensor, key: Any) -> _Index:
@@ -109,9 +127,8 @@ def _parse(x: Tensor, key: Any) -> _Index:
             window += whole(skipped)
             kept += skipped
         elif isinstance(item, slice):
-            chosen = range(*item.indices(shape[axis]))
-            count = len(chosen)
-            window.append((chosen.start if count else 0, count, chosen.step if count > 1 else 1))
+            start, count, step = _chosen(item, shape[axis])
+            window.append((start if count else 0, count, step if count > 1 else 1))
             kept.append(count)
         elif isinstance(item, int):
             if not -shape[axis] <= item < shape[axis]:
@@ -119,7 +136,7 @@ def _parse(x: Tensor, key: Any) -> _Index:
                     f"index {item} is out of range for axis {axis} of size {shape[axis]}"
                 )
             advanced.append((place, len(kept)))
-            window.append((item % shape[axis], 1, 1))
+            window.append((item if item >= 0 else item + shape[axis], 1, 1))
         else:
             covered = shape[axis : axis + (item.ndim if _is_mask(item) else 1)]
             if _is_mask(item):
@@ -149,7 +166,7 @@ def _picking_first(index: _Index, shape: Shape) -> _Index:
     others = [axis for axis in range(len(shape)) if not any(axis in span for span in spans)]
     rows = math.prod(array.size for array in index.arrays)
     in_rows = rows * math.prod(shape[axis] for axis in others)
-    if index.window == whole(shape) or not 0 < in_rows < math.prod(index.shape):
+    if same(index.window, whole(shape)) or not 0 < in_rows < math.prod(index.shape):
         return index
     groups = sorted([*spans, *(range(axis, axis + 1) for axis in others)], key=min)
     return index._replace(
@@ -168,7 +185,7 @@ def checked_indices(indices: ArrayLike, x: Tensor, axis: int) -> Tensor:
     if spec.kind not in "iu" and spec.size:
         raise IndexError(f"indices must be integers, not {spec.dtype.name}")
     if size == 0 and spec.size:
-        raise IndexError(_out_of_range(axis, size))
+        raise IndexError(_out_of_range(axis, 0))
     if spec.dtype is not dtypes.int64 or spec.weak:
         indices = pg.asarray(indices, dtypes.int64)
         if spec.dtype == dtypes.uint64:
@@ -179,7 +196,7 @@ def checked_indices(indices: ArrayLike, x: Tensor, axis: int) -> Tensor:
 
 
 def _out_of_range(axis: int, size: int) -> str:
-    return f"an index is out of range for axis {axis} of size {size}"
+    return message("an index is out of range for axis {} of size {}", axis, size)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -350,7 +367,7 @@ def set_item(x: Tensor, key: Any, value: ArrayLike) -> None:
         if writes.write_in_place(x, cut, writes.apart_from(x, value)):
             return
     value = value.reshape([count for _, count, _ in index.window])
-    if index.window == whole(x.shape) and value.device is x.device:
+    if same(index.window, whole(x.shape)) and value.device is x.device:
         writes.store(x, views.own_elements(value))
     else:
         writes.store_op(x, update_slice, [read(value)], (("window", index.window),))

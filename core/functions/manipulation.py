@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -15,6 +14,7 @@ from plugrad.engine.aliasing.copies import part_of
 from plugrad.engine.aliasing.views import View, strided_path, view_of
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.dispatch import apply, apply_binary, apply_unary
+from plugrad.engine.sizes.asking import is_free
 from plugrad.engine.spec import Shape, broadcast_shapes
 from plugrad.functions.arguments import (
     ArrayLike,
@@ -36,7 +36,7 @@ from plugrad.ops import shape as shape_ops, slicing
 def reshape(x: ArrayLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape, one length of which may be -1."""
     x = x if isinstance(x, Tensor) else pg.asarray(x)
-    shape = tuple(map(operator.index, shape)) if type(shape) is tuple else as_ints(shape)
+    shape = as_ints(shape)
     if copy:
         x = x.clone()
     key = (spec := read(x).spec, "reshape", shape)
@@ -191,9 +191,9 @@ def stack(
     shapes: dict[Shape, None] = {}
     for part in parts:
         shapes[read(part).spec.shape] = None
-    if len(shapes) != 1:
+    shape = next(iter(shapes), None)
+    if shape is None or (len(shapes) > 1 and any(other != shape for other in shapes)):
         raise ValueError(f"stack: needs one or more arrays of one shape, got shapes {[*shapes]}")
-    (shape,) = shapes
     if not shape and any(isinstance(x, int | float | complex) for x in arrays):  # they stay weak
         dtype = pg.result_type(
             *(x if np.isscalar(x) else p for x, p in zip(arrays, parts, strict=True))
@@ -219,14 +219,24 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(x[(*before, index)] for index in range(x.shape[axis]))
 
 
+def _as_widths(widths: Any) -> np.ndarray:
+    """An array of Python's own numbers, in which a free size stays free."""
+    if not isinstance(widths, list | tuple) or not widths:
+        alone = np.fromiter([widths], object, 1).reshape(())
+        return alone if is_free(widths) else np.asarray(widths).astype(object)
+    return np.stack([_as_widths(width) for width in widths])
+
+
 def _pad_widths(pad_width: Any, ndim: int) -> list[list[int]]:
-    widths = np.asarray(pad_width)
     if not ndim:
         return []
+    widths = _as_widths(pad_width)
     fits = widths.ndim <= 2 and all(
         size in (1, full) for size, full in zip(widths.shape[::-1], (2, ndim), strict=False)
     )
-    if not fits or widths.dtype.kind not in "iu" or widths.min() < 0:
+    if not fits or not all(
+        type(width) is not bool and isinstance(width, int) and width >= 0 for width in widths.flat
+    ):
         raise ValueError(
             f"pad: widths must be non-negative integer pairs for {ndim} axes, got {pad_width}"
         )
@@ -252,6 +262,19 @@ def _pad_constant(x: Tensor, pairs: list[list[int]], values: ArrayLike) -> Tenso
     return x
 
 
+def _pad_sources(x: Tensor, axis: int, pair: list[int], mode: Any) -> Any:
+    """For each place along a padded axis, the one that it repeats."""
+    length = x.shape[axis]
+    if length < 2 or not any(map(is_free, (length, *pair))):
+        return np.pad(np.arange(length), pair, mode)
+    places = pg.arange(-pair[0], length + pair[1], device=x.device)
+    if mode in ("edge", "wrap"):
+        return places.clip(0, length - 1) if mode == "edge" else places % length
+    is_symmetric = mode == "symmetric"
+    period = 2 * length - (0 if is_symmetric else 2)
+    return pg.minimum(places % period, period - is_symmetric - places % period)
+
+
 def pad(
     x: ArrayLike, /, pad_width: Any, mode: str = "constant", *, constant_values: ArrayLike = 0
 ) -> Tensor:
@@ -270,6 +293,5 @@ def pad(
     result: Tensor = x.clone()
     for axis, pair in enumerate(pairs):
         if any(pair):
-            sources = np.pad(np.arange(x.shape[axis]), pair, mode)  # type: ignore[call-overload]
-            result = pg.take(result, sources, axis=axis)
+            result = pg.take(result, _pad_sources(x, axis, pair, mode), axis=axis)
     return result

@@ -16,6 +16,7 @@ from plugrad.engine.dispatch import apply_binary, apply_unary
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.engine.op import Op
 from plugrad.engine.plan import Params
+from plugrad.engine.sizes.asking import is_free
 from plugrad.engine.spec import Spec
 from plugrad.functions.arguments import (
     ArrayLike,
@@ -58,7 +59,7 @@ def _plain(x: Any, axis: Any, keepdims: bool) -> Params | None:
 def _plain_params(spec: Spec, axis: int | None, keepdims: bool) -> Params | None:
     is_valid = axis is None or -spec.ndim <= axis < spec.ndim
     is_wide = spec.inexact and dtypes.accumulator_of(spec.dtype) == spec.dtype and not spec.weak
-    if not (is_valid and is_wide and 0 < spec.size <= reduction.MOST_ROWS):
+    if spec.symbols or not (is_valid and is_wide and 0 < spec.size <= reduction.MOST_ROWS):
         return None
     axes = tuple(range(spec.ndim)) if axis is None else (axis % spec.ndim,)
     return ("axes", axes), ("keepdims", keepdims)
@@ -104,8 +105,9 @@ def sum(
         return apply_unary(reduction.reduce_sum, x, params)
     axis, dtype, keepdims = as_numpy_reduction(axis, dtype, keepdims, dim, keepdim)
     x, op = accumulable(x, dtype), reduction.reduce_sum
-    if x._spec.size > reduction.MOST_ROWS and x._spec.inexact:
-        op = reduction.long_sum if reduction.has_many_rows(x.shape, _axes(x, axis, "sum")) else op
+    if x._spec.inexact and (x._spec.symbols or x._spec.size > reduction.MOST_ROWS):
+        rows = reduction.row_count(x.shape, _axes(x, axis, "sum"))
+        op = reduction.long_sum if is_free(rows) or rows > reduction.MOST_ROWS else op
     return _widened(op, x, axis, keepdims=bool(keepdims))
 
 
@@ -437,7 +439,7 @@ def std(
     axes = _axes(x, axis, "std")
     deviation, count = _deviations(x, axes, taken)
     length = norm(deviation, axes=axes, keepdims=bool(keepdims), p=2.0)
-    return pg.asarray(length / math.sqrt(count), dtypes.real_of(x.dtype))
+    return pg.asarray(length / count**0.5, dtypes.real_of(x.dtype))
 
 
 def softmax(

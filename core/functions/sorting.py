@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import operator
 from typing import NamedTuple, Unpack, overload
 
 import plugrad as pg
+from plugrad.engine.sizes.asking import as_size
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
 from plugrad.functions.pytorch.keywords import as_flag, axis_or_dim
 from plugrad.functions.pytorch.unused import Out, check_unused
@@ -112,7 +112,7 @@ def top_k(
     [[9, 3], [1, 0]]
     """
     x, axis = _along(x, axis, "top_k")
-    k = operator.index(k)
+    k = as_size(k)
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"top_k: cannot take {k} elements from axis {axis} of shape {x.shape}")
     rows = ops.top_k(pg.swapaxes(x, axis, -1), k=k, largest=bool(largest))

@@ -92,11 +92,12 @@ def roll(
     steps, axes = as_ints(shift), as_ints(axis)
     if len(steps) != len(axes) and 1 not in (len(steps), len(axes)):
         raise ValueError(f"roll: {len(steps)} shifts do not fit {len(axes)} axes")
-    for step, along in np.broadcast(steps, axes):
+    count = max(len(steps), len(axes)) if steps and axes else 0
+    for step, along in zip((steps * count)[:count], (axes * count)[:count], strict=True):
         along = normalize_axis(along, result.ndim, "roll")
         size = result.shape[along]
         if size and step % size:
-            head, tail = array_split(result, [-int(step) % size], along)
+            head, tail = array_split(result, [-step % size], along)
             result = pg.concat([tail, head], along)
     return result
 
@@ -105,15 +106,14 @@ def array_split(x: ArrayLike, sections: int | Sequence[int], /, axis: int = 0) -
     """Cut `x` into so many nearly equal parts, or at the given indices."""
     x = as_tensor(x)
     axis = normalize_axis(axis, x.ndim, "split")
-    positions, cuts = range(x.shape[axis]), as_ints(sections)
+    cuts = as_ints(sections)
     if not is_sequence(sections):
         if cuts[0] < 1:
             raise ValueError(f"split: needs at least one part, got {sections}")
-        size, longer = divmod(len(positions), cuts[0])
+        size, longer = divmod(x.shape[axis], cuts[0])
         cuts = tuple(part * size + min(part, longer) for part in range(1, cuts[0]))
-    parts = [positions[start:stop] for start, stop in itertools.pairwise([0, *cuts, None])]
     before = [slice(None)] * axis
-    return [x[(*before, slice(part.start, part.stop))] for part in parts]
+    return [x[(*before, slice(*ends))] for ends in itertools.pairwise([0, *cuts, None])]
 
 
 @overload

@@ -125,6 +125,6 @@ def _slide(x: Tensor, taps: Tensor) -> Tensor:
 @implements(np.correlate)
 def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Tensor:
     a, v = (pg.asarray(atleast_1d(x)) for x in (a, v))
-    if mode == "same" and len(a) < len(v):  # NumPy swaps them, which moves an even centre
+    if mode == "same" and a.shape[0] < v.shape[0]:  # NumPy swaps them, which moves an even centre
         return pg.conj(correlate(v, a, mode))[::-1]
     return convolve(a, pg.conj(v)[::-1], mode)

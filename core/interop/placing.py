@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.engine.errors import TraceError
+from plugrad.engine.sizes.asking import as_size
 from plugrad.functions.arguments import ArrayLike, as_tensor
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.functions import implements
@@ -20,7 +20,7 @@ from plugrad.ops.indexing import scatter_add
 
 @implements(np.bincount)
 def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0) -> Tensor:
-    given, x, length = x, as_tensor(x), operator.index(minlength)
+    given, x, length = x, as_tensor(x), as_size(minlength)
     if x._spec.inexact and x.size:
         raise TypeError(f"bincount: needs integers, not {x.dtype.name}")
     terms = pg.ones(x.shape, pg.int64) if weights is None else as_tensor(weights)

@@ -11,6 +11,7 @@ from plugrad.engine import dtypes
 from plugrad.engine.catalog import get_op
 from plugrad.engine.kinds import Linear
 from plugrad.engine.op import Op
+from plugrad.engine.sizes.asking import divides
 from plugrad.engine.spec import Shape, Spec
 from plugrad.ops.precision import cast, widened
 from plugrad.ops.slicing import slice_axis
@@ -71,15 +72,16 @@ def _row_axes(shape: Shape, axes: Axes) -> Axes:
     return tuple(axis for axis in axes if kept and axis < kept[-1])
 
 
-def has_many_rows(shape: Shape, axes: Axes) -> bool:
-    """Whether a float32 sum that adds row after row would drift."""
-    return math.prod(shape[axis] for axis in _row_axes(shape, axes)) > MOST_ROWS
+def row_count(shape: Shape, axes: Axes) -> int:
+    """Past `MOST_ROWS`, a float32 sum that adds row after row would drift."""
+    return math.prod(shape[axis] for axis in _row_axes(shape, axes))
 
 
 def _sum_blocks(x: Tensor, axis: int) -> Tensor:
     """Shorten an axis, by adding up blocks of it."""
     length = x.shape[axis]
-    block = next((n for n in _BLOCK_LENGTHS if length % n == 0), min(length, _BLOCK_LENGTHS[0]))
+    even = (n for n in _BLOCK_LENGTHS if divides(n, length))
+    block = next(even, min(length, _BLOCK_LENGTHS[0]))
     count, rest = divmod(length, block)
     whole = slice_axis(x, axis, 0, length - rest) if rest else x
     blocks = whole.reshape((*x.shape[:axis], count, block, *x.shape[axis + 1 :]))
@@ -91,7 +93,7 @@ def _sum_blocks(x: Tensor, axis: int) -> Tensor:
 
 
 def _decompose_long_sum(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
-    while has_many_rows(x.shape, axes):
+    while row_count(x.shape, axes) > MOST_ROWS:
         x = _sum_blocks(x, max(_row_axes(x.shape, axes), key=x.shape.__getitem__))
     return reduce_sum(x, axes=axes, keepdims=keepdims)
 

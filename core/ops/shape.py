@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from plugrad.engine import dtypes
 from plugrad.engine.kinds import Linear, broadcast_batch, promote_all
 from plugrad.engine.op import Op
-from plugrad.engine.spec import Shape, Spec
+from plugrad.engine.spec import Shape, Spec, has_negative
 from plugrad.ops.slicing import slice_axis
 
 if TYPE_CHECKING:
@@ -17,9 +17,16 @@ if TYPE_CHECKING:
 
 iota: Op = Op("iota", lambda size, device: Spec((size,), dtypes.int64, device))
 
+# A free size as a scalar. At a particular size it becomes a constant, so no plugin meets it.
+size: Op = Op(
+    "size",
+    lambda size, device: Spec((), dtypes.int64, device),
+    host=lambda size, device: size,
+)
+
 
 def _infer_reshape(x: Spec, shape: Shape) -> Spec:
-    if math.prod(shape) != x.size or min(shape, default=0) < 0:
+    if math.prod(shape) != x.size or has_negative(shape):
         raise ValueError(f"cannot reshape {x.shape} into {shape}")
     return x.like(shape)
 
@@ -48,7 +55,7 @@ transpose: Op = Linear(
 
 def _infer_broadcast(x: Spec, shape: Shape) -> Spec:
     pairs = zip(reversed(x.shape), reversed(shape), strict=False)
-    if x.ndim > len(shape) or min(shape, default=0) < 0 or any(a not in (1, b) for a, b in pairs):
+    if x.ndim > len(shape) or has_negative(shape) or any(a not in (1, b) for a, b in pairs):
         raise ValueError(f"cannot broadcast {x.shape} to {shape}")
     return x.like(shape)
 
@@ -68,11 +75,11 @@ broadcast_to: Op = Linear(
 
 
 def _infer_concat(*parts: Spec, axis: int) -> Spec:
-    others = {(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
-    if len(others) > 1:
+    first, *others = {(x.ndim, x.shape[:axis], x.shape[axis + 1 :]): None for x in parts}
+    if any(other != first for other in others):
         shapes = ", ".join(map(str, dict.fromkeys(part.shape for part in parts)))
         raise ValueError(f"shapes {shapes} differ outside axis {axis}")
-    _, before, after = others.pop()
+    _, before, after = first
     return parts[0].like((*before, sum(part.shape[axis] for part in parts), *after))
 
 

@@ -27,7 +27,7 @@ def _positions(shape: Shape, size: Shape, stride: Shape, dilation: Shape) -> Sha
         (length - gap * (extent - 1) - 1) // step + 1
         for length, extent, step, gap in zip(spatial, size, stride, dilation, strict=True)
     )
-    if min(counts) < 1:
+    if any(count < 1 for count in counts):
         raise ValueError(f"a window of {size} with dilation {dilation} does not fit in {spatial}")
     return counts
 

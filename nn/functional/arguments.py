@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
@@ -11,6 +10,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor, extend
+from plugrad._sizes import as_size, message
 
 P = ParamSpec("P")
 Ints: TypeAlias = int | Sequence[int]
@@ -24,7 +24,7 @@ def per_axis(value: Ints, rank: int, name: str, least: int = 1) -> tuple[int, ..
         raise ValueError(
             f"{name} must be an integer of at least {least}, or {rank} of them, not {value!r}"
         )
-    return tuple(map(operator.index, items)) * (rank // len(items))
+    return tuple(map(as_size, items)) * (rank // len(items))
 
 
 def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
@@ -94,8 +94,8 @@ def written(input: Any, result: Tensor, inplace: bool) -> Tensor:
 def checked_indices(caller: str, indices: Tensor, count: int) -> Tensor:
     """Indices as int64. A negative one is an error here, not a count from the end."""
     indices = integers(caller, "indices", indices)
-    message = f"{caller}: an index is outside the range from 0 to {count - 1}"
-    extend.raise_if((indices < 0) | (indices >= count), IndexError, message)
+    text = message(caller + ": an index is outside the range from 0 to {}", count - 1)
+    extend.raise_if((indices < 0) | (indices >= count), IndexError, text)
     return indices
 
 

@@ -126,12 +126,12 @@ def multi_head_attention(
     query = floating(beside(query, key))
     key, value = beside(key, query), beside(value, query)
     inputs = query, key, value
-    if any(x.ndim != 3 or len(x) != len(query) or x.shape[2] % num_heads for x in inputs):
+    if any(x.ndim != 3 or x.shape[0] != query.shape[0] or x.shape[2] % num_heads for x in inputs):
         raise ValueError(
             f"expected one batch size and features that split into {num_heads} heads; "
             f"with the batch first, got shapes {query.shape}, {key.shape} and {value.shape}"
         )
-    batch, scores = len(query), (query.shape[1], key.shape[1])
+    batch, scores = query.shape[0], (query.shape[1], key.shape[1])
     mask = None
     if attn_mask is not None:
         mask = _additive("attn_mask", attn_mask, query, scores, (batch * num_heads, *scores))

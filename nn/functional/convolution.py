@@ -139,7 +139,7 @@ def _conv_transpose(
         (length - 1) * step + gap * (extent - 1) + 1 - 2 * crop + extra
         for length, extent, step, crop, gap, extra in axes
     )
-    if min(space) < 1:
+    if any(length < 1 for length in space):
         raise ValueError(f"{caller}: padding {crops} leaves an output of size {space}")
     # Output padding of a stride or more makes room for windows that the input has no value for.
     unfilled = [(0, extra // step) for extra, step in zip(extras, stride, strict=True)]

@@ -58,7 +58,7 @@ def _log_likelihoods(
 
     start = pg.where(places == 0, pg.zeros_like(states, x.dtype), -math.inf)
     emissions = pg.take_along_axis(x, states[None], axis=2)
-    paths, _ = pg.scan(advance, start, (pg.arange(len(x), device=x.device), emissions))
+    paths, _ = pg.scan(advance, start, (pg.arange(x.shape[0], device=x.device), emissions))
     last = 2 * counts[:, None]
     return pg.logsumexp(pg.where((places == last) | (places == last - 1), paths, -math.inf), 1)
 
@@ -91,7 +91,7 @@ def ctc_loss(
         )
     if not 0 <= blank < x.shape[2]:
         raise ValueError(f"ctc_loss: blank {blank} is not one of the {x.shape[2]} classes")
-    frames = _lengths("input_lengths", input_lengths, x, len(x))
+    frames = _lengths("input_lengths", input_lengths, x, x.shape[0])
     counts = _lengths("target_lengths", target_lengths, x, labels.shape[-1])
     if given.ndim == 2:
         labels = labels.reshape((1, labels.size))

@@ -69,7 +69,7 @@ def embedding(
 
 def _bag_starts(indices: Tensor, offsets: Tensor | None) -> Tensor:
     if indices.ndim == 2 and offsets is None:
-        return pg.arange(len(indices), device=indices.device) * indices.shape[1]
+        return pg.arange(indices.shape[0], device=indices.device) * indices.shape[1]
     starts = None if offsets is None else beside(offsets, indices)
     if starts is None or indices.ndim != 1 or starts.ndim != 1:
         raise ValueError(
@@ -87,7 +87,7 @@ def _bag_maxima(rows: Tensor, kept: Tensor, bags: Tensor, starts: Tensor) -> Ten
     keys = pg.where(kept, pg.where(pg.isnan(rows), -math.inf, -rows.detach()), math.nan)
     order = pg.argsort(keys, axis=0)
     order = pg.take_along_axis(order, pg.argsort(pg.take(bags, order), axis=0), axis=0)
-    winners = pg.take(order, pg.minimum(starts, len(rows) - 1), axis=0)
+    winners = pg.take(order, pg.minimum(starts, rows.shape[0] - 1), axis=0)
     return pg.take_along_axis(rows, winners, axis=0)
 
 
@@ -115,7 +115,7 @@ def embedding_bag(
     found = embedding(indices, weight, None, max_norm, norm_type, scale_grad_by_freq)
     rows, kept = widened(found), pg.ones_like(indices, pg.bool)
     if padding_idx is not None:
-        kept = indices != padding_row(padding_idx, len(weight))
+        kept = indices != padding_row(padding_idx, weight.shape[0])
     if per_sample_weights is not None:
         shares = beside(per_sample_weights, rows)
         if mode != "sum" or shares.shape != given.shape:

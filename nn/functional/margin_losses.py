@@ -161,9 +161,9 @@ def multi_margin_loss(
     require_choice("p", p, (1, 2))
     x = floating(beside(input, target))
     scores, labels = _score_rows(caller, x), beside(target, x)
-    if labels.ndim > 1 or labels.size != len(scores):
+    if labels.ndim > 1 or labels.size != scores.shape[0]:
         raise ValueError(f"{caller}: targets of shape {labels.shape} do not fit shape {x.shape}")
-    chosen = checked_indices(caller, labels, scores.shape[1]).reshape((len(scores), 1))
+    chosen = checked_indices(caller, labels, scores.shape[1]).reshape((scores.shape[0], 1))
     shortfalls = pg.relu(margin - pg.take_along_axis(scores, chosen, axis=1) + scores) ** p
     if weight is not None:
         shortfalls = shortfalls * pg.take(class_weights(caller, weight, scores, 1), chosen)

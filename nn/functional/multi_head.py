@@ -31,7 +31,7 @@ def _with_batch_first(x: Tensor, batch_first: bool) -> Tensor:
 
 def _appended(x: Tensor, row: Tensor | None, zeros: bool) -> Tensor:
     if row is not None:
-        x = pg.concat([x, pg.broadcast_to(row, (len(x), 1, x.shape[2]))], axis=1)
+        x = pg.concat([x, pg.broadcast_to(row, (x.shape[0], 1, x.shape[2]))], axis=1)
     return pad(x, (0, 0, 0, 1)) if zeros else x
 
 

@@ -185,7 +185,7 @@ def local_response_norm(
         return x.clone()
     squares = pg.moveaxis(x * x, 1, -1).reshape((-1, x.shape[1]))
     means = avg_pool1d(pad(squares, (size // 2, (size - 1) // 2)), size, stride=1)
-    means = pg.moveaxis(means.reshape((len(x), *x.shape[2:], x.shape[1])), -1, 1)
+    means = pg.moveaxis(means.reshape((x.shape[0], *x.shape[2:], x.shape[1])), -1, 1)
     return x / (k + alpha * means) ** beta
 
 

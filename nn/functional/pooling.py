@@ -11,6 +11,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor, extend
+from plugrad._sizes import is_free
 from plugrad.nn.functional.arguments import (
     Ints,
     floating,
@@ -49,14 +50,16 @@ class _Axis(NamedTuple):
         return last + (last * self.stride < self.length + self.padding)  # none starts in padding
 
     def widths(self) -> tuple[int, int]:
+        if is_free(self.length) and not self.ceil_mode:  # some may go unused
+            return self.padding, self.padding
         end = (self.positions() - 1) * self.stride + self.span()
         return self.padding, max(end - self.length - self.padding, 0)
 
-    def counts(self, include_padding: bool) -> np.ndarray:
-        """How many elements each window averages."""
+    def counts(self, include_padding: bool, places: Any) -> Any:
+        """How many elements the windows at these `places` average."""
         margin = self.padding if include_padding else 0
-        starts = np.arange(self.positions()) * self.stride - self.padding
-        return np.minimum(starts + self.size, self.length + margin) - np.maximum(starts, -margin)
+        starts, last = places * self.stride - self.padding, self.length + margin
+        return (starts + self.size).clip(None, last) - starts.clip(-margin, None)
 
 
 def _axes(
@@ -163,11 +166,16 @@ def _average(x: Tensor, axes: list[_Axis], include_padding: bool, divisor: int |
         raise ValueError(f"avg_pool{rank}d: divisor_override must not be 0")
     windows = _unfold(_padded(widened(x), axes, 0), **_windows(axes))
     totals = pg.sum(windows, axis=tuple(range(-2 * rank, -rank)))
+    if divisor is None and not any(
+        a.ceil_mode or (a.padding and not include_padding) for a in axes
+    ):
+        divisor = math.prod(axis.size for axis in axes)
     if divisor is not None:
         return narrowed(totals / divisor, x)
-    counts = functools.reduce(np.multiply.outer, [axis.counts(include_padding) for axis in axes])
-    if counts.min() == counts.max():
-        return narrowed(totals / int(counts.max()), x)
+    is_fixed = not any(is_free(axis.length) for axis in axes)
+    arange: Any = np.arange if is_fixed else functools.partial(pg.arange, device=x.device)
+    sides = [axis.counts(include_padding, arange(axis.positions())) for axis in axes]
+    counts = functools.reduce(lambda outer, inner: outer[..., None] * inner, sides)
     return narrowed(totals / pg.asarray(counts, totals.dtype, device=x.device), x)
 
 

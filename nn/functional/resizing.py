@@ -10,6 +10,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor, extend
+from plugrad._sizes import as_size, divides, example_of, is_free
 from plugrad.nn.functional.adaptive_pooling import average_bins
 from plugrad.nn.functional.arguments import (
     Ints,
@@ -37,21 +38,23 @@ def pad(
         raise ValueError(f"pad: {tuple(pad)} is not a pair for each of up to {x.ndim} axes")
     if value and mode != "constant":
         raise ValueError(f"pad: mode {mode!r} takes no value")
-    widths = np.zeros((x.ndim, 2), int)
-    widths[x.ndim - len(pad) // 2 :] = np.reshape(pad, (-1, 2))[::-1]
-    if (widths.sum(axis=1) + x.shape < 0).any():
+    pairs = [
+        (as_size(before), as_size(after)) for before, after in zip(pad[::2], pad[1::2], strict=True)
+    ]
+    widths = [*[(0, 0)] * (x.ndim - len(pairs)), *reversed(pairs)]
+    if any(n + sum(pair) < 0 for n, pair in zip(x.shape, widths, strict=True)):
         raise ValueError(f"pad: {tuple(pad)} crops more than there is of shape {x.shape}")
+    margins = [(max(before, 0), max(after, 0)) for before, after in widths]
     if mode == "circular":  # it wraps what is left, where the others extend the whole
-        x, widths = _cropped(x, widths), np.maximum(widths, 0)
-    padded = pg.pad(x, np.maximum(widths, 0), _PAD_MODES[mode], constant_values=value or 0)
-    return _cropped(padded, widths)
+        x, widths = _cropped(x, widths), margins
+    return _cropped(pg.pad(x, margins, _PAD_MODES[mode], constant_values=value or 0), widths)
 
 
-def _cropped(x: Tensor, widths: np.ndarray) -> Tensor:
-    if (widths >= 0).all():
+def _cropped(x: Tensor, widths: Sequence[tuple[int, int]]) -> Tensor:
+    if all(width >= 0 for pair in widths for width in pair):
         return x
-    crops = np.maximum(-widths, 0).tolist()
-    return x[tuple(slice(a, n - b) for (a, b), n in zip(crops, x.shape, strict=True))].clone()
+    pairs = zip(widths, x.shape, strict=True)
+    return x[tuple(slice(max(-a, 0), n + min(b, 0)) for (a, b), n in pairs)].clone()
 
 
 def cubic_lobes(distance: Any, a: float = -0.75) -> tuple[Any, Any]:
@@ -68,6 +71,10 @@ def _kernel(distance: np.ndarray, cubic: bool, a: float = -0.75) -> np.ndarray:
 
 def _nearest(x: Tensor, axis: int, count: int, step: float, exact: bool) -> Tensor:
     # PyTorch rounds in float32, which decides the samples that fall on a boundary.
+    if is_free(count) or is_free(x.shape[axis]):
+        places = pg.arange(count, dtype=pg.float32, device=x.device) + 0.5 * exact
+        scaled = places * pg.asarray(step, pg.float32, device=x.device)
+        return pg.take(x, scaled.astype(pg.int64).clip(0, x.shape[axis] - 1), axis=axis)
     centers = np.arange(count, dtype=np.float32) + np.float32(0.5 * exact)
     sources = (centers * np.float32(step)).astype(np.int64)
     return pg.take(x, np.minimum(sources, x.shape[axis] - 1), axis=axis)
@@ -101,11 +108,43 @@ def _blend(x: Tensor, axis: int, taps: np.ndarray, weights: np.ndarray) -> Tenso
     if 1 < period <= _MAX_PHASES and not rest and x.size:
         is_alike = np.allclose(weights[period:], weights[:-period], rtol=0, atol=1e-12)
         if is_alike and (taps[period:] == taps[:-period] + 1).all():
-            terms = map(zip, taps[:period].tolist(), weights[:period].tolist())
-            return _upsample(x, axis=axis, phases=tuple(map(tuple, terms)))
+            return _by_phases(x, axis, taps[:period], weights[:period])
+    return _weighted(x, axis, taps, weights)
+
+
+def _by_phases(x: Tensor, axis: int, taps: np.ndarray, weights: np.ndarray) -> Tensor:
+    terms = map(zip, taps.tolist(), weights.tolist())
+    return _upsample(x, axis=axis, phases=tuple(map(tuple, terms)))
+
+
+def _weighted(x: Tensor, axis: int, taps: Any, weights: Any) -> Tensor:
     weights = weights.reshape((*taps.shape, *[1] * (x.ndim - axis - 1)))
-    samples = pg.take(x, np.clip(taps, 0, x.shape[axis] - 1), axis=axis)
+    samples = pg.take(x, taps.clip(0, x.shape[axis] - 1), axis=axis)
     return pg.sum(samples * pg.asarray(weights, x.dtype, device=x.device), axis=axis + 1)
+
+
+def _blend_at_any_size(
+    x: Tensor, axis: int, count: int, step: float, cubic: bool, corners: bool
+) -> Tensor:
+    """`_blend` of `_taps`, where a length is free, so that the graph works the taps out."""
+    length = x.shape[axis]
+    period = count // length if divides(length, count) else 0
+    if not (corners or is_free(period)) and 1 < period <= _MAX_PHASES and step == 1 / period:
+        return _by_phases(x, axis, *_taps(1, period, step, cubic, corners))
+    places = pg.arange(count, dtype=extend.widest_float(x.device), device=x.device)[:, None]
+    centers = (
+        places * ((length - 1) / max(count - 1, 1)) if corners else (places + 0.5) * step - 0.5
+    )
+    taps = centers.floor() + pg.arange(-cubic, 2 + cubic, device=x.device)
+    distance = abs(taps - centers)
+    weights = pg.where(distance <= 1, *cubic_lobes(distance)) if cubic else 1 - distance
+    return _weighted(x, axis, taps.astype(pg.int64), weights)
+
+
+def _scaled(length: int, factor: float) -> int:
+    """Halves and quarters multiply exactly, so with them a free length stays free."""
+    is_exact = is_free(length) and (4 * factor) % 1 == 0
+    return length * int(4 * factor) // 4 if is_exact else math.floor(length * factor)
 
 
 def _targets(
@@ -117,8 +156,8 @@ def _targets(
     if size is not None or scale_factor is None:
         raise ValueError("interpolate: give either size or scale_factor")
     factors = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * len(space)
-    counts = [math.floor(n * factor) for n, factor in zip(space, factors, strict=False)]
-    if len(factors) != len(space) or min(counts) < 1:
+    counts = [_scaled(n, factor) for n, factor in zip(space, factors, strict=False)]
+    if len(factors) != len(space) or any(count < 1 for count in counts):
         raise ValueError(f"interpolate: cannot scale a size of {space} by {scale_factor}")
     return list(zip(counts, factors, strict=True))
 
@@ -153,10 +192,16 @@ def interpolate(
     x = x if mode.startswith("nearest") else widened(like)
     targets = list(enumerate(_targets(x.shape[2:], size, scale_factor), 2))
     # The last axis is the slowest to resample, so it goes while the array is smallest.
-    for axis, (count, factor) in targets[:: -1 if targets[0][1][0] > x.shape[2] else 1]:
+    for axis, (count, factor) in targets[
+        :: -1 if example_of(targets[0][1][0] - x.shape[2]) > 0 else 1
+    ]:
         step = x.shape[axis] / count if factor is None or recompute_scale_factor else 1 / factor
         if mode == "area":
             x = average_bins(x, axis, count)
+        elif (
+            mode in _BLENDING_RANKS and not antialias and (is_free(count) or is_free(x.shape[axis]))
+        ):
+            x = _blend_at_any_size(x, axis, count, step, mode == "bicubic", bool(align_corners))
         elif mode in _BLENDING_RANKS:
             geometry = (x.shape[axis], count, step, mode == "bicubic", bool(align_corners))
             x = _blend(x, axis, *(_smoothing_taps if antialias else _taps)(*geometry))

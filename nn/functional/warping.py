@@ -71,13 +71,13 @@ def grid_sample(
         not space
         or 0 in space
         or grid.ndim != x.ndim
-        or (len(grid), grid.shape[-1]) != (len(x), len(space))
+        or (grid.shape[0], grid.shape[-1]) != (x.shape[0], len(space))
     ):
         raise ValueError(
             "grid_sample: expected an input of shape (N, C, H, W) and a grid of shape "
             f"(N, height, width, 2), or their 3-d forms; got {x.shape} and {grid.shape}"
         )
-    rows = pg.arange(len(x), device=x.device).reshape((len(x), *[1] * (grid.ndim - 1)))
+    rows = pg.arange(x.shape[0], device=x.device).reshape((x.shape[0], *[1] * (grid.ndim - 1)))
     weights, inside = pg.ones_like(rows, grid.dtype), pg.ones_like(rows, pg.bool)
     for axis, length in enumerate(space):
         taps, shares = _taps(grid[..., -1 - axis], length, mode, padding_mode, bool(align_corners))
@@ -85,7 +85,7 @@ def grid_sample(
         rows = pg.add(*_all_pairs(rows * length, pg.where(exists, taps, 0).astype(pg.int64)))
         weights = pg.multiply(*_all_pairs(weights, shares))
         inside = pg.logical_and(*_all_pairs(inside, exists))
-    pixels = pg.moveaxis(x, 1, -1).reshape((len(x) * math.prod(space), x.shape[1]))
+    pixels = pg.moveaxis(x, 1, -1).reshape((x.shape[0] * math.prod(space), x.shape[1]))
     terms = pg.where(inside[..., None], pg.take(pixels, rows, axis=0) * weights[..., None], 0)
     return pg.moveaxis(pg.sum(terms, axis=-2), -1, 1)
 

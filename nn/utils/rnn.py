@@ -41,7 +41,7 @@ def pad_sequence(
     longest = max(map(len, items))
 
     def padded(x: Tensor) -> Tensor:
-        filling = x.new_full((longest - len(x), *x.shape[1:]), padding_value)
+        filling = x.new_full((longest - x.shape[0], *x.shape[1:]), padding_value)
         return pg.concat([filling, x] if padding_side == "left" else [x, filling])
 
     return pg.stack(list(map(padded, items)), axis=0 if batch_first else 1)

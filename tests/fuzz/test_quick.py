@@ -14,6 +14,7 @@ pytestmark = pytest.mark.extended
 # matter only to second derivatives at a kink.
 # The last takes an array of many thousand rows; the compiler's fuzzer has those.
 PLUMBING = {
+    "size",
     "call",
     "run_branch",
     "run_loop",

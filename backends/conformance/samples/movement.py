@@ -61,6 +61,12 @@ ROWS = [
         call=lambda size: get_op("iota")(size=size, device=pg.tensor(0).device),
     ),
     Row(
+        "size",
+        lambda size: np.int64(size),
+        edges=[Case(size=5)],
+        call=lambda size: get_op("size")(size=size, device=pg.tensor(0).device),
+    ),
+    Row(
         "reshape",
         lambda x, shape: x.reshape(shape),
         [Case(X, shape=(3, 1, 2))],

@@ -10,6 +10,7 @@
 | schedule | `schedule` | kernels into stages that run chunk by chunk, in cache |
 | memory | `memory` | every temporary to a reused place in one arena |
 | tables | `tables` | what `c/runtime.c` walks. `blueprint` runs the passes up to here |
+| sizes | `formulas` | the tables' free sizes, as code that `c/sizes.c` evaluates for each call |
 | build | `libraries`, `toolchain` | C to shared libraries, cached on disk |
 | call | `executable` | the call into `c/runtime.c` |
 

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
+from plugrad._sizes import Substitution, Symbols, Values, is_free
 from plugrad.backends.fusion import fuse_loops
 from plugrad.backends.fusion.listing import listing
 from plugrad.backends.fusion.tasks import Program
@@ -30,9 +34,9 @@ def _show(name: str, text: Callable[[], object]) -> None:
         print(f"--- {name}\n{text()}", file=sys.stderr)
 
 
-def _after(name: str, program: Program) -> Program:
+def _after(name: str, program: Program, has_free_sizes: bool) -> Program:
     _show(name, lambda: listing(program))
-    if is_verifying():
+    if is_verifying() and not has_free_sizes:
         verify_program(program)
     return program
 
@@ -54,18 +58,20 @@ class Blueprint:
         replaces: Mapping[int, int] | None = None,
     ) -> None:
         _show("graph", lambda: graph)
-        lowered = _after("lower", lower(graph, strides, overwritten))
-        program = _after("fuse", fuse_loops(lowered))
+        free: list[Any] = [step for steps in strides or () for step in steps if is_free(step)]
+        self.symbols: Symbols | None = free[0].symbols if free else graph.symbols
+        after = functools.partial(_after, has_free_sizes=self.symbols is not None)
+        program = after("fuse", fuse_loops(after("lower", lower(graph, strides, overwritten))))
         if replaces:
-            program = _after("overwrite", overwrite_inputs(program, replaces))
+            program = after("overwrite", overwrite_inputs(program, replaces))
         self.program = program
         self.nodes = nodes = schedule(program, threads)
-        layout = plan_memory(nodes)
+        self._layout = layout = plan_memory(nodes)
         self.arena_size = layout.size + ALIGNMENT
         self.kernels = kernels = [k for s in stages_in(nodes) for k in (*s.setup, *s.kernels)]
         _show("schedule", lambda: "\n".join(describe(nodes)))
         _show("source", lambda: libraries.source_of([*{k.body: None for k in kernels if k.body}]))
-        if is_verifying():
+        if is_verifying() and self.symbols is None:
             verify_schedule(nodes)
             verify_memory(nodes, layout)
 
@@ -77,3 +83,13 @@ class Blueprint:
         constants = {b: b.contents for b in used if b.role == "constant" and b.contents is not None}
         self.constants = list(constants.values())
         self.tables = Tables(nodes, [*program.inputs, *program.outputs, *constants], layout.places)
+
+    def verify_at(self, values: Values) -> None:
+        """With free sizes, a check made in passing would only add its own conditions."""
+        assert self.symbols is not None
+        substitute = Substitution(self.symbols, values)
+        numbers = {id(size): substitute(size) for size in self.symbols.sizes.values()}
+        program, nodes, layout = copy.deepcopy((self.program, self.nodes, self._layout), numbers)
+        verify_program(program)
+        verify_schedule(nodes)
+        verify_memory(nodes, layout)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import ctypes
 import functools
 import operator
 import os
@@ -12,15 +13,18 @@ from typing import Any
 
 import numpy as np
 
+from plugrad._sizes import Substitution, Values
 from plugrad.backends.fusion.views import Shape
 from plugrad.backends.numpy import pools
 from plugrad.backends.numpy.compiler import libraries
 from plugrad.backends.numpy.compiler.blueprint import Blueprint, is_verifying
+from plugrad.backends.numpy.compiler.formulas import Template
 from plugrad.backends.numpy.compiler.schedule import busy_fraction
 from plugrad.extend import Graph, Spec
 
 MAX_THREADS = 256  # mirrors c/pool.h
 _BAD_LAYOUT = -2  # mirrors c/python.c
+_Call = ctypes.c_int64 * 4  # and so does this
 _CONTIGUOUS, _ALIGNED = 0x1, 0x100  # NumPy's flags
 _BRIEF = 20_000  # cycles: too few to let go of Python's lock for
 
@@ -35,8 +39,8 @@ def thread_count() -> int:
     return min(int(setting or libraries.core_count()), MAX_THREADS)
 
 
-class Executable:
-    """Call it with arrays for the inputs of a prepared `graph`, to get arrays of `specs`.
+class Build:
+    """A prepared `graph` as machine code, for results of `specs`. `Executable` runs it.
 
     With `strides`, it is a piece of eager mode that reads views of that layout in place. Without,
     it is a whole step, and copies the inputs that are not contiguous. The inputs
@@ -52,52 +56,77 @@ class Executable:
         replaces: Mapping[int, int] | None = None,
     ) -> None:
         blueprint = Blueprint(graph, thread_count(), strides, overwritten, replaces)
-        program, kernels = blueprint.program, blueprint.kernels
+        program, kernels, self.symbols = blueprint.program, blueprint.kernels, blueprint.symbols
         addresses, self._libraries = libraries.build(kernels)
-        self._structs = blueprint.tables.in_memory(addresses)
-        self._steps = [(kernel.label, kernel.lines) for kernel in blueprint.tables.kernels]
-        self._constants, self._errors = blueprint.constants, program.errors
-        self._arena_size, self._poisons = blueprint.arena_size, is_verifying()
-        self.threads = blueprint.tables.threads
+        words = [*blueprint.tables.image(addresses), blueprint.arena_size]
+        self.template, self.arena_word = Template(words, self.symbols), len(words) - 1
+        self.steps = [(kernel.label, kernel.lines) for kernel in blueprint.tables.kernels]
+        self.constants, self.errors = blueprint.constants, program.errors
+        self.poisons, self.threads = is_verifying(), blueprint.tables.threads
+        self.verify_at = blueprint.verify_at if self.poisons and self.symbols else None
         self.busy_fraction = busy_fraction(blueprint.nodes, self.threads)
-
-        self._is_whole_step = strides is None
-        pool = pools.STEPS if self._is_whole_step else pools.EAGER
-        self._allocators = [pools.allocator(pool, spec) for spec in specs]
+        self.is_whole_step = strides is None
+        self.pool = pools.STEPS if self.is_whole_step else pools.EAGER
         self.overwritten = [n for n, buffer in enumerate(program.inputs) if buffer.role == "output"]
         places = {buffer: output for output, buffer in enumerate(program.outputs)}
-        self._reused = [
-            (places[program.inputs[position]], position)
+        self.reused = {
+            places[program.inputs[position]]: position
             for position in self.overwritten
             if program.inputs[position] in places
+        }
+        new = {n: spec for n, spec in enumerate(specs) if n not in self.reused}
+        self.free_specs = {n: spec for n, spec in new.items() if spec.symbols}
+        self.allocators = [
+            pools.allocator(self.pool, spec) if n in new and not spec.symbols else _nothing
+            for n, spec in enumerate(specs)
         ]
-        for output, _ in self._reused:
-            self._allocators[output] = functools.partial(np.empty, 0)
-        if self._is_whole_step:
+        if self.is_whole_step:
             weakref.finalize(self, _give_memory_back).atexit = False
         repeats = blueprint.regions or any(kernel.label == "scalar loop" for kernel in kernels)
-        is_brief = not repeats and sum(kernel.cost for kernel in kernels) < _BRIEF
-        flags = _ALIGNED | _CONTIGUOUS * self._is_whole_step
-        self._call = np.array([self._structs[0].ctypes.data, flags, is_brief, 0], np.int64)
-        self._run = functools.partial(libraries.runtime().pg_call, self._call.ctypes.data)
+        self.is_brief = not repeats and sum(kernel.cost for kernel in kernels) < _BRIEF
+
+
+_nothing = functools.partial(np.empty, 0)
+
+
+class Executable:
+    """A `build` at these `values` of its free sizes. Call it with arrays for the graph's inputs."""
+
+    def __init__(self, build: Build, values: Values = ()) -> None:
+        self._build, self._values, self._allocators = build, values, build.allocators
+        self._words, address = build.template.at(values if build.symbols else ())
+        self._arena_size = self._words.item(build.arena_word)
+        if build.free_specs:
+            self._allocators, substitute = build.allocators.copy(), self._substitution()
+            for output, spec in build.free_specs.items():
+                self._allocators[output] = pools.allocator(build.pool, substitute(spec))
+        if build.verify_at:
+            build.verify_at(values)
+        flags = _ALIGNED | _CONTIGUOUS * build.is_whole_step
+        self._call = _Call(address, flags, build.is_brief, 0)
+        self._run = functools.partial(libraries.runtime().pg_call, ctypes.addressof(self._call))
+
+    def _substitution(self) -> Substitution:
+        assert self._build.symbols is not None
+        return Substitution(self._build.symbols, self._values)
 
     def __call__(self, *inputs: Any) -> list[np.ndarray]:
-        outputs = list(map(operator.call, self._allocators))
+        build, outputs = self._build, list(map(operator.call, self._allocators))
         try:
             arena = _idle_arenas.pop()
         except IndexError:
             arena = None
         if arena is None or arena.size < self._arena_size:
             arena = np.empty(self._arena_size, np.uint8)
-        if self._poisons:  # as NaN, or as -1
+        if build.poisons:  # as NaN, or as -1
             for array in (arena[: self._arena_size], *outputs):
                 array.reshape(-1).view(np.uint8)[:] = 0xFF
-        if self.overwritten:
+        if build.overwritten:
             inputs = self._lend(list(inputs), outputs)
         try:
-            rest = (*outputs, *self._constants, arena)
+            rest = (*outputs, *build.constants, arena)
             status = self._run((*inputs, *rest))
-            if status == _BAD_LAYOUT and self._is_whole_step:
+            if status == _BAD_LAYOUT and build.is_whole_step:
                 dense = [np.require(array, requirements=["C", "A", "E"]) for array in inputs]
                 status = self._run((*dense, *rest))
         finally:
@@ -105,36 +134,37 @@ class Executable:
         if status == _BAD_LAYOUT:
             raise RuntimeError("plugrad's C runtime does not know this NumPy's array layout")
         if status:
-            error, message = self._errors[status - 1]
-            raise error(message)
+            error, message = build.errors[status - 1]
+            raise error(self._substitution()(message) if build.symbols else message)
         return outputs
 
     def _lend(self, inputs: list[Any], outputs: list[np.ndarray]) -> tuple[Any, ...]:
         """Make inputs stand for the outputs that replace them. A view's memory is another's too."""
-        for position in self.overwritten:
+        for position in self._build.overwritten:
             flags = inputs[position].flags
             if not (flags.carray and flags.owndata):
                 inputs[position] = np.array(inputs[position], order="C")
-        for output, position in self._reused:
+        for output, position in self._build.reused.items():
             outputs[output] = inputs[position]
         return tuple(inputs)
 
     def summary(self) -> str:
         """What `explain` says of it."""
-        kernels, scratch = len(self._steps), self._arena_size
-        busy = f" (by estimate {self.busy_fraction:.0%} busy)" * (self.threads > 1)
-        return f"kernels: {kernels}, threads: {self.threads}{busy}, scratch: {scratch:,} bytes"
+        build, scratch = self._build, self._arena_size
+        kernels, threads = len(build.steps), build.threads
+        busy = f" (by estimate {build.busy_fraction:.0%} busy)" * (threads > 1)
+        return f"kernels: {kernels}, threads: {threads}{busy}, scratch: {scratch:,} bytes"
 
     def profile(
         self, *inputs: Any
     ) -> tuple[list[np.ndarray], list[tuple[str, Sequence[Any], float]]]:
         """The results of one run, and each kernel's label, lines and seconds on all threads."""
-        nanoseconds = np.zeros(len(self._steps), np.int64)
+        nanoseconds = np.zeros(len(self._build.steps), np.int64)
         timed = copy.copy(self)
-        timed._call = np.array([*self._call[:-1], nanoseconds.ctypes.data], np.int64)
-        timed._run = functools.partial(self._run.func, timed._call.ctypes.data)
+        timed._call = _Call(*self._call[:-1], nanoseconds.ctypes.data)
+        timed._run = functools.partial(self._run.func, ctypes.addressof(timed._call))
         results = timed(*inputs)
-        times = zip(self._steps, nanoseconds.tolist(), strict=True)
+        times = zip(self._build.steps, nanoseconds.tolist(), strict=True)
         return results, [(label, lines, total / 1e9) for (label, lines), total in times]
 
 

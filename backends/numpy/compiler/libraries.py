@@ -55,6 +55,7 @@ def runtime() -> ctypes.PyDLL:
     built = _permanent[Unit(read_c("python.c"))]
     library = ctypes.PyDLL(built._name, handle=built._handle)
     library.pg_call.argtypes = [ctypes.c_void_p, ctypes.py_object]
+    library.pg_fill.argtypes, library.pg_fill.restype = [ctypes.c_void_p] * 2, None
     names = "PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals", "PyErr_NoMemory"
     fields: list[Any] = [_address(ctypes.pythonapi[name]) for name in names]
     fields += [id(np.ndarray), object.__basicsize__, tuple.__basicsize__]

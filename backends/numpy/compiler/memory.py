@@ -6,6 +6,7 @@ import bisect
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from plugrad._sizes import is_free, largest, rounded_up, typical
 from plugrad.backends.fusion.tasks import Branch, Repeat
 from plugrad.backends.fusion.views import Buffer
 from plugrad.backends.numpy.compiler.schedule import Node, Phase, Region, Stage, nodes_in, stages_in
@@ -100,14 +101,17 @@ def _moments(nodes: Iterable[Node], seen: dict[Buffer, None]) -> Iterator[list[B
 
 def _rounded(size: int) -> int:
     """Without a gap, arrays of 4 KiB multiples would compete for the same cache sets."""
-    size = -(-size // ALIGNMENT) * ALIGNMENT
-    return size if size % 4096 else size + 5 * ALIGNMENT
+    size = rounded_up(size, ALIGNMENT)
+    return size + 5 * ALIGNMENT * (is_free(size) or size % 4096 == 0)
 
 
 def _allocate(
     moments: Sequence[Iterable[Tenant]], sizes: Mapping[Tenant, int]
 ) -> tuple[dict[Tenant, int], int]:
     """Offsets for what lives from the first moment that names it to the last."""
+    if any(map(is_free, sizes.values())):
+        plan, _ = _allocate(moments, {tenant: typical(size) for tenant, size in sizes.items()})
+        return _stacked(moments, sizes, plan)
     last_use = {tenant: number for number, moment in enumerate(moments) for tenant in moment}
     heap = _Heap()
     offsets: dict[Tenant, int] = {}
@@ -120,6 +124,21 @@ def _allocate(
             if last_use[tenant] == number:
                 heap.give_back(offsets[tenant], sizes[tenant])
     return offsets, heap.size
+
+
+def _stacked(
+    moments: Sequence[Iterable[Tenant]], sizes: Mapping[Tenant, int], plan: Mapping[Tenant, int]
+) -> tuple[dict[Tenant, int], int]:
+    """Offsets for free sizes. Each tenant lies on those that are below it in a typical `plan`."""
+    last_use = {tenant: number for number, moment in enumerate(moments) for tenant in moment}
+    first_use = {x: number for number, moment in [*enumerate(moments)][::-1] for x in moment}
+    tops = [0] * len(moments)  # of what has been placed so far
+    offsets = {}
+    for tenant in sorted(plan, key=plan.__getitem__):
+        life = slice(first_use[tenant], last_use[tenant] + 1)
+        offsets[tenant] = start = largest(tops[life])
+        tops[life] = [start + sizes[tenant]] * (life.stop - life.start)
+    return offsets, largest(tops)
 
 
 class _Heap:

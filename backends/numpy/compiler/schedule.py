@@ -18,6 +18,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from plugrad._sizes import common_divisor, is_free, largest, rounded_up, same, smallest, typical
 from plugrad.backends.fusion.cluster import cluster
 from plugrad.backends.fusion.expressions import identity_value
 from plugrad.backends.fusion.tasks import (
@@ -77,7 +78,8 @@ class Stage:
 
     @property
     def longest_share(self) -> float:
-        share = math.ceil(self.units / self.threads) / self.units
+        units = typical(self.units)
+        share = math.ceil(units / self.threads) / units
         return share * sum(kernel.cost * kernel.unevenness for kernel in self.kernels)
 
 
@@ -135,7 +137,7 @@ def describe(nodes: Iterable[Node], indent: str = "") -> Iterator[str]:
         for stage in node.stages:
             yield (
                 f"{indent}phase {number}: {len(stage.kernels)} kernels, {stage.cost:.3g} cycles, "
-                f"{stage.units} units in chunks of {stage.chunk} on {stage.threads} threads"
+                f"{stage.units!r} units in chunks of {stage.chunk!r} on {stage.threads} threads"
             )
 
 
@@ -182,7 +184,7 @@ class _Scheduler:
     def _kernels(
         self, tasks: list[Task], products: ProductPlanner, is_nested: bool
     ) -> list[Kernel]:
-        largest = max((view.size for task in tasks for view in task.writes()), default=0)
+        widest = max((view.typical_size for task in tasks for view in task.writes()), default=0)
         kernels = []
         for group in _tiny_groups(tasks) if is_nested else ([task] for task in tasks):
             task = group[0]
@@ -190,8 +192,8 @@ class _Scheduler:
                 kernels.append(self._scalar_kernel(group))
                 continue
             if isinstance(task, Loop):
-                loop = as_one_row(task) if largest < SMALL_ARRAY else task
-                is_minor = math.prod(loop.shape) < min(largest / MINOR, MAX_MINOR)
+                loop = as_one_row(task) if widest < SMALL_ARRAY else task
+                is_minor = typical(math.prod(loop.shape)) < min(widest / MINOR, MAX_MINOR)
                 made = [loop_kernel(loop, self._max_threads, is_minor)]
             elif isinstance(task, Product):
                 made = products.kernels(task)
@@ -210,7 +212,8 @@ class _Scheduler:
 
 def _suits_scalars(region: Repeat | Branch, is_nested: bool) -> bool:
     loops = [task for task in walk([region]) if isinstance(task, Repeat)]
-    is_brief = not is_nested and math.prod(loop.length or math.inf for loop in loops) <= FEW_STEPS
+    steps = math.prod(math.inf if is_free(x.length) else x.length or math.inf for x in loops)
+    is_brief = not is_nested and steps <= FEW_STEPS
     return statements(region) <= (FEW_STATEMENTS if is_brief else MAX_STATEMENTS)
 
 
@@ -263,7 +266,7 @@ def _privatize(kernel: Kernel, threads: int) -> Iterator[Kernel]:
         if argument.combine is None or threads == 1:
             continue
         result, size = argument.buffer, argument.buffer.size
-        argument.thread_stride = -(-size // 64) * 64  # no two threads share a cache line
+        argument.thread_stride = rounded_up(size, 64)  # no two threads share a cache line
         copies_size = threads * argument.thread_stride
         argument.buffer = Buffer(result.dtype, copies_size, is_widened=result.is_widened)
         copies = [
@@ -286,7 +289,7 @@ def _prepares(kernel: Kernel) -> bool:
 def _takes_memory(kernel: Kernel) -> bool:
     """Whether its results are large, and need more of the arena than its operands do."""
     written, read = (
-        sum(buffer.nbytes for buffer in {a.buffer for a in side} if buffer.role == "temporary")
+        sum(typical(b.nbytes) for b in {a.buffer for a in side} if b.role == "temporary")
         for side in (kernel.writes(), kernel.reads())
     )
     return written > max(read, CHUNK_BYTES // 4)
@@ -294,8 +297,11 @@ def _takes_memory(kernel: Kernel) -> bool:
 
 def _divisible(first: int, second: int, threads: int) -> bool:
     """Whether two extents can be cut alike without leaving threads idle."""
-    common = math.gcd(first, second)
-    return first == second or common >= 4 * threads or threads <= common == min(first, second)
+    if same(first, second):
+        return True
+    common = common_divisor(first, second)
+    is_one_of_them = same(common, first) or same(common, second)
+    return typical(common) >= (threads if is_one_of_them else 4 * threads)
 
 
 def _split(group: Sequence[Kernel], threads: int) -> Iterator[list[Kernel]]:
@@ -306,12 +312,12 @@ def _split(group: Sequence[Kernel], threads: int) -> Iterator[list[Kernel]]:
             yield part
             part, units = [], kernel.extent
         part.append(kernel)
-        units = math.gcd(units, kernel.extent)
+        units = common_divisor(units, kernel.extent)
     yield part
 
 
 def _stage(kernels: list[Kernel], threads: int) -> Stage:
-    units = math.gcd(*(kernel.extent for kernel in kernels))
+    units = common_divisor(*(kernel.extent for kernel in kernels))
     setup = [fill for kernel in kernels for fill in _fills(kernel)]
     cost = sum(kernel.cost for kernel in kernels)
     if not setup and (cost < CYCLES_TO_SHARE or units == 1):
@@ -320,17 +326,23 @@ def _stage(kernels: list[Kernel], threads: int) -> Stage:
     # A chunk should fit in cache, yet be large enough to pay for reading the weights again.
     arguments = [a for k in kernels for a in k.arguments if a.buffer.role != "private"]
     shared, sliced = (
-        sum(buffer.nbytes for buffer in {a.buffer for a in arguments if a.is_reread == is_reread})
+        sum(typical(b.nbytes) for b in {a.buffer for a in arguments if a.is_reread == is_reread})
         for is_reread in (True, False)
     )
-    fitting = max(CHUNK_BYTES, shared) * units // max(sliced, 1)
+    fitting = max(CHUNK_BYTES, shared) * typical(units) // max(sliced, 1)
     # Each kernel has a say in the smallest chunk, in proportion to its cost.
-    preferred = sum(k.cost * k.grain * units / k.extent for k in kernels) / cost
-    chunk = max(1, fitting, round(preferred))
-    per_thread = -(-units // threads)
-    chunk = -(-per_thread // max(1, round(per_thread / chunk)))
-    step = 64 if chunk > 512 else 2 if chunk > 8 else 1  # whole vectors, and whole tiles
-    return Stage(kernels, setup, units, threads, min(-(-chunk // step) * step, units))
+    preferred = sum(k.cost * k.grain / typical(k.extent // units) for k in kernels) / cost
+    chunk = _even_chunk(units, threads, max(1, fitting, round(preferred)))
+    return Stage(kernels, setup, units, threads, chunk)
+
+
+def _even_chunk(units: int, threads: int, wanted: int) -> int:
+    """About `wanted` units, so that a thread's chunks are all alike."""
+    per_thread = (units + threads - 1) // threads
+    count = largest([1, (2 * per_thread + wanted) // (2 * wanted)])
+    chunk = (per_thread + count - 1) // count
+    step = 64 if typical(chunk) > 512 else 2 if typical(chunk) > 8 else 1  # whole vectors and tiles
+    return smallest([rounded_up(chunk, step), units])
 
 
 def _fills(kernel: Kernel) -> Iterator[Kernel]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -51,14 +52,18 @@ class Tables:
         self.threads = max((stage.threads for stage in stages_in(nodes)), default=1)
         self.counts = *whole, self._arena, self._arena + 2 + len(self.rows["homes"]), self.threads
 
-    def in_memory(self, addresses: Mapping[Kernel, int]) -> list[np.ndarray]:
-        """The `Program` struct of this process, then the arrays that it points to."""
+    def image(self, addresses: Mapping[Kernel, int]) -> list[int]:
+        """The `Program` struct and then its tables, with pointers that count from its start."""
         rows: dict[str, Any] = dict(self.rows)
         rows["steps"] = [(addresses[kernel], *fields) for kernel, *fields in rows["steps"]]
-        params = (param for (param,) in rows["params"])
-        rows["params"] = [function_address(p) if isinstance(p, str) else p for p in params]
-        arrays = [np.array(table, np.int64) for table in rows.values()]
-        return [np.array([*(a.ctypes.data for a in arrays), *self.counts], np.int64), *arrays]
+        rows["params"] = [
+            (function_address(p) if type(p) is str else p,) for (p,) in rows["params"]
+        ]
+        words = [*[0] * len(rows), *self.counts]
+        for number, table in enumerate(rows.values()):
+            words[number] = len(words) * np.dtype(np.int64).itemsize
+            words += itertools.chain.from_iterable(table)
+        return words
 
     def _add(self, table: str, *fields: int) -> int:
         self.rows[table].append(fields)

@@ -26,6 +26,7 @@ from plugrad.engine.value import Value
 
 if TYPE_CHECKING:
     from plugrad import Tensor
+    from plugrad.engine.graph.substitution import Substitution
 
 Marked = TypeVar("Marked", bound=Cell)
 
@@ -43,6 +44,10 @@ class Link(NamedTuple):
 
     def is_live(self) -> bool:
         return self.source() is not None or (self.beyond is not None and self.beyond.is_live())
+
+    def substituted(self, substitute: Substitution) -> Link:
+        beyond = self.beyond and self.beyond.substituted(substitute)
+        return self._replace(cut=self.cut.substituted(substitute), beyond=beyond)
 
 
 class Snapshot:

@@ -13,11 +13,13 @@ from plugrad.engine.catalog import OPS, PLAN_CACHES
 from plugrad.engine.context import current
 from plugrad.engine.dispatch import bind
 from plugrad.engine.forking import cached_property
+from plugrad.engine.sizes.asking import divides, same
 from plugrad.engine.value import Value
 
 if TYPE_CHECKING:
+    from plugrad.engine.graph.substitution import Substitution
     from plugrad.engine.plan import Params
-    from plugrad.engine.spec import Spec
+    from plugrad.engine.spec import Shape, Spec
 
 _MAX_KNOWN = 4096
 
@@ -144,12 +146,21 @@ class Cut:
 
     @property
     def is_contiguous(self) -> bool:
-        return self.layout is not None and _outline(self.spec, self.layout).flags.c_contiguous
+        if self.layout is None:
+            return False
+        axes = zip(self.spec.shape, self.layout.strides, _row_major(self.spec), strict=True)
+        return not self.spec.size or all(n == 1 or given == dense for n, given, dense in axes)
+
+    def substituted(self, substitute: Substitution) -> Cut:
+        steps = [step._replace(params=substitute(step.params)) for step in self.steps]
+        return Cut(substitute(self.whole), steps)
 
     def overlaps(self, other: Cut) -> bool:
         """Whether two cuts of one array may have an element in common."""
         first, second = self.layout, other.layout
         if first is None or second is None or first.offset is None or second.offset is None:
+            return True
+        if self.whole.symbols or other.spec.symbols or self.spec.symbols:
             return True
         return bool(np.shares_memory(_outline(self.spec, first), _outline(other.spec, second)))
 
@@ -175,7 +186,7 @@ def _changes_nothing(step: Step, before: Spec, after: Spec) -> bool:
         return bool(step.argument == tuple(range(before.ndim)))
     if step.op == "slice" and any(stride < 0 for _, _, stride in step.argument):
         return False
-    return step.op in ("slice", "reshape", "broadcast_to") and before.shape == after.shape
+    return step.op in ("slice", "reshape", "broadcast_to") and same(before.shape, after.shape)
 
 
 def _merged(first: Step, second: Step) -> list[Step]:
@@ -243,6 +254,23 @@ def _outline(spec: Spec, layout: Layout) -> np.ndarray[Any, Any]:
     return np.asarray(types.SimpleNamespace(__array_interface__=interface))
 
 
+def _reshaped(shape: Shape, strides: Shape, wanted: Spec) -> Shape | None:
+    """The strides that visit the same elements in another shape, if there are any."""
+    axes = [(length, stride) for length, stride in zip(shape, strides, strict=True) if length != 1]
+    found, left, stride = [], 1, _width(wanted)  # so many steps of that stride lie ahead
+    for length in reversed(wanted.shape):
+        while axes and not divides(length, left):
+            step = axes[-1][1]
+            if left != 1 and step != left * stride:
+                break
+            stride, left = step if left == 1 else stride, left * axes.pop()[0]
+        if left % length:
+            return None
+        found.append(stride)
+        left, stride = left // length, stride * length
+    return tuple(reversed(found))
+
+
 def _located(step: Step, before: Spec, after: Spec, layout: Layout) -> Layout | None:
     offset, strides = layout
     match step.op:
@@ -252,16 +280,15 @@ def _located(step: Step, before: Spec, after: Spec, layout: Layout) -> Layout | 
             strides = tuple(every * stride for (_, _, every), stride in pairs)
             return Layout(None if offset is None else offset + moved, strides)
         case "reshape":
-            try:
-                return Layout(
-                    offset, _outline(before, layout).reshape(after.shape, copy=False).strides
-                )
-            except ValueError:
-                return None
+            found = _reshaped(before.shape, strides, after) if before.size else _row_major(after)
+            return None if found is None else Layout(offset, found)
         case "transpose":
             return Layout(offset, tuple(strides[axis] for axis in step.argument))
         case "broadcast_to":
-            return Layout(offset, np.broadcast_to(_outline(before, layout), after.shape).strides)
+            kept = (
+                0 if n == 1 else stride for n, stride in zip(before.shape, strides, strict=True)
+            )
+            return Layout(offset, (*[0] * (after.ndim - before.ndim), *kept))
         case "gather":
             return Layout(None, strides[:1] * step.operands[0].spec.ndim + strides[1:])
         case "imag":

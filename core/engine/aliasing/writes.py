@@ -80,7 +80,7 @@ class Writes:
     def _pass_on(self, cell: Cell, new: Value) -> None:
         origin = origin_of(cell)
         source = origin.source() if type(origin) is Snapshot and origin.is_live() else None
-        if source is None or read(source).spec is not new.spec:
+        if source is None or not read(source).spec._matches(new.spec):
             self._afterwards.append((cell._place, "origin", None))
             return
         require_inside(cell, "writes to a model through a state_dict from outside it")
@@ -214,7 +214,9 @@ def _assign(pairs: Sequence[tuple[Tensor, Tensor]], adds_up: bool = False) -> No
     for (target, _), value in zip(pairs, values, strict=True):
         if target._scope is not ROOT:
             settle(target)
-        if (spec := read(target).spec) is not value.spec and spec.like() is not value.spec.like():
+        if (spec := read(target).spec) is not value.spec and not spec.like()._matches(
+            value.spec.like()
+        ):
             leave(target)
     writes = Writes()
     for (target, _), value in zip(pairs, values, strict=True):

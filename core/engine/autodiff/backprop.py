@@ -21,6 +21,7 @@ from plugrad.engine.context import current
 from plugrad.engine.dispatch import bind, convert
 from plugrad.engine.errors import CrossesTrace
 from plugrad.engine.graph.evaluate import run
+from plugrad.engine.sizes.asking import at_least
 from plugrad.engine.spec import Spec
 from plugrad.engine.value import Value
 
@@ -79,7 +80,8 @@ class Sum:
         self.reads.setdefault(plan.op, []).append((plan, value, saved))
         self.read_size += value.spec.size
         # A compiler does better with all the shifts of a stencil at once.
-        if self.read_size > plan.inputs[0].size * (1 if current().trace is None else _STENCIL):
+        room = plan.inputs[0].size * (1 if current().trace is None else _STENCIL)
+        if at_least(self.read_size - room) > 0:
             self.merge_reads()
 
     def merge_reads(self) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from plugrad.engine.autodiff.node import Node, Output
 from plugrad.engine.autodiff.rules import Pullback
+from plugrad.engine.context import current
 
 if TYPE_CHECKING:
     from plugrad.engine.plan import Plan
@@ -21,13 +22,13 @@ def record(
     on_tape: bool,
 ) -> Sequence[Node | None]:
     """The node of each result, or None for one that carries no derivative."""
-    flags = [on_tape]
+    flags = [on_tape, current().trace is None]
     for parent in parents:
         flags.append(parent is not None)
     key = tuple(flags)
     pullback = plan.pullbacks.get(key)
     if pullback is None:
-        pullback = plan.pullbacks[key] = Pullback(plan, key[1:], on_tape)
+        pullback = plan.pullbacks[key] = Pullback(plan, *key)
     saved = []
     for index in pullback.saved_inputs:
         saved.append(inputs[index])

@@ -1,4 +1,4 @@
-"""Derivative rules, traced once per plan.
+"""Derivative rules, traced once per plan, or in eager mode once per pattern.
 
 Tracing a rule shows which values it reads, so that only those are saved. It also yields a graph
 that a plain backward pass runs on raw kernels, and that higher orders replay through dispatch.
@@ -6,19 +6,24 @@ that a plain backward pass runs on raw kernels, and that higher orders replay th
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import plugrad as pg
 from plugrad.engine.autodiff.masking import mask_products
+from plugrad.engine.context import current
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.ir import Graph
+from plugrad.engine.graph.resizing import instance
 from plugrad.engine.graph.trace import trace_pure
+from plugrad.engine.patterns import by_pattern
 
 if TYPE_CHECKING:
     from plugrad import Tensor
     from plugrad.engine.op import MaybeTensors
     from plugrad.engine.plan import Plan
+    from plugrad.engine.sizes.formulas import Values
     from plugrad.engine.spec import Spec
 
 Incoming = tuple[bool | None, ...]
@@ -32,32 +37,11 @@ class Derivative(NamedTuple):
     results: tuple[tuple[int, bool], ...]  # whose derivative each is, and whether it is masked
 
 
-class Pullback:
-    """The reverse rule of a plan, for one choice of operands to differentiate."""
+class _Traced:
+    """A reverse rule as a function of the cotangents, all the operands and all the results."""
 
-    def __init__(self, plan: Plan, wanted: tuple[bool, ...], on_tape: bool) -> None:
-        self.plan, self.wanted, self.on_tape = plan, wanted, on_tape
-        self.active = plan.op.active_outputs(plan, wanted)
-        self._traced: dict[tuple[Incoming, tuple[bool, ...]], Derivative] = {}
-        self._variants: dict[tuple[Incoming, tuple[bool, ...]], Derivative] = {}
-        residuals = plan.op.residuals(plan)
-        if residuals is None:
-            residuals = self._residuals_by_tracing()
+    def __init__(self, plan: Plan, incoming: Incoming, wanted: tuple[bool, ...]) -> None:
         count = len(plan.inputs)
-        self._residuals = residuals
-        self.saved_inputs = [index for index in residuals if index < count]
-        self.saved_outputs = [index - count for index in residuals if index >= count]
-
-    def _residuals_by_tracing(self) -> list[int]:
-        try:
-            graph = self._trace((False,), self.wanted).graph
-        except NotImplementedError:  # no error until someone asks for this derivative
-            return []
-        return [index - 1 for index in rewrite.used_inputs(graph) if index > 0]
-
-    def _trace(self, incoming: Incoming, wanted: tuple[bool, ...]) -> Derivative:
-        """The rule as a function of the cotangents, the operands and the results."""
-        plan, count = self.plan, len(self.plan.inputs)
 
         def pull(cotangents: MaybeTensors, primals: Sequence[Tensor]) -> MaybeTensors:
             inputs, outputs = primals[:count], primals[count:]
@@ -67,44 +51,92 @@ class Pullback:
                 for gradient, spec, want in zip(gradients, plan.inputs, wanted, strict=True)
             ]
 
-        key = (tuple(None if flag is None else False for flag in incoming), wanted)
+        graph, results = _trace_rule(pull, incoming, plan.outputs, plan.inputs + plan.outputs)
+        # The forward pass has had its effects already.
+        self._whole = Derivative(rewrite.prune(graph, keep_effects=False), results)
+        self._count = count = len(incoming) - incoming.count(None)
+        used = rewrite.used_inputs(self._whole.graph)
+        self.reads = tuple(index - count for index in used if index >= count)
+        self._variants: dict[tuple[Incoming, tuple[int, ...]], Derivative] = {}
+
+    def of_saved(self, incoming: Incoming, residuals: tuple[int, ...]) -> Derivative:
+        """The same with only these operands and results, and with masked products."""
+        if (incoming, residuals) not in self._variants:
+            (graph, results), count = _masked(self._whole, incoming), self._count
+            inputs = [*graph.inputs[:count], *(graph.inputs[count + i] for i in residuals)]
+            graph = Graph(inputs, graph.equations, graph.outputs)
+            self._variants[incoming, residuals] = Derivative(graph, results)
+        return self._variants[incoming, residuals]
+
+
+class Pullback:
+    """The reverse rule of a plan, for one choice of operands to differentiate.
+
+    If it `is_eager`, its traces are those of the plan's pattern.
+    """
+
+    def __init__(self, plan: Plan, on_tape: bool, is_eager: bool, *wanted: bool) -> None:
+        self.plan, self.wanted, self.on_tape, self._is_eager = plan, wanted, on_tape, is_eager
+        self.active = plan.op.active_outputs(plan, wanted)
+        self._traced: dict[tuple[Incoming, tuple[bool, ...]], tuple[_Traced, Values]] = {}
+        self._variants: dict[tuple[Incoming, tuple[bool, ...]], Derivative] = {}
+        residuals = plan.op.residuals(plan)
+        self._residuals = self._residuals_by_tracing() if residuals is None else tuple(residuals)
+        count = len(plan.inputs)
+        self.saved_inputs = [index for index in self._residuals if index < count]
+        self.saved_outputs = [index - count for index in self._residuals if index >= count]
+
+    def _residuals_by_tracing(self) -> tuple[int, ...]:
+        try:
+            return self._trace((False,), self.wanted)[0].reads
+        except NotImplementedError:  # no error until someone asks for this derivative
+            return ()
+
+    def _trace(self, incoming: Incoming, wanted: tuple[bool, ...]) -> tuple[_Traced, Values]:
+        key = (tuple([None if flag is None else False for flag in incoming]), wanted)
         if key not in self._traced:
-            graph, results = _trace_rule(pull, incoming, plan.outputs, plan.inputs + plan.outputs)
-            # The forward pass has had its effects already.
-            self._traced[key] = Derivative(rewrite.prune(graph, keep_effects=False), results)
+            trace = functools.partial(_Traced, incoming=key[0], wanted=wanted)
+            plan = self.plan
+            self._traced[key] = (
+                by_pattern(plan, key, trace) if self._is_eager else (trace(plan), ())
+            )
         return self._traced[key]
 
     def derivative(self, incoming: Incoming, wanted: tuple[bool, ...]) -> Derivative:
         """The rule as a function of the cotangents that are present and the saved values."""
         variant = self._variants.get((incoming, wanted))
         if variant is None:
-            graph, results = _masked(self._trace(incoming, wanted), incoming)
-            count = len(incoming) - incoming.count(None)
-            inputs = [*graph.inputs[:count], *(graph.inputs[count + i] for i in self._residuals)]
-            variant = Derivative(Graph(inputs, graph.equations, graph.outputs), results)
+            traced, values = self._trace(incoming, wanted)
+            graph, results = traced.of_saved(incoming, self._residuals)
+            variant = Derivative(instance(graph, values), results)
             self._variants[incoming, wanted] = variant
         return variant
 
 
 def pushforward(plan: Plan, incoming: Incoming) -> Derivative:
     """The forward rule: from the tangents present and the operands to results and tangents."""
-    if incoming not in plan.pushforwards:
-        count = len(plan.outputs)
+    key = is_eager, _ = current().trace is None, incoming
+    if key not in plan.pushforwards:
+        trace = functools.partial(_trace_pushforward, incoming=incoming)
+        (graph, results), values = by_pattern(plan, key, trace) if is_eager else (trace(plan), ())
+        plan.pushforwards[key] = Derivative(instance(graph, values), results)
+    return plan.pushforwards[key]
 
-        def push(tangents: MaybeTensors, inputs: Sequence[Tensor]) -> MaybeTensors:
-            outputs, results = plan.op.push(inputs, tangents, plan.params)
-            return [
-                *outputs,
-                *(
-                    fit_tangent(tangent, spec) if tangent is not None and spec.inexact else None
-                    for tangent, spec in zip(results, plan.outputs, strict=True)
-                ),
-            ]
 
-        graph, results = _masked(_trace_rule(push, incoming, plan.inputs, plan.inputs), incoming)
-        tangents = tuple((index - count, masked) for index, masked in results[count:])
-        plan.pushforwards[incoming] = Derivative(graph, tangents)
-    return plan.pushforwards[incoming]
+def _trace_pushforward(plan: Plan, incoming: Incoming) -> Derivative:
+    def push(tangents: MaybeTensors, inputs: Sequence[Tensor]) -> MaybeTensors:
+        outputs, results = plan.op.push(inputs, tangents, plan.params)
+        return [
+            *outputs,
+            *(
+                fit_tangent(tangent, spec) if tangent is not None and spec.inexact else None
+                for tangent, spec in zip(results, plan.outputs, strict=True)
+            ),
+        ]
+
+    count = len(plan.outputs)
+    graph, results = _masked(_trace_rule(push, incoming, plan.inputs, plan.inputs), incoming)
+    return Derivative(graph, tuple((index - count, masked) for index, masked in results[count:]))
 
 
 def _trace_rule(

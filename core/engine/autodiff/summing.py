@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DType
+from plugrad.engine.sizes.asking import is_free
 from plugrad.engine.spec import Spec, number_dtype
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ LONGEST_FLOAT32_SUM = 2048
 def adding_dtype(spec: Spec, terms: int) -> DType:
     """What to add so many terms in."""
     dtype = dtypes.accumulator_of(spec.dtype)
-    if terms <= LONGEST_FLOAT32_SUM:
+    if not is_free(terms) and terms <= LONGEST_FLOAT32_SUM:
         return dtype
     return number_dtype(dtypes.complex128 if spec.kind == "c" else dtypes.float64, spec.device)
 
@@ -26,7 +27,7 @@ def adding_dtype(spec: Spec, terms: int) -> DType:
 def needs_compensation(spec: Spec, terms: int) -> bool:
     """Whether that is not enough, because the device has no double precision."""
     is_single = adding_dtype(spec, terms) in (dtypes.float32, dtypes.complex64)
-    return terms > LONGEST_FLOAT32_SUM and is_single
+    return is_single and terms > LONGEST_FLOAT32_SUM
 
 
 def add_compensated(total: Tensor, excess: Tensor, term: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,8 @@ import numpy as np
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.codegen import Source
 from plugrad.engine.graph.ir import Equation, Graph, Var
+from plugrad.engine.graph.resizing import MAX_CASES, Resizable, by_case
+from plugrad.engine.graph.substitution import Substitution
 from plugrad.engine.value import Value
 
 if TYPE_CHECKING:
@@ -33,8 +35,32 @@ class Step(NamedTuple):
 
 def build(graph: Graph, native: bool) -> Executable:
     """A function of the backends' arrays. `native` asks for their compilers."""
+    return for_backends(graph, functools.partial(link, native=native))  # type: ignore[no-any-return]
+
+
+def link(graph: Graph, native: bool) -> Executable:
+    """The same, for a graph that its backends take as it is."""
     graph, steps = partition(graph, native)
     return _link(graph.inputs, steps, graph.outputs)
+
+
+def for_backends(graph: Graph, build: Callable[[Graph], Any]) -> Any:
+    """`build(graph)`, or a `Resizable` that shows free sizes only to backends that take them."""
+    if (symbols := graph.symbols) is None or _may_stay_free(graph):
+        return by_case(symbols, lambda substitute: build(substitute(graph)))
+    remembered = functools.lru_cache(MAX_CASES)
+    return Resizable(remembered(lambda values: build(Substitution(symbols, values)(graph))))
+
+
+def _may_stay_free(graph: Graph) -> bool:
+    specs = {spec for e in graph.walk() for spec in (*e.plan.inputs, *e.plan.outputs)}
+    return all(backend._takes_free_sizes for backend in {spec.device.backend for spec in specs})
+
+
+def _kernel(plan: Plan, of: Callable[[Plan], Any] = lambda plan: plan.kernel) -> Any:
+    if (symbols := plan.symbols) is None:
+        return of(plan)
+    return Resizable(lambda values: of(Substitution(symbols, values).plan(plan)))
 
 
 def partition(graph: Graph, native: bool) -> tuple[Graph, list[Step]]:
@@ -70,7 +96,7 @@ def partition(graph: Graph, native: bool) -> tuple[Graph, list[Step]]:
         run = list(group)
         end += len(run)
         if device is None:
-            steps += [Step(e.plan.kernel, e.inputs, e.outputs, e.op.multiple, e) for e in run]
+            steps += [Step(_kernel(e.plan), e.inputs, e.outputs, e.op.multiple, e) for e in run]
             continue
         results = [var for e in run for var in e.outputs if last_use.get(var, -1) >= end]
         part = rewrite.subgraph(run, results)
@@ -110,10 +136,14 @@ def straight_line(graph: Graph) -> Executable:
     """
     graph = rewrite.to_kernels(graph)
     steps = [
-        Step(plan.device.backend.kernel_for(plan) or plan.kernel, inputs, outputs, plan.op.multiple)
+        Step(_kernel(plan, _bare_kernel), inputs, outputs, plan.op.multiple)
         for plan, inputs, outputs, _ in graph.equations
     ]
     return _link(graph.inputs, steps, graph.outputs)
+
+
+def _bare_kernel(plan: Plan) -> Any:
+    return plan.device.backend.kernel_for(plan) or plan.kernel
 
 
 def _link(inputs: Sequence[Var], steps: Sequence[Step], outputs: Sequence[Var]) -> Executable:
@@ -134,9 +164,14 @@ def _link(inputs: Sequence[Var], steps: Sequence[Step], outputs: Sequence[Var]) 
 
     last_use = {var: index for index, step in enumerate(steps) for var in step.inputs}
     kept = {*inputs, *outputs}
+    resizable: dict[str, Resizable] = {}  # these are the first parameters
     for index, step in enumerate(steps):
         targets = f"[{spell(step.outputs)}]" if step.returns_sequence else spell(step.outputs)
-        source.lines.append(f"{targets} = {source.name(step.function)}({spell(step.inputs)})")
+        if isinstance(step.function, Resizable):
+            resizable[function := f"f{index}"] = step.function
+        else:
+            function = source.name(step.function)
+        source.lines.append(f"{targets} = {function}({spell(step.inputs)})")
         dead = [
             var
             for var in dict.fromkeys(step.inputs)
@@ -145,4 +180,7 @@ def _link(inputs: Sequence[Var], steps: Sequence[Step], outputs: Sequence[Var]) 
         if dead:
             source.lines.append(f"del {spell(dead)}")
     source.lines.append(f"return [{spell(outputs)}]")
-    return source.function(parameters)
+    run, parts = source.function([*resizable, *parameters]), resizable.values()
+    if not parts:
+        return run
+    return Resizable(lambda values: functools.partial(run, *[part.at(values) for part in parts]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from plugrad.engine.caller import Line
     from plugrad.engine.op import Op
     from plugrad.engine.plan import Plan
+    from plugrad.engine.sizes.symbols import Symbols
     from plugrad.engine.spec import Spec
     from plugrad.engine.value import Value
 
@@ -100,6 +102,14 @@ class Graph:
             yield equation
             for graph in equation.plan.subgraphs:
                 yield from graph.walk()
+
+    @cached_property
+    def symbols(self) -> Symbols | None:
+        """Those of its free sizes, if it has any. Only plugrad's own backends meet such graphs."""
+        found = itertools.chain(
+            (var.spec.symbols for var in self.inputs), (e.plan.symbols for e in self.equations)
+        )
+        return next(filter(None, found), None)
 
     @cached_property
     def has_effect(self) -> bool:

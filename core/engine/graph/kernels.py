@@ -28,7 +28,7 @@ def resolve(plan: Plan) -> Callable[..., Any]:
     if op.host is not None:
         return _on_host(plan, functools.partial(op.host, **plan.params))
     if op.decomposition is not None:
-        run = plan.decomposition.interpreted
+        run = plan.eager_decomposition.interpreted
         return run if op.multiple else lambda *arrays: run(*arrays)[0]
     if op.host_fallback:
         host = registry.get_backend("numpy")

@@ -13,6 +13,7 @@ import numpy as np
 from plugrad.engine.dtypes import DType
 from plugrad.engine.errors import BackendError
 from plugrad.engine.graph.executable import straight_line
+from plugrad.engine.graph.resizing import wrapped
 
 if TYPE_CHECKING:
     from plugrad.engine.graph.ir import Graph
@@ -68,6 +69,11 @@ class Backend(abc.ABC):
     """Kernels from other plugins, by op name, the highest priority first."""
     passes: Sequence[Callable[[Graph], Graph]] = ()
     """Graph passes from plugins, run before `compile`."""
+
+    @property
+    def _takes_free_sizes(self) -> bool:
+        """Whether its graphs may have free sizes, for which it must give `Resizable` functions."""
+        return False
 
     def devices(self) -> Sequence[str]:
         """The names of the devices, the default first: "cpu", "gpu:0", ..."""
@@ -146,7 +152,7 @@ class Backend(abc.ABC):
     def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:
         """Like `compile`, for the small graphs of eager mode: a fused op, or a derivative rule."""
         device = graph.equations[0].plan.device
-        return self.prepare(straight_line(graph), device.name)
+        return wrapped(straight_line(graph), lambda run: self.prepare(run, device.name))  # type: ignore[no-any-return]
 
     def overwrite(self, plan: Plan, array: Any, *operands: Any) -> bool:
         """Apply `update_slice` or `scatter` to `array` in place, and say whether that was done.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.operands import ArrayLike
+from plugrad.engine.sizes.asking import as_size
 from plugrad.functions.arguments import as_tensors, normalize_axis, with_length
 from plugrad.functions.indexing import checked_indices
 from plugrad.ops import indexing as ops
@@ -70,7 +71,7 @@ def scatter(x: Tensor, dim: int, index: ArrayLike, src: ArrayLike) -> Tensor:
 
 
 def scatter_add(x: Tensor, dim: int, index: ArrayLike, src: ArrayLike) -> Tensor:
-    added = ops.scatter_add(*_places("scatter_add", x, dim, index, src), size=int(x.size))
+    added = ops.scatter_add(*_places("scatter_add", x, dim, index, src), size=as_size(x.size))
     return x + added.reshape(x.shape)
 
 

@@ -8,6 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from plugrad.engine.sizes.size import FreeSize
 from plugrad.engine.spec import SCALAR_SPECS, Shape
 from plugrad.functions.arguments import normalize_axis
 
@@ -34,11 +35,21 @@ class Size(int):
         return getattr(ufunc, method)(*plain, **kwargs)
 
 
-SCALAR_SPECS[Size] = SCALAR_SPECS[int]
+class FreeCount(FreeSize):
+    """The same, where a length is free."""
+
+    __slots__ = ("_shape",)
+    __class__ = int  # type: ignore[assignment]
+    __call__ = Size.__call__
+
+
+SCALAR_SPECS[Size] = SCALAR_SPECS[FreeCount] = SCALAR_SPECS[int]
 
 
 @functools.lru_cache(maxsize=4096)
 def size_of(shape: Shape) -> Size:
-    size = Size(math.prod(shape))
+    count: Any = math.prod(shape)
+    is_free = isinstance(count, FreeSize)
+    size: Any = FreeCount(count.terms, count.example, count.symbols) if is_free else Size(count)
     size._shape = shape
-    return size
+    return size  # type: ignore[no-any-return]

@@ -44,7 +44,7 @@ class _Layout(NamedTuple):
         space = self.padded(shape)[0][2:]
         axes = zip(space, self.size, self.stride, self.dilation, strict=True)
         counts = tuple((n - gap * (extent - 1) - 1) // step + 1 for n, extent, step, gap in axes)
-        if min(counts) < 1:
+        if any(count < 1 for count in counts):
             raise ValueError(
                 f"a kernel of size {self.size} with dilation {self.dilation} does not fit in an "
                 f"input of size {space}, padding included"

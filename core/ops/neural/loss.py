@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.kinds import Elementwise, Fused
+from plugrad.engine.sizes.asking import message
 from plugrad.ops.checks import raise_if
 
 if TYPE_CHECKING:
@@ -27,8 +28,8 @@ def _decompose(
     log_probs, target = log_probs.astype(dtypes.accumulator_of(dtype)), target.astype(pg.int64)
 
     counted = target != ignore_index
-    message = f"a target is not a class index from 0 to {count - 1}, nor ignore_index"
-    raise_if(counted & ((target < 0) | (target >= count)), IndexError, message)
+    text = message("a target is not a class index from 0 to {}, nor ignore_index", count - 1)
+    raise_if(counted & ((target < 0) | (target >= count)), IndexError, text)
 
     # Comparing, unlike gathering, fuses with its neighbours and needs no scatter going back.
     classes = pg.arange(count, device=target.device).reshape(per_class)

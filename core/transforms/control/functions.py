@@ -18,8 +18,8 @@ from plugrad.engine.history import keep_history
 from plugrad.engine.host import literal
 from plugrad.engine.op import Tensors
 from plugrad.engine.operands import ArrayLike
-from plugrad.engine.spec import Spec
-from plugrad.functions.pytorch.size import Size
+from plugrad.engine.sizes.asking import as_size
+from plugrad.engine.spec import SCALAR_SPECS, Spec
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.checks import raise_if
 from plugrad.transforms import trees
@@ -61,11 +61,9 @@ def scan(
     sequences = trees.to_tensors(leaves, "scan: xs")
     if any(x.ndim == 0 for x in sequences):
         raise ValueError("scan: a scalar in xs has no axis to go along; close over it instead")
-    lengths = {x.shape[0] for x in sequences} | (
-        set() if length is None else {operator.index(length)}
-    )
-    if len(lengths) != 1 or min(lengths) < 0:
-        raise ValueError(f"scan: needs xs of one length, or `length`; got {sorted(lengths)}")
+    lengths = [x.shape[0] for x in sequences] + ([] if length is None else [as_size(length)])
+    if not lengths or lengths[0] < 0 or any(other != lengths[0] for other in lengths):
+        raise ValueError(f"scan: needs xs of one length, or `length`; got {sorted(set(lengths))}")
     carry = _Carry(init, "scan", sequences, [f])
     y_structures = []
 
@@ -78,7 +76,7 @@ def scan(
         y_structures.append(y_structure)
         return carry.flatten(result[0], state) + trees.to_tensors(ys, "scan: y", inputs)
 
-    (length,) = lengths
+    length = lengths[0]
     segment = math.isqrt(length) if checkpoint is True else operator.index(checkpoint)
     if segment < 0:
         raise ValueError(f"scan: checkpoint must be a bool or a number of steps, not {checkpoint}")
@@ -161,7 +159,7 @@ def cond(
         structures.append(structure)
         # A plain 0 takes the dtype that the other branch returns.
         weak_int = Spec((), dtypes.int64, flag.device, weak=True)
-        leaves = [wrap(literal(x, weak_int)) if type(x) in (int, Size) else x for x in leaves]
+        leaves = [wrap(literal(x, weak_int)) if _is_int(x) else x for x in leaves]
         return trees.to_tensors(leaves, "cond: the results", [flag])
 
     if context.current().trace is None and list(read(flag).layers())[-1].spec.ndim == 0:
@@ -185,6 +183,10 @@ def cond(
     outputs = bind(branch, [read(flag), *closure.values()], (("branches", branches),))
     commit_writes(writes.values(), outputs[count:])
     return trees.rebuild(structures[0], list(map(wrap, outputs[:count])))
+
+
+def _is_int(leaf: Any) -> bool:
+    return isinstance(leaf, int) and type(leaf) in SCALAR_SPECS and type(leaf) is not bool
 
 
 def _predicate(pred: Any, caller: str) -> Tensor:

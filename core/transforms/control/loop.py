@@ -13,6 +13,7 @@ from plugrad.engine.graph.ir import Graph
 from plugrad.engine.graph.trace import trace_pure
 from plugrad.engine.op import Op, Tensors
 from plugrad.engine.plan import Params
+from plugrad.engine.sizes.asking import is_free
 from plugrad.engine.spec import Spec
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms.control.derive import Flags, specs_of, split
@@ -87,7 +88,7 @@ class Loop(NamedTuple):
     def is_short(self) -> bool:
         """Whether the backend would rather compile every step than a loop."""
         limits = [equation.plan.device.backend.unroll_limit for equation in self.body.equations]
-        steps = 0 if self.is_bounded else self.length or 0
+        steps = 0 if self.is_bounded or is_free(self.length) else self.length or 0
         return 0 < steps * len(limits) <= min(limits, default=0)
 
     def unrolled(self, operands: Tensors) -> list[Tensor]:

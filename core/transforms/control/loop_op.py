@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import plugrad as pg
@@ -37,6 +37,16 @@ class _LoopOp(OverGraphs):
 
     def _loop(self, params: dict[str, Any]) -> Loop:
         return Loop(**params, is_bounded=self._is_bounded)
+
+    def with_sizes(self, plan: Plan, change: Callable[[int], Any]) -> Any:
+        """Only the length can change, since the body has the other sizes built in."""
+        it = self._loop(plan.params)
+        if it.length is None or it.is_bounded:
+            return None
+        carry, xs, constants = it.split([spec.shape for spec in plan.inputs])
+        length = change(it.length)
+        shapes = (*carry, *((length, *shape[1:]) for shape in xs), *constants)
+        return shapes, it._replace(length=length).params
 
     def active_outputs(self, plan: Plan, active: Flags) -> Flags:
         it = self._loop(plan.params)

@@ -54,7 +54,7 @@ def recording(it: Loop, wanted: tuple[bool, ...]) -> Loop:
             if plan.subgraphs:
                 needed.update(inputs)
                 continue
-            rule = plan.pullbacks.get((False, *flags)) or Pullback(plan, flags, on_tape=False)
+            rule = plan.pullbacks.get(key := (False, False, *flags)) or Pullback(plan, *key)
             needed.update(inputs[index] for index in rule.saved_inputs)
             needed.update(outputs[index] for index in rule.saved_outputs)
 

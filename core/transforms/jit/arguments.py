@@ -20,6 +20,7 @@ from plugrad.engine.autodiff.node import history
 from plugrad.engine.cell import Cell, initialize, read, wrap
 from plugrad.engine.host import literal
 from plugrad.engine.plugins.selection import default_device
+from plugrad.engine.sizes.asking import is_still_free
 from plugrad.engine.spec import Device, Spec, number_dtype
 from plugrad.engine.value import Value
 from plugrad.functions.arguments import as_ints
@@ -157,6 +158,22 @@ class Arguments:
         outline = self.key[0]
         return _positional(outline) if type(outline) is int else trees.flatten(self.tree)[1]
 
+    def form(self) -> tuple[Hashable, tuple[int, ...]]:
+        """The key without the lengths of the inputs' axes, and those lengths."""
+        form: list[Any] = [Arguments, self.key[0]]
+        lengths: list[int] = []
+        for part in self.key[1:]:
+            first, *rest = part if type(part) is tuple else (part,)
+            if type(first) is Spec:
+                form.append((first.ndim, first.dtype, id(first.device), first.weak, *rest))
+                lengths += first.shape
+            elif type(first) is tuple:
+                form.append((len(first), *rest))
+                lengths += first
+            else:
+                form.append(part)
+        return tuple(form), tuple(lengths)
+
     @property
     def carried_count(self) -> int:
         """How many of the inputs, at the end, come from the carried locations."""
@@ -264,9 +281,12 @@ class Copies:
     def keep_their_key(self, stored: Sequence[Any]) -> bool:
         """Whether a call with what they hold now, and `stored` as the carried, would be alike."""
 
+        def shape(x: Any) -> Any:
+            return [None if is_still_free(length) else length for length in x.shape]
+
         def outline(tree: Any) -> Any:
             leaves, structure = trees.flatten(tree)
-            return structure, [x.shape if trees.is_array(x) else _static_key(x) for x in leaves]
+            return structure, [shape(x) if trees.is_array(x) else _static_key(x) for x in leaves]
 
         now = outline((*self._tree[:2], *stored))
         leaves = list(self.call.leaves)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import copy
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from plugrad.engine import context
@@ -10,14 +11,18 @@ from plugrad.engine.aliasing.cuts import all_of
 from plugrad.engine.aliasing.views import attach
 from plugrad.engine.aliasing.writes import holders_of
 from plugrad.engine.cell import read
+from plugrad.engine.sizes.formulas import Values
 from plugrad.engine.spec import Device
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms.jit.arguments import Arguments
+from plugrad.transforms.jit.capture import Capture
+from plugrad.transforms.jit.free_axes import Lengths, changing_axes
 from plugrad.transforms.jit.guards import Location
 from plugrad.transforms.jit.obstacles import Obstacle, may_have_obstacle, obstacle
-from plugrad.transforms.jit.runner import Runner
+from plugrad.transforms.jit.runner import Runner, Steps
 
 MAX_TRACES = 64  # per function; the oldest goes first
+RECENT_SIZES = 16  # per trace with free sizes, those that are ready to run
 WARN_AFTER = 10
 PATIENCE = 3  # traces in a row that served no later call, before a warning
 MAX_MISSES = 16  # the same, before the function is just called
@@ -28,12 +33,21 @@ class Entry:
 
     `pinned` are the arguments that the function also reaches by itself, by position, and `device`
     is where plain arrays and floats go. No call runs while another thread has `tracer`.
+
+    Attributes:
+        values: Those of the free sizes that it runs at. `at` gives a copy for others.
+        why_fixed: Why its sizes are fixed, if free ones were asked for.
     """
 
     def __init__(
-        self, runner: Runner, pinned: dict[int, Tensor], device: Device, tracer: object
+        self, capture: Capture, pinned: dict[int, Tensor], device: Device, tracer: object
     ) -> None:
-        self.runner, self.capture, self.pinned, self.device = runner, runner.capture, pinned, device
+        self.capture, self.pinned, self.device = capture, pinned, device
+        self.values: Values = () if capture.axes is None else capture.axes.symbols.examples
+        self.why_fixed: str | None = None
+        self._steps = Steps(capture)
+        self.runner = Runner(capture, self._steps, self.values)
+        self._recent: dict[Lengths, Entry] = {}
         self._tracer, self._reads = tracer, [tracer, *self.capture.cells]
         self._minds_aliasing = bool(pinned) or self.capture.minds_aliasing
         self._may_have_obstacle = may_have_obstacle(self.capture)
@@ -46,8 +60,17 @@ class Entry:
         may_be_plain = self._may_have_obstacle or capture.may_catch
         return capture.is_repeatable and not (has_more or may_be_plain)
 
-    def lightened(self) -> Entry:
-        return Entry(self.runner.lightened(), self.pinned, self.device, self._tracer)
+    def at(self, lengths: Lengths) -> Entry | None:
+        """The entry for a call with these lengths, if its free sizes can have them."""
+        if (found := self._recent.get(lengths)) is None:
+            assert self.capture.axes is not None
+            if (values := self.capture.axes.values_for(lengths)) is None:
+                return None
+            found = copy.copy(self)
+            found.values, found.runner = values, Runner(self.capture, self._steps, values)
+            found._recent = {}
+            self._recent = dict([*self._recent.items(), (lengths, found)][-RECENT_SIZES:])
+        return found
 
     def claims(self, call: Arguments) -> tuple[Sequence[Any], Sequence[Any]]:
         """What the call writes, and what it reads."""
@@ -66,8 +89,6 @@ class Entry:
     def mismatch(self, call: Arguments, tensors: Sequence[Tensor]) -> str | None:
         if self._minds_aliasing and self.is_misaliased(tensors):
             return "which arguments it also closes over"
-        if self.runner.graph is None and context.current().scope is not context.ROOT:
-            return "the transforms that it runs under"
         return self.capture.mismatch(call, tensors)
 
     def obstacle(self, call: Arguments, tensors: Sequence[Tensor]) -> Obstacle | None:
@@ -97,9 +118,12 @@ class Entry:
 class Cache:
     """The entries by key, the newest first. Only the thread that is tracing changes it.
 
+    Those with free sizes are under the `form` of their calls.
+
     Attributes:
         carried: By the owners among the arguments, the locations that are inputs too.
         misses: By key, or by owners, how many traces in a row were of no use to the next call.
+        why_fixed: By form, why free sizes will not do.
     """
 
     def __init__(self) -> None:
@@ -108,10 +132,22 @@ class Cache:
         self.misses: dict[Hashable, int] = {}
         self.traces = self.settled_traces = 0
         self._streak = 0, 0
+        self.why_fixed: dict[Hashable, str] = {}
+        self._traced_at: dict[Hashable, set[Lengths]] = {}
         self._given_up: dict[Hashable, None] = {}
 
-    def has_other_keys(self, call: Arguments) -> bool:
-        return len(self.entries) > (call.key in self.entries)
+    def candidates(self, call: Arguments) -> Iterator[Entry]:
+        yield from self.entries.get(call.key, ())
+        form, lengths = call.form()
+        for entry in self.entries.get(form, ()):
+            if (sized := entry.at(lengths)) is not None:
+                yield sized
+
+    def changing_axes(self, call: Arguments) -> list[Any]:
+        """The classes of `FreeAxes` for a new trace."""
+        form, lengths = call.form()
+        earlier = () if form in self.why_fixed else self._traced_at.get(form, ())
+        return changing_axes(lengths, list(earlier))
 
     def has_given_up(self, call: Arguments) -> bool:
         return bool(self._given_up) and (
@@ -136,10 +172,15 @@ class Cache:
         self.misses.pop(call.key, None)
         self.misses.pop(call.owners, None)
 
-    def remember(self, call: Arguments, entry: Entry, keeps_graphs: bool) -> int:
+    def remember(self, call: Arguments, entry: Entry) -> int:
         """Note a new trace. Returns how many in a row have now been unlikely to serve again."""
         capture, misses = entry.capture, 0
         self.traces += 1
+        form, lengths = call.form()
+        if entry.why_fixed is not None:
+            _put(self.why_fixed, form, entry.why_fixed)
+        if not capture.impurity and len(earlier := self._traced_at.get(form, set())) < MAX_TRACES:
+            _put(self._traced_at, form, {*earlier, lengths})
         if capture.impurity or capture.unsettled:
             key = call.owners if capture.moves_key else call.key
             _put(self.misses, key, misses := self.misses.get(key, 0) + 1)
@@ -153,9 +194,8 @@ class Cache:
             locations = [*self.carried.get(call.owners, ()), *capture.carries]
             _put(self.carried, call.owners, list({x.identity: x for x in locations}.values()))
         elif capture.is_repeatable or (misses > 1 and not capture.unsettled):
-            if self.settled_traces > WARN_AFTER and not keeps_graphs:  # shapes keep changing
-                self.entries = {k: [x.lightened() for x in v] for k, v in self.entries.items()}
-            self._add(call.key, entry)
+            is_free = capture.axes is not None and capture.is_repeatable
+            self._add(form if is_free else call.key, entry)
         return misses
 
     def _add(self, key: Hashable, entry: Entry) -> None:

@@ -14,18 +14,28 @@ from plugrad.engine.collector import collector_paused
 from plugrad.engine.dtypes import Defaults
 from plugrad.engine.errors import CrossesTrace, TraceError
 from plugrad.engine.graph.ir import Graph
+from plugrad.engine.graph.substitution import Substitution
 from plugrad.engine.graph.trace import Trace
 from plugrad.engine.plugins.selection import default_device
+from plugrad.engine.sizes.formulas import Values
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.checks import check, checked
 from plugrad.ops.random_bits import random_bits
 from plugrad.transforms import trees
 from plugrad.transforms.jit.arguments import Arguments, Copies, fingerprint
+from plugrad.transforms.jit.free_axes import FreeAxes
 from plugrad.transforms.jit.guards import Effects, Guards, Observer
 from plugrad.transforms.jit.guards.purity import is_library
 from plugrad.transforms.jit.journal import Journal
 from plugrad.transforms.jit.outcome import Outcome
 from plugrad.transforms.jit.replay import Origin, unchanged
+from plugrad.transforms.jit.stray_sizes import (
+    NeedsFixedSizes,
+    has_rules_with_sizes,
+    holds_sizes,
+    leave_no_free_sizes,
+    line_that_tests_types,
+)
 
 
 def is_carriable(tree: Any) -> bool:
@@ -60,6 +70,8 @@ class Capture:
     them, and one run must follow, to give values to the tensors in them.
 
     Attributes:
+        axes: Its free sizes, if it has any.
+        has_sized_rules: Whether a custom derivative in the graph knows only the traced sizes.
         impurity: What the function does that the guards cannot follow, if anything.
         unsettled: A change to state that the function reads, so that the next call differs.
         moves_key: Whether that state is among its arguments.
@@ -75,7 +87,9 @@ class Capture:
         observer: Observer,
         confirmed: Container[Any] | None,
         is_export: bool,
+        axes: FreeAxes | None,
     ) -> None:
+        self.axes, self.has_sized_rules = axes, False
         trace = Trace()
         trace.observer = observer
         effects = None
@@ -113,6 +127,8 @@ class Capture:
                     journal.hand_out(self.outcome.tensors)
                 self.outcome.tensors = []
                 self.graph, self.wiring, self.captured = journal.close()
+            if axes is not None and self.is_repeatable:
+                self._require_no_hidden_sizes(observer)
             self.has_hooks, self._probes = trace.has_hooks, list(trace.probes.items())
             kinds = dict(trace.kinds)
         except BaseException as error:
@@ -122,7 +138,10 @@ class Capture:
             raise
         finally:
             trace.release()
-
+            if axes is not None:
+                axes.symbols.close()
+        if axes is not None and not self.is_repeatable:
+            leave_no_free_sizes(axes.symbols, escapees, effects)
         for cell in escapees:
             _release_view(cell)
         self.guards, self.suspects = Guards(effects), effects.suspects
@@ -179,6 +198,14 @@ class Capture:
         if self.moves_key:
             self.unsettled = self.unsettled or "it changes the lengths or ints that it is given"
 
+    def _require_no_hidden_sizes(self, observer: Observer) -> None:
+        if holds_sizes(self.outcome.objects):
+            raise NeedsFixedSizes("it returns or stores an object that holds a size")
+        for code in observer.reach.codes:
+            if (number := line_that_tests_types(code)) is not None:
+                raise NeedsFixedSizes(f"{code.co_filename}:{number} tests the type of a number")
+        self.has_sized_rules = has_rules_with_sizes(self.graph)
+
     def _summarize(self, copies: Copies, kinds: dict[int, bool]) -> None:
         wiring, known = self.wiring, [*copies.tensors, *self.cells]
         histories = {sink.history for sink in wiring.sinks}
@@ -234,7 +261,20 @@ class Capture:
             return "the shape, dtype, device or requires_grad of a tensor that it uses"
         if self.has_more_to_check and (reason := self._other_mismatch(call, arguments)):
             return reason
+        if self.has_sized_rules and self._may_be_differentiated():
+            return "the transforms that it runs under"
         return self.guards.failure()
+
+    def _may_be_differentiated(self) -> bool:
+        return not self.is_off_tape or context.current().scope is not context.ROOT
+
+    def obstacle_to_free_sizes(self) -> str | None:
+        """Why the finished trace would serve no size but its own, if so."""
+        if self.has_sized_rules and self._may_be_differentiated():
+            return "a custom derivative closes over a size"
+        if any(strides is not None for _, strides in self._strides):
+            return "it writes to or returns a view of an argument that is not contiguous"
+        return None
 
     def _other_mismatch(self, call: Arguments, arguments: Sequence[Tensor]) -> str | None:
         known = [*arguments, *self.cells] if self.grads_seen or self._kinds else []
@@ -256,12 +296,15 @@ class Capture:
                 return probe.__name__
         return None
 
-    def same_program(self, other: Capture) -> bool:
-        """Whether two traces compute the same thing on the same cells."""
+    def same_program(self, other: Capture, values: Values) -> bool:
+        """Whether at these `values` of its free sizes it is `other`, a trace with the same axes."""
 
         def summary(capture: Capture) -> tuple[Any, ...]:
-            cells = list(map(id, capture.cells))
-            return capture.graph, cells, capture.wiring, repr(capture.outcome.result.leaves)
+            graph, outcome = capture.graph, capture.outcome
+            if capture.axes is not None:
+                substitute = Substitution(capture.axes.symbols, values)
+                graph, outcome = substitute(graph), outcome.at(substitute)
+            return graph, list(map(id, capture.cells)), capture.wiring, repr(outcome.result.leaves)
 
         return summary(self) == summary(other)
 

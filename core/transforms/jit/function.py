@@ -26,7 +26,8 @@ from plugrad.transforms.jit.guards import can_observe
 from plugrad.transforms.jit.obstacles import Obstacle
 from plugrad.transforms.jit.plain import run_as_given, run_uncompiled
 from plugrad.transforms.jit.shortcut import MISSED, Shortcut, no_shortcut, shortcut
-from plugrad.transforms.jit.tracer import Tracer
+from plugrad.transforms.jit.tracer import Request, Tracer
+from plugrad.transforms.leaf_names import of_arguments
 
 Parameters = ParamSpec("Parameters")
 Rest = ParamSpec("Rest")
@@ -119,7 +120,7 @@ class Jitted(Generic[Parameters, Result]):
         if cache.carried and not has_turn and (carried := cache.carried.get(call.owners)):
             holders = [self._tracer, *(location.holder for location in carried)]
             return in_turn(holders, (), lambda: self._call(self._carrying(call), has_turn=True))
-        for entry in cache.entries.get(call.key, ()):
+        for entry in cache.candidates(call):
             writes, reads = entry.claims(call)
             result = in_turn(writes, reads, self._replay, entry, call)
             if type(result) is not _Miss:
@@ -160,17 +161,15 @@ class Jitted(Generic[Parameters, Result]):
         with Postponement() as signals:  # a handler would find itself inside the trace
             signals.begin(spares_interrupt=True)
             try:
-                entry = self._tracer.trace(
-                    call,
-                    shapes_change=cache.has_other_keys(call),
-                    has_company=threading.active_count() > 1,
-                )
+                has_company = threading.active_count() > 1
+                request = Request(cache.changing_axes(call), has_company=has_company)
+                entry = self._tracer.trace(call, request)
             except CrossesTrace as error:
                 self._warn(f"runs uncompiled: {error}")
                 cache.give_up(call.key)
                 return Obstacle.INHERENT
             capture, run = entry.capture, functools.partial(in_turn, *entry.claims(call))
-            misses = cache.remember(call, entry, keeps_graphs=self._check)
+            misses = cache.remember(call, entry)
             if not capture.is_repeatable:
                 result = run(entry.run_first, call)
         if capture.is_repeatable:
@@ -181,11 +180,14 @@ class Jitted(Generic[Parameters, Result]):
         elif misses >= PATIENCE:
             self._warn(f"runs uncompiled, because {capture.unsettled}. {_ADVICE}")
         elif not misses and cache.settled_traces == WARN_AFTER:
-            _warn(
-                f"jit: {self._name} has been traced {WARN_AFTER} times, last because of a change "
-                f"in {reason}. Tensors and float arguments may vary freely; ints, shapes and "
-                "closed-over Python values may not"
+            fixing = cache.why_fixed.get(call.form()[0]) or report.what_fixes(capture.axes)
+            cause = (
+                f"each size needs a trace of its own, because {fixing}"
+                if fixing
+                else f"last because of a change in {reason}. Tensors, their sizes and float "
+                "arguments may vary freely; ints and closed-over Python values may not"
             )
+            _warn(f"jit: {self._name} has been traced {WARN_AFTER} times: {cause}")
         return result
 
     def _warn(self, message: str) -> None:
@@ -201,32 +203,45 @@ class Jitted(Generic[Parameters, Result]):
         """Print how a call with these arguments would run. Nothing is run or changed.
 
         It lists the native calls with their threads and memory, and each op that falls between
-        them, with your line and the reason.
+        them, with your line and the reason. If earlier calls had other sizes, it also lists those
+        that are free, their conditions, and your line that set each.
 
         >>> pg.jit(lambda x: pg.fft.rfft(pg.sin(x) * 2)).explain(pg.ones(8))  # doctest: +ELLIPSIS
         1 native call, 1 op outside; ...
           rfft: it has no generated code for complex numbers...
         """
-        capture = self._inspect(args, kwargs)[1].capture
+        call, entry = self._inspect(args, kwargs, frees_axes=True)
+        capture = entry.capture
         if not capture.is_repeatable:
             print(f"This call is not compiled, because {capture.impurity or capture.unsettled}")
-        else:
-            print(report.explanation(capture.graph))
+            return
+        print(report.explanation(capture.graph, entry.values))
+        if reason := entry.why_fixed or self._cache.why_fixed.get(call.form()[0]):
+            print(f"Each size is traced by itself, because {reason}")
+        elif capture.axes is not None:
+            print(report.free_sizes(capture.axes, self._input_names(call), call.dynamic))
 
     def profile(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> None:
         """Time a call with these arguments, and print each kernel's share by your line.
 
         The call's writes are not committed.
         """
-        call, entry = self._inspect(args, kwargs)
+        call, entry = self._inspect(args, kwargs, frees_axes=True)
         arrays = entry.capture.input_arrays(call.by_value(entry.device))
-        print(report.timings(entry.capture.graph, arrays))
+        print(report.timings(entry.capture.graph, entry.values, arrays))
 
-    def _inspect(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Arguments, Entry]:
+    def _inspect(
+        self, args: Sequence[Any], kwargs: dict[str, Any], frees_axes: bool = False
+    ) -> tuple[Arguments, Entry]:
         call = self._carrying(self._sort_arguments(args, kwargs))
-        entry = in_turn((self._tracer,), (), self._tracer.trace, call)
+        request = Request(self._cache.changing_axes(call) if frees_axes else ())
+        entry = in_turn((self._tracer,), (), self._tracer.trace, call, request)
         entry.capture.undo()
         return call, entry
+
+    def _input_names(self, call: Arguments) -> list[str]:
+        names = of_arguments(self._function, *call.tree[:2])
+        return [names[i] if i < len(names) else "state" for i in call.positions]
 
     @property
     def _name(self) -> str:
@@ -245,9 +260,12 @@ class Jitted(Generic[Parameters, Result]):
         )
 
     def _verify(self, call: Arguments, entry: Entry) -> None:
-        capture = self._tracer.trace(call, entry.pinned).capture
+        axes = entry.capture.axes
+        capture = self._tracer.trace(
+            call, Request(axes.classes if axes else (), entry.pinned)
+        ).capture
         capture.undo()
-        if not capture.same_program(entry.capture):
+        if not capture.same_program(entry.capture, entry.values):
             raise TraceError(
                 f"jit: tracing {self._name} again gave a different program, so it depends on "
                 "state that jit does not guard. Pass that state as an argument"
@@ -291,8 +309,9 @@ def jit(
     """Compile `fun`. A call has the results and the effects of the plain call.
 
     Tensors, arrays and Python floats are run-time inputs. Any other argument is part of the cache
-    key. The function is traced again when Python state that it read has changed. If it does what
-    cannot be replayed, such as reading a clock, it runs uncompiled, with a warning.
+    key. An axis that changes from call to call is left free, so that one trace serves its other
+    lengths too. The function is traced again when Python state that it read has changed. If it does
+    what cannot be replayed, such as reading a clock, it runs uncompiled, with a warning.
 
     Args:
         fun: A function or a module. Without it, `jit` gives a decorator.

@@ -2,25 +2,40 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from plugrad.engine.graph.executable import Executable
+from plugrad.engine.graph.executable import Executable, for_backends, link
 from plugrad.engine.graph.ir import Graph
+from plugrad.engine.graph.resizing import wrapped
 from plugrad.transforms.jit.replay import Wiring
 
 MIN_BYTES = 2**16  # a smaller tensor is as quick to copy
 
 
-@dataclasses.dataclass(frozen=True)
-class Compiled:
+class Compiled(NamedTuple):
     """A function of arrays, and the positions of the inputs that it overwrites."""
 
     run: Executable
     overwritten: Sequence[int] = ()
 
 
-def replaced_inputs(graph: Graph, wiring: Wiring) -> dict[int, int]:
+def compile_step(graph: Graph, wiring: Wiring) -> Any:
+    """A `Compiled`, or for a graph with free sizes a `Resizable` that gives one."""
+    return for_backends(graph, functools.partial(_compile, wiring))
+
+
+def _compile(wiring: Wiring, graph: Graph) -> Any:
+    candidates = _replaced_inputs(graph, wiring)
+    if candidates and graph.equations:
+        found: Any = graph.equations[0].plan.device.backend.compile_in_place(graph, candidates)
+        if found is not None:
+            return wrapped(found, Compiled._make)
+    return wrapped(graph.compiled if graph.symbols is None else link(graph, native=True), Compiled)
+
+
+def _replaced_inputs(graph: Graph, wiring: Wiring) -> dict[int, int]:
     """For each output that is the next value of a large tensor, the input that is its last."""
     positions = {origin: position for position, origin in enumerate(wiring.origins)}
     return {
@@ -30,15 +45,3 @@ def replaced_inputs(graph: Graph, wiring: Wiring) -> dict[int, int]:
         )
         if target in positions and not target.of_grad and spec.nbytes >= MIN_BYTES
     }
-
-
-def compile_in_place(graph: Graph, candidates: Mapping[int, int]) -> Compiled | None:
-    """See `Backend.compile_in_place`."""
-    compiled = graph.equations[0].plan.device.backend.compile_in_place(graph, candidates)
-    return Compiled(*compiled) if compiled else None
-
-
-def compile_whole(graph: Graph, candidates: Mapping[int, int]) -> Compiled:
-    """In place if there are `candidates` and the backend can, and else in the usual way."""
-    in_place = compile_in_place(graph, candidates) if candidates and graph.equations else None
-    return in_place or Compiled(graph.compiled)

@@ -6,9 +6,8 @@ import collections
 import copy
 import dataclasses
 import functools
-import gc
 import types
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +15,15 @@ import optree
 
 from plugrad.engine.cell import Cell
 from plugrad.engine.errors import CrossesTrace
-from plugrad.engine.spec import Device
+from plugrad.engine.graph.substitution import Substitution
+from plugrad.engine.sizes.size import Free
 from plugrad.functions.tensor.tensor import UNKNOWN_ELEMENTS, Tensor
 from plugrad.transforms import trees
 from plugrad.transforms.jit.arguments import MUTABLE, Copies, refill
 from plugrad.transforms.jit.guards import Effects
 from plugrad.transforms.jit.guards.slots import MISSING, PLAIN
 from plugrad.transforms.jit.replay import is_inlined
+from plugrad.transforms.jit.stray_sizes import reaches
 
 
 def _is_copied(leaf: Any) -> bool:
@@ -80,6 +81,13 @@ class Template:
         self._copied = [i for i in new if _is_copied(self.leaves[i])]
         self.objects = [x for i in new if not isinstance(x := self.leaves[i], PLAIN)]
         self.is_a_tensor = self.structure.is_leaf() and bool(self.tensors)
+        self.has_sizes = any(isinstance(leaf, Free) for leaf in self.leaves)
+
+    def at(self, substitute: Substitution) -> Template:
+        """The same with numbers for its free sizes."""
+        sized = copy.copy(self)
+        sized.leaves = [substitute(x) if isinstance(x, Free) else x for x in self.leaves]
+        return sized
 
     @property
     def texts(self) -> list[str]:
@@ -109,8 +117,8 @@ class Outcome:
         self.tensors: list[Tensor] = []
         self._places: dict[int, int] = {}
         self.tallies = [(slot.location, step) for slot, step in effects.tallies.items()]
-        self._added = [tally for tally in self.tallies if not is_inlined(tally[0])]
-        self.tallies = [tally for tally in self.tallies if is_inlined(tally[0])]
+        self._added = [tally for tally in self.tallies if not is_inlined(*tally)]
+        self.tallies = [tally for tally in self.tallies if is_inlined(*tally)]
         self._stores = [slot.location for slot in effects.stores]
         self._logs = [slot.location.holder for slot in effects.appended]
         changed = copies.changed()
@@ -134,6 +142,24 @@ class Outcome:
         self.uses_containers = bool(changed or self.result.containers or self._stored.containers)
         self.problem = effects.unrepeatable or self._problem(effects, existing)
 
+    def at(self, substitute: Substitution) -> Outcome:
+        """The same with numbers for its free sizes."""
+        if not self._added and not any(template.has_sizes for template in self._templates):
+            return self
+        sized = copy.copy(self)
+        sized.result, sized._stored, *sized._shared = (x.at(substitute) for x in self._templates)
+        sized._added = [(location, substitute(step)) for location, step in self._added]
+        return sized
+
+    @property
+    def _templates(self) -> list[Template]:
+        return [self.result, self._stored, *self._shared]
+
+    @property
+    def objects(self) -> list[Any]:
+        """What it hands out or stores whole, so that no call can change what is inside."""
+        return [obj for template in self._templates for obj in template.objects]
+
     def _place(self, tensor: Tensor) -> int:
         if id(tensor) not in self._places:
             self._places[id(tensor)] = len(self.tensors)
@@ -146,13 +172,13 @@ class Outcome:
     def _require_sound(self, effects: Effects) -> None:
         if any(callable(x) and not isinstance(x, (type, *PLAIN)) for x in self.result.leaves):
             raise TypeError("jit: a jitted function cannot return a function; call it inside")
-        texts = [text for x in (self.result, self._stored, *self._shared) for text in x.texts]
+        texts = [text for x in self._templates for text in x.texts]
         if any(UNKNOWN_ELEMENTS in text for text in (*texts, *(x.name for x in effects.stores))):
             raise CrossesTrace("it keeps or returns a text that shows a traced tensor")
 
     def _problem(self, effects: Effects, existing: Container[int]) -> str | None:
         """Only tensors, numbers and objects that exist already can be stored again, in pytrees."""
-        if _holds_a_tensor(self.result.objects):
+        if reaches(self.result.objects, lambda obj: isinstance(obj, Cell)):
             return "it returns tensors inside an object that is no tuple, list or dict"
         has_objects = any(
             any(x is not MISSING for x in stored.objects)
@@ -197,16 +223,3 @@ class Outcome:
             log += new
         for position, new in zip(self._refilled, contents, strict=True):
             refill(containers[position], new)
-
-
-def _holds_a_tensor(roots: Iterable[Any]) -> bool:
-    stack, seen = list(roots), set()
-    while stack:
-        obj = stack.pop()
-        if isinstance(obj, Cell):
-            return True
-        if id(obj) not in seen and not isinstance(obj, type | types.ModuleType | Device):
-            seen.add(id(obj))
-            is_function = isinstance(obj, types.FunctionType)
-            stack += (obj.__closure__ or ()) if is_function else gc.get_referents(obj)
-    return False

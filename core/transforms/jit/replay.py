@@ -7,8 +7,9 @@ several times that.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from plugrad.engine import context
 from plugrad.engine.aliasing.copies import as_array
@@ -89,14 +90,14 @@ def replayer(
     cells: Sequence[Cell],
     captured: Sequence[Value],
     tallies: Sequence[tuple[Location, int]],
-    run: Callable[..., Sequence[Any]],
     on_arrays: bool,
 ) -> Callable[..., list[Tensor]]:
     """A function from the tensor arguments to the tensors that are handed out.
 
-    With `on_arrays`, `run` maps the graph's input arrays to its output arrays. Otherwise it maps
-    a list of values, and a list of the cells that will hold the outputs, to values. The function's
-    first argument, unless it is None, is called just before anything changes.
+    Three arguments come first. With `on_arrays`, `run` maps the graph's input arrays to its output
+    arrays. Otherwise it maps a list of values, and a list of the cells that will hold the outputs,
+    to values. `specs` are those of the outputs that have free sizes. `before_commit`, unless it is
+    None, is called just before anything changes.
     """
     source = Source()
     name, add = source.name, source.lines.append
@@ -134,15 +135,17 @@ def replayer(
     values = [f"v{position}" for position in range(len(holders))]
     if on_arrays:
         arrays = [f"o{position}" for position in range(len(holders))]
-        add(f"[{', '.join(arrays)}] = {name(run)}({', '.join(f'{x}.data' for x in inputs)})")
+        add(f"[{', '.join(arrays)}] = run({', '.join(f'{x}.data' for x in inputs)})")
+        free = (f"specs[{number}]" for number in itertools.count())
         for v, array, holder, spec, sink in zip(
             values, arrays, holders, graph.output_specs, wiring.sinks, strict=True
         ):
             node = f"{holder}._value.node" if sink.history == "same" else "None"
-            add(f"{v} = {new}({name(Value)}); {v}.data = {array}; {v}.spec = {name(spec)}")
+            its_spec = name(spec) if spec.symbols is None else next(free)
+            add(f"{v} = {new}({name(Value)}); {v}.data = {array}; {v}.spec = {its_spec}")
             add(f"{v}.node = {node}; {v}.level = None")
     else:
-        add(f"[{', '.join(values)}] = {name(run)}([{', '.join(inputs)}], [{', '.join(holders)}])")
+        add(f"[{', '.join(values)}] = run([{', '.join(inputs)}], [{', '.join(holders)}])")
     for v, holder, sink in zip(values, holders, wiring.sinks, strict=True):
         if sink.target is None:
             add(f"{holder}._value = {v}" + f"; {name(as_array)}({holder})" * (sink.kind == "array"))
@@ -150,9 +153,9 @@ def replayer(
     add("if before_commit is not None: before_commit()")
     # Python takes signals and switches threads only at calls and loops, so not among the stores.
     add("; ".join([*stores, f"return [{', '.join(handed)}]"]))
-    return source.function(["before_commit", *arguments])
+    return source.function(["run", "specs", "before_commit", *arguments])
 
 
-def is_inlined(tally: Location) -> bool:
+def is_inlined(tally: Location, step: int) -> bool:
     """Whether the generated code can add to it with no call."""
-    return tally.get is not attribute or tally.key == "cell_contents"
+    return type(step) is int and (tally.get is not attribute or tally.key == "cell_contents")

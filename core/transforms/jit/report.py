@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import collections
+import functools
+import itertools
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from plugrad.engine.caller import Line
-from plugrad.engine.graph.executable import Step, partition
+from plugrad.engine.graph.executable import Step, for_backends, partition
 from plugrad.engine.graph.ir import Equation, Graph
+from plugrad.engine.graph.resizing import instance, resized
+from plugrad.engine.sizes.asking import is_free
+from plugrad.engine.sizes.formulas import Values, conditions
+from plugrad.transforms.jit.free_axes import FreeAxes
 
 _LOOPS_AND_BRANCHES = {"loop": "loop", "bounded_loop": "loop", "branch": "branch"}
 _STEERED = {"run_loop": "loop", "run_branch": "branch"}
@@ -38,16 +44,45 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
-def explanation(graph: Graph) -> str:
+def what_fixes(axes: FreeAxes | None) -> str | None:
+    """The user's line that holds a free size to one value, if there is one."""
+    for base, (low, high) in axes.symbols.ranges.items() if axes else ():
+        if axes and low == high and len(axes.symbols.symbols_in(base)) == 1:
+            return f"{_place([axes.symbols.lines[base]])} fixes one"
+    return None
+
+
+def free_sizes(axes: FreeAxes, names: Sequence[str], inputs: Sequence[Any]) -> str:
+    """The shapes of the `inputs` that have free sizes, and the conditions on those."""
+    lengths, lines = iter(axes.lengths), ["free sizes:"]
+    for name, given in zip(names, inputs, strict=True):
+        shape = list(itertools.islice(lengths, len(getattr(given, "shape", ()))))
+        if any(map(is_free, shape)):
+            spelled = (length.spelled() if is_free(length) else str(length) for length in shape)
+            lines.append(f"  {name}: [{', '.join(spelled)}]")
+    lines.append("conditions:")
+    for base, text in conditions(axes.symbols):
+        line = axes.symbols.lines.get(base)
+        lines.append(f"  {text}" + (f"    from {_place([line])}" if line else ""))
+    return "\n".join(lines)
+
+
+def _steps(graph: Graph, values: Values) -> tuple[Graph, list[Step]]:
+    """The partition of `graph`, with functions for these values of its free sizes."""
+    graph, steps = resized(for_backends(graph, functools.partial(partition, native=True)), values)
+    return graph, [step._replace(function=resized(step.function, values)) for step in steps]
+
+
+def explanation(graph: Graph, values: Values) -> str:
     """The calls that run `graph`, and the reason for each op that falls between them."""
-    graph, steps = partition(graph, native=True)
+    results = sum(spec.nbytes for spec in instance(graph, values).output_specs)
+    _, steps = _steps(graph, values)
     native = sum(isinstance(step.source, Graph) for step in steps)
-    results = sum(spec.nbytes for spec in graph.output_specs)
     headline = f"{_counted(native, 'native call')}, {_counted(len(steps) - native, 'op')} outside"
-    return "\n".join([f"{headline}; results: {results:,} bytes", *_explain(steps, "  ")])
+    return "\n".join([f"{headline}; results: {results:,} bytes", *_explain(steps, values, "  ")])
 
 
-def _explain(steps: Iterable[Step], indent: str) -> Iterator[str]:
+def _explain(steps: Iterable[Step], values: Values, indent: str) -> Iterator[str]:
     for step in steps:
         if isinstance(part := step.source, Graph):
             ops = [_LOOPS_AND_BRANCHES.get(equation.op.name, "op") for equation in part.walk()]
@@ -63,12 +98,12 @@ def _explain(steps: Iterable[Step], indent: str) -> Iterator[str]:
             if lines := _lines_of(part):
                 yield f"{indent}    {_place(lines)}"
             for body in plan.subgraphs:
-                yield from _explain(partition(body, native=True)[1], indent + "    ")
+                yield from _explain(_steps(body, values)[1], values, indent + "    ")
 
 
-def timings(graph: Graph, arrays: Sequence[Any]) -> str:
+def timings(graph: Graph, values: Values, arrays: Sequence[Any]) -> str:
     """Run `graph` on `arrays`, and list the time of each kernel by the user's line."""
-    graph, steps = partition(graph, native=True)
+    graph, steps = _steps(graph, values)
     for _ in range(2):  # the first run warms the caches, and compiles what is left
         seconds: collections.defaultdict[tuple[str, str], float] = collections.defaultdict(float)
         scope = dict(zip(graph.inputs, arrays, strict=True))

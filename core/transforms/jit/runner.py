@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,18 +18,19 @@ from plugrad.engine.exclusive import Postponement, overwriting
 from plugrad.engine.forking import cached_property
 from plugrad.engine.graph.evaluate import replay
 from plugrad.engine.graph.ir import Graph
+from plugrad.engine.graph.resizing import instance, resized
+from plugrad.engine.graph.substitution import Substitution
 from plugrad.engine.history import same_history
+from plugrad.engine.sizes.formulas import Values
 from plugrad.engine.value import Value
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms.jit.arguments import Arguments
 from plugrad.transforms.jit.call import call as call_op
 from plugrad.transforms.jit.capture import Capture
-from plugrad.transforms.jit.in_place import Compiled, replaced_inputs
+from plugrad.transforms.jit.in_place import compile_step
 from plugrad.transforms.jit.obstacles import Obstacle
 from plugrad.transforms.jit.replay import History, replayer
 from plugrad.transforms.trees import is_mutable_array, write_to_array
-
-_LARGE = 1000  # equations
 
 Replay = Callable[..., list[Tensor]]
 
@@ -39,31 +39,47 @@ class _FailedCheck(Exception):
     """A graph has raised an error that its function might have caught. Nothing has changed."""
 
 
-class Runner:
-    """Makes the calls of one capture. `compile` is used at the first that needs machine code."""
+class Steps:
+    """The code for a capture, which serves all its sizes. Each part is made when first needed."""
 
-    def __init__(
-        self, capture: Capture, compile: Callable[[Graph, Mapping[int, int]], Compiled]
-    ) -> None:
-        self.capture, self._compile = capture, compile
-        self.graph: Graph | None = capture.graph
-        outcome = capture.outcome
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        self.free_specs = tuple(spec for spec in capture.graph.output_specs if spec.symbols)
+
+    @cached_property
+    def compiled(self) -> Any:
+        return compile_step(self._capture.graph, self._capture.wiring)
+
+    @cached_property
+    def on_arrays(self) -> Replay:
+        return self._replayer(on_arrays=True)
+
+    @cached_property
+    def on_values(self) -> Replay:
+        return self._replayer(on_arrays=False)
+
+    def _replayer(self, on_arrays: bool) -> Replay:
+        capture = self._capture
+        parts = capture.graph, capture.wiring, capture.cells, capture.captured
+        return replayer(*parts, capture.outcome.tallies, on_arrays)
+
+
+class Runner:
+    """Makes the calls of one capture, at these `values` of its free sizes."""
+
+    def __init__(self, capture: Capture, steps: Steps, values: Values) -> None:
+        self.capture, self._steps, self._values = capture, steps, values
+        self.outcome, self._parts, self._specs = capture.outcome, capture.parts, ()
+        if capture.axes is not None:
+            substitute = Substitution(capture.axes.symbols, values)
+            self.outcome, self._specs = self.outcome.at(substitute), substitute(steps.free_specs)
+            self._parts = {
+                place: part._replace(cut=part.cut.substituted(substitute))
+                for place, part in capture.parts.items()
+            }
+        outcome = self.outcome
         self._only_returns = not (outcome.stores or outcome.uses_containers or capture.parts)
         self._minds_arguments = bool(capture.changed_arguments) or capture.hands_out_arguments
-
-    def lightened(self) -> Runner:
-        """The same without its graph, if that is large and compiled. It serves plain calls."""
-        if (
-            self.graph is None
-            or "_on_arrays" not in vars(self)
-            or len(self.graph.equations) < _LARGE
-        ):
-            return self
-        light = copy.copy(self)
-        light.capture = copy.copy(self.capture)
-        light.graph = light.capture.graph = None  # type: ignore[assignment]
-        vars(light).pop("_as_op", None)
-        return light
 
     def bare_step(self) -> Replay | None:
         """The compiled step, if a call on plain tensors needs nothing around it."""
@@ -81,14 +97,14 @@ class Runner:
         capture = self.capture
         overwritten: Sequence[int] = ()
         if not compile:
-            step = self._replayer(functools.partial(_dispatch, capture, False), False)
+            step = self._dispatching(compile=False)
         elif capture.is_off_tape and context.current().scope is context.ROOT:
             step, overwritten = self._on_arrays
         else:
             step = self._as_op
         is_as_given = not self._minds_arguments or arguments is call.dynamic
         if self._only_returns and is_as_given and not overwritten:
-            tensors, result = step(None, *arguments), capture.outcome.result
+            tensors, result = step(None, *arguments), self.outcome.result
             return tensors[0] if result.is_a_tensor else result.build(tensors)
         with Postponement() as signals:
             histories = [(x._value.node, x._value.level, x._grad) for x in arguments]
@@ -119,10 +135,10 @@ class Runner:
                     given._grad = proxy._grad
 
     def _conclude(self, call: Arguments, arguments: list[Tensor], handed: list[Tensor]) -> Any:
-        outcome = self.capture.outcome
+        outcome = self.outcome
         given = dict(zip(map(id, arguments), call.dynamic, strict=True))
         tensors = [y if isinstance(y := given.get(id(x)), Tensor) else x for x in handed]
-        for place, part in self.capture.parts.items():
+        for place, part in self._parts.items():
             tensors[place] = part.make(tensors[place], tensors)
         containers = (
             outcome.containers(tensors, call.containers()) if outcome.uses_containers else []
@@ -131,30 +147,33 @@ class Runner:
             outcome.store([given.get(id(x), x) for x in tensors], containers)
         return outcome.result.build(tensors, containers)
 
-    def _replayer(self, run: Callable[..., Any], on_arrays: bool) -> Replay:
-        capture = self.capture
-        run = functools.partial(_catchable, capture.may_catch, run) if capture.may_catch else run
-        parts = capture.graph, capture.wiring, capture.cells, capture.captured
-        return replayer(*parts, capture.outcome.tallies, run, on_arrays)
+    def _step(self, replay: Replay, run: Callable[..., Any]) -> Replay:
+        errors = self.capture.may_catch
+        run = functools.partial(_catchable, errors, run) if errors else run
+        return functools.partial(replay, run, self._specs)
 
     @cached_property
     def _on_arrays(self) -> tuple[Replay, list[int]]:
         """With the numbers of the cells whose arrays it overwrites."""
-        graph, wiring = self.capture.graph, self.capture.wiring
         with collector_paused():
-            compiled = self._compile(graph, replaced_inputs(graph, wiring))
-        run = compiled.run
+            run, overwritten = resized(self._steps.compiled, self._values)
         if lent := [value.data for value in self.capture.borrowed]:
             run = functools.partial(_unaliased, run, lent)
-        return self._replayer(run, True), [wiring.origins[i].cell for i in compiled.overwritten]
+        origins = self.capture.wiring.origins
+        return self._step(self._steps.on_arrays, run), [origins[i].cell for i in overwritten]
 
     @cached_property
     def _as_op(self) -> Replay:
-        return self._replayer(functools.partial(_dispatch, self.capture, True), False)
+        return self._dispatching(compile=True)
+
+    def _dispatching(self, compile: bool) -> Replay:
+        graph = instance(self.capture.graph, self._values)
+        run = functools.partial(_dispatch, self.capture, graph, compile)
+        return self._step(self._steps.on_values, run)
 
 
 def _dispatch(
-    capture: Capture, compile: bool, values: list[Value], holders: list[Cell]
+    capture: Capture, graph: Graph, compile: bool, values: list[Value], holders: list[Cell]
 ) -> list[Value]:
     """Go through dispatch, so that the tape and any running transform see the call."""
     # The tape may keep its operands, so it cannot be given the user's own arrays.
@@ -163,9 +182,9 @@ def _dispatch(
     # The function may have turned the tape on; the graph knows where it was off.
     turns_on = capture.is_taped and now.stopped >= now.scope.order
     with context.changed(stopped=-1 if turns_on else now.stopped):
-        params = (("graph", capture.graph),)
+        params = (("graph", graph),)
         is_one_op = compile and capture.graph.equations
-        outputs = bind(call_op, values, params) if is_one_op else replay(capture.graph, values)
+        outputs = bind(call_op, values, params) if is_one_op else replay(graph, values)
         for position, (sink, holder) in enumerate(zip(capture.wiring.sinks, holders, strict=True)):
             outputs[position] = _with_history(outputs[position], sink.history, holder)
             if sink.kind == "value":

@@ -53,7 +53,7 @@ def shortcut(entry: Entry, call: Arguments) -> Shortcut:
         ]
     tests += [f"{x} is not {y}" for x, y in itertools.combinations(names, 2)]
     tests += [f"{name(capture.is_unchanged)}()", f"{name(capture.guards.failure)}() is None"]
-    result, tensors = capture.outcome.result, f"{name(step)}(None, {listed})"
+    result, tensors = entry.runner.outcome.result, f"{name(step)}(None, {listed})"
     built = f"{tensors}[0]" if result.is_a_tensor else f"{name(result.build)}({tensors})"
     source.lines.append(f"return {built} if {' and '.join(tests)} else {name(MISSED)}")
     attempt, (writes, reads) = source.function(names), entry.claims(call)

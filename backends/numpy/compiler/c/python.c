@@ -1,7 +1,10 @@
 // The runtime's binding to Python. Asking ctypes for the address of each array would take longer
 // than a small training step, so this reads them from a tuple by itself.
 #include "runtime.c"
+#include <stddef.h>
 #include <stdlib.h>
+
+#include "sizes.c"
 
 enum { BAD_LAYOUT = -2, FEW_SLOTS = 256, POLL_NANOSECONDS = 100000000 };
 

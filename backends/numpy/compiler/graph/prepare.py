@@ -31,6 +31,8 @@ class Preparer:
         name, specs = plan.op.name, (*plan.inputs, *plan.outputs)
         if self._backend.offered_kernel(plan):
             return "a plugin supplies its kernel"
+        if name == "size":
+            return None
         if plan.op.host is not None or name == "pure_callback":
             return "it calls Python"
         for spec in specs:

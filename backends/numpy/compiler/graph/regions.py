@@ -114,7 +114,10 @@ def _hoist_from(loop: Equation, body: Graph, outer: GraphBuilder) -> Equation:
         results = outer.emit(equation.plan, [outside.get(var, var) for var in equation.inputs])
         for inner, result in zip(equation.outputs, results, strict=True):
             outside[inner], result.line = result, inner.line
-        if folded.issuperset(operands) and all(v.spec.size <= _FOLDED for v in equation.outputs):
+        is_small = not equation.plan.symbols and all(
+            v.spec.size <= _FOLDED for v in equation.outputs
+        )
+        if is_small and folded.issuperset(operands):
             folded.update(equation.outputs)
             staying.append(equation)
     read = [*(var for equation in staying for var in equation.inputs), *body.outputs]

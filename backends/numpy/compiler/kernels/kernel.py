@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plugrad._sizes import bounds, divides, is_free, same
 from plugrad.backends.fusion.expressions import C_TYPES
 from plugrad.backends.fusion.tasks import Combine
 from plugrad.backends.fusion.views import Buffer, View
 
 SIGNATURE = "(char **p, int64_t lo, int64_t hi, const int64_t *params)"
+_BUSY = 0.88  # of the time
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -90,7 +92,7 @@ def walks(view: View, length: int, stride: int) -> bool:
     spans = [(n - 1) * s for n, s in zip(view.shape, view.strides, strict=True)]
     first = view.offset + sum(span for span in spans if span < 0)
     last = view.offset + sum(span for span in spans if span > 0) - (length - 1) * stride
-    return length == 1 or (stride * length == view.buffer.size and first >= 0 and last < stride)
+    return length == 1 or (same(stride * length, view.buffer.size) and first >= 0 and last < stride)
 
 
 def is_aligned(view: View, axes: int = 1) -> bool:
@@ -103,7 +105,10 @@ def is_aligned(view: View, axes: int = 1) -> bool:
 
 def is_balanced(units: int, threads: int) -> bool:
     """Whether so many units of work keep every thread busy for nearly all of the time."""
-    return units >= 0.88 * threads * math.ceil(units / threads)
+    if is_free(units):
+        fewest = bounds(units)[0]
+        return divides(threads, units) or fewest >= _BUSY * (fewest + threads - 1)
+    return units >= _BUSY * threads * math.ceil(units / threads)
 
 
 class Parameters:
@@ -121,11 +126,17 @@ class Parameters:
         return name
 
     def integer(self, number: int) -> str:
-        if abs(number) <= 3:  # the compiler must see a small stride to use whole vectors
+        if (
+            not is_free(number) and abs(number) <= 3
+        ):  # the compiler must see a small stride to use whole vectors
             return str(number)
         if number not in self._integers:
             self._integers[number] = self.add("int64_t", "", number)
         return self._integers[number]
+
+    def literal(self, number: int) -> str:
+        """Part of the code, unless it is free."""
+        return self.integer(number) if is_free(number) else str(number)
 
 
 def declare_pointers(arguments: Sequence[Argument]) -> list[str]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from plugrad._sizes import bounds, divides, is_free, same, typical
 from plugrad.backends.fusion.expressions import (
     C_TYPES,
     HALVES,
@@ -43,7 +44,7 @@ def loop_kernel(loop: Loop, threads: int = 1, is_minor: bool = False) -> Kernel:
 
     The code of a loop that `is_minor` serves rows of every length, and suits none especially.
     """
-    size, outer = math.prod(loop.shape), 1
+    size, outer = typical(math.prod(loop.shape)), 1
     while size >= _LARGE and outer + 1 < len(loop.shape):
         if is_balanced(math.prod(loop.shape[:outer]), threads):
             break
@@ -51,7 +52,7 @@ def loop_kernel(loop: Loop, threads: int = 1, is_minor: bool = False) -> Kernel:
     writer = _LoopWriter(loop, outer, is_minor)
     body = writer.source()
     work = sum(20 if apply.op in TRANSCENDENTAL else 1 for apply in loop.body)
-    cost = size * (work + 4 * len(writer.arguments)) / LANES + 8 * size / loop.shape[-1]
+    cost = size * (work + 4 * len(writer.arguments)) / LANES + 8 * size / typical(loop.shape[-1])
     return Kernel(
         math.prod(loop.shape[:outer]),
         list(writer.arguments.values()),
@@ -147,17 +148,18 @@ class _LoopWriter:
     def _inner_header(self, stop: str) -> list[str]:
         *outer, length = self._loop.shape
         index, written = f"i{len(outer)}", {view.buffer for view in self._loop.writes()}
-        width = min(LANES, 1 << length.bit_length() - 1)
+        width = min(LANES, 1 << max(bounds(length)[0], 1).bit_length() - 1)
+        is_ragged = not divides(width, length)
         repeatable = written.isdisjoint(view.buffer for view in self._loop.reads()) and all(
             store.combine is None or store.view.strides[-1] == 0 for store in self._loop.stores
         )
-        if not outer or self._is_minor or (length % width and not repeatable):
-            unrolls = outer and length < 2 * LANES and not self._is_minor
+        if not outer or self._is_minor or (is_ragged and not repeatable):
+            unrolls = outer and not is_free(length) and length < 2 * LANES and not self._is_minor
             stop = str(length) if unrolls else "end"
             start = "first" if stop == "end" else "0"
             return [_SIMD, f"for (int64_t {index} = {start}; {index} < {stop}; {index}++) {{"]
         # A scalar tail would cost more than a short row does. Let the last vector overlap instead.
-        vector = f"MIN(next, {stop} - {width})" if length % width else "next"
+        vector = f"MIN(next, {stop} - {width})" if is_ragged else "next"
         return [
             f"for (int64_t next = first; next < end; next += {width})",
             _SIMD,
@@ -194,8 +196,9 @@ class _LoopWriter:
             f"i{n} * {self._number(stride)}" for n, stride in enumerate(view.strides) if stride
         ]
         # Interleaved views must visibly differ by their place in the group.
-        place = offset % view.strides[-1] if view.strides[-1] in (2, 3) else 0
-        terms += [self._number(part) for part in (offset - place, place) if part]
+        is_grouped = not is_free(view.strides[-1]) and view.strides[-1] in (2, 3)
+        place = offset % view.strides[-1] if is_grouped else 0
+        terms += [self._number(part) for part in (offset - place, place) if not same(part, 0)]
         return " + ".join(terms) or "0"
 
     def _element(self, view: View) -> str:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from plugrad._sizes import bounds, is_free, rounded_up, same, typical
 from plugrad.backends.fusion.expressions import HALVES
 from plugrad.backends.fusion.tasks import Product
 from plugrad.backends.fusion.views import Buffer, View
@@ -39,11 +40,12 @@ _SMALL = 8  # with no side longer, a tile would be mostly padding
 
 def scratch_size(columns: int, depth: int) -> int:
     """The elements in which `multiply` packs its operands."""
-    return min(depth, DEPTH_BLOCK) * (min(_padded(columns), STRIP_COLUMNS) + ROW_BLOCK)
+    widest, deepest = _padded(bounds(columns)[1]), bounds(depth)[1]
+    return min(deepest, DEPTH_BLOCK) * (min(widest, STRIP_COLUMNS) + ROW_BLOCK)
 
 
 def _padded(columns: int) -> int:
-    return -(-columns // COLUMN_GRAIN) * COLUMN_GRAIN
+    return rounded_up(columns, COLUMN_GRAIN)
 
 
 class _Axis(NamedTuple):
@@ -58,7 +60,7 @@ class _Axis(NamedTuple):
 def _merged(axes: Sequence[_Axis]) -> list[_Axis]:
     merged: list[_Axis] = []
     for axis in axes:
-        if merged and merged[-1][1:] == tuple(axis.length * stride for stride in axis[1:]):
+        if merged and same(merged[-1][1:], tuple(axis.length * stride for stride in axis[1:])):
             axis = axis._replace(length=merged.pop().length * axis.length)
         merged.append(axis)
     return merged
@@ -83,14 +85,18 @@ class _Split(NamedTuple):
 
 
 class _Contraction:
+    """`stack`, `rows`, `depth` and `columns` are typical lengths, to weigh costs by."""
+
     def __init__(self, task: Product) -> None:
         self.task, self.nests = task, _nests(task)
-        self.stack, self.rows, self.depth = (math.prod(a.length for a in n) for n in self.nests)
-        self.columns = task.out.shape[-1]
+        self.lengths = stack, rows, _ = [math.prod(axis.length for axis in n) for n in self.nests]
+        self.stack, self.rows, self.depth = map(typical, self.lengths)
+        self.columns = typical(task.out.shape[-1])
         self.results = self.stack * self.rows * self.columns
         self.right_size = self.depth * self.columns  # of one matrix
+        self._fills_buffer = same(stack * rows * task.out.shape[-1], task.out.buffer.size)
         inner = self.nests[ALONG_DEPTH]
-        self.by_dots = self.rows <= DOT_ROWS and len(inner) == 1 and inner[0][2:] == (1, 1)
+        self.by_dots = bounds(rows)[1] <= DOT_ROWS and len(inner) == 1 and inner[0][2:] == (1, 1)
 
     def cycles(self, split: _Split) -> float:
         """Of the largest unit."""
@@ -115,8 +121,7 @@ class _Contraction:
     def sums_in_slices(self, threads: int) -> bool:
         """Whether each thread can afford a result of its own, for its part of the depth."""
         operands = self.stack * self.depth * (self.rows + self.columns)
-        is_all = self.results == self.task.out.buffer.size
-        return is_all and self.results <= min(_CACHED, operands // threads)
+        return self._fills_buffer and self.results <= min(_CACHED, operands // threads)
 
     def along_batch(self, threads: int) -> _Split | None:
         """A split that lets the product share a stage with its neighbours, if that is good."""
@@ -124,7 +129,7 @@ class _Contraction:
         is_right_small = self.stack * self.right_size <= max(
             _CACHED, self.results * (self.stack > 1)
         )
-        if self.stack > 1 and stack.out > rows.out:
+        if self.stack > 1 and typical(stack.out) > typical(rows.out):
             along = ALONG_STACK
         elif self.sums_in_slices(threads) and all(self.aligned(ALONG_DEPTH)[1:]):
             along = ALONG_DEPTH  # as a weight's gradient does
@@ -139,17 +144,21 @@ class _Contraction:
 
     def grids(self, threads: int) -> Iterator[_Split]:
         """The splits into one unit for each thread."""
-        for count in range(1, min(threads, _padded(self.columns) // COLUMN_GRAIN) + 1):
+        narrowest = bounds(self.task.out.shape[-1])[0]
+        for count in range(1, min(threads, _padded(narrowest) // COLUMN_GRAIN) + 1):
             if threads % count == 0:
                 yield _Split(ALONG_STACK, threads // count, count)
-        if self.sums_in_slices(threads) and self.depth >= threads * DEPTH_BLOCK:
+        if (
+            self.sums_in_slices(threads)
+            and bounds(self.lengths[ALONG_DEPTH])[0] >= threads * DEPTH_BLOCK
+        ):
             yield _Split(ALONG_DEPTH, threads)
 
     def params(self, split: _Split, is_packed: bool) -> list[int]:
         down = _merged([_Axis(axis.length, right=axis.right) for axis in self.nests[ALONG_DEPTH]])
         strides = self.task.right.strides[-1], down[0].right if len(down) == 1 else 0
         return [
-            *(*split, self.columns, *strides, is_packed, self.by_dots),
+            *(*split, self.task.out.shape[-1], *strides, is_packed, self.by_dots),
             *map(len, self.nests),
             *(number for nest in self.nests for axis in nest for number in axis),
         ]
@@ -184,13 +193,15 @@ class ProductPlanner:
         _, *strides = product.nests[split.along][0]
         for argument, stride in zip((out, left, right), strides, strict=True):
             argument.is_reread = not stride
-        scratch = private(out.buffer.dtype, scratch_size(product.columns, product.depth))
+        scratch = private(
+            out.buffer.dtype, scratch_size(task.out.shape[-1], product.lengths[ALONG_DEPTH])
+        )
         units, cost = split.pieces * split.column_pieces, product.cycles(_Split(ALONG_STACK, 1))
         kernel = Kernel(units, [out, left, right, scratch], cost, label="product")
         kernel.builtin = _builtin("pg_product", out.buffer, right.buffer)
         kernel.params = product.params(split, is_packed)
         if along_batch:
-            inner = math.prod(axis.length for axis in product.nests[split.along][1:])
+            inner = math.prod(typical(axis.length) for axis in product.nests[split.along][1:])
             kernel.grain = math.ceil(_GRAINS[split.along] / inner / min(product.stack, 3))
         else:
             kernel.unevenness = product.cycles(split) * units / cost
@@ -209,9 +220,9 @@ class ProductPlanner:
 
     def _pack(self, product: _Contraction, column_pieces: int, kernels: list[Kernel]) -> Buffer:
         right, dtype = product.task.right, product.task.out.buffer.dtype
-        key = right, column_pieces
+        key, depth = (right, column_pieces), product.lengths[ALONG_DEPTH]
         if key not in self._packed or right.buffer.role in ("carried", "swapped"):
-            packed = self._packed[key] = Buffer(dtype, _padded(product.columns) * product.depth)
+            packed = self._packed[key] = Buffer(dtype, _padded(right.shape[-1]) * depth)
             pieces = max(1, product.depth // 64)
             kernel = Kernel(
                 pieces,
@@ -234,7 +245,7 @@ def _is_small(task: Product) -> bool:
     """Whether it is a plain stack of small matrices."""
     out, left, right = task.out, task.left, task.right
     is_plain = 2 < len(out.shape) == len(left.shape) == len(right.shape) and not out.is_broadcast
-    is_short = max(*left.shape[-2:], right.shape[-1]) <= _SMALL
+    is_short = all(not is_free(n) and n <= _SMALL for n in (*left.shape[-2:], right.shape[-1]))
     return is_plain and is_short and right.buffer.dtype not in HALVES
 
 
@@ -244,12 +255,13 @@ def _small_products(task: Product) -> Kernel:
     arguments = [Argument(view.buffer, view.offset, is_aligned(view)) for view in views]
     arguments[0].written = True
     (*stack, rows, columns), depth = task.out.shape, task.left.shape[-1]
-    bounds = [("lo", "hi"), *(("0", params.integer(length)) for length in stack[1:])]
+    limits = [("lo", "hi"), *(("0", params.integer(length)) for length in stack[1:])]
 
     def element(number: int, row: str, column: str) -> str:
         *outer, down, across = views[number].strides
         start = " + ".join(f"s{n} * {params.integer(stride)}" for n, stride in enumerate(outer))
-        return f"a{number}[{start} + {row} * {down} + {column} * {across}]"
+        within = f"{row} * {params.literal(down)} + {column} * {params.literal(across)}"
+        return f"a{number}[{start} + {within}]"
 
     terms = " + ".join(
         f"{element(1, 'i', str(k))} * {element(2, str(k), 'j')}" for k in range(depth)
@@ -258,12 +270,12 @@ def _small_products(task: Product) -> Kernel:
     lines = [
         *declare_pointers(arguments),
         *params.declarations,
-        *(f"for (int64_t s{n} = {a}; s{n} < {b}; s{n}++)" for n, (a, b) in enumerate(bounds)),
+        *(f"for (int64_t s{n} = {a}; s{n} < {b}; s{n}++)" for n, (a, b) in enumerate(limits)),
         f"for (int64_t i = 0; i < {rows}; i++)",
         "#pragma omp simd",
         f"for (int64_t j = 0; j < {columns}; j++) {statement}",
     ]
-    cost = task.out.size * depth / 2
+    cost = task.out.typical_size * depth / 2
     return Kernel(
         stack[0], arguments, cost, "\n".join(lines), params=params.values, label="product"
     )

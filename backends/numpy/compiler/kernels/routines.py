@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from plugrad._sizes import is_free, typical
 from plugrad.backends.fusion.expressions import C_TYPES
 from plugrad.backends.fusion.tasks import Check, Routine
 from plugrad.backends.fusion.views import Buffer
@@ -28,8 +29,10 @@ def routine_block(task: Routine, rows: Sequence[str], params: Parameters) -> str
         *(f"x{n}" for n in range(len(task.inputs))),
         *(f"y{n}" for n in range(len(task.outputs))),
     ]
-    is_small = max(task.constants.values(), default=0) <= _MAX_UNROLLED and not task.calls
-    macros = {**task.constants, "UNROLL": '_Pragma("GCC unroll 36")' if is_small else ""}
+    sizes = task.constants.values()
+    is_small = not task.calls and all(not is_free(n) and n <= _MAX_UNROLLED for n in sizes)
+    macros = {name: params.literal(value) for name, value in task.constants.items()}
+    macros["UNROLL"] = '_Pragma("GCC unroll 36")' if is_small else ""
     calls = [f"(void *)(__INTPTR_TYPE__){params.add('int64_t', '', name)}" for name in task.calls]
     return "\n".join(
         [
@@ -52,13 +55,14 @@ def routine_block(task: Routine, rows: Sequence[str], params: Parameters) -> str
 def routine_kernel(task: Routine) -> Kernel:
     views, params = [*task.inputs, *task.outputs], Parameters()
     arguments = [Argument(v.buffer, aligned=True, written=v in task.outputs) for v in views]
-    block = routine_block(task, [f"a{n} + row * {v.shape[1]}" for n, v in enumerate(views)], params)
+    rows = [f"a{n} + row * {params.literal(view.shape[1])}" for n, view in enumerate(views)]
+    block = routine_block(task, rows, params)
     lines = [*declare_pointers(arguments), *params.declarations]
     lines += ["for (int64_t row = lo; row < hi; row++)", block]
     count = views[0].shape[0]
     body = "\n".join(lines)
     return Kernel(
-        count, arguments, count * task.cycles, body, params=params.values, label=task.name
+        count, arguments, typical(count) * task.cycles, body, params=params.values, label=task.name
     )
 
 

@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from plugrad.backends.fusion.block import LONGEST_FLOAT32_SUM
+from plugrad._sizes import typical
+from plugrad.backends.fusion.block import LONGEST_FLOAT32_SUM, is_long_sum
 from plugrad.backends.fusion.expressions import spell
 from plugrad.backends.fusion.tasks import MoveRows
 from plugrad.backends.fusion.views import View
@@ -34,7 +35,7 @@ def rows_kernel(task: MoveRows, threads: int) -> Kernel:
     if task.op == "scatter_add" and out.aligned and is_balanced(extent, threads):
         piece = params.integer(out.buffer.size // extent)
         setup = [f"__builtin_memset(a0 + lo * {piece}, 0, (hi - lo) * {piece} * sizeof *a0);"]
-    elif task.op == "scatter_add" and out.buffer.size * threads <= rows.size:
+    elif task.op == "scatter_add" and typical(out.buffer.size) * threads <= rows.typical_size:
         out.aligned, out.combine, is_in_order = False, "add", False
     elif task.op == "scatter_add":  # a copy of the result for each thread would cost too much
         setup = [f"__builtin_memset(a0, 0, {params.integer(out.buffer.size)} * sizeof *a0);"]
@@ -57,11 +58,14 @@ def rows_kernel(task: MoveRows, threads: int) -> Kernel:
     if extent > 1:
         bounds[0] = "lo", "hi"
     arguments, nest = [out, source, indices], _nest(bounds, axis, f"{target} = {value};")
-    if is_sum and out.buffer.dtype == np.float32 and rows.shape[axis] > LONGEST_FLOAT32_SUM:
+    if is_sum and out.buffer.dtype == np.float32 and is_long_sum(rows.shape[axis]):
         scratch, nest = _with_wide_totals(task, params, bounds, target, term, nest)
         arguments += scratch
     lines = [*declare_pointers(arguments), *params.declarations, *setup, *nest]
-    cost = rows.size * (2 if axis == len(rows.shape) - 1 else 0.25) + 4 * task.indices.size
+    cost = (
+        rows.typical_size * (2 if axis == len(rows.shape) - 1 else 0.25)
+        + 4 * task.indices.typical_size
+    )
     return Kernel(extent, arguments, cost, "\n".join(lines), params=params.values, label=task.op)
 
 

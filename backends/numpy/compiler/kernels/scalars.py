@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from plugrad._sizes import is_free
 from plugrad.backends.fusion.expressions import (
     C_TYPES,
     TRANSCENDENTAL,
@@ -57,7 +58,10 @@ _FOLDS = {
 
 def statements(task: Task, max_elements: int = MAX_ELEMENTS) -> float:
     """About how many the task takes in the scalar form: infinity if it is too large for that."""
-    if isinstance(task, Repeat) and any(old.size > max_elements for old, _ in task.carries):
+    if isinstance(task, Repeat):
+        if any(is_free(old.size) or old.size > max_elements for old, _ in task.carries):
+            return math.inf
+    elif not task.blocks and _has_free_sizes(task):
         return math.inf
     if task.blocks:
         return 1 + sum(statements(inner, max_elements) for block in task.blocks for inner in block)
@@ -79,6 +83,17 @@ def statements(task: Task, max_elements: int = MAX_ELEMENTS) -> float:
     else:
         return 1
     return elements * each if elements <= max_elements else math.inf
+
+
+def _has_free_sizes(task: Task) -> bool:
+    """In what the scalar form would write out. A table's length is no part of that."""
+    views = [*task.reads(), *task.writes()]
+    if isinstance(task, MoveRows) and task.op != "scatter_add":
+        table = _table_of(task)
+        views = [_rows_of(task), task.indices, table._replace(shape=())]
+    numbers = (n for view in views for n in (*view.shape, *view.strides, view.offset))
+    sums = [view.buffer.size for view in task.writes()] if isinstance(task, Loop | Product) else []
+    return any(map(is_free, (*numbers, *sums)))
 
 
 def scalar_kernel(tasks: Sequence[Task], is_private: Callable[[Buffer], bool]) -> Kernel:
@@ -151,7 +166,8 @@ class _Writer:
 
     def _in_registers(self, buffer: Buffer) -> bool:
         is_number = buffer.role in ("constant", "counter")
-        return buffer.size <= MAX_ELEMENTS and buffer not in self._indexed and not is_number
+        is_small = not is_free(buffer.size) and buffer.size <= MAX_ELEMENTS
+        return is_small and buffer not in self._indexed and not is_number
 
     def _pointer(self, buffer: Buffer) -> str:
         if buffer not in self._pointers:
@@ -337,7 +353,8 @@ class _Writer:
                 self._lines.append(f"if ((uint64_t){position} >= (uint64_t){length}) break;")
             self._lines.append(f"const int64_t {row} = {position};")
             for window, stack in (*task.read_rows, *task.written_rows):
-                kind, start = C_TYPES[window.dtype], f"{stack.offset} + {row} * {stack.strides[0]}"
+                first, pitch = map(self.params.literal, (stack.offset, stack.strides[0]))
+                kind, start = C_TYPES[window.dtype], f"{first} + {row} * {pitch}"
                 address = f"({kind} *)&{self._address(stack.buffer, start)}"
                 self._pointers[window] = next(self._names)
                 self._lines.append(f"{kind} *{self._pointers[window]} = {address};")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from plugrad._sizes import bounds, typical
 from plugrad.backends.fusion.block import Block
 from plugrad.backends.fusion.tasks import Call
 from plugrad.backends.fusion.views import Shape, View
@@ -38,10 +39,10 @@ def lower(block: Block, plan: Plan, operands: Sequence[View]) -> list[View]:
         _laid_out_like(x, spec.shape) for x, spec in zip((q, k, v), plan.outputs, strict=False)
     ]
 
-    products = 3 * features + 2 * values if is_gradient else features + values
-    scores = math.prod(stack) * queries * keys / (2 if is_causal else 1)
+    products = typical(3 * features + 2 * values if is_gradient else features + values)
+    scores = typical(math.prod(stack) * queries * keys) / (2 if is_causal else 1)
     for_scores = (1 + is_gradient) * keys * _PITCH
-    widest = max(_BLOCK, features, values)
+    widest = max(_BLOCK, bounds(features)[1], bounds(values)[1])
     scale_bits = int(np.float64(plan.params["scale"]).view(np.int64))
     block.tasks.append(
         Call(
@@ -50,10 +51,10 @@ def lower(block: Block, plan: Plan, operands: Sequence[View]) -> list[View]:
             [q, k, v, bias, *cotangent],
             len(stack),
             scores * (products / PER_CYCLE + _PER_SCORE),
-            pieces=1 if is_gradient else math.ceil(queries / (2 * _BLOCK)),
+            pieces=1 if is_gradient else math.ceil(typical(queries) / (2 * _BLOCK)),
             macros=("GRADIENT=1",) * is_gradient,
             numbers=(scale_bits, is_causal, len(operands) > 3),
-            scratch=for_scores + scratch_size(widest, max(widest, keys)),
+            scratch=for_scores + scratch_size(widest, max(widest, bounds(keys)[1])),
         )
     )
     return results

@@ -151,7 +151,7 @@ def _phases(length: int, size: int, stride: int, dilation: int, before: int) -> 
     for start in range(min(stride, length)):
         taps = [k for k in range(size) if (start + before - k * dilation) % stride == 0]
         if taps:
-            inputs = start, len(range(start, length, stride)), stride
+            inputs = start, (length - start + stride - 1) // stride, stride
             first = (start + before - taps[-1] * dilation) // stride
             window = taps[-1], len(taps), -(stride // common)
             phases.append(_Phase(inputs, window, first, dilation // common))

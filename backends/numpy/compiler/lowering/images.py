@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from plugrad._sizes import is_free
 from plugrad.backends.fusion.block import Block
 from plugrad.backends.fusion.padding import with_border
 from plugrad.backends.fusion.views import Shape, View
@@ -64,7 +65,7 @@ class Images:
         outer = [n + sum(pair) for n, pair in zip(space, widths, strict=True)]
         if by_pixel:
             # Pixels a multiple of 512 bytes apart would fall into a few sets of the cache.
-            room = channels + VECTOR * (channels % 128 == 0)
+            room = channels + VECTOR * (is_free(channels) or channels % 128 == 0)
             out = self.empty((batch, room, *outer), x.buffer.dtype)
             out = out._replace(shape=(batch, channels, *outer))
         else:

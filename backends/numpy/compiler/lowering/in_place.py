@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plugrad.backends.fusion.block import LONGEST_FLOAT32_SUM
+from plugrad._sizes import typical
+from plugrad.backends.fusion.block import is_long_sum
 from plugrad.backends.fusion.lower import Lowering
 from plugrad.backends.fusion.padding import Window, with_border
 from plugrad.backends.fusion.tasks import Apply, MoveRows, Task
@@ -31,7 +32,7 @@ class _Sparse(NamedTuple):
 
 def _is_padding(around: View, window: Window) -> bool:
     """Whether a write to this `window` leaves the same number all around it."""
-    is_large = _SPARSE * math.prod(count for _, count, _ in window) > around.size
+    is_large = _SPARSE * typical(math.prod(count for _, count, _ in window)) > around.typical_size
     return is_large and not any(around.strides) and all(step == 1 for _, _, step in window)
 
 
@@ -63,8 +64,8 @@ class InPlaceLowering(Lowering):
                 return out
             case "scatter_add":
                 return self._scatter_add(equation.outputs[0], *operands)
-            case "unslice" if (
-                _SPARSE * sum(x.size for x in operands) <= equation.outputs[0].spec.size
+            case "unslice" if _SPARSE * sum(x.typical_size for x in operands) <= typical(
+                equation.outputs[0].spec.size
             ):
                 return self._sparse_unslice(equation, operands)
             case "update_slice" if _is_padding(operands[0], equation.params["window"]):
@@ -98,7 +99,8 @@ class InPlaceLowering(Lowering):
             return False
         alive = self._alive(buffer)
         needed = [*(self.views[var] for var in alive), *others]
-        if _SPARSE * sum(part.size for part in needed if part.buffer is buffer) > buffer.size:
+        still_read = sum(part.typical_size for part in needed if part.buffer is buffer)
+        if _SPARSE * still_read > typical(buffer.size):
             return False
         for var in list(alive):
             self.bind(var, self.copy(self.views[var]))
@@ -135,12 +137,12 @@ class InPlaceLowering(Lowering):
         return self.copy(view) if view.buffer.role in _MUTABLE else self.in_memory(view)
 
     def _scatter_add(self, result: Var, indices: View, rows: View) -> View:
-        is_long = result.spec.dtype == np.float32 and indices.size > LONGEST_FLOAT32_SUM
-        if is_long and _CROWDED * result.spec.size <= rows.size:
+        is_long = result.spec.dtype == np.float32 and is_long_sum(indices.size)
+        if is_long and _CROWDED * typical(result.spec.size) <= rows.typical_size:
             wide = self._laid_out_as(rows, result.spec.shape, indices, np.dtype("float64"))
             self._move("scatter_add", wide, rows, indices)
             return self.elementwise("astype", [wide], wide.shape, result.spec.dtype)
-        is_sparse = _SPARSE * rows.size <= result.spec.size
+        is_sparse = _SPARSE * rows.typical_size <= typical(result.spec.size)
         if is_sparse:
             out = View.empty(result.spec.shape, result.spec.dtype)
             indices, rows = self._unchanging(indices), self._unchanging(rows)

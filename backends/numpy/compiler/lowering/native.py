@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Sequence
 
+from plugrad._sizes import is_free
 from plugrad.backends.fusion.lower import input_views
 from plugrad.backends.fusion.tasks import (
     Branch,
@@ -165,7 +166,9 @@ class _NativeLowering(OperandLowering):
     def _as(self, result: View, role: Role, may_keep: bool = True) -> Buffer:
         """A buffer of `role` that holds `result`: the one that it was computed in, if possible."""
         is_own = result.buffer.role == "temporary" and result.buffer not in self._foreign
-        is_large = result.size > MAX_ELEMENTS  # a small one is better left to registers
+        is_large = (
+            is_free(result.size) or result.size > MAX_ELEMENTS
+        )  # a small one is better left to registers
         buffer = (
             result if may_keep and is_own and is_large and result.is_whole else self.copy(result)
         ).buffer

@@ -6,6 +6,7 @@ import dataclasses
 
 import numpy as np
 
+from plugrad._sizes import typical
 from plugrad.backends.fusion.expressions import HALVES
 from plugrad.backends.fusion.lower import VIEW_OPS
 from plugrad.backends.fusion.tasks import Apply, Combine
@@ -39,9 +40,9 @@ class OperandLowering(InPlaceLowering):
 
     def is_thin(self, left: View, right: View) -> bool:
         """One row times a large, transposed matrix has a kernel of its own."""
-        depth, columns = right.shape[-2:]
+        depth, columns = map(typical, right.shape[-2:])
         is_streamed = (
-            left.strides[-1] == right.strides[-2] == 1 and min(depth, columns) >= _STREAMED
+            left.strides[-1] == 1 == right.strides[-2] and min(depth, columns) >= _STREAMED
         )
         return not is_streamed and super().is_thin(left, right)
 
@@ -60,7 +61,8 @@ class OperandLowering(InPlaceLowering):
         if isinstance(operand, Apply) or not operand.shape or operand.strides[-1] in (0, 1):
             return operand
         copy = View.empty(operand.shape, operand.buffer.dtype)
-        if operand.size > operand.buffer.size or not (call := transposing_copy(copy, operand)):
+        repeats = operand.typical_size > typical(operand.buffer.size)
+        if repeats or not (call := transposing_copy(copy, operand)):
             return operand
         self.tasks.append(call)
         return copy

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plugrad._sizes import typical
 from plugrad.backends.fusion.block import Block
 from plugrad.backends.fusion.tasks import Routine
 from plugrad.backends.fusion.views import View
@@ -22,7 +23,7 @@ class Recipe(NamedTuple):
     name: str
     core: int
     constants: dict[str, int]
-    cycles: float
+    cycles: int
     scratch: Sequence[tuple[int, Any]] = ()  # sizes and dtypes
     calls: Sequence[str] = ()
     tables: Sequence[np.ndarray] = ()  # constant operands, after the op's own
@@ -57,22 +58,22 @@ def _eliminate(a: Spec, columns: int, result: str) -> Recipe:
     if n <= MAX_INLINE:
         return Recipe("eliminate", 2, constants, cycles)
     scratch = [(n * (n + columns), a.dtype), (n, np.int32)]
-    return Recipe("lapack_lu", 2, constants, cycles / 4, scratch, _lapack(a, "getrf", "getrs"))
+    return Recipe("lapack_lu", 2, constants, cycles // 4, scratch, _lapack(a, "getrf", "getrs"))
 
 
 def _cholesky(a: Spec) -> Recipe:
     n = a.shape[-1]
     if n <= MAX_INLINE:
-        return Recipe("cholesky", 2, {"N": n}, n**3 / 3 + 30 * n)
-    return Recipe("lapack_cholesky", 2, {"N": n}, n**3 / 10, calls=_lapack(a, "potrf"))
+        return Recipe("cholesky", 2, {"N": n}, n**3 // 3 + 30 * n)
+    return Recipe("lapack_cholesky", 2, {"N": n}, n**3 // 10, calls=_lapack(a, "potrf"))
 
 
 def _solve_triangular(a: Spec, b: Spec, lower: bool, unit_diagonal: bool) -> Recipe:
     n, k = b.shape[-2:]
     constants = {"N": n, "K": k, "LOWER": lower, "UNIT": unit_diagonal}
     if n <= MAX_INLINE:
-        return Recipe("solve_triangular", 2, constants, n * k * (n + 8) / 2)
-    return Recipe("lapack_triangular", 2, constants, n * n * k / 8, calls=_lapack(a, "trsm"))
+        return Recipe("solve_triangular", 2, constants, n * k * (n + 8) // 2)
+    return Recipe("lapack_triangular", 2, constants, n * n * k // 8, calls=_lapack(a, "trsm"))
 
 
 def _factorization(name: str, calls: str, a: Spec, columns: int, work: int) -> Recipe:
@@ -97,7 +98,7 @@ def _sparse_matmul(values: Spec, x: Spec, pattern: Any, transposed: bool) -> Rec
     (m, n), k = pattern.shape, math.prod(x.shape[1:])
     constants = {"M": m, "N": n, "K": k, "TRANSPOSED": transposed}
     tables = pattern.indptr, pattern.columns
-    return Recipe("sparse_matmul", 1, constants, values.size * (2 + k / 2), tables=tables)
+    return Recipe("sparse_matmul", 1, constants, values.size * (4 + k) // 2, tables=tables)
 
 
 def _special(name: str) -> Callable[[Spec], Recipe]:
@@ -112,7 +113,7 @@ _ORDERED: dict[str, Callable[..., Recipe]] = {
         "searchsorted",
         1,
         {"N": rows.shape[-1], "K": values.shape[-1], "RIGHT": side == "right"},
-        8 * values.shape[-1] * rows.shape[-1].bit_length(),
+        8 * values.shape[-1] * typical(rows.shape[-1]).bit_length(),
     ),
     "cumulative_sum": _cumulative_sum,
 }
@@ -152,8 +153,8 @@ def lower(block: Block, plan: Plan, operands: Sequence[View]) -> list[View]:
     results = [View.empty(spec.shape, spec.dtype) for spec in plan.outputs]
     outputs = [block.dense(view, count) for view in results]
     outputs += [View.empty((count, size), np.dtype(dtype)) for size, dtype in recipe.scratch]
-    constants = {name: int(value) for name, value in recipe.constants.items()}
+    constants = {name: value + 0 for name, value in recipe.constants.items()}  # bools as ints
     block.tasks.append(
-        Routine(recipe.name, outputs, inputs, constants, recipe.cycles, recipe.calls)
+        Routine(recipe.name, outputs, inputs, constants, typical(recipe.cycles), recipe.calls)
     )
     return results

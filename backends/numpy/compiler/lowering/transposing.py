@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from plugrad._sizes import largest, typical
 from plugrad.backends.fusion.tasks import Call
 from plugrad.backends.fusion.views import View, shape_from_cuts
 
@@ -13,7 +14,7 @@ _BLOCK = 64  # mirrors c/transpose.c
 def transposing_copy(target: View, source: View) -> Call | None:
     """The task for `target = source`, or None where a plain loop is as good."""
     dtype = target.buffer.dtype
-    if target.size < _WORTHWHILE or dtype.name not in ("float32", "float64"):
+    if target.typical_size < _WORTHWHILE or dtype.name not in ("float32", "float64"):
         return None
     if source.runs()[-1][1] in (0, 1) or source.is_broadcast or source.buffer.role == "counter":
         return None
@@ -23,9 +24,9 @@ def transposing_copy(target: View, source: View) -> Call | None:
     if to is None or origin is None or to.strides[-1] != 1 or 1 not in origin.strides[:-1]:
         return None
     rows, columns = origin.strides.index(1), len(shape) - 1
-    if min(shape[rows], shape[columns]) < _NARROWEST:
+    if min(typical(shape[rows]), typical(shape[columns])) < _NARROWEST:
         return None
     order = [*(axis for axis in range(columns) if axis != rows), rows, columns]
-    pieces = max(1, shape[rows] // _BLOCK)
+    pieces = largest([1, shape[rows] // _BLOCK])
     operands = [to.transpose(order)], [origin.transpose(order)]
-    return Call("transpose", *operands, len(shape) - 2, target.size / 2, pieces)
+    return Call("transpose", *operands, len(shape) - 2, target.typical_size / 2, pieces)

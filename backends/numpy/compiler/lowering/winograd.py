@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plugrad._sizes import rounded_up, typical
 from plugrad.backends.fusion.padding import with_border
 from plugrad.backends.fusion.tasks import Call, Product
 from plugrad.backends.fusion.views import Buffer, Shape, View
@@ -45,7 +46,11 @@ class Tiling:
         self.of_result = np.vstack([np.vander(points, self.size, True), np.eye(self.size)[-1]])
 
     def counts(self, result: Shape) -> Shape:
-        return tuple(math.ceil(length / self.size) for length in result[2:])
+        return tuple((length + self.size - 1) // self.size for length in result[2:])
+
+    def _spare(self, length: int) -> int:
+        """How far the last tile reaches beyond it."""
+        return rounded_up(length, self.size) - length
 
     def cycles(self, result: Shape, weight: Shape) -> float:
         tiles, (outputs, inputs) = result[0] * math.prod(self.counts(result)), weight[:2]
@@ -87,7 +92,7 @@ class Tiling:
         (batch, outputs, *space), inputs, dtype = y.shape, x.shape[1], x.buffer.dtype
         padded = self._padded(images, x, y.shape, padding)
         tiles = self._image_tiles(images, padded)
-        whole = images.padded(y, [(0, -length % self.size) for length in space], True)
+        whole = images.padded(y, [(0, self._spare(length)) for length in space], True)
         products = View.empty((*tiles.shape[:-1], outputs), dtype)
         _transform(images, self.of_result, products, self._tiles(whole, self.size))
         filters = self._filter_room(inputs, outputs, dtype)
@@ -122,7 +127,7 @@ class Tiling:
 
     def _padded(self, images: Images, x: View, result: Shape, padding: Padding) -> View:
         pairs = zip(padding, result[2:], strict=True)
-        widths = [(before, after + -length % self.size) for (before, after), length in pairs]
+        widths = [(before, after + self._spare(length)) for (before, after), length in pairs]
         return images.padded(x, widths, by_pixel=True)
 
     def _image_tiles(self, images: Images, padded: View) -> View:
@@ -138,8 +143,9 @@ _TILINGS = Tiling(0, 1, -1), Tiling(0, 0.625, -0.625, 1.5, -1.5)
 
 def tiling(result: Shape, weight: Shape, dtype: np.dtype[Any]) -> Tiling | None:
     """The quickest for a plain convolution, or None if it is better done directly."""
-    if weight[2:] != (3, 3) or dtype != np.float32 or min(weight[:2]) < _MIN_CHANNELS:
+    if weight[2:] != (3, 3) or dtype != np.float32 or any(n < _MIN_CHANNELS for n in weight[:2]):
         return None
+    result, weight = tuple(map(typical, result)), tuple(map(typical, weight))
     best = min(_TILINGS, key=lambda each: each.cycles(result, weight))
     direct = math.prod(weight) * (math.prod(result) / result[1] / PER_CYCLE + 0.4)
     return best if best.cycles(result, weight) < 0.85 * direct else None
@@ -176,7 +182,7 @@ def _transform(
     rows = ",".join(map(_initializer, matrix))
     macros = f"TO={len(matrix)}", f"FROM={len(matrix.T)}", f"MATRIX={{{rows}}}"
     flags = ("REDO=1", f"WEIGHTS={_initializer(abs(matrix).max(0))}") if direct else ()
-    cycles = max(out.size, squares.size) * _PER_PIXEL
+    cycles = max(out.typical_size, squares.typical_size) * _PER_PIXEL
     inputs = [squares, *(direct or ())]
     images.block.tasks.append(
         Call("winograd", [out], inputs, len(out.shape) - 3, cycles, macros=(*macros, *flags))

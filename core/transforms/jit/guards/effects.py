@@ -13,6 +13,8 @@ import numpy as np
 
 from plugrad.engine.cell import Cell
 from plugrad.engine.context import current
+from plugrad.engine.sizes.asking import same
+from plugrad.engine.sizes.size import FreeSize
 from plugrad.transforms.jit.guards.observer import Observer
 from plugrad.transforms.jit.guards.slots import (
     MISSING,
@@ -108,12 +110,12 @@ class Effects:
         for slot in slots:
             is_counted = slot in reach.counted and slot not in reach.stored
             now = slot.location.read() if is_counted else None
-            is_tally = type(now) is int and slot not in self._readable
+            is_tally = type(now) in (int, FreeSize) and slot not in self._readable
             appends = self._observer.appends[id(slot.location.holder)]
             if is_tally and slot.location.get is length and now == slot.value + appends:
                 self.appended += [slot] if appends else []
             elif is_tally and slot.location.is_writable:
-                self.tallies |= {slot: now - slot.value} if now != slot.value else {}
+                self.tallies |= {} if same(now, slot.value) else {slot: now - slot.value}
             elif slot not in changed:
                 continue
             elif slot.location.is_writable and not _may_have_moved(slot):
@@ -132,11 +134,11 @@ class Effects:
         ]
 
     @property
-    def assignments(self) -> set[tuple[str, int | None]]:
+    def assignments(self) -> set[tuple[str, str]]:
         """The tallies and stores that could be another thread's, in a form to compare traces by."""
         stores = [slot for slot in self.stores if not _is_traced_here(slot.location.read())]
         steps = dict.fromkeys(stores) | self.tallies
-        return {(slot.name, step) for slot, step in steps.items()}
+        return {(slot.name, repr(step)) for slot, step in steps.items()}
 
     def is_read(self, slot: Slot) -> bool:
         """Whether what the function stores in `slot` may depend on what was there."""

@@ -78,19 +78,6 @@ def test_reading_a_traced_value_says_what_to_use_instead(function):
         pg.jit(function)(pg.ones(2))
 
 
-def test_a_large_trace_that_gave_up_its_graph_still_serves_calls_and_transforms():
-    @pg.jit
-    def chain(x):
-        for _ in range(1000):
-            x = x.reshape(-1, 1) if x.ndim == 1 else x.reshape(-1)
-        return (x * x).sum()
-
-    with pytest.warns(UserWarning, match="has been traced"):
-        totals = [chain(pg.ones(length)).item() for length in [*range(2, 14), 2]]
-    assert totals == [*range(2, 14), 2]
-    assert pg.vmap(chain)(pg.ones((3, 2))).tolist() == [2, 2, 2]
-
-
 def test_a_function_that_changes_the_grad_mode_does_so_at_each_call():
     f = pg.jit(lambda x: pg.set_grad_enabled(False) and x + 1)
     with pytest.warns(UserWarning, match="leaves grad mode"):

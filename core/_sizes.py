@@ -1,0 +1,49 @@
+"""What our own backends and layers need to know of free sizes. None of it is public."""
+
+from plugrad.engine.graph.resizing import Cases, Resizable, by_case, resized, wrapped
+from plugrad.engine.graph.substitution import Substitution
+from plugrad.engine.patterns import SHORTEST_FREE, by_pattern
+from plugrad.engine.sizes.asking import (
+    as_size,
+    at_least,
+    bounds,
+    common_divisor,
+    divides,
+    example_of,
+    is_free,
+    largest,
+    message,
+    rounded_up,
+    same,
+    smallest,
+    typical,
+)
+from plugrad.engine.sizes.formulas import Values, evaluator
+from plugrad.engine.sizes.symbols import Symbols
+
+__all__ = [
+    "SHORTEST_FREE",
+    "Cases",
+    "Resizable",
+    "Substitution",
+    "Symbols",
+    "Values",
+    "as_size",
+    "at_least",
+    "bounds",
+    "by_case",
+    "by_pattern",
+    "common_divisor",
+    "divides",
+    "evaluator",
+    "example_of",
+    "is_free",
+    "largest",
+    "message",
+    "resized",
+    "rounded_up",
+    "same",
+    "smallest",
+    "typical",
+    "wrapped",
+]

@@ -1,0 +1,162 @@
+"""For code that knows of free sizes: questions that add no condition, or only a coarse one.
+
+On ints, each of these is what its name says.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from plugrad.engine.context import current
+from plugrad.engine.sizes import polynomials
+from plugrad.engine.sizes.polynomials import Terms
+from plugrad.engine.sizes.size import FreeSize
+from plugrad.engine.sizes.symbols import Range, Symbols, evaluated
+
+BUCKET = 4
+"""Each bucket of a symbol begins at a power of this, and is tuned for twice that."""
+
+
+def as_size(value: Any) -> int:
+    """`operator.index`, except that a size stays free where a trace can use it so."""
+    if type(value) is int:
+        return value
+    if isinstance(value, FreeSize) and value.symbols.is_open and current().trace is not None:
+        size: int = value.symbols.size(value.terms)
+        return size
+    return operator.index(value)
+
+
+def is_free(size: object) -> bool:
+    return isinstance(size, FreeSize)
+
+
+def is_still_free(size: object) -> bool:
+    """Whether it is free, and the conditions so far leave it more than one value."""
+    return isinstance(size, FreeSize) and len({*size.symbols.range_of(size.terms)}) > 1
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two sizes, or tuples of them, are equal whatever their symbols are."""
+    if a is b:
+        return True
+    if type(a) is int:
+        return type(b) is int and a == b
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    return not (isinstance(a, FreeSize) or isinstance(b, FreeSize)) and bool(a == b)
+
+
+def at_least(size: Any) -> float:
+    """A lower bound."""
+    return size.symbols.range_of(size.terms).low if isinstance(size, FreeSize) else size  # type: ignore[no-any-return]
+
+
+def _terms(size: Any) -> Terms:
+    return size.terms if isinstance(size, FreeSize) else polynomials.constant(size)
+
+
+def rounded_up(size: int, step: int) -> int:
+    """The first multiple of `step` that is no smaller."""
+    return (size + step - 1) // step * step
+
+
+def divides(divisor: int, size: int) -> bool:
+    """Whether it does whatever the symbols are."""
+    if type(divisor) is int and type(size) is int:
+        return size % divisor == 0
+    return polynomials.quotient(_terms(size), _terms(divisor)) is not None
+
+
+def common_divisor(*sizes: int) -> int:
+    """The greatest that can be found for all values of the symbols."""
+    free = [size for size in sizes if isinstance(size, FreeSize)]
+    if not free:
+        return math.gcd(*sizes)
+    terms = functools.reduce(polynomials.common_factor, map(_terms, dict.fromkeys(sizes)))
+    size: int = free[0].symbols.size(terms)
+    return size
+
+
+def largest(sizes: Iterable[int]) -> int:
+    """`max`, as a formula where it depends on the symbols."""
+    constants, free = [], {}
+    for size in sizes:
+        if isinstance(size, FreeSize):
+            free[size.terms] = size
+        else:
+            constants.append(size)
+    if not free:
+        return max(constants)
+    operands = [*free, polynomials.constant(max(constants))] if constants else list(free)
+    size = next(iter(free.values()))
+    result: int = size if len(operands) == 1 else size.symbols.largest(operands)
+    return result
+
+
+def smallest(sizes: Iterable[int]) -> int:
+    return -largest(-size for size in sizes)
+
+
+def typical(size: Any) -> int:
+    """What to take a positive size for when weighing costs. Its symbols are held to their buckets.
+
+    So a choice follows from the bucket, and not from the size that happened to come first.
+    """
+    if type(size) is int or not isinstance(size, FreeSize):
+        return size  # type: ignore[no-any-return]
+    if size.symbols.overlooks_ones:  # an exported file has no other buckets to turn to
+        return size.example  # type: ignore[no-any-return]
+    key, results = (typical, size.terms), size.symbols.results
+    if key not in results:
+        guess = evaluated(size.terms, _Typical(size.symbols))
+        low, high = size.symbols.range_of(size.terms)
+        results[key] = max(int(min(max(guess, low), high)), 1)
+    return results[key]  # type: ignore[no-any-return]
+
+
+def bounds(size: Any) -> tuple[int, int]:
+    """The least and the most that a size can be. Its symbols are held to their buckets."""
+    if type(size) is int or not isinstance(size, FreeSize):
+        return size, size
+    typical(size)
+    low, high = size.symbols.range_of(size.terms)
+    return int(low), int(high)
+
+
+def example_of(size: Any) -> int:
+    """Its value at the call in hand. Only what holds for any value may rest on it."""
+    return size.example if isinstance(size, FreeSize) else size  # type: ignore[no-any-return]
+
+
+class _Typical(NamedTuple):
+    symbols: Symbols
+
+    def __getitem__(self, number: Any) -> Any:
+        symbols = self.symbols
+        atom = symbols.atoms[number]
+        if atom.kind != "symbol":
+            operands = [evaluated(terms, self) for terms in atom.operands]
+            return max(operands) if atom.kind == "largest" else operands[0] // max(operands[1], 1)
+        first = 1
+        while first * BUCKET <= symbols.examples[number]:
+            first *= BUCKET
+        symbols.require(terms := polynomials.atom(number), Range(first, first * BUCKET - 1))
+        low, high = symbols.ranges[terms]
+        return min(max(2 * first, low), high)
+
+
+class Message(NamedTuple):
+    """The text of an error that names free sizes. Each call fills in its own."""
+
+    template: str
+    sizes: tuple[Any, ...]
+
+
+def message(template: str, *sizes: Any) -> str:
+    """`template.format(*sizes)`, to be given to `raise_if`."""
+    return Message(template, sizes) if any(map(is_free, sizes)) else template.format(*sizes)  # type: ignore[return-value]
