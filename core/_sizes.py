@@ -1,6 +1,6 @@
 """What our own backends and layers need to know of free sizes. None of it is public."""
 
-from plugrad.engine.graph.resizing import Cases, Resizable, by_case, resized, wrapped
+from plugrad.engine.graph.resizing import Cases, Resizable, by_case, resized, with_sizes, wrapped
 from plugrad.engine.graph.substitution import Substitution
 from plugrad.engine.patterns import SHORTEST_FREE, by_pattern
 from plugrad.engine.sizes.asking import (
@@ -45,5 +45,6 @@ __all__ = [
     "same",
     "smallest",
     "typical",
+    "with_sizes",
     "wrapped",
 ]

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from plugrad._sizes import by_case, by_pattern, resized
+from plugrad._sizes import by_case, by_pattern, resized, with_sizes, wrapped
 from plugrad.backends.numpy import eager, native, pools
 from plugrad.backends.numpy.kernels import KERNELS, fitted
 from plugrad.backends.numpy.layouts import by_layout
-from plugrad.extend import Backend, Equation, Graph, Plan, Var, as_slices
+from plugrad.extend import Backend, Equation, Graph, Plan, Spec, Var, as_slices
 
 # NumPy keeps its error state in a context variable. Entering a ready-made context silences
 # its warnings, as on every other backend, for a tenth of the cost of `np.errstate`.
@@ -35,6 +35,15 @@ class _Silent:
         return self.kernel(*arrays)
 
 
+def _only_result(run: Callable[..., Sequence[Any]]) -> Callable[..., Any]:
+    return lambda *arrays: run(*arrays)[0]
+
+
+def _pooled(kernel: np.ufunc, result: Spec) -> Callable[..., Any]:
+    allocate = pools.allocator(pools.EAGER, result)
+    return lambda *arrays: kernel(*arrays, out=allocate())
+
+
 class NumpyBackend(Backend):
     """Arrays are ndarrays or, for some 0-d results, NumPy scalars."""
 
@@ -53,22 +62,20 @@ class NumpyBackend(Backend):
         return type(self) is NumpyBackend and not (self.passes or self.overridden)
 
     def kernel_for(self, plan: Plan) -> Callable[..., Any] | None:
-        is_alone = eager.pays_alone(plan) and self._generates(plan)
-        if plan.symbols is not None:  # the caller only asks whether there is one
-            return self._alone(plan) if is_alone else super().kernel_for(plan)
-        if is_alone:
-            is_shared = self._takes_free_sizes
+        if eager.pays_alone(plan) and self._generates(plan):
+            is_shared = plan.symbols is None and self._takes_free_sizes
             run = resized(*by_pattern(plan, self, self._alone)) if is_shared else self._alone(plan)
-            return run if plan.op.multiple else lambda *arrays: run(*arrays)[0]
-        kernel = super().kernel_for(plan)
-        if kernel is not None and self._is_stock(plan):
-            kernel = fitted.kernel_for(plan) or kernel
-            if plan.op.name in fitted.SILENT:
-                return _Silent(kernel)
-        if isinstance(kernel, np.ufunc) and plan.outputs[0].nbytes >= _WORTH_POOLING:
-            allocate = pools.allocator(pools.EAGER, plan.outputs[0])
-            return lambda *arrays: kernel(*arrays, out=allocate())
-        return kernel
+            return run if plan.op.multiple else wrapped(run, _only_result)  # type: ignore[no-any-return]
+        name = plan.op.name
+        kernel = self.offered_kernel(plan) or self.kernels.get(name)
+        if isinstance(kernel, np.ufunc) and not plan.params:
+            is_large = plan.outputs[0].nbytes >= _WORTH_POOLING
+            pooled = functools.partial(_pooled, kernel)
+            return with_sizes(plan.outputs[0], pooled) if is_large else kernel
+        if kernel is None or not self._is_stock(plan):
+            return super().kernel_for(plan)
+        made = with_sizes(plan.frozen_params, fitted.maker(plan))
+        return wrapped(made, _Silent) if name in fitted.SILENT else made  # type: ignore[no-any-return]
 
     def _is_stock(self, plan: Plan) -> bool:
         """Whether neither a subclass nor a plugin has replaced the op's kernel."""

@@ -14,6 +14,10 @@ STEPS = ArrayPool()
 EAGER = ArrayPool(max_bytes=256 * 2**20)
 """Nothing says when eager mode is done with its arrays, so this one has a limit."""
 
+# No pool helps when sizes keep changing. Once glibc has freed a block this large, it keeps twice
+# as much for reuse, where it would hand the pages of each step back to be faulted in again.
+np.empty(16 * 2**20, np.uint8)
+
 
 def allocator(pool: ArrayPool, spec: Spec) -> Callable[[], np.ndarray]:
     """A function like `np.empty` for one spec."""

@@ -37,7 +37,7 @@ def unforked(function: Callable[Parameters, Result]) -> Callable[Parameters, Res
 
     @functools.wraps(function)
     def whole(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        return turns.in_turn((), (), functools.partial(function, *args, **kwargs))
+        return turns.before_any_fork(functools.partial(function, *args, **kwargs))
 
     return whole
 
@@ -51,6 +51,6 @@ class cached_property(Generic[Result]):
     def __get__(self, instance: Any, owner: type | None = None) -> Result:
         if instance is None:
             return self  # type: ignore[return-value]
-        computed = turns.in_turn((), (), self._compute, instance)
+        computed = turns.before_any_fork(self._compute, instance)
         first: Result = vars(instance).setdefault(self._compute.__name__, computed)
         return first

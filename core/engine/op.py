@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -13,6 +14,8 @@ from plugrad.engine.catalog import OPS, PLAN_CACHES, get_op
 from plugrad.engine.cell import wrap
 from plugrad.engine.dispatch import apply, bind, values_of
 from plugrad.engine.plan import Params, Plan
+from plugrad.engine.recency import expire_with
+from plugrad.engine.sizes.asking import Message, Text
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -25,12 +28,18 @@ Tensors: TypeAlias = "Sequence[Tensor]"
 MaybeTensors: TypeAlias = "Sequence[Tensor | None]"
 """Tangents or cotangents. None is a symbolic zero."""
 
-_SIZES = frozenset(["shape", "size", "window", "windows"])  # the parameters that hold some
+_SIZES = frozenset(
+    ["shape", "size", "window", "windows", "message"]
+)  # the parameters that hold some
 
 
 def _changed(sizes: Any, change: Callable[[int], Any]) -> Any:
     if type(sizes) is tuple:
         return tuple([_changed(item, change) for item in sizes])
+    if type(sizes) is Text:
+        template, numbers = sizes.origin
+        changed = _changed(numbers, change)
+        return sizes if all(type(n) is int for n in changed) else Message(template, changed)
     return change(sizes) if type(sizes) is int else sizes
 
 
@@ -151,6 +160,8 @@ class Op:
             if len(self.plans) >= self.max_plans:
                 self.plans.clear()
             self.plans[key] = plan
+            if plan.symbols is None and not plan.subgraphs and (specs := (*inputs, *plan.outputs)):
+                expire_with(max(specs, key=operator.attrgetter("size")), self.plans, key)
         return plan
 
     def __repr__(self) -> str:

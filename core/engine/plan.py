@@ -11,15 +11,14 @@ from plugrad.engine.forking import cached_property
 from plugrad.engine.graph import kernels, trace
 from plugrad.engine.graph.ir import Graph
 from plugrad.engine.graph.resizing import instance
+from plugrad.engine.graph.substitution import symbols_among
 from plugrad.engine.patterns import by_pattern, pattern_of
-from plugrad.engine.sizes.size import Free
 from plugrad.engine.spec import NOWHERE, Device, Spec, number_dtype
 
 if TYPE_CHECKING:
     from plugrad.engine.autodiff.rules import Derivative, Incoming, Pullback
     from plugrad.engine.op import Op
     from plugrad.engine.sizes.formulas import Values
-    from plugrad.engine.sizes.symbols import Symbols
 
 Params: TypeAlias = tuple[tuple[str, Any], ...]
 
@@ -50,7 +49,7 @@ class Plan:
         self.params = dict(params)
         self.pullbacks: dict[tuple[bool, ...], Pullback] = {}
         self.pushforwards: dict[tuple[bool, Incoming], Derivative] = {}
-        self.symbols = _symbols_among(inputs) or (_symbols_among(params) if params else None)
+        self.symbols = symbols_among(inputs) or (symbols_among(params) if params else None)
         """Those of its free sizes, if it has any. Then it has no kernel."""
         try:
             targets = inputs if outputs is not None else _targets(op, inputs)
@@ -118,18 +117,6 @@ class Plan:
     def __repr__(self) -> str:
         params = ", ".join(f"{name}={value!r}" for name, value in self.frozen_params)
         return f"{self.op.name}[{params}]" if params else self.op.name
-
-
-def _symbols_among(items: tuple[Any, ...]) -> Symbols | None:
-    for item in items:
-        if type(item) is int or type(item) is str:
-            continue
-        if isinstance(item, tuple):
-            if symbols := _symbols_among(item):
-                return symbols
-        elif isinstance(item, Spec | Graph | Free) and item.symbols:
-            return item.symbols
-    return None
 
 
 def _is_half_with_number(plan: Plan) -> bool:

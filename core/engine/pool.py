@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import math
 import threading
+import weakref
 from typing import Any
 
 from plugrad.engine.references import is_unshared
@@ -18,7 +19,8 @@ class ArrayPool:
     """Remembers a backend's arrays, and hands each out again once nothing else holds it.
 
     Fresh memory costs a page fault for every 4 KiB, which is as much as an elementwise op on it.
-    Like a garbage collector, the pool lets its idle arrays go whenever it has grown by half.
+    Like a garbage collector, the pool lets its idle arrays go whenever it has grown by half. So it
+    does when it meets a new spec, since then sizes may be changing, and the old ones be over.
 
     Args:
         max_bytes: The most that it remembers, in use or idle.
@@ -35,6 +37,7 @@ class ArrayPool:
     def __init__(self, max_bytes: float = math.inf) -> None:
         self._max_bytes = max_bytes
         self._shelves: dict[Spec, collections.deque[Any]] = {}  # the newest first
+        self._known: weakref.WeakSet[Spec] = weakref.WeakSet()
         self._bytes = 0
         self._sweep_at = min(_SLACK, max_bytes)
         # Never waited for: a caller that finds it taken, as after a fork, does without the pool.
@@ -58,7 +61,10 @@ class ArrayPool:
 
     def keep(self, spec: Spec, array: Any) -> Any:
         """Remember `array`, and return it."""
-        if self._bytes + spec.nbytes > self._sweep_at:
+        if spec not in self._known:
+            self._known.add(spec)
+            self.sweep()
+        elif self._bytes + spec.nbytes > self._sweep_at:
             self.sweep()
         if self._bytes + spec.nbytes <= self._max_bytes and not self._lock.locked():
             with self._lock:

@@ -62,6 +62,14 @@ def in_turn(
             _wake()
 
 
+def before_any_fork(function: Callable[..., Result], *args: Any) -> Result:
+    """`function(*args)` in a turn that claims nothing. Any turn of this thread's does as well."""
+    for turn in list(queue):
+        if turn.thread == _this_thread() and not turn.is_waiting:
+            return function(*args)
+    return in_turn((), (), function, *args)
+
+
 def at_one_moment(function: Callable[..., Result], *args: Any) -> Result:
     """`function(*args)`, between the steps and the writes of other threads."""
     return in_turn((), EVERYTHING, function, *args)

@@ -199,7 +199,7 @@ def _out_of_range(axis: int, size: int) -> str:
     return message("an index is out of range for axis {} of size {}", axis, size)
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=256)
 def _wrapping(axis: int, size: int, is_checked: bool) -> Params:
     return ("size", size), ("message", _out_of_range(axis, size) if is_checked else None)
 

@@ -55,7 +55,7 @@ def _plain(x: Any, axis: Any, keepdims: bool) -> Params | None:
     return _plain_params(read(x).spec, axis, bool(keepdims)) if is_simple else None
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=256)
 def _plain_params(spec: Spec, axis: int | None, keepdims: bool) -> Params | None:
     is_valid = axis is None or -spec.ndim <= axis < spec.ndim
     is_wide = spec.inexact and dtypes.accumulator_of(spec.dtype) == spec.dtype and not spec.weak

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import plugrad as pg
 from plugrad.engine.kinds import Fused, promote_all
 from plugrad.engine.op import Op
+from plugrad.engine.sizes.asking import typical
 from plugrad.engine.spec import Shape
 
 if TYPE_CHECKING:
@@ -122,7 +123,8 @@ def _contraction_order(terms: Sequence[_Term], output: str) -> Sequence[Sequence
     import opt_einsum
 
     equation = ",".join(term.labels for term in terms) + "->" + output
-    return opt_einsum.contract_path(equation, *(term.x.shape for term in terms), shapes=True)[0]
+    shapes = (tuple(map(typical, term.x.shape)) for term in terms)
+    return opt_einsum.contract_path(equation, *shapes, shapes=True)[0]
 
 
 def rearranged(x: Tensor, subscripts: str) -> Tensor | None:

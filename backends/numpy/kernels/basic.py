@@ -151,6 +151,7 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "astype": lambda x, dtype, weak: x.astype(dtype, copy=False),
     "materialize": lambda x: np.array(x, order="C"),
     "iota": lambda size, device: np.arange(size, dtype=np.int64),
+    "size": lambda size, device: np.int64(size),
     "sum": _sum,
     "prod": _reduction(np.multiply),
     "max": _reduction(np.maximum),

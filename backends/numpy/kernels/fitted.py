@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from plugrad.backends.numpy.kernels.basic import KERNELS
-from plugrad.extend import Plan, as_slices
+from plugrad.backends.numpy.kernels import KERNELS
+from plugrad.extend import Plan, Spec, as_slices
 
 Kernel = Callable[..., Any]
 
@@ -22,24 +23,42 @@ SILENT = frozenset(
 """These only move elements, so NumPy has nothing to warn of."""
 
 
-def kernel_for(plan: Plan) -> Kernel | None:
-    params, first = plan.params, plan.inputs[0] if plan.inputs else plan.outputs[0]
-    match plan.op.name:
+def maker(plan: Plan) -> Callable[[Any], Kernel]:
+    """From the plan's parameters, as pairs and with numbers for any free sizes, to its kernel."""
+    name, first = plan.op.name, plan.inputs[0] if plan.inputs else plan.outputs[0]
+    make: Callable[..., Kernel] = functools.partial(functools.partial, KERNELS[name])
+    match name:
         case "slice":
-            return operator.itemgetter(as_slices(params["window"]))
+            make = _slicing
         case "reshape":
-            return operator.methodcaller("reshape", params["shape"])
+            make = _reshaping
+        case "broadcast_to" if not first.ndim and first.dtype.isbuiltin == 1:
+            make = functools.partial(_repeating, dtype=first.dtype)
+        case "wrap_indices" if first.ndim == 1 and 0 < first.size <= _FEW_INDICES:
+            make = _wrapping_few
+        case _ if kernel := _for_any_size(plan, first) or (not plan.params and KERNELS[name]):
+            return lambda params: kernel
+    return lambda params: make(**dict(params))
+
+
+def _slicing(window: Any) -> Kernel:
+    return operator.itemgetter(as_slices(window))
+
+
+def _reshaping(shape: tuple[int, ...]) -> Kernel:
+    return operator.methodcaller("reshape", shape)
+
+
+def _for_any_size(plan: Plan, first: Spec) -> Kernel | None:
+    params = plan.params
+    match plan.op.name:
         case "transpose":
             return operator.methodcaller("transpose", params["axes"])
         case "concat":
             axis = params["axis"]
             return lambda *parts: np.concatenate(parts, axis)
-        case "broadcast_to" if not first.ndim and first.dtype.isbuiltin == 1:
-            return _repeating(params["shape"], first.dtype)
         case "gather" if first.size <= _SMALL and plan.inputs[1].ndim:
             return lambda x, indices: x.take(indices, 0)
-        case "wrap_indices" if first.ndim == 1 and 0 < first.size <= _FEW_INDICES:
-            return _wrapping_few(**params)
         case "max" | "min" as name if first.ndim and first.size <= _SMALL and _is_one_float(plan):
             find = operator.methodcaller(f"arg{name}")  # it finds a NaN too, and starts up sooner
             return lambda x: x.flat[find(x)]
@@ -58,7 +77,7 @@ def _is_one_float(plan: Plan) -> bool:
 
 def _is_small_product(plan: Plan) -> bool:
     """With an axis of length 1, `np.dot` may skip the product of 0 and NaN."""
-    return all(x.size <= _SMALL and min(x.shape) > 1 for x in plan.inputs)
+    return all(x.size <= _SMALL and all(n > 1 for n in x.shape) for x in plan.inputs)
 
 
 def _repeating(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Kernel:

@@ -13,6 +13,7 @@ from plugrad.engine.catalog import OPS, PLAN_CACHES
 from plugrad.engine.context import current
 from plugrad.engine.dispatch import bind
 from plugrad.engine.forking import cached_property
+from plugrad.engine.recency import expire_with
 from plugrad.engine.sizes.asking import divides, same
 from plugrad.engine.value import Value
 
@@ -173,6 +174,7 @@ def remember(key: Hashable, whole: Spec, steps: Iterable[Step]) -> Cut:
 def _remember(key: Hashable, cut: Cut) -> Cut:
     if len(known) >= _MAX_KNOWN:
         known.clear()
+    expire_with(cut.whole if cut.whole.ndim else cut.spec, known, key)
     known[key] = cut
     return cut
 

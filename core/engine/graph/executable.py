@@ -57,10 +57,10 @@ def _may_stay_free(graph: Graph) -> bool:
     return all(backend._takes_free_sizes for backend in {spec.device.backend for spec in specs})
 
 
-def _kernel(plan: Plan, of: Callable[[Plan], Any] = lambda plan: plan.kernel) -> Any:
+def _kernel(plan: Plan) -> Any:
     if (symbols := plan.symbols) is None:
-        return of(plan)
-    return Resizable(lambda values: of(Substitution(symbols, values).plan(plan)))
+        return plan.kernel
+    return Resizable(lambda values: Substitution(symbols, values).plan(plan).kernel)
 
 
 def partition(graph: Graph, native: bool) -> tuple[Graph, list[Step]]:
@@ -136,14 +136,12 @@ def straight_line(graph: Graph) -> Executable:
     """
     graph = rewrite.to_kernels(graph)
     steps = [
-        Step(_kernel(plan, _bare_kernel), inputs, outputs, plan.op.multiple)
+        Step(
+            plan.device.backend.kernel_for(plan) or _kernel(plan), inputs, outputs, plan.op.multiple
+        )
         for plan, inputs, outputs, _ in graph.equations
     ]
     return _link(graph.inputs, steps, graph.outputs)
-
-
-def _bare_kernel(plan: Plan) -> Any:
-    return plan.device.backend.kernel_for(plan) or plan.kernel
 
 
 def _link(inputs: Sequence[Var], steps: Sequence[Step], outputs: Sequence[Var]) -> Executable:

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from plugrad.engine.forking import cached_property
 from plugrad.engine.graph.ir import Equation, Graph, Var
-from plugrad.engine.graph.substitution import Substitution, solution
+from plugrad.engine.graph.substitution import Substitution, solution, symbols_among
 from plugrad.engine.sizes.formulas import Values, checker
 from plugrad.engine.sizes.symbols import Narrowed, Range, Symbols, evaluated
 
@@ -40,6 +40,13 @@ def wrapped(function: Any, wrap: Callable[[Any], Any]) -> Any:
     return wrap(function)
 
 
+def with_sizes(item: Any, make: Callable[[Any], Any]) -> Any:
+    """`make(item)`, or the same at each size if `item` holds free ones."""
+    if (symbols := symbols_among((item,))) is None:
+        return make(item)
+    return Resizable(lambda values: make(Substitution(symbols, values)(item)))
+
+
 class Cases(Generic[Made]):
     """`make(sizes)`, called again only for values at which it would have done something else.
 
@@ -65,7 +72,7 @@ class Cases(Generic[Made]):
                 break
             except Narrowed:
                 pass
-        symbols.restarts = False
+        symbols.restarts, symbols.results = False, {}
         self._cases = [(checker(symbols), made), *self._cases[: MAX_CASES - 1]]
         return made
 

@@ -10,11 +10,12 @@ from plugrad.engine.host import literal
 from plugrad.engine.sizes import polynomials
 from plugrad.engine.sizes.asking import Message, largest, message
 from plugrad.engine.sizes.polynomials import Terms
-from plugrad.engine.sizes.size import FreeNumber, FreeSize
+from plugrad.engine.sizes.size import Free, FreeNumber, FreeSize
 from plugrad.engine.sizes.symbols import Symbols, evaluated
 from plugrad.engine.spec import Spec
 
 Item = TypeVar("Item")
+_NOT_DONE = (None,)
 
 
 class Substitution(dict[int, Any]):
@@ -40,7 +41,10 @@ class Substitution(dict[int, Any]):
         kind: Any = type(item)
         given: Any = item
         result: Any = item
-        if kind is tuple:
+        if kind is Spec:
+            if given.symbols is not None:
+                result = self._done.get(id(item), _NOT_DONE)[0] or self._spec(given)
+        elif kind is tuple:
             result = tuple([x if type(x) is int else self(x) for x in given])
         elif isinstance(item, FreeSize):
             result = evaluated(item.terms, self)
@@ -48,8 +52,8 @@ class Substitution(dict[int, Any]):
             result = given.function(*self(given.operands))
         elif kind is Message:
             result = message(given.template, *self(given.sizes))
-        elif isinstance(item, Spec | Graph) and item.symbols is not None:
-            result = self._once(self._spec if kind is Spec else self._graph, item)
+        elif isinstance(item, Graph) and item.symbols is not None:
+            result = self._once(self._graph, item)
         return result  # type: ignore[no-any-return]
 
     def _once(self, make: Callable[[Any], Any], item: Any) -> Any:
@@ -58,7 +62,11 @@ class Substitution(dict[int, Any]):
         return self._done[id(item)][0]
 
     def _spec(self, spec: Spec) -> Spec:
-        return Spec(self(spec.shape), spec.dtype, spec.device, spec.weak)
+        lengths: Any = spec.shape
+        shape = tuple([n if type(n) is int else evaluated(n.terms, self) for n in lengths])
+        result = Spec(shape, spec.dtype, spec.device, spec.weak)
+        self._done[id(spec)] = result, spec
+        return result
 
     def plan(self, plan: Any) -> Any:
         return plan if plan.symbols is None else self._once(self._plan, plan)
@@ -82,6 +90,19 @@ class Substitution(dict[int, Any]):
             equations.append(Equation(plan, operands, results, taped))
         inputs = tuple([renamed[var] for var in graph.inputs])
         return Graph(inputs, equations, [renamed.get(var, var) for var in graph.outputs])
+
+
+def symbols_among(items: tuple[Any, ...]) -> Symbols | None:
+    """Those of the first free size in any of these."""
+    for item in items:
+        if type(item) is int or type(item) is str:
+            continue
+        if isinstance(item, tuple):
+            if symbols := symbols_among(item):
+                return symbols
+        elif isinstance(item, Spec | Graph | Free) and item.symbols:
+            return item.symbols
+    return None
 
 
 def solution(symbols: Symbols) -> list[Any]:

@@ -72,7 +72,7 @@ class Backend(abc.ABC):
 
     @property
     def _takes_free_sizes(self) -> bool:
-        """Whether its graphs may have free sizes, for which it must give `Resizable` functions."""
+        """Whether plans and graphs may have free sizes. Its functions for those are `Resizable`."""
         return False
 
     def devices(self) -> Sequence[str]:

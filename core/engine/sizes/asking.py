@@ -157,6 +157,16 @@ class Message(NamedTuple):
     sizes: tuple[Any, ...]
 
 
+class Text(str):
+    """A `Message` at fixed sizes. By its `origin`, eager mode can free them again."""
+
+    origin: Message
+
+
 def message(template: str, *sizes: Any) -> str:
     """`template.format(*sizes)`, to be given to `raise_if`."""
-    return Message(template, sizes) if any(map(is_free, sizes)) else template.format(*sizes)  # type: ignore[return-value]
+    if any(map(is_free, sizes)):
+        return Message(template, sizes)  # type: ignore[return-value]
+    text = Text(template.format(*sizes))
+    text.origin = Message(template, sizes)
+    return text

@@ -15,7 +15,7 @@ from typing import TypeAlias
 Monomial: TypeAlias = tuple[int, ...]
 Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
 
-_remembered = functools.lru_cache(maxsize=8192)
+_remembered = functools.lru_cache(maxsize=512)
 
 
 def constant(number: int) -> Terms:

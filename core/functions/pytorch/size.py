@@ -46,7 +46,7 @@ class FreeCount(FreeSize):
 SCALAR_SPECS[Size] = SCALAR_SPECS[FreeCount] = SCALAR_SPECS[int]
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=256)
 def size_of(shape: Shape) -> Size:
     count: Any = math.prod(shape)
     is_free = isinstance(count, FreeSize)

@@ -22,7 +22,7 @@ from plugrad.transforms.jit.obstacles import Obstacle, may_have_obstacle, obstac
 from plugrad.transforms.jit.runner import Runner, Steps
 
 MAX_TRACES = 64  # per function; the oldest goes first
-RECENT_SIZES = 16  # per trace with free sizes, those that are ready to run
+RECENT_SIZES = 8  # per trace with free sizes, those that are ready to run
 WARN_AFTER = 10
 PATIENCE = 3  # traces in a row that served no later call, before a warning
 MAX_MISSES = 16  # the same, before the function is just called
