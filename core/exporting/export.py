@@ -24,6 +24,7 @@ def export(
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     batch_axes: Any = None,
+    free_axes: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> list[Path]:
     """Write a function or a module to files that run without plugrad, and return their paths.
@@ -40,6 +41,8 @@ def export(
         output_names: One for each result. By default, the keys of a dict, or `output`.
         batch_axes: The axis whose size is left free: one number for all inputs but scalars, or
             a number or None for each argument, like `vmap`'s `in_axes`.
+        free_axes: For ONNX, more free sizes by their names, each given as `batch_axes` is:
+            `{"length": 1}`.
         options: For the format.
 
     Raises:
@@ -49,13 +52,16 @@ def export(
     offer = _format_of(path)
     if batch_axes is not None and not offer.frees_batch:
         raise ValueError(f"export: a {offer.suffix} file has fixed shapes; leave out batch_axes")
+    if free_axes and offer not in onnx.plugrad_formats():
+        raise ValueError(f"export: the {offer.suffix} format does not take free_axes")
     try:
         inspect.signature(offer.write).bind(None, path, **options)
     except TypeError as error:
         raise TypeError(f"export: the {offer.suffix} format {error}") from None
     require_writable(path)
     args = example_args if type(example_args) is tuple else (example_args,)
-    example = Example(args, dict(example_kwargs or {}), input_names, output_names, batch_axes)
+    kwargs, axes = dict(example_kwargs or {}), dict(free_axes or {})
+    example = Example(args, kwargs, input_names, output_names, batch_axes, axes)
     program = trace_program(function, example)
     return publish(path, lambda draft: offer.write(program, draft, **options))
 

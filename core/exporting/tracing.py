@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,16 +16,20 @@ from plugrad.engine.errors import TraceError
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.ir import Graph, Var
 from plugrad.engine.plugins.formats import ExportedProgram, ExportError
+from plugrad.engine.sizes.symbols import SMALLEST
+from plugrad.engine.spec import Spec
 from plugrad.engine.value import Value
-from plugrad.exporting import names
-from plugrad.functions.arguments import normalize_axis
+from plugrad.exporting import free_axes, names
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import leaf_names, trees
 from plugrad.transforms.jit.arguments import Arguments, Static
 from plugrad.transforms.jit.capture import Capture
 from plugrad.transforms.jit.function import Jitted
 from plugrad.transforms.jit.replay import Origin
+from plugrad.transforms.jit.stray_sizes import NeedsFixedSizes
 from plugrad.transforms.jit.tracer import Request
+
+_ROOM = 12  # a multiple of the usual divisors, so that adding it keeps remainders
 
 
 class Example(NamedTuple):
@@ -34,39 +40,83 @@ class Example(NamedTuple):
     input_names: Sequence[str] | None
     output_names: Sequence[str] | None
     batch_axes: Any
+    free_axes: Mapping[str, Any]
 
 
-def trace_program(function: Callable[..., Any], example: Example) -> ExportedProgram:
+@dataclasses.dataclass(frozen=True)
+class Program(ExportedProgram):
+    """`freed()` is the same with a graph whose sizes are free, for the formats that know those."""
+
+    freed: Callable[[], Program] | None = dataclasses.field(default=None, repr=False)
+
+
+def trace_program(function: Callable[..., Any], example: Example) -> Program:
     """The program of `function`. It leaves every tensor as it was."""
     if not callable(function):
         raise TypeError(f"export: expected a function or a module, got {type(function).__name__}")
     if context.current().scope is not context.ROOT:
         raise TraceError("export: it cannot be called inside jit, grad or another transform")
     jitted = function if isinstance(function, Jitted) else Jitted(function, (), (), check=False)
-    call = jitted._sort_arguments(*_untied(example.args, example.kwargs))
-    axes = _batch_axes(call, example.batch_axes)
-    capture, arguments = _replayable_trace(jitted, call)
-    _require_steady_grads(capture)
-    ports = _Ports(jitted._function, call, capture, arguments, example)
+    return _Exporter(jitted, example).program()
 
-    def retrace(size: int) -> ExportedProgram:
+
+class _Exporter:
+    def __init__(self, jitted: Jitted[..., Any], example: Example) -> None:
+        self._jitted, self._example = jitted, example
+        self._call = jitted._sort_arguments(*_untied(example.args, example.kwargs))
+        self._axes = free_axes.named_axes(self._call, example.batch_axes, example.free_axes)
+
+    def program(self, classes: Sequence[str | None] = ()) -> Program:
+        function, call = self._jitted._function, self._call
+        capture, arguments = _replayable_trace(self._jitted, call, classes)
+        _require_steady_grads(capture)
+        ports = _Ports(function, call, capture, arguments, self._example)
+        return Program(
+            getattr(function, "__name__", type(function).__name__),
+            ports.graph(),
+            tuple(ports.inputs),
+            tuple(ports.outputs),
+            {name: _elements(value) for name, (_, value) in ports.weights.items()},
+            {name: _elements(value) for name, (_, value, _) in ports.state.items()},
+            self._axes.get("batch", (None,) * len(arguments)),
+            lambda size: self._at({"batch": size}).program(),
+            self._freed if self._axes else None,
+        )
+
+    def _at(self, sizes: Mapping[str, int]) -> _Exporter:
+        """The same with an example of these sizes."""
+        call = self._call
         leaves = [leaf.value if type(leaf) is Static else leaf for leaf in call.leaves]
-        for position, tensor, axis in zip(call.positions, arguments, axes, strict=True):
-            if axis is not None:
-                leaves[position] = _resized(tensor, axis, size)
+        for name in sizes.keys() & self._axes.keys():
+            for position, axis in zip(call.positions, self._axes[name], strict=True):
+                if axis is not None:
+                    leaves[position] = _resized(pg.asarray(leaves[position]), axis, sizes[name])
         resized: Any = call.structure.unflatten(leaves)
-        return trace_program(jitted, example._replace(args=resized[0], kwargs=resized[1]))
+        return _Exporter(self._jitted, self._example._replace(args=resized[0], kwargs=resized[1]))
 
-    return ExportedProgram(
-        getattr(jitted._function, "__name__", type(jitted._function).__name__),
-        ports.graph(),
-        tuple(ports.inputs),
-        tuple(ports.outputs),
-        {name: _elements(value) for name, (_, value) in ports.weights.items()},
-        {name: _elements(value) for name, (_, value, _) in ports.state.items()},
-        axes,
-        retrace,
-    )
+    def _freed(self) -> Program:
+        """A size as small as 1 or 2 is often special, so a larger one is tried first."""
+        inputs = self._call.dynamic
+        classes = free_axes.classes_of(self._axes, inputs)
+        names = [name for name in dict.fromkeys(classes) if name is not None]
+        sizes = {name: free_axes.size_of(self._axes[name], inputs) for name in names}
+
+        def attempt(traced_at: Mapping[str, int]) -> Program:
+            try:
+                with free_axes.free_len():
+                    program = self._at(traced_at).program(classes)
+            except NeedsFixedSizes as reason:
+                raise free_axes.refusal(str(reason)) from reason.__cause__
+            assert program.graph.symbols is not None
+            program.graph.symbols.names[:] = names
+            free_axes.require_free(program.graph.symbols, tuple(sizes.values()))
+            return program
+
+        larger = {name: size + _ROOM * (size < _ROOM) for name, size in sizes.items()}
+        if larger != sizes:
+            with contextlib.suppress(ExportError):
+                return attempt(larger)
+        return attempt({name: max(size, SMALLEST) for name, size in sizes.items()})
 
 
 def _untied(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -79,28 +129,6 @@ def _untied(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return structure.unflatten(fresh)
 
 
-def _batch_axes(call: Arguments, wanted: Any) -> tuple[int | None, ...]:
-    shapes = [getattr(leaf, "shape", ()) for leaf in call.dynamic]
-    if wanted is None or isinstance(wanted, int):
-        given = [wanted if shape else None for shape in shapes]
-    else:
-        positional = tuple(wanted) if isinstance(wanted, list) else wanted
-        try:
-            by_leaf = trees.spread_prefix((positional, None), call.structure)
-        except ValueError as error:
-            raise ValueError(f"export: batch_axes does not fit the arguments: {error}") from None
-        given = [by_leaf[position] for position in call.positions]
-    pairs = list(zip(given, shapes, strict=True))
-    axes = [None if x is None else normalize_axis(x, len(shape), "export") for x, shape in pairs]
-    sizes = {shape[axis] for axis, shape in zip(axes, shapes, strict=True) if axis is not None}
-    if wanted is not None and (len(sizes) != 1 or 0 in sizes):
-        raise ValueError(
-            f"export: the batch axes must have one size, above 0, but have {sorted(sizes)}. "
-            "Give batch_axes an axis or None for each argument"
-        )
-    return tuple(axes)
-
-
 def _resized(example: Tensor, axis: int, size: int) -> Tensor:
     """Its first row, repeated. A trace reads no elements, and a broadcast takes no memory."""
     shape = (*example.shape[:axis], size, *example.shape[axis + 1 :])
@@ -108,9 +136,11 @@ def _resized(example: Tensor, axis: int, size: int) -> Tensor:
     return pg.broadcast_to(row, shape).requires_grad_(example.requires_grad)
 
 
-def _replayable_trace(jitted: Jitted[..., Any], call: Arguments) -> tuple[Capture, list[Tensor]]:
+def _replayable_trace(
+    jitted: Jitted[..., Any], call: Arguments, classes: Sequence[str | None]
+) -> tuple[Capture, list[Tensor]]:
     for _ in range(2):  # the first call may set things up, as an optimizer does its state
-        entry = jitted._tracer.trace(call, Request(is_export=True))
+        entry = jitted._tracer.trace_as_asked(call, Request(classes, is_export=True))
         capture, arguments = entry.capture, call.tensors(entry.device)
         if capture.is_repeatable:
             return capture, arguments
@@ -176,8 +206,10 @@ class _Ports:
         of_leaves = leaf_names.of_arguments(function, example.args, example.kwargs)
         inputs = self._chosen("input", example.input_names, [of_leaves[i] for i in call.positions])
         self.inputs = {
-            name: before.pop(Origin(cell), Var(read(tensor).spec))
-            for cell, (name, tensor) in enumerate(zip(inputs, arguments, strict=True))
+            name: before.pop(Origin(cell), Var(spec))
+            for cell, (name, spec) in enumerate(
+                zip(inputs, _specs(capture, arguments), strict=True)
+            )
         }
         of_results = _result_names(capture)
         outputs = self._chosen("output", example.output_names, of_results)
@@ -220,6 +252,15 @@ class _Ports:
         held += [var for var, _, _ in self.state.values()]
         outputs = [*self.outputs.values(), *(new for _, _, new in self.state.values())]
         return rewrite.prune(Graph([*self.inputs.values(), *held], self._equations, outputs))
+
+
+def _specs(capture: Capture, arguments: Sequence[Tensor]) -> list[Spec]:
+    """Those of the arguments as they were traced."""
+    specs = [read(tensor).spec for tensor in arguments]
+    if capture.axes is None:
+        return specs
+    shapes = capture.axes.shapes([spec.ndim for spec in specs])
+    return [Spec(shape, x.dtype, x.device, x.weak) for shape, x in zip(shapes, specs, strict=True)]
 
 
 def _reserved(example: Example) -> names.Names:

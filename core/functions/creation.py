@@ -327,7 +327,7 @@ def linspace(
     positions = arange(num, device=target).reshape((num, *[1] * span.ndim))
     offset = positions * (span / max(num - endpoint, 1))
     result = start + offset + offset
-    if endpoint and num > 1:
+    if endpoint and num >= 2:
         result = pg.where(positions == num - 1, stop, result)
     result = asarray(result, working if dtype is None else dtype)
     return result.requires_grad_() if requires_grad else result

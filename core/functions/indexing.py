@@ -16,7 +16,7 @@ from plugrad.engine.cell import Cell, read, wrap
 from plugrad.engine.dispatch import apply_binary, apply_unary
 from plugrad.engine.host import download, literal
 from plugrad.engine.plan import Params
-from plugrad.engine.sizes.asking import as_size, message, same
+from plugrad.engine.sizes.asking import as_size, is_free, message, same
 from plugrad.engine.spec import SCALAR_SPECS, Shape, Spec
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
 from plugrad.functions.pytorch.unused import Out, check_unused
@@ -90,7 +90,9 @@ def _chosen(item: slice, length: int) -> tuple[int, int, int]:
         if bound is None:
             return default
         bound = as_size(bound)
-        return max(bound + length, first) if bound < 0 else min(bound, last)
+        if bound < 0:
+            return max(bound + length, first)
+        return min(last, bound) if is_free(last) else min(bound, last)  # a tie goes to the free one
 
     begins, ends = (first, last) if step > 0 else (last, first)
     start, stop = place(item.start, begins), place(item.stop, ends)

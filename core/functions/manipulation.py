@@ -14,7 +14,7 @@ from plugrad.engine.aliasing.copies import part_of
 from plugrad.engine.aliasing.views import View, strided_path, view_of
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.dispatch import apply, apply_binary, apply_unary
-from plugrad.engine.sizes.asking import is_free
+from plugrad.engine.sizes.asking import is_free, is_one
 from plugrad.engine.spec import Shape, broadcast_shapes
 from plugrad.functions.arguments import (
     ArrayLike,
@@ -82,7 +82,9 @@ def squeeze(x: ArrayLike, /, axis: AxisLike = None, *, dim: AxisLike = None) -> 
     axes = normalize_axes(axis_or_dim(axis, dim), len(shape), "squeeze")
     if axis is not None and any(shape[axis] != 1 for axis in axes):
         raise ValueError(f"squeeze: axis {axis} of shape {shape} does not have length 1")
-    return reshape(x, [size for axis, size in enumerate(shape) if size != 1 or axis not in axes])
+    return reshape(
+        x, [size for axis, size in enumerate(shape) if axis not in axes or not is_one(size)]
+    )
 
 
 def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Tensor:

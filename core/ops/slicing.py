@@ -12,6 +12,7 @@ import plugrad as pg
 from plugrad.engine.dispatch import bind
 from plugrad.engine.kinds import Linear, broadcast_batch
 from plugrad.engine.op import Op
+from plugrad.engine.sizes.asking import is_free, same
 from plugrad.engine.spec import Shape, Spec
 from plugrad.ops.indexing import scatter_add
 
@@ -98,10 +99,14 @@ def _embed(part: Tensor, shape: Shape, window: Window) -> Tensor:
 
 
 def _decompose_unslice(*parts: Tensor, shape: Shape, windows: tuple[Window, ...]) -> Tensor:
-    if len(parts) <= 8:
+    cut = (
+        n for w in windows for n, (_, count, _) in zip(shape, w, strict=True) if not same(n, count)
+    )
+    if len(parts) <= 8 and not any(map(is_free, cut)):
         embedded = map(_embed, parts, [shape] * len(parts), windows)
         return sum(embedded, start=next(embedded))
-    # Padding each of many parts would cost the whole array each time.
+    # Padding each of many parts would cost the whole array each time. And along a free axis,
+    # whether there is any padding would be a condition.
     size = Spec(shape, parts[0].dtype, parts[0].device).size
     positions = pg.arange(size, device=parts[0].device).reshape(shape)
     indices = pg.concat([take_slice(positions, window=window) for window in windows], axis=None)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import plugrad as pg
 from plugrad import linalg
+from plugrad.engine.sizes.asking import is_one
 from plugrad.extend import Guarded, raise_if
 from plugrad.functions.arguments import ArrayLike
 from plugrad.functions.tensor.tensor import Tensor
@@ -106,7 +107,7 @@ class MultivariateNormal(Guarded):
         else:
             value = log_gaussian(x - mean, linalg.cholesky(cov))
         is_stack = mean.ndim > 1 or cov.ndim > 2
-        return value if is_stack else value.reshape([n for n in value.shape if n != 1])
+        return value if is_stack else value.reshape([n for n in value.shape if not is_one(n)])
 
 
 @dataclass(frozen=True, eq=False)

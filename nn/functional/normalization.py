@@ -9,6 +9,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor, extend
+from plugrad._sizes import is_one
 from plugrad.nn.functional.arguments import (
     Ints,
     beside,
@@ -121,7 +122,7 @@ def _channel_norm(
     pooled = caller == "batch_norm"
     axes = (0, *range(2, x.ndim)) if pooled else tuple(range(2, x.ndim))
     count = math.prod(x.shape[axis] for axis in axes)
-    if count == 1:
+    if is_one(count):
         advice = ". Drop the last, short batch, or call .eval()" if pooled else ""
         raise ValueError(
             f"{caller}: training needs more than one value per channel, but the input has shape "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -9,7 +10,7 @@ from plugrad.engine.forking import cached_property
 from plugrad.engine.graph.ir import Equation, Graph, Var
 from plugrad.engine.graph.substitution import Substitution, solution, symbols_among
 from plugrad.engine.sizes.formulas import Values, checker
-from plugrad.engine.sizes.symbols import Narrowed, Range, Symbols, evaluated
+from plugrad.engine.sizes.symbols import Narrowed, Symbols, evaluated
 
 Made = TypeVar("Made")
 
@@ -77,13 +78,17 @@ class Cases(Generic[Made]):
         return made
 
     def _symbols(self, values: Values) -> Symbols:
-        symbols = Symbols(values)
-        if (known := self._known) is not None:
-            renamed = Substitution(known, list(map(symbols.symbol, range(len(known.examples)))))
-            for base, allowed in known.ranges.items():
-                size = evaluated(base, renamed)
-                if type(size) is not int:
-                    symbols.require(size.terms, Range(*allowed))
+        if (known := self._known) is None:
+            return Symbols(values)
+        symbols, count = Symbols(values, known.overlooks_ones), len(known.examples)
+        symbols.names[:count] = known.names
+        renamed = Substitution(known, list(map(symbols.symbol, range(count))))
+        for base, allowed in known.ranges.items():
+            if type(size := evaluated(base, renamed)) is not int:
+                symbols.require(size.terms, allowed)
+        for base, value in known.excluded:
+            if type(size := evaluated(base, renamed) - value) is not int:
+                symbols.decide(operator.ne, size.terms)
         return symbols
 
 

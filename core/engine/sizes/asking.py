@@ -17,8 +17,8 @@ from plugrad.engine.sizes.polynomials import Terms
 from plugrad.engine.sizes.size import FreeSize
 from plugrad.engine.sizes.symbols import Range, Symbols, evaluated
 
-BUCKET = 4
-"""Each bucket of a symbol begins at a power of this, and is tuned for twice that."""
+BUCKET = 8
+"""Each bucket of a symbol begins at a power of this, and is tuned for three times that."""
 
 
 def as_size(value: Any) -> int:
@@ -49,6 +49,11 @@ def same(a: Any, b: Any) -> bool:
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(same, a, b))
     return not (isinstance(a, FreeSize) or isinstance(b, FreeSize)) and bool(a == b)
+
+
+def is_one(size: int) -> bool:
+    """For code whose result differs at 1. An export takes plugrad's `size == 1` for a shortcut."""
+    return 0 < size < 2
 
 
 def at_least(size: Any) -> float:
@@ -147,7 +152,7 @@ class _Typical(NamedTuple):
             first *= BUCKET
         symbols.require(terms := polynomials.atom(number), Range(first, first * BUCKET - 1))
         low, high = symbols.ranges[terms]
-        return min(max(2 * first, low), high)
+        return min(max(3 * first, low), high)
 
 
 class Message(NamedTuple):

@@ -221,20 +221,16 @@ def _comparison(function: Operator) -> Operator:
             return _compared_with_float(function, self, other)
         if (terms := self.terms_of(other)) is None:
             return plainly(self, other)
-        is_shortcut = symbols.overlooks_ones and _tests_for_one(function, self, other)
-        if is_shortcut and not _is_asked_by_user():
-            return self >= 1 and function(self.example, 1)
-        result = symbols.results[key] = symbols.decide(
-            function, polynomials.subtract(self.terms, terms)
-        )
+        difference = polynomials.subtract(self.terms, terms)
+        if symbols.overlooks_ones and not _is_asked_by_user():
+            is_with_one = type(other) is int and other == 1 and self.example > 1
+            if is_with_one and function not in (operator.lt, operator.ge):
+                return self >= 1 and function(self.example, 1)
+            return symbols.decide(function, difference, overlooks_ones=True)
+        result = symbols.results[key] = symbols.decide(function, difference)
         return result
 
     return method
-
-
-def _tests_for_one(function: Operator, size: FreeSize, other: Any) -> bool:
-    is_ordered = function in (operator.lt, operator.ge)
-    return type(other) is int and other == 1 and size.example > 1 and not is_ordered
 
 
 def _compared_with_float(function: Operator, size: FreeSize, bound: float) -> Any:

@@ -184,7 +184,9 @@ class Symbols:
 
     # Conditions
 
-    def decide(self, relation: Callable[[int, int], bool], terms: Terms) -> bool:
+    def decide(
+        self, relation: Callable[[int, int], bool], terms: Terms, overlooks_ones: bool = False
+    ) -> bool:
         """`relation(terms, 0)`, as it is for the examples and must be from now on."""
         example = evaluated(terms, self._values)
         if type(self.size(terms)) is int:
@@ -193,7 +195,7 @@ class Symbols:
             first = 0 if relation in (operator.lt, operator.ge) else 1  # of the upper side
             self.require(terms, Range(first) if example >= first else Range(high=first - 1))
         elif example:
-            self._exclude_zero(terms)
+            self._exclude_zero(terms, overlooks_ones)
         else:
             self.require(terms, Range(0, 0))
             self._note_equality(terms)
@@ -214,15 +216,17 @@ class Symbols:
             self.ranges[base] = self.ranges.get(base, _ANY).within(wanted)
             self.lines[base] = users_line()
 
-    def _exclude_zero(self, terms: Terms) -> None:
+    def _exclude_zero(self, terms: Terms, overlooks_ones: bool) -> None:
         _, monomial, rest = polynomials.factored(terms)
         if monomial and polynomials.lone_atom(((monomial, 1),)) != polynomials.lone_atom(terms):
             for factor in (*map(polynomials.atom, monomial), rest):
-                self.decide(operator.ne, factor)
+                self.decide(operator.ne, factor, overlooks_ones)
             return
         scale, base, offset = polynomials.affine(terms)
         value, (low, high) = -offset // scale, self._range_of_base(base)
         if offset % scale or not low <= value <= high:
+            return
+        if overlooks_ones and value == 1 and len(base) == 1:
             return
         if value in (low, high):
             self.require(base, Range(low + 1) if value == low else Range(high=high - 1))

@@ -1,13 +1,14 @@
 """The plugin for `.onnx` files.
 
-`translate` turns a graph into the nodes of `nodes`, by the rules in `rules/`. `batch` frees the
-batch axis, and `serialize`, which alone needs the onnx package, writes the file.
+`translate` turns a graph into the nodes of `nodes`, by the rules in `rules/`. `sizes` computes
+free sizes, and `serialize`, which alone needs the onnx package, writes the file.
 """
 
 from __future__ import annotations
 
 from pathlib import Path
 
+from plugrad.exporting.tracing import Program
 from plugrad.extend import ExportedProgram, FormatOffer, hookimpl
 
 PLUGRAD_CONTRACT = 1
@@ -24,9 +25,8 @@ def _write(program: ExportedProgram, path: Path, *, external_data: bool = False)
     except ModuleNotFoundError as error:
         error.add_note("export: .onnx files need the extra: pip install 'plugrad[onnx]'")
         raise
-    from plugrad.exporting.onnx.batch import with_free_batch
     from plugrad.exporting.onnx.program import translated
 
-    is_fixed = all(axis is None for axis in program.batch_axes)
-    body = translated(program) if is_fixed else with_free_batch(program)
-    save(body, program, path, external_data)
+    if isinstance(program, Program) and program.freed is not None:
+        program = program.freed()
+    save(translated(program), program, path, external_data)

@@ -12,8 +12,11 @@ import numpy as np
 from plugrad.engine import dtypes
 from plugrad.engine.dtypes import DType
 from plugrad.engine.graph.ir import Equation
+from plugrad.engine.sizes.asking import Message, is_free
+from plugrad.engine.sizes.size import fixed
 from plugrad.engine.spec import Shape, Spec
 from plugrad.exporting.onnx.nodes import Node, Wire, constant, stored
+from plugrad.exporting.onnx.sizes import Sizes
 
 # The standard allows arithmetic on most of these, but runtimes seldom have it.
 _WIDER = {
@@ -47,7 +50,7 @@ class Term:
     params: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.wire.shape = stored(self.spec).shape
+        self.wire.shape = tuple(map(_declared, stored(self.spec).shape))
 
     @classmethod
     def unknown(cls, spec: Spec) -> Term:
@@ -73,6 +76,17 @@ class Term:
         return None if array is None or array.ndim else array.item()
 
 
+def _declared(length: Any) -> int | str | None:
+    if not is_free(length):
+        return length  # type: ignore[no-any-return]
+    name: str = length.spelled()
+    return name if name.isidentifier() else None
+
+
+def _without_free_sizes(attribute: Any) -> Any:
+    return list(map(fixed, attribute)) if isinstance(attribute, list | tuple) else fixed(attribute)
+
+
 def wire_of(x: Term | Wire) -> Wire:
     return x.wire if isinstance(x, Term) else x
 
@@ -80,10 +94,12 @@ def wire_of(x: Term | Wire) -> Wire:
 class Builder:
     """`g.Add(x, 1)` adds that node and returns its result.
 
-    A number takes the dtype of the other operands, and a list or tuple is of int64.
+    A number takes the dtype of the other operands, and a list or tuple is of int64. Either may
+    have free sizes, which `sizes` computes.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, sizes: Sizes | None = None) -> None:
+        self.sizes = sizes
         self.nodes: list[Node] = []
         self.source: Equation | None = None
 
@@ -101,17 +117,26 @@ class Builder:
         def converted(x: Any) -> Wire:
             if isinstance(x, Term | Wire):
                 return self.cast(x, wide if x.dtype == dtype else x.dtype)
-            return constant(x, dtypes.int64 if isinstance(x, Sequence) else wide)
+            return self.numbers(x, dtypes.int64 if isinstance(x, Sequence) else wide)
 
         inputs = [*operands[: len(operands) - len(data)], *map(converted, data)]
         [result] = self.add(op, inputs, [_RESULTS.get(op, wide)], **attributes).outputs
         return result if op in _RESULTS else self.cast(result, dtype)
+
+    def numbers(self, x: Any, dtype: DType = dtypes.int64) -> Wire:
+        """A number, or a list of them."""
+        if self.sizes and is_free(x):
+            return self.cast(self.sizes.scalar(x), dtype)
+        if self.sizes and isinstance(x, Sequence) and any(map(is_free, x)):
+            return self.sizes.vector(x)
+        return constant(x, dtype)
 
     def add(
         self, op: str, inputs: Sequence[Term | Wire], results: Sequence[DType], **attributes: Any
     ) -> Node:
         """Add a node exactly as it is given."""
         wires = list(map(wire_of, inputs))
+        attributes = {name: _without_free_sizes(value) for name, value in attributes.items()}
         self.nodes.append(Node(op, wires, list(map(Wire, results)), attributes, self.source))
         return self.nodes[-1]
 
@@ -124,11 +149,15 @@ class Builder:
         return self.cast(x, _WIDER.get(x.dtype, x.dtype))
 
     def reshape(self, x: Term | Wire, shape: Shape) -> Wire:
+        if sum(map(is_free, shape)) == 1 and 0 not in shape:  # runtimes do better with a constant
+            shape = tuple(-1 if is_free(length) else length for length in shape)
         return self.Reshape(x, shape, allowzero=int(0 in shape))
 
-    def fail_where(self, failed: Term | Wire, message: str) -> Node:
+    def fail_where(self, failed: Term | Wire, message: str | Message) -> Node:
         """ONNX cannot raise, but an index out of range is an error. Otherwise this gives zeros."""
         node = self.add("Gather", [constant([0]), self.cast(failed, dtypes.int64)], [dtypes.int64])
+        if isinstance(message, Message):
+            message = message.template.format(*map(repr, message.sizes))
         node.failure = message
         return node
 
@@ -137,5 +166,7 @@ class Builder:
 
     def full(self, shape: Shape, value: float, dtype: DType) -> Wire:
         if 0 in shape:
-            return constant(np.empty(shape, dtype))
+            is_fixed = not any(map(is_free, shape))
+            nothing = constant(np.empty(shape if is_fixed else 0, dtype))
+            return nothing if is_fixed else self.reshape(nothing, shape)
         return self.Expand(constant(value, dtype), shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from plugrad.engine.forking import cached_property
@@ -34,6 +34,11 @@ class FreeAxes:
             length if kind is None else sizes[kind] + (length - lengths[shortest[kind]])
             for length, kind in zip(lengths, classes, strict=True)
         ]
+
+    def shapes(self, ranks: Iterable[int]) -> list[tuple[int, ...]]:
+        """Those of the inputs, which have so many axes."""
+        lengths = iter(self.lengths)
+        return [tuple(itertools.islice(lengths, rank)) for rank in ranks]
 
     @cached_property
     def _tests(self) -> tuple[Callable[[Values], list[int]], Callable[[Values], bool]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import itertools
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -54,9 +53,8 @@ def what_fixes(axes: FreeAxes | None) -> str | None:
 
 def free_sizes(axes: FreeAxes, names: Sequence[str], inputs: Sequence[Any]) -> str:
     """The shapes of the `inputs` that have free sizes, and the conditions on those."""
-    lengths, lines = iter(axes.lengths), ["free sizes:"]
-    for name, given in zip(names, inputs, strict=True):
-        shape = list(itertools.islice(lengths, len(getattr(given, "shape", ()))))
+    lines, shapes = ["free sizes:"], axes.shapes(len(getattr(x, "shape", ())) for x in inputs)
+    for name, shape in zip(names, shapes, strict=True):
         if any(map(is_free, shape)):
             spelled = (length.spelled() if is_free(length) else str(length) for length in shape)
             lines.append(f"  {name}: [{', '.join(spelled)}]")

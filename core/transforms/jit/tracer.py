@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
@@ -71,8 +70,7 @@ def _free_axes(
 def _twins(tensors: Sequence[Tensor], axes: FreeAxes | None) -> dict[int, Tensor]:
     shapes = [read(x).spec.shape for x in tensors]
     if axes is not None:
-        lengths = iter(axes.lengths)
-        shapes = [tuple(itertools.islice(lengths, len(shape))) for shape in shapes]
+        shapes = axes.shapes(map(len, shapes))
     return {id(x): _stand_in(x, shape) for x, shape in zip(tensors, shapes, strict=True)}
 
 
@@ -114,7 +112,8 @@ class Tracer:
             shared = {i: x for i, x in enumerate(tensors) if id(x) in capture.cell_ids}
             shared = {i: x for i, x in shared.items() if type(x._scope) is not View}
             return self.trace_as_asked(call, request._replace(pinned=pinned | shared))
-        if axes and capture.is_repeatable and (reason := capture.obstacle_to_free_sizes()):
+        is_for_calls = capture.is_repeatable and not request.is_export
+        if axes and is_for_calls and (reason := capture.obstacle_to_free_sizes()):
             raise NeedsFixedSizes(reason)
         return entry
 

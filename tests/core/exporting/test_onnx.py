@@ -269,7 +269,8 @@ FREE = {
     "pairs": lambda x: (x @ x.T).flatten().cumsum(0),
     "neighbours": lambda x: x[1:] - pg.flip(x, 0)[:-1] + x[-1],
     "doubled": lambda x: pg.concat([x, x]).reshape(2, len(x), 4),
-    "numbered": lambda x: x[np.arange(len(x)), x.argmax(1)] * np.ones(len(x), np.float32),
+    "numbered": lambda x: x[pg.arange(len(x)), x.argmax(1)] * pg.ones(len(x), pg.float32),
+    "half": lambda x: x[: len(x) // 2],
     "sorted": lambda x: pg.sort(x, axis=0),
     "per example": pg.vmap(pg.grad(lambda row: pg.sin(row).prod())),
     "spectrum": lambda x: abs(pg.fft.rfft(x)),
@@ -302,18 +303,68 @@ def test_inner_values_name_the_batch_axis(to_onnx):
 
 def test_a_constant_result_follows_the_batch(to_onnx):
     def function(x):
-        return pg.tensor(len(x)), pg.tensor(np.arange(len(x))), pg.zeros_like(x)
+        return pg.tensor(len(x)), pg.arange(len(x)), pg.zeros_like(x)
 
     agrees(to_onnx(function, normal(2, 4), batch_axes=0), function, normal(5, 4))
 
 
+def test_a_length_is_free_beside_the_batch(to_onnx):
+    embedding = nn.Embedding(50, 8)
+    layer = shaken(nn.TransformerEncoderLayer(8, 2, 12, batch_first=True))
+
+    def encode(tokens, scale):
+        x = embedding(tokens) + pg.sin(pg.arange(tokens.shape[1], dtype=pg.float32))[:, None]
+        return layer(x, src_key_padding_mask=tokens == 0).mean(1) * scale[:, None]
+
+    def inputs(batch, length):
+        return pg.tensor(rng.integers(1, 50, (batch, length))), normal(batch)
+
+    model = to_onnx(encode, *inputs(1, 1), batch_axes=0, free_axes={"length": (1, None)})
+    assert list(map(shape_of, model.graph.input)) == [["batch", "length"], ["batch"]]
+    for sizes in [(1, 1), (1, 9), (5, 1), (8, 8), (3, 40)]:
+        agrees(model, encode, *inputs(*sizes))
+
+
+def test_an_image_s_sides_are_free(to_onnx):
+    layers = nn.Conv2d(2, 3, 3, 2, 1), nn.MaxPool2d(2), nn.Upsample(scale_factor=2), nn.Flatten()
+    net = shaken(nn.Sequential(*layers))
+    model = to_onnx(net, normal(1, 2, 16, 16), free_axes={"height": 2, "width": 3})
+    for sides in [(16, 16), (9, 30), (41, 11)]:
+        agrees(model, net, normal(1, 2, *sides))
+
+
+CONDITIONAL = {
+    "a crop": (lambda x: x[:1024].sum(0), 1024, 2000, "batch <= 1024"),
+    "a Python branch": (lambda x: pg.sin(x) if len(x) < 100 else pg.cos(x), 99, 100, "<= 99"),
+    "one odd size": (lambda x: -x if len(x) == 17 else x, 18, 17, "batch != 17"),
+    "pairs": (lambda x: x.reshape(-1, 4), 30, 31, ""),
+    "a squeeze": (lambda x: x.squeeze(), 2, 1, "batch >= 2"),
+}
+
+
+@pytest.mark.parametrize("name", CONDITIONAL)
+def test_the_file_refuses_a_size_that_it_would_get_wrong(name, to_onnx):
+    function, inside, outside, condition = CONDITIONAL[name]
+    model = to_onnx(function, normal(8, 2), batch_axes=0)
+    agrees(model, function, normal(inside, 2), tolerance=1e-4)
+    with pytest.raises(Exception, match=f"exported for.*{condition}" if condition else "ONNX"):
+        model(normal(outside, 2).numpy())
+
+
+@pytest.mark.parametrize(
+    ("free_axes", "message"),
+    [({"rows": 0}, "two of the names"), ({"batch": 1}, "both give"), ({"a b": 1}, "must be names")],
+)
+def test_free_axes_that_make_no_sense(free_axes, message, to_onnx):
+    with pytest.raises((ValueError, TypeError), match=message):
+        to_onnx(pg.sin, normal(4, 2), batch_axes=0, free_axes=free_axes)
+
+
 DEPENDENT = {
-    "a Python loop": (lambda x: sum(row for row in x), "computes differently"),
-    "a Python branch": (lambda x: pg.sin(x) if len(x) < 100 else pg.cos(x), r"sin: (.|\n)*< 100"),
-    "half": (lambda x: x[: len(x) // 2], "no simple formula"),
-    "the first few": (lambda x: x[:50], "computes differently"),
-    "a logarithm": (lambda x: x * float(np.log(len(x))), "no simple formula"),
-    "a fixed shape": (lambda x: x.reshape(8), "at size 3 it raises ValueError"),
+    "a Python loop": (lambda x: sum(row for row in x), "batch == 4.*for row in x"),
+    "a logarithm": (lambda x: x * float(np.log(len(x))), "batch == 4.*np.log"),
+    "an array": (lambda x: x[np.arange(len(x))], "batch == 4.*np.arange"),
+    "a fixed shape": (lambda x: x.reshape(8), r"batch == 4.*reshape\(8\)"),
 }
 
 
@@ -327,7 +378,7 @@ def test_a_function_of_the_batch_size_is_refused(name, to_onnx, tmp_path):
 
 
 def test_an_example_of_one_is_special(to_onnx):
-    with pytest.raises(pg.ExportError, match="Try a larger example"):
+    with pytest.raises(pg.ExportError, match="batch >= 2"):
         to_onnx(lambda x: x.squeeze(), normal(1, 2), batch_axes=0)
 
 

@@ -9,7 +9,14 @@ from plugrad.backends.fusion.lower import VIEW_OPS
 from plugrad.extend import Graph, GraphBuilder, Plan, Spec, Var, get_op
 
 _FLOAT32 = np.dtype("float32")
-_MOVES = (VIEW_OPS - {"iota", "size"}) | {"barrier", "concat", "gather", "scatter", "update_slice", "where"}
+_MOVES = (VIEW_OPS - {"iota", "size"}) | {
+    "barrier",
+    "concat",
+    "gather",
+    "scatter",
+    "update_slice",
+    "where",
+}
 
 
 def has_halves(plan: Plan) -> bool:

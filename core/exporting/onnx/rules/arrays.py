@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from plugrad.engine import dtypes
+from plugrad.engine.sizes.asking import is_free, same
 from plugrad.engine.spec import Shape
 from plugrad.exporting.onnx.builder import Term
 from plugrad.exporting.onnx.nodes import Wire, constant
@@ -21,6 +22,11 @@ _BEFORE_THE_FIRST = np.iinfo(np.int64).min
 @rule("iota")
 def _iota(g: Translator, size: int, device: Any) -> Wire:
     return g.Range(0, size, 1)
+
+
+@rule("size")
+def _size(g: Translator, size: int, device: Any) -> Wire:
+    return g.numbers(size)
 
 
 @rule("reshape")
@@ -48,7 +54,7 @@ def _slice(g: Translator, x: Term, window: Window) -> Term | Wire:
     cuts = [
         (cut.start, _BEFORE_THE_FIRST if cut.stop is None else cut.stop, axis, cut.step)
         for axis, cut in enumerate(as_slices(window))
-        if cut != slice(0, x.shape[axis], 1)
+        if not same(window[axis], (0, x.shape[axis], 1))
     ]
     return g.Slice(x, *zip(*cuts, strict=True)) if cuts else x
 
@@ -78,7 +84,7 @@ def _unslice(g: Translator, *parts: Term, shape: Shape, windows: tuple[Window, .
 
 @rule("update_slice")
 def _update_slice(g: Translator, x: Term, update: Term, window: Window) -> Term | None:
-    return update if window == whole(x.shape) else None
+    return update if same(window, whole(x.shape)) else None
 
 
 @rule("unfold")
@@ -87,8 +93,12 @@ def _unfold(g: Translator, x: Term, size: Shape, stride: Shape, dilation: Shape)
     lead, windows = x.ndim - len(size), x.wire
     first = next(offset_windows(x.shape, size, stride, dilation))[lead:]
     for axis, (_, count, step) in reversed(list(enumerate(first))):
-        places = np.add.outer(np.arange(size[axis]) * dilation[axis], np.arange(count) * step)
-        windows = g.Gather(windows, constant(places, dtypes.int64), axis=lead + axis)
+        offsets = np.arange(size[axis], dtype=np.int64)[:, None] * dilation[axis]
+        if is_free(count):
+            places = g.Add(constant(offsets), g.Range(0, count * step, step))
+        else:
+            places = constant(offsets + np.arange(count) * step)
+        windows = g.Gather(windows, places, axis=lead + axis)
     pairs = range(lead, lead + 2 * len(size))
     return g.Transpose(windows, perm=[*range(lead), *pairs[::2], *pairs[1::2]])
 
@@ -110,7 +120,9 @@ def _gather(g: Translator, x: Term, indices: Term) -> Wire:
 @special_rule("gather")
 def _gather_from_either_end(g: Translator, x: Term, indices: Term) -> Wire | None:
     match indices:
-        case Term("wrap_indices", [given], {"size": size, "message": str()}) if size == x.shape[0]:
+        case Term("wrap_indices", [given], {"size": size, "message": text}) if text and same(
+            size, x.shape[0]
+        ):
             return g.Gather(x, given)
     return None
 

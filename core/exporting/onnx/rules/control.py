@@ -24,7 +24,7 @@ def _check(g: Translator, failed: Term, error: type[Exception], message: str) ->
 
 def _body(g: Translator, specs: Sequence[Spec], build: Callable[..., Sequence[Term]]) -> Body:
     """The graph of `build(inner translator, *inputs)`."""
-    inner = Translator()
+    inner = Translator(g.sizes)
     inner.source = g.source
     inputs = list(map(Term.unknown, specs))
     outputs = build(inner, *inputs)

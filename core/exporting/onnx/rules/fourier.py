@@ -14,6 +14,7 @@ import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.catalog import get_op
 from plugrad.engine.dtypes import DType
+from plugrad.engine.sizes.asking import is_free
 from plugrad.exporting.onnx.builder import Term
 from plugrad.exporting.onnx.nodes import Wire, constant
 from plugrad.exporting.onnx.translate import Translator, complex_rule, formula
@@ -35,12 +36,15 @@ def _fft(g: Translator, x: Term, axes: Axes, inverse: bool, norm: str) -> Term |
 
     size = x.shape[axes[0]]
     stack = g.Unsqueeze(oriented(x), [0])  # the first axis of a DFT is a batch
-    if size.bit_count() > 1:  # but for a power of 2, ONNX Runtime loses half of float32's digits
+    # But for a power of 2, ONNX Runtime loses half of float32's digits.
+    if is_free(size) or size.bit_count() > 1:
         stack = g.cast(stack, dtypes.float64)
-    spectra = g.cast(g.DFT(stack, constant(size), constant(axes[0] + 1)), x.dtype)
+    spectra = g.cast(g.DFT(stack, g.numbers(size), constant(axes[0] + 1)), x.dtype)
     spectrum = oriented(g.Gather(spectra, constant(0)))
     if norm == "ortho":
-        return g.Div(spectrum, math.sqrt(size))
+        return g.Div(
+            spectrum, g.Sqrt(g.numbers(size, x.dtype)) if is_free(size) else math.sqrt(size)
+        )
     return g.Div(spectrum, size) if inverse == (norm == "backward") else spectrum
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import plugrad as pg
 from plugrad.engine import dtypes
+from plugrad.engine.sizes.asking import same
 from plugrad.engine.spec import Shape
 from plugrad.exporting.onnx.builder import Term
 from plugrad.exporting.onnx.nodes import Wire
@@ -31,7 +32,7 @@ def _per_channel(x: Term, *shaped: Term) -> list[Term] | None:
     """The vectors that were reshaped to lie along axis 1 of `x`, if all of them were."""
     shape = (*x.shape[1:2], *[1] * (x.ndim - 2))
     vectors = [term.operands[0] if term.op == "reshape" else term for term in shaped]
-    fits = all(term.shape == shape for term in shaped) and all(v.ndim == 1 for v in vectors)
+    fits = all(same(term.shape, shape) for term in shaped) and all(v.ndim == 1 for v in vectors)
     return vectors if fits and x.ndim > 1 else None
 
 
@@ -137,7 +138,7 @@ def _standardize(g: Translator, x: Term, *affine: Term, axes: Axes, eps: float) 
     if not (_is_usual(x) and _are_last(axes, x)):
         return None
     shape = x.shape[axes[0] :]
-    if any(term.shape != shape for term in affine):
+    if not all(same(term.shape, shape) for term in affine):
         return None
     weights = affine or [g.full(shape, 1, x.dtype)]
     return g.LayerNormalization(x, *weights, axis=axes[0] - x.ndim, epsilon=float(eps))

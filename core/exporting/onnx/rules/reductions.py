@@ -6,6 +6,7 @@ import functools
 import math
 
 from plugrad.engine import dtypes
+from plugrad.engine.sizes.asking import is_free
 from plugrad.exporting.onnx.builder import Term
 from plugrad.exporting.onnx.nodes import Wire, constant
 from plugrad.exporting.onnx.translate import Translator, rule, special_rule
@@ -30,9 +31,9 @@ def _sum(g: Translator, x: Term, axes: Axes, keepdims: bool) -> Term | Wire:
 @special_rule("divide")
 def _mean(g: Translator, total: Term, count: Term) -> Wire | None:
     match total:
-        # Along the first axis, a number might equal the batch size by chance.
-        case Term("sum", [x], {"axes": axes, "keepdims": keepdims}) if axes and axes[0] > 0:
-            if not x.spec.size or count.number != math.prod(x.shape[axis] for axis in axes):
+        case Term("sum" | "long_sum", [x], {"axes": axes, "keepdims": keepdims}) if axes:
+            terms = math.prod(x.shape[axis] for axis in axes)
+            if not x.spec.size or is_free(terms) or count.number != terms:
                 return None
             if x.dtype == dtypes.float32 and x.ndim > 3 and axes == tuple(range(2, x.ndim)):
                 pooled = g.GlobalAveragePool(x)
@@ -87,7 +88,7 @@ rule("argmin")(functools.partial(_position, "ArgMin"))
 
 def _first(g: Translator, keys: Wire, count: int, largest: bool) -> Wire:
     """The first positions of a stable sort."""
-    inputs = [keys, constant([count], dtypes.int64)]
+    inputs = [keys, g.numbers([count])]
     return g.add("TopK", inputs, [keys.dtype, dtypes.int64], largest=largest).outputs[1]
 
 
