@@ -8,8 +8,9 @@ from typing import Any
 import cupy
 import numpy as np
 
+from plugrad._sizes import Resizable, Values, by_case, with_sizes
 from plugrad.backends.cupy.compiler.lowering import can_compile
-from plugrad.backends.cupy.compiler.runtime import Executable
+from plugrad.backends.cupy.compiler.runtime import Build, Executable
 from plugrad.backends.cupy.kernels import KERNELS
 from plugrad.extend import Backend, Graph, Plan
 
@@ -26,6 +27,10 @@ class CupyBackend(Backend):
     def __init__(self) -> None:
         count = cupy.cuda.runtime.getDeviceCount()  # raises if there is no driver
         self._ordinals = {f"gpu:{ordinal}": ordinal for ordinal in range(count)}
+
+    @property
+    def _takes_free_sizes(self) -> bool:
+        return type(self) is CupyBackend and not (self.passes or self.overridden)
 
     def devices(self) -> Sequence[str]:
         return list(self._ordinals)
@@ -71,7 +76,17 @@ class CupyBackend(Backend):
     def compiles(self, plan: Plan) -> bool:
         return not self.offered_kernel(plan) and can_compile(plan)
 
-    def compile(self, graph: Graph) -> Callable[..., Sequence[Any]]:
+    def interpret(self, graph: Graph) -> Any:
+        return with_sizes(graph, super().interpret)
+
+    def compile(self, graph: Graph) -> Any:
+        return by_case(graph.symbols, lambda sized: self._compile(sized(graph)))
+
+    def _compile(self, graph: Graph) -> Any:
         device = graph.equations[0].plan.device.name
-        with cupy.cuda.Device(self._ordinals[device]):
-            return self.prepare(Executable(graph), device)
+        build = self.prepare(Build, device)(graph)
+
+        def at(values: Values) -> Callable[..., Sequence[Any]]:
+            return self.prepare(self.prepare(Executable, device)(build, values), device)
+
+        return Resizable(at) if graph.symbols else at(())

@@ -10,7 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from plugrad.backends.cupy.compiler.source import Launch, offset_of, unravel
+from plugrad._sizes import largest, typical
+from plugrad.backends.cupy.compiler.source import Launch, index, offset_of, unravel
 from plugrad.backends.fusion import expressions
 from plugrad.backends.fusion.expressions import C_TYPES
 from plugrad.backends.fusion.tasks import Apply, Combine, Loop, Store
@@ -49,8 +50,8 @@ class _Kernel:
         self._count, self._length = self._size(self._kept), self._size(reduced)
         # Neighbouring threads should read neighbouring elements, which are along the last axis.
         self._shares_adjoin = len(loop.shape) - 1 in reduced
-        wanted = max(ENOUGH_THREADS // self._count, WARP if self._shares_adjoin else 1)
-        self._shares = min(wanted, math.ceil(self._length / SHORTEST_SHARE))
+        wanted = max(ENOUGH_THREADS // typical(self._count), WARP if self._shares_adjoin else 1)
+        self._shares = min(wanted, math.ceil(typical(self._length) / SHORTEST_SHARE))
         self._pointers: dict[Buffer, str] = {}
         self._registers: dict[Apply | View, str] = {}
         self._body: list[str] = []
@@ -62,7 +63,7 @@ class _Kernel:
         before, after = self._fill_body()
         k, share = f"t / {self._shares}", f"t % {self._shares}"
         if not self._shares_adjoin:
-            k, share = f"t % {self._count}", f"t / {self._count}"
+            k, share = f"t % {index(self._count)}", f"t / {index(self._count)}"
         lines = [
             f"const I k = {k if self._shares > 1 else 't'};",
             *unravel("k", self._loop.shape, self._kept),
@@ -70,7 +71,7 @@ class _Kernel:
         ]
         if self._reduced:
             start = share if self._shares > 1 else 0
-            lines.append(f"for (I r = {start}; r < {self._length}; r += {self._shares}) {{")
+            lines.append(f"for (I r = {start}; r < {index(self._length)}; r += {self._shares}) {{")
             indices = unravel("r", self._loop.shape, self._reduced)
             lines += [f"  {line}" for line in (*indices, *self._body)]
             lines.append("}")
@@ -78,7 +79,9 @@ class _Kernel:
             lines += self._body
         sizes = [self._count * self._length, *(view.buffer.size for view in self._loop.reads())]
         threads = self._count * self._shares
-        return Launch(threads, [*lines, *after], list(self._pointers), self._written, max(sizes))
+        return Launch(
+            threads, [*lines, *after], list(self._pointers), self._written, largest(sizes)
+        )
 
     def _fill_body(self) -> tuple[list[str], list[str]]:
         """Print the work for one element. Returns what reductions need before and after it."""

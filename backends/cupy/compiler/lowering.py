@@ -29,7 +29,8 @@ def can_compile(plan: Plan) -> bool:
             return plan.outputs[0].dtype != np.float32 and can_lower(plan)  # atomics would drift
         case "matmul":
             (result,), depth = plan.outputs, plan.inputs[0].shape[-1]
-            if max(result.size, depth * math.prod(result.shape[:-2])) > products.LARGEST_SIZE:
+            sizes = result.size, depth * math.prod(result.shape[:-2])
+            if any(size > products.LARGEST_SIZE for size in sizes):
                 return False
     return can_lower(plan)
 

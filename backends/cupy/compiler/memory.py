@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import bisect
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from plugrad._sizes import rounded_up
 from plugrad.backends.fusion.views import Buffer
 
 ALIGNMENT = 256  # as cudaMalloc's, which cuBLAS's quickest kernels count on
@@ -19,24 +20,21 @@ class Arena(NamedTuple):
     size: int
 
 
-def plan_arena(steps: Sequence[Iterable[Buffer]]) -> Arena:
+def plan_arena(steps: Sequence[Iterable[Buffer]], sized: Callable[[int], int]) -> Arena:
     """A temporary has the lowest room that fits, from the first step that uses it to the last."""
     uses = [dict.fromkeys(b for b in step if b.role == "temporary") for step in steps]
     last_use = {buffer: number for number, used in enumerate(uses) for buffer in used}
+    rooms = {buffer: rounded_up(sized(buffer.nbytes), ALIGNMENT) for buffer in last_use}
     offsets: dict[Buffer, int] = {}
     gaps = _Gaps()
     for number, used in enumerate(uses):
         for buffer in used:
             if buffer not in offsets:
-                offsets[buffer] = gaps.take(_room(buffer))
+                offsets[buffer] = gaps.take(rooms[buffer])
         for buffer in used:
             if last_use[buffer] == number:
-                gaps.give_back(offsets[buffer], _room(buffer))
-    return Arena(offsets, max((start + _room(b) for b, start in offsets.items()), default=0))
-
-
-def _room(buffer: Buffer) -> int:
-    return -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
+                gaps.give_back(offsets[buffer], rooms[buffer])
+    return Arena(offsets, max((start + rooms[b] for b, start in offsets.items()), default=0))
 
 
 class _Gaps:

@@ -7,12 +7,12 @@ columns. So a transposed operand is not copied, and nor is a weight that a batch
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from plugrad.backends.cupy.compiler.source import Launch, offset_of, unravel
+from plugrad.backends.cupy.compiler.source import Launch, index, offset_of, unravel
 from plugrad.backends.fusion.block import Block
 from plugrad.backends.fusion.tasks import Product
 from plugrad.backends.fusion.views import Buffer, View
@@ -31,6 +31,9 @@ class Matrices(NamedTuple):
     step: int | None
     """From one matrix to the next, if that is always the same."""
 
+    def at(self, sized: Callable[[Any], Any]) -> Matrices:
+        return self._make(sized(tuple(self)))
+
 
 class Gemm(NamedTuple):
     """The products of two stacks of so many `matrices`.
@@ -48,6 +51,11 @@ class Gemm(NamedTuple):
     matrices: int
     table: Buffer | None
 
+    def at(self, sized: Callable[[Any], Any]) -> Gemm:
+        """The same with numbers for any free sizes."""
+        operands = (operand.at(sized) for operand in (self.left, self.right, self.out))
+        return self._make([*operands, *sized(self[3:])])
+
     @property
     def buffers(self) -> list[Buffer]:
         return [self.left.buffer, self.right.buffer, self.out.buffer, *filter(None, [self.table])]
@@ -61,7 +69,7 @@ def add_product(block: Block, task: Product) -> None:
     total = _without_repeats(out)
     if not summed:
         block.tasks.append(Product(out, _readable(block, left), _readable(block, right)))
-    elif out.size <= left.size + right.size:
+    elif out.typical_size <= left.typical_size + right.typical_size:
         # Small results of deep products: apart, they give the GPU more to do at once.
         terms = View.empty(out.shape, out.buffer.dtype)
         add_product(block, Product(terms, left, right))
@@ -96,7 +104,7 @@ def _fill_table(table: Buffer, operands: list[View]) -> Launch:
     lines = list(unravel("t", shape, range(len(shape))))
     for number, view in enumerate(operands):
         address = f"p{buffers.index(view.buffer)} + ({offset_of(view)})"
-        lines.append(f"p0[{number * count} + t] = (uint64_t)({address});")
+        lines.append(f"p0[{index(number * count)} + t] = (uint64_t)({address});")
     return Launch(count, lines, buffers, [table])
 
 

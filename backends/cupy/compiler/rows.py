@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from plugrad.backends.cupy.compiler import loops
-from plugrad.backends.cupy.compiler.source import Launch
+from plugrad.backends.cupy.compiler.source import Launch, index
 from plugrad.backends.fusion.expressions import C_TYPES
 from plugrad.backends.fusion.tasks import Loop, MoveRows, Store
 from plugrad.backends.fusion.views import Buffer, View
@@ -20,11 +20,13 @@ def has_atomic_add(dtype: np.dtype[np.generic]) -> bool:
 def launches(task: MoveRows) -> Iterator[Launch]:
     """The kernels that carry out `task`, whose operands are contiguous matrices."""
     out, source, indices = task.out.buffer, task.source.buffer, task.indices.buffer
-    width = task.out.shape[1]
+    width = index(task.out.shape[1])
     chosen = f"p2[t / {width}] * {width} + t % {width}"
 
     def move(statement: str, *others: Buffer) -> Launch:
-        return Launch(indices.size * width, [statement], [out, source, indices, *others], [out])
+        return Launch(
+            indices.size * task.out.shape[1], [statement], [out, source, indices, *others], [out]
+        )
 
     if task.op == "gather":
         yield move(f"p0[t] = p1[{chosen}];")

@@ -10,25 +10,42 @@ from typing import Any
 import cupy
 import numpy as np
 
+from plugrad._sizes import Substitution, Values
 from plugrad.backends.cupy.compiler import cublas
 from plugrad.backends.cupy.compiler.lowering import lower
-from plugrad.backends.cupy.compiler.schedule import Schedule
-from plugrad.backends.fusion.tasks import Program
+from plugrad.backends.cupy.compiler.schedule import Kernels, Schedule
 from plugrad.backends.fusion.verify import verify_program
+from plugrad.backends.fusion.views import Buffer
 from plugrad.extend import Graph
 
 
-class Executable:
-    """Make it, and call it, with its GPU current. Every call returns new arrays."""
+class Build:
+    """A graph, compiled. Make it with its GPU current."""
 
     def __init__(self, graph: Graph) -> None:
-        replays = os.environ.get("PLUGRAD_CUDA_GRAPHS") == "1"
-        program = lower(graph, products_in_arena=replays)
-        if os.environ.get("PLUGRAD_VERIFY") == "1":
+        self.graph, self.replays = graph, os.environ.get("PLUGRAD_CUDA_GRAPHS") == "1"
+        self.program = program = lower(graph, products_in_arena=self.replays)
+        if os.environ.get("PLUGRAD_VERIFY") == "1" and graph.symbols is None:
             verify_program(program)
-        self._run = _Replayed(program) if replays else _Stepped(program)
-        self._errors = program.errors
-        self._results = [(spec.shape, spec.dtype) for spec in graph.output_specs]
+        self.given = [*program.inputs, *program.outputs]
+        self.kernels = Kernels(program, indirect=set(self.given) if self.replays else ())
+
+
+class Executable:
+    """A `build` at these `values` of its free sizes. Make it, and call it, with its GPU current.
+
+    Every call returns new arrays.
+    """
+
+    def __init__(self, build: Build, values: Values = ()) -> None:
+        symbols, specs, errors = build.graph.symbols, build.graph.output_specs, build.program.errors
+        substitution = symbols and Substitution(symbols, values)
+        if substitution:
+            specs, errors = substitution((specs, tuple(errors)))
+        schedule = Schedule(build.kernels, substitution)
+        self._run = (_Replayed if build.replays else _Stepped)(schedule, build.given)
+        self._errors = errors
+        self._results = [(spec.shape, spec.dtype) for spec in specs]
         if self._errors:
             self._results.append(((len(self._errors),), np.dtype("bool")))
 
@@ -46,9 +63,8 @@ class Executable:
 class _Stepped:
     """Each call borrows an arena from CuPy's pool, which reuses memory in stream order."""
 
-    def __init__(self, program: Program) -> None:
-        self._given = [*program.inputs, *program.outputs]
-        self._schedule = Schedule(program)
+    def __init__(self, schedule: Schedule, given: Sequence[Buffer]) -> None:
+        self._schedule, self._given = schedule, given
 
     def __call__(self, addresses: Sequence[int]) -> None:
         arena = cupy.empty(self._schedule.arena_bytes, np.uint8)
@@ -62,9 +78,8 @@ class _Replayed:
     table and the arena are shared by all calls, which therefore run one after another.
     """
 
-    def __init__(self, program: Program) -> None:
-        given = [*program.inputs, *program.outputs]
-        self._schedule = Schedule(program, indirect=set(given))
+    def __init__(self, schedule: Schedule, given: Sequence[Buffer]) -> None:
+        self._schedule = schedule
         self._table = cupy.empty(len(given), np.uint64)
         first, size = self._table.data.ptr, self._table.itemsize
         self._slots = {buffer: first + number * size for number, buffer in enumerate(given)}

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from plugrad._sizes import bounds, is_free, same
 from plugrad.backends.fusion import expressions
 from plugrad.backends.fusion.expressions import C_TYPES
 from plugrad.backends.fusion.views import Buffer, Shape, View
@@ -30,6 +32,22 @@ typedef long long int64_t; typedef unsigned long long uint64_t;
 {expressions.HELPERS}"""
 
 
+_ATOM = re.compile(r"\batom(\d+)\b")
+
+
+def exact(size: Any) -> str:
+    """A size as an `int64_t`. A free one is spelled in its atoms, which kernels are given."""
+    if not is_free(size):
+        return str(size)
+    names = [f"atom{number}" for number in range(len(size.symbols.atoms))]
+    return f"({size.symbols.spelled(size.terms, names)})"
+
+
+def index(size: int) -> str:
+    """The same as an `I`."""
+    return f"(I){exact(size)}" if is_free(size) else str(size)
+
+
 class Launch(NamedTuple):
     """One run of a kernel, in which each thread `t` runs `lines`. They call the buffers `p0`..."""
 
@@ -39,6 +57,12 @@ class Launch(NamedTuple):
     written: Collection[Buffer]
     largest_index: int = 0
     """If one can be larger than the buffers are."""
+
+    @property
+    def atoms(self) -> list[int]:
+        """The numbers of those that it is given after its buffers."""
+        text = " ".join([exact(self.threads), *self.lines])
+        return [*dict.fromkeys(map(int, _ATOM.findall(text)))]
 
     def definition(self, indirect: Collection[Buffer]) -> str:
         """The kernel without a name, so that equal kernels have equal text.
@@ -53,11 +77,15 @@ class Launch(NamedTuple):
                 loads.append(f"{pointer} __restrict__ p{number} = *slot{number};")
             else:
                 parameters.append(f"{pointer} __restrict__ p{number}")
-        largest = max(self.largest_index, self.threads, *(b.size for b in self.buffers))
+        for number in self.atoms:
+            parameters.append(f"uint64_t bits{number}")
+        sizes = self.largest_index, self.threads, *(buffer.size for buffer in self.buffers)
+        largest = max(bounds(size)[1] for size in sizes)
         lines = [
             f"typedef {'int32_t' if largest < 2**30 else 'int64_t'} I;",
+            *(f"const int64_t atom{number} = bits{number};" for number in self.atoms),
             "const I t = (I)blockIdx.x * (I)blockDim.x + (I)threadIdx.x;",
-            f"if (t >= {self.threads}) return;",
+            f"if (t >= {index(self.threads)}) return;",
             *loads,
             *self.lines,
         ]
@@ -80,15 +108,17 @@ def unravel(flat: str, shape: Shape, axes: Sequence[int]) -> Iterator[str]:
     """Lines that define `i0`, `i1`... for these `axes`, from one index over them all."""
     for position, axis in enumerate(axes):
         inner = math.prod(shape[later] for later in axes[position + 1 :])
-        index = f"{flat} / {inner}" if inner > 1 else flat
-        yield f"const I i{axis} = {index}{f' % {shape[axis]}' if position else ''};"
+        place = f"{flat} / {index(inner)}" if inner > 1 else flat
+        yield f"const I i{axis} = {place}{f' % {index(shape[axis])}' if position else ''};"
 
 
 def offset_of(view: View) -> str:
     """Where in its buffer the element `i0`, `i1`... lies."""
     terms = [
-        f"i{axis}" if stride == 1 else f"i{axis} * {stride}"
+        f"i{axis}" if stride == 1 else f"i{axis} * {index(stride)}"
         for axis, stride in enumerate(view.strides)
         if stride
     ]
-    return " + ".join([str(view.offset), *terms] if view.offset or not terms else terms)
+    if not terms:
+        return exact(view.offset)
+    return " + ".join(terms if same(view.offset, 0) else [index(view.offset), *terms])

@@ -51,7 +51,11 @@ static thread_local Index blockIdx, blockDim, threadIdx;
         for (threadIdx.x = block; threadIdx.x--;)
 template <class T> void atomicAdd(T* total, T x) { *total += x; }
 template <class T> void atomicMax(T* most, T x) { if (x > *most) *most = x; }
-struct Pointer { void* address; template <class T> operator T*() { return (T*)address; } };
+struct Pointer {
+    void* address;
+    template <class T> operator T*() { return (T*)address; }
+    operator unsigned long long() { return (unsigned long long)address; }  // a size
+};
 """
 ATOMIC_DTYPES = {np.dtype(name) for name in ("int32", "uint32", "uint64", "float32", "float64")}
 

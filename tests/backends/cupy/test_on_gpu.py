@@ -36,6 +36,33 @@ def assert_matches_numpy_backend(function, *arrays, tolerance=1e-11):
             np.testing.assert_allclose(got.numpy(), want.numpy(), tolerance, tolerance, strict=True)
 
 
+def test_new_sizes_reuse_the_kernels(either_launch, monkeypatch):
+    from plugrad.backends.cupy.compiler import runtime
+
+    def program(x, rows):
+        def loss(x):
+            heads = x.reshape(*x.shape[:2], 2, 3).transpose((0, 2, 1, 3))
+            mixed = pg.softmax(heads @ heads.mT) @ heads
+            return pg.sin(mixed[rows][:, :, 1:]).mean() * x.shape[1]
+
+        written = x.clone()
+        written[rows] = x[:1] * pg.arange(x.shape[1])[:, None]
+        return [*pg.value_and_grad(loss)(x), written, x.max((0, 1))]
+
+    builds, lower = [], runtime.lower
+    monkeypatch.setattr(runtime, "lower", lambda g, **kw: builds.append(g) or lower(g, **kw))
+    jitted = pg.jit(program)
+    for batch, length in [(8, 9), (9, 12), (13, 10), (20, 31), (11, 11), (20, 31)]:
+        arrays = rng.normal(size=(batch, length, 6)), rng.integers(-batch, batch, 5)
+        with pg.use_backend("numpy"):
+            expected = program(*map(pg.tensor, arrays))
+        for got, want in zip(jitted(*map(pg.tensor, arrays)), expected, strict=True):
+            np.testing.assert_allclose(got.numpy(), want.numpy(), 1e-11, 1e-11, strict=True)
+    assert len(builds) == 2
+    with pytest.raises(IndexError, match="of size 14"):
+        jitted(pg.ones((14, 9, 6)), pg.full(5, 14))
+
+
 def test_long_reductions_are_shared_between_threads():
     def reductions(x):
         y = x * x - 1
