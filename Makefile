@@ -2,7 +2,7 @@
 #   make demo ARGS="--no-jit"    make test ARGS="-k softmax"    make bench ARGS="-w mlp gpt"
 PYTHON ?= python3
 
-.PHONY: demo test fuzz fuzz-derivatives lint bench clean
+.PHONY: demo test fuzz fuzz-sizes fuzz-derivatives lint bench clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/plugrad demo $(ARGS)
@@ -12,6 +12,9 @@ test: .venv-test/installed
 
 fuzz: .venv-test/installed
 	.venv-test/bin/python -m tests.fuzz.compiled $(ARGS)
+
+fuzz-sizes: .venv-test/installed
+	.venv-test/bin/python -m tests.fuzz.sizes $(ARGS)
 
 fuzz-derivatives: .venv-test/installed
 	.venv-test/bin/python -m tests.fuzz.run $(ARGS)

@@ -40,6 +40,10 @@ def start(rng):
         shape = [rng.choice(rng.choice(pools)) for _ in range(rng.choice([1, 2, 2, 2, 3]))]
         if np.prod(shape) <= MAX_SIZE:
             break
+    return filled(rng, shape)
+
+
+def filled(rng, shape):
     numbers, dtype = np.random.default_rng(rng.getrandbits(32)), np.dtype(rng.choice(DTYPES))
     data = numbers.normal(size=shape)
     if dtype.kind == "c":
@@ -51,6 +55,8 @@ def start(rng):
 
 class Program:
     """A function of one array, with a gradient too if its steps are smooth."""
+
+    draw = Draw
 
     def __init__(self, seed):
         rng = random.Random(seed)
@@ -68,7 +74,10 @@ class Program:
             if depth and rng.random() < 0.12:
                 body = functools.partial(self.keeping_shape, flow, rng.random(), depth - 1)
                 step = functools.partial(rng.choice(REGIONS), flow, f=body)
-            if x.size < MAX_SIZE and (result := step(Draw(rng, x, values))).size < 2 * MAX_SIZE:
+            if (
+                x.size < MAX_SIZE
+                and (result := step(self.draw(rng, x, values))).size < 2 * MAX_SIZE
+            ):
                 values.append(result if result.ndim else result[None])
                 if result.dtype in (np.float32, np.complex64):
                     self.precision = np.finfo(np.float32).eps
@@ -102,7 +111,7 @@ class Program:
             if theirs.dtype.kind in "biu":
                 np.testing.assert_array_equal(ours, theirs, f"seed {self.seed}")
             else:
-                tolerance = 1000 * self.precision * max(1, float(np.abs(theirs).max()))
+                tolerance = 1000 * self.precision * max(1, float(np.abs(theirs).max(initial=0)))
                 np.testing.assert_allclose(ours, theirs, 0, tolerance, False, f"seed {self.seed}")
 
 
@@ -112,11 +121,15 @@ def compiling_for(threads):
         yield
 
 
+def on_numpy_s_kernels():
+    return mock.patch.multiple(eager, pays_for=lambda plans: False, pays_alone=lambda plan: False)
+
+
 def check(seeds, threads):
     """Compile the programs of these seeds in one call, and raise unless each is right."""
     programs = list(map(Program, seeds))
     inputs = [pg.tensor(program.input) for program in programs]
-    with mock.patch.multiple(eager, pays_for=lambda plans: False, pays_alone=lambda plan: False):
+    with on_numpy_s_kernels():
         expected = [program(InPython, x) for program, x in zip(programs, inputs, strict=True)]
     with compiling_for(threads):
         jitted = pg.jit(
@@ -127,11 +140,11 @@ def check(seeds, threads):
                 program.compare(actual, wanted)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(check=check, batch=50, description=__doc__):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--count", type=int, default=20_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--batch", type=int, default=50, help="programs in one compiler call")
+    parser.add_argument("--batch", type=int, default=batch, help="programs in one compiler call")
     parser.add_argument("--threads", type=int, nargs="+", default=THREADS)
     options = parser.parse_args()
     warnings.simplefilter("error")

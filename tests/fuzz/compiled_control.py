@@ -97,7 +97,7 @@ def mapped(flow, d, f):
     """Examples that take different numbers of steps."""
     if d.x.ndim < 2 or d.x.shape[0] > 9:
         return branched(flow, d, f)
-    stops, bound = pg.asarray(d.numbers.integers(0, 3, d.x.shape[0])), d.one_of(None, 4)
+    stops, bound = d.stops(), d.one_of(None, 4)
 
     def run(x, stop):
         def step(state):

@@ -38,6 +38,12 @@ class Draw:
         room = MAX_SIZE // (self.x.size // min(self.x.shape))
         return self.rng.choice([n for n in SHORT + MIDDLE if n <= max(room, 1)])
 
+    def position(self):
+        return self.rng.randrange(self.size)
+
+    def stops(self):
+        return pg.asarray(self.numbers.integers(0, 3, self.x.shape[0]))
+
     def constant(self, *shape):
         return pg.asarray(self.numbers.normal(size=shape) / shape[0] ** 0.5, self.x.dtype)
 
@@ -59,7 +65,7 @@ def written(x, key, value):
 
 
 def unfolded(d):
-    size = min(3, d.x.shape[-1])
+    size = max(1, min(3, d.x.shape[-1]))
     windows = get_op("unfold")(d.x, size=(size,), stride=(d.one_of(1, 2),), dilation=(1,))
     return windows.flatten(-2, -1)
 
@@ -68,7 +74,7 @@ MOVES = [
     lambda d: pg.permute_dims(d.x, d.rng.sample(range(d.x.ndim), d.x.ndim)),
     lambda d: d.x.reshape(d.x.shape[::-1]),
     lambda d: d.x.flatten(d.axis, -1),
-    lambda d: d.x[d.along(slice(d.rng.randrange(d.size), None, d.one_of(1, 2, 3, -1)))],
+    lambda d: d.x[d.along(slice(d.position(), None, d.one_of(1, 2, 3, -1)))],
     lambda d: pg.concat([d.x, d.y], axis=d.axis),
     lambda d: pg.stack([d.x, d.y], axis=d.axis),
     lambda d: pg.pad(d.x, 1),

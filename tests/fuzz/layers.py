@@ -4,16 +4,15 @@ python -m tests.fuzz.layers --count 2000
 """
 
 import argparse
+import itertools
 import random
 import sys
-from unittest import mock
 
 import numpy as np
 
 import plugrad as pg
 import plugrad.nn.functional as F
-from plugrad.backends.numpy import eager
-from tests.fuzz.compiled import THREADS, compiling_for
+from tests.fuzz.compiled import THREADS, compiling_for, on_numpy_s_kernels
 
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
@@ -121,25 +120,42 @@ def attention(rng):
 KINDS = product, convolution, attention, after_convolution, product, convolution, wide_convolution
 
 
-def check(seed, threads):
-    """Raise unless the layer of this seed has the right value and gradients when compiled."""
+def check(seed, threads, resizes=0):
+    """Raise unless the layer of this seed has the right value and gradients when compiled.
+
+    With `resizes`, it is called so many more times, each with other lengths for the same few axes.
+    """
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     kind = KINDS[seed % len(KINDS)]
     layer, shapes = kind(rng)
     dtype = rng.choice(["float32"] * 5 + ["float64", "float64", "float16", "bfloat16"])
     if kind is after_convolution:  # a maximum may be another element in another precision
         dtype = "float64"
-    operands = [pg.tensor(numbers.standard_normal(shape)).astype(dtype) for shape in shapes]
 
     def with_gradients(*operands):
         out, pull = pg.vjp(layer, *operands)
         cotangent = pg.arange(out.size).reshape(out.shape) * 37 % 11 - 5
         return out, *pull(cotangent.astype(out.dtype))
 
-    with mock.patch.multiple(eager, pays_for=lambda plans: False, pays_alone=lambda plan: False):
-        expected = with_gradients(*(x.astype("float64") for x in operands))
-    with compiling_for(threads):
-        actual = pg.jit(with_gradients)(*operands)
+    jitted, lengths = pg.jit(with_gradients), sorted({*itertools.chain(*shapes)} - {1})
+    changing = rng.sample(lengths, min(2, len(lengths)))
+    for number in range(1 + resizes):
+        new = {n: max(n + rng.choice([-3, -2, -1, 1, 2, 4, 7]), 2) for n in changing if number}
+        sized = [[new.get(n, n) for n in shape] for shape in shapes]
+        operands = [pg.tensor(numbers.standard_normal(shape)).astype(dtype) for shape in sized]
+        try:
+            with on_numpy_s_kernels():
+                expected = with_gradients(*(x.astype("float64") for x in operands))
+        except ValueError:
+            if not number:
+                raise
+            changing = rng.sample(lengths, 1)  # the layer does not fit those
+            continue
+        with compiling_for(threads):
+            compare(jitted(*operands), expected, kind, dtype, f"seed {seed}, shapes {sized}")
+
+
+def compare(actual, expected, kind, dtype, case):
     largest = max(1, *(abs(x).max().item() for x in expected[1:]))
     for number, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
         size = largest if number and kind is attention else max(1, abs(wanted).max().item())
@@ -148,7 +164,7 @@ def check(seed, threads):
             wanted.numpy(),
             rtol=0,
             atol=TOLERANCES[dtype] * size,
-            err_msg=f"seed {seed}: result {number} of {kind.__name__} on {dtype} {shapes}",
+            err_msg=f"{case}: result {number} of {kind.__name__} on {dtype}",
         )
 
 
@@ -157,10 +173,11 @@ def main():
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--threads", type=int, nargs="+", default=THREADS)
+    parser.add_argument("--resizes", type=int, default=4, help="more calls, at other sizes")
     options, failures = parser.parse_args(), 0
     for seed in range(options.first, options.first + options.count):
         try:
-            check(seed, options.threads[seed % len(options.threads)])
+            check(seed, options.threads[seed % len(options.threads)], options.resizes)
         except Exception as error:
             failures += 1
             print(f"seed {seed}: {error!r:.400}", flush=True)

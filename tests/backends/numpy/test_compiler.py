@@ -12,15 +12,20 @@ import numpy as np
 import pytest
 
 import plugrad as pg
+from tests.fuzz import sizes
 from tests.fuzz.compiled import THREADS, check, compiling_for
 
 ROOT = Path(__file__).parents[3]
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 CPU")
 
 
-def run_programs(first, count, **environment):
-    for fuzzer, cases in [("compiled", count), ("layers", 4)]:
+def run_programs(first, count, resized=0, **environment):
+    """`resized` more programs, and the layers too if there are any, meet changing sizes."""
+    for fuzzer, cases in [("compiled", count), ("layers", 4), ("sizes", resized)][
+        : 2 + bool(resized)
+    ]:
         options = ["--first", str(first), "--count", str(cases), "--threads", "3"]
+        options += ["--resizes", str(2 * bool(resized))] * (fuzzer == "layers")
         command = [sys.executable, "-m", f"tests.fuzz.{fuzzer}", *options]
         result = subprocess.run(
             command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True
@@ -32,6 +37,12 @@ def run_programs(first, count, **environment):
 @pytest.mark.extended
 def test_random_programs_agree_with_numpys_kernels(threads):
     check(range(12 * threads, 12 * threads + 12), threads)
+
+
+@pytest.mark.parametrize("threads", [2, 7])
+@pytest.mark.extended
+def test_random_programs_at_changing_sizes(threads):
+    sizes.check(range(5 * threads, 5 * threads + 5), threads)
 
 
 @pytest.mark.parametrize("threads", [2, 7])
