@@ -59,6 +59,6 @@ def is_worth_compiling(graph: Graph) -> bool:
     from plugrad.backends.fusion.expressions import TRANSCENDENTAL
 
     plans = [equation.plan for equation in graph.equations]
-    is_slow = any(p.op.name in TRANSCENDENTAL and p.outputs[0].size >= _LARGE for p in plans)
     is_lacking = any(p.subgraphs or (p.op.name in _PRODUCTS and p.op.decomposition) for p in plans)
-    return is_slow or is_lacking or has_much_to_fuse(graph)
+    slow = (plan for plan in plans if plan.op.name in TRANSCENDENTAL)
+    return is_lacking or has_much_to_fuse(graph) or any(p.outputs[0].size >= _LARGE for p in slow)

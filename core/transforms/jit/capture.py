@@ -268,12 +268,13 @@ class Capture:
     def _may_be_differentiated(self) -> bool:
         return not self.is_off_tape or context.current().scope is not context.ROOT
 
-    def obstacle_to_free_sizes(self) -> str | None:
-        """Why the finished trace would serve no size but its own, if so."""
+    def obstacle_to_free_sizes(self, call: Arguments) -> str | None:
+        """Why the finished trace is wrong for `call`, or would be at another size, if so."""
         if self.has_sized_rules and self._may_be_differentiated():
             return "a custom derivative closes over a size"
-        if any(strides is not None for _, strides in self._strides):
-            return "it writes to or returns a view of an argument that is not contiguous"
+        exposed = (call.dynamic[number] for number, _ in self._strides)
+        if any(isinstance(x, Tensor) and strides_of(x) is not None for x in exposed):
+            return "it writes to, or returns a view of, an argument that is not contiguous"
         return None
 
     def _other_mismatch(self, call: Arguments, arguments: Sequence[Tensor]) -> str | None:

@@ -10,6 +10,7 @@ from plugrad.engine.aliasing.copies import as_array, is_scalar
 from plugrad.engine.aliasing.views import View, place_of, strided_path, strides_of
 from plugrad.engine.autodiff.node import history, leaf_of
 from plugrad.engine.cell import read
+from plugrad.engine.errors import TraceError
 from plugrad.engine.sizes.asking import same
 from plugrad.engine.spec import Shape, Spec
 from plugrad.engine.value import Value
@@ -112,8 +113,10 @@ class Tracer:
             shared = {i: x for i, x in enumerate(tensors) if id(x) in capture.cell_ids}
             shared = {i: x for i, x in shared.items() if type(x._scope) is not View}
             return self.trace_as_asked(call, request._replace(pinned=pinned | shared))
-        is_for_calls = capture.is_repeatable and not request.is_export
-        if axes and is_for_calls and (reason := capture.obstacle_to_free_sizes()):
+        if axes and not request.is_export and (reason := capture.obstacle_to_free_sizes(call)):
+            capture.undo()
+            if capture.impurity:  # it must not run twice
+                raise TraceError(f"jit: {reason}, and {capture.impurity}")
             raise NeedsFixedSizes(reason)
         return entry
 

@@ -77,7 +77,7 @@ def test_sanitizers(kind, library):
         "ASAN_OPTIONS": "detect_leaks=0",
         "OPENBLAS_NUM_THREADS": "1",
     }
-    run_programs(1100, 12, CC="gcc", PLUGRAD_CFLAGS=f"-fsanitize={kind}", **sanitizer)
+    run_programs(1100, 12, 5, CC="gcc", PLUGRAD_CFLAGS=f"-fsanitize={kind}", **sanitizer)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -194,6 +194,14 @@ def test_writes_and_views_of_arguments(counted, native):
     assert jitted.traces == 2
 
 
+def test_a_reshape_of_a_strided_argument_is_a_copy_at_every_size():
+    flat = pg.jit(lambda x: x.reshape(-1))
+    for size, turned in [(4, False), (6, True), (7, False), (8, True), (9, False)]:
+        x = rows(size).T.clone().T if turned else rows(size)
+        flat(x)[0] = 100
+        assert (x[0, 0].item() == 100) is not turned
+
+
 def test_transforms_around_a_call_with_free_sizes(counted):
     def function(x):
         return (pg.sin(x) * pg.arange(x.shape[0])[:, None]).mean()
