@@ -65,7 +65,7 @@ class NumpyBackend(Backend):
         if eager.pays_alone(plan) and self._generates(plan):
             is_shared = plan.symbols is None and self._takes_free_sizes
             run = resized(*by_pattern(plan, self, self._alone)) if is_shared else self._alone(plan)
-            return run if plan.op.multiple else wrapped(run, _only_result)  # type: ignore[no-any-return]
+            return run if plan.op.multiple else wrapped(run, _only_result)
         name = plan.op.name
         kernel = self.offered_kernel(plan) or self.kernels.get(name)
         if isinstance(kernel, np.ufunc) and not plan.params:
@@ -75,7 +75,7 @@ class NumpyBackend(Backend):
         if kernel is None or not self._is_stock(plan):
             return super().kernel_for(plan)
         made = with_sizes(plan.frozen_params, fitted.maker(plan))
-        return wrapped(made, _Silent) if name in fitted.SILENT else made  # type: ignore[no-any-return]
+        return wrapped(made, _Silent) if name in fitted.SILENT else made
 
     def _is_stock(self, plan: Plan) -> bool:
         """Whether neither a subclass nor a plugin has replaced the op's kernel."""

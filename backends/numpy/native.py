@@ -60,8 +60,8 @@ def compile_graph(
     """
     from plugrad.backends.numpy.compiler.graph.prepare import Preparer
 
-    prepared = Preparer(backend).prepared(graph)
-    build = _build(prepared, graph.output_specs, strides=strides)
+    prepared = Preparer(backend).prepared(graph) if is_available() else None
+    build = prepared and _build(prepared, graph.output_specs, strides=strides)
     return _executable(build) if build else Backend.interpret(backend, graph)
 
 

@@ -15,7 +15,7 @@ from plugrad.engine.dtypes import DType
 from plugrad.engine.errors import TraceError
 from plugrad.engine.graph.ir import Var
 from plugrad.engine.sizes.asking import as_size
-from plugrad.engine.sizes.size import Free, FreeNumber
+from plugrad.engine.sizes.size import Free, FreeNumber, FreeSize
 from plugrad.engine.spec import SCALAR_SPECS, Device, Spec, number_dtype
 from plugrad.engine.value import Value
 
@@ -102,6 +102,8 @@ def _from_sizes(number: Free, spec: Spec) -> Value:
     """A number that follows from free sizes, as ops of the trace."""
     if not number.symbols.is_open or current().trace is None or not _fits(number, spec.dtype):
         return literal(number.fix(), spec)
+    if isinstance(number, FreeSize) and not number.symbols.keep_within_int64(number.terms):
+        return literal(number.example, spec)
     real = Spec((), number_dtype(dtypes.float64, spec.device), spec.device)
     if isinstance(number, FreeNumber):
         result = number.function(*(wrap(literal(x, real)) for x in number.operands))

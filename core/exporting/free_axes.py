@@ -60,7 +60,7 @@ def _axes(call: Arguments, wanted: Any, option: str) -> Axes:
 
 
 def size_of(axes: Axes, inputs: Sequence[Any]) -> int:
-    return next(x.shape[axis] for x, axis in zip(inputs, axes, strict=True) if axis is not None)  # type: ignore[no-any-return]
+    return next(x.shape[axis] for x, axis in zip(inputs, axes, strict=True) if axis is not None)
 
 
 def classes_of(named: Mapping[str, Axes], inputs: Sequence[Any]) -> list[str | None]:

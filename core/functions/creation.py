@@ -17,7 +17,7 @@ from plugrad.engine.dispatch import device_among
 from plugrad.engine.dtypes import DType, DTypeLike
 from plugrad.engine.host import is_torch_tensor, literal, upload
 from plugrad.engine.plugins.selection import resolve_device
-from plugrad.engine.sizes.asking import as_size
+from plugrad.engine.sizes.asking import as_size, is_free
 from plugrad.engine.spec import SCALAR_SPECS, Device, Shape, Spec
 from plugrad.engine.value import Value
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_ints, as_shape, as_tensor
@@ -35,6 +35,12 @@ def _holds_tensors(data: Any) -> TypeGuard[Sequence[ArrayLike]]:
     if not isinstance(data, list | tuple):
         return isinstance(data, Tensor)
     return not set(map(type, data)) <= SCALAR_SPECS.keys() and any(map(_holds_tensors, data))
+
+
+def _has_free_sizes(items: Any) -> bool:
+    """Whether these are ints of which some are free, as a shape may be."""
+    is_traced = context.current().trace is not None
+    return is_traced and any(map(is_free, items)) and all(isinstance(x, int) for x in items)
 
 
 def _borrowed(data: Any, device: Device) -> Tensor | None:
@@ -94,6 +100,8 @@ def asarray(
         if _holds_tensors(obj):
             return asarray(pg.stack(obj), dtype, device=device, backend=backend)
         target = resolve_device(backend, device)
+        if type(obj) in (list, tuple) and _has_free_sizes(obj):
+            return pg.stack([asarray(x, dtype, device=target) for x in cast(Sequence[int], obj)])
         if (scalar := SCALAR_SPECS.get(type(obj))) is not None:
             dtype = dtypes.promote([dtypes.bool_], [scalar.dtype]) if dtype is None else dtype
             return as_array(wrap(literal(cast(complex, obj), Spec((), dtype, target))))
@@ -287,7 +295,12 @@ def arange(
     if stride == 0:
         raise ValueError("arange: step must not be 0")
     exact = all(isinstance(bound, int) for bound in (first, last, stride))
-    count = -as_size((first - last) // stride) if exact else math.ceil((last - first) / stride)
+    if is_free(last):  # `arange(0.0, n)` has a free length too
+        first, stride = (
+            int(x) if type(x) is float and x.is_integer() else x for x in (first, stride)
+        )
+    is_whole = all(isinstance(bound, int) for bound in (first, last, stride))
+    count = -as_size((first - last) // stride) if is_whole else math.ceil((last - first) / stride)
     target = resolve_device(backend, device, device_among([start, stop, step]))
     result = iota(size=max(count, 0), device=target)
     if not exact:  # from the arguments themselves, which may carry derivatives

@@ -145,7 +145,7 @@ def clip(
             limits = np.iinfo(result.dtype)
             bound = sorted([limits.min, bound, limits.max])[1]
         outside = exceeds(result, bound)
-        if not isinstance(bound, int | float) or (not isinstance(bound, int) and math.isnan(bound)):
+        if not isinstance(bound, int | float) or (not is_free(bound) and math.isnan(bound)):
             outside = outside | isnan(pg.asarray(bound, device=result.device))
         result = logic.where(outside, bound, result)
     return result

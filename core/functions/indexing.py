@@ -56,6 +56,8 @@ def _classify(item: Any) -> Any:
             return as_size(item)
         if isinstance(item, list | tuple) and any(isinstance(part, pg.Tensor) for part in item):
             return _classify(pg.stack(item))
+        if isinstance(item, list | tuple) and any(map(is_free, item)):
+            return pg.asarray(item)
         is_empty_list = isinstance(item, list | tuple) and np.size(item) == 0
         item = np.asarray(item, dtype=np.int64 if is_empty_list else None)
         kind = item.dtype.kind

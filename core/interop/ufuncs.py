@@ -9,6 +9,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.engine.dispatch import device_among
+from plugrad.engine.sizes.size import Free
 from plugrad.functions.arguments import ArrayLike, as_tensors
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop import elementwise, statistics
@@ -70,7 +71,7 @@ def array_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> An
 
 
 def _is_foreign(x: Any) -> bool:
-    is_ours = isinstance(x, Tensor) or is_plain_array(type(x))
+    is_ours = isinstance(x, Tensor | Free) or is_plain_array(type(x))
     return not is_ours and hasattr(x, "__array_ufunc__")
 
 

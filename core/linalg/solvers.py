@@ -30,13 +30,13 @@ def _as_system(caller: str, a: ArrayLike, b: ArrayLike, square: bool) -> tuple[T
     dtype = dtypes.promote_pair(a.dtype, b.dtype)
     a = as_matrices(caller, pg.asarray(a, dtype), square)
     columns = b[:, None] if b.ndim == 1 else b
-    mismatch = f"{caller}: shapes {a.shape} and {b.shape} do not match"
+    mismatch = (caller + ": shapes {} and {} do not match").format
     if columns.ndim < 2 or columns.shape[-2] != a.shape[-2]:
-        raise ValueError(f"{mismatch}; pass a stack of vectors as b[..., None]")
+        raise ValueError(f"{mismatch(a.shape, b.shape)}; pass a stack of vectors as b[..., None]")
     try:
         broadcast_shapes(a.shape[:-2], columns.shape[:-2])
     except ValueError:
-        raise ValueError(mismatch) from None
+        raise ValueError(mismatch(a.shape, b.shape)) from None
     return a, pg.asarray(columns, a.dtype), (..., 0) if b.ndim == 1 else ...
 
 

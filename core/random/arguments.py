@@ -24,7 +24,10 @@ def layout(
     caller: str, parameters: list[Any], size: Any, device: DeviceLike, backend: str | None
 ) -> tuple[Shape, Device]:
     """The shape and device of a sample."""
-    shapes = [x.shape if isinstance(x, Tensor) else np.shape(x) for x in parameters]
+    shapes = [
+        x.shape if isinstance(x, Tensor) else () if isinstance(x, int | float) else np.shape(x)
+        for x in parameters
+    ]
     least = broadcast_shapes(*shapes)
     shape = least if size is None else as_shape(size, caller)
     if broadcast_shapes(shape, least) != shape:  # several elements would share one draw
@@ -58,7 +61,7 @@ def reject(invalid: Tensor | bool, message: str) -> None:
 
 def population(caller: str, x: ArrayLike, device: Device) -> Tensor:
     if isinstance(x, int | np.integer):
-        return pg.arange(as_shape(int(x), caller)[0], device=device)
+        return pg.arange(as_shape(x, caller)[0], device=device)
     items = pg.asarray(x, device=device)
     if not items.ndim:
         raise ValueError(f"{caller}: needs a Python int or an array with at least one axis")

@@ -22,7 +22,7 @@ def whitened(residual: Tensor, lower: Tensor) -> Tensor:
     if lower.ndim > 2:
         residual = pg.broadcast_arrays(residual, lower[..., 0])[0]
         return linalg.solve_triangular(lower, residual[..., None], lower=True)[..., 0]
-    columns = residual.reshape((math.prod(residual.shape[:-1]), len(lower))).mT
+    columns = residual.reshape((math.prod(residual.shape[:-1]), lower.shape[0])).mT
     return linalg.solve_triangular(lower, columns, lower=True).mT.reshape(residual.shape)
 
 

@@ -16,6 +16,7 @@ from plugrad.engine.cell import wrap
 from plugrad.engine.dispatch import device_among
 from plugrad.engine.host import literal
 from plugrad.engine.plugins.selection import default_device
+from plugrad.engine.sizes.size import FreeNumber
 from plugrad.engine.spec import Device, Spec
 from plugrad.functions.tensor.tensor import Tensor
 
@@ -124,8 +125,8 @@ def to_tensors(leaves: Sequence[Any], what: str, neighbours: Sequence[Any] = ())
 def _to_tensor(leaf: Any, device: Device, what: str) -> Tensor:
     if isinstance(leaf, Tensor):
         return leaf
-    if type(leaf) in (float, complex):
-        return wrap(literal(leaf, Spec((), dtypes.as_dtype(type(leaf)), device, weak=True)))
+    if type(leaf) in (float, complex, FreeNumber):
+        return wrap(literal(leaf, Spec((), dtypes.as_dtype(leaf.__class__), device, weak=True)))
     if not is_array(leaf) and not isinstance(leaf, int):
         hint = ". Pass dict(model.named_parameters()), and run it with nn.functional_call"
         raise TypeError(

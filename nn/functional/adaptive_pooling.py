@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor
+from plugrad._sizes import divides, is_free
 from plugrad.nn.functional.arguments import (
     Ints,
     beside,
@@ -45,14 +46,22 @@ def _bins(length: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.minimum(indices, stops - 1), indices < stops
 
 
+def _free_bins(x: Tensor, length: int, count: int) -> tuple[Any, Any]:
+    """The same as tensors beside `x`, in rows that are long enough for any `length`."""
+    edges = pg.arange(count + 1, device=x.device)[:, None] * length
+    starts, stops = edges[:-1] // count, -(-edges[1:] // count)
+    indices = starts + pg.arange(length // count + 2, device=x.device)
+    return pg.minimum(indices, stops - 1), indices < stops
+
+
 def average_bins(x: Tensor, axis: int, count: int) -> Tensor:
     """Shrink or stretch one axis to `count` elements, each the mean of those that it covers."""
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if count == 0:
         return pg.take(x, np.zeros(0, int), axis=axis)
-    if length % count == 0:
+    if divides(count, length):
         return pg.mean(x.reshape((*before, count, length // count, *after)), axis=axis + 1)
-    indices, inside = _bins(length, count)
+    indices, inside = _free_bins(x, length, count) if is_free(length) else _bins(length, count)
     inside = inside.reshape((*inside.shape, *[1] * len(after)))
     totals = pg.sum(pg.where(inside, pg.take(x, indices, axis=axis), 0), axis=axis + 1)
     return totals / pg.asarray(inside.sum(axis=1), x.dtype, device=x.device)

@@ -10,6 +10,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor, extend
+from plugrad._sizes import message
 from plugrad.nn.functional.arguments import (
     beside,
     checked_indices,
@@ -28,8 +29,8 @@ def _lengths(name: str, given: Lengths, x: Tensor, most: int) -> Tensor:
     if lengths.size != x.shape[1]:
         raise ValueError(f"ctc_loss: {x.shape[1]} examples need as many {name}, not {lengths.size}")
     lengths = integers("ctc_loss", name, lengths)
-    message = f"ctc_loss: {name} must be from 0 to {most}"
-    extend.raise_if((lengths < 0) | (lengths > most), ValueError, message)
+    text = message("ctc_loss: " + name + " must be from 0 to {}", most)
+    extend.raise_if((lengths < 0) | (lengths > most), ValueError, text)
     return lengths
 
 

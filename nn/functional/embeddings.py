@@ -6,6 +6,7 @@ import math
 
 import plugrad as pg
 from plugrad import Tensor, extend
+from plugrad._sizes import message
 from plugrad.nn.functional.arguments import (
     beside,
     checked_indices,
@@ -77,8 +78,8 @@ def _bag_starts(indices: Tensor, offsets: Tensor | None) -> Tensor:
         )
     starts = integers("embedding_bag", "offsets", starts)
     disordered = pg.any(pg.diff(starts, append=indices.size) < 0) | pg.any(starts[:1] != 0)
-    message = f"embedding_bag: offsets must rise from 0 to at most {indices.size}"
-    extend.raise_if(disordered, ValueError, message)
+    text = message("embedding_bag: offsets must rise from 0 to at most {}", indices.shape[0])
+    extend.raise_if(disordered, ValueError, text)
     return starts
 
 
@@ -111,7 +112,7 @@ def embedding_bag(
     require_choice("mode", mode, ("sum", "mean", "max"))
     given = beside(input, weight)
     starts, indices = _bag_starts(given, offsets), given.flatten()
-    count = len(starts) - bool(include_last_offset and offsets is not None)
+    count = starts.shape[0] - bool(include_last_offset and offsets is not None)
     found = embedding(indices, weight, None, max_norm, norm_type, scale_grad_by_freq)
     rows, kept = widened(found), pg.ones_like(indices, pg.bool)
     if padding_idx is not None:
@@ -127,11 +128,11 @@ def embedding_bag(
     if not (count and indices.size):
         return pg.zeros((count, rows.shape[1]), found.dtype, device=rows.device) + pg.sum(found[:0])
     bags = pg.searchsorted(starts, pg.arange(indices.size, device=rows.device), side="right") - 1
-    sizes = _scatter_add(bags, kept.astype(pg.int64), size=len(starts))[:, None]
+    sizes = _scatter_add(bags, kept.astype(pg.int64), size=starts.shape[0])[:, None]
     if mode == "max":
         result = pg.where(sizes > 0, _bag_maxima(rows, kept[:, None], bags, starts), 0)
     else:
-        result = _scatter_add(bags, pg.where(kept[:, None], rows, 0), size=len(starts))
+        result = _scatter_add(bags, pg.where(kept[:, None], rows, 0), size=starts.shape[0])
         result = result / pg.maximum(sizes, 1) if mode == "mean" else result
     return narrowed(result[:count], found)
 

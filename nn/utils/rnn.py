@@ -38,7 +38,7 @@ def pad_sequence(
     if len({x.shape[1:] for x in items}) != 1 or not all(x.ndim for x in items):
         shapes = [x.shape for x in items]
         raise ValueError(f"pad_sequence: needs sequences that differ only in length, got {shapes}")
-    longest = max(map(len, items))
+    longest = max(x.shape[0] for x in items)
 
     def padded(x: Tensor) -> Tensor:
         filling = x.new_full((longest - x.shape[0], *x.shape[1:]), padding_value)

@@ -32,7 +32,7 @@ class Matrices(NamedTuple):
     """From one matrix to the next, if that is always the same."""
 
     def at(self, sized: Callable[[Any], Any]) -> Matrices:
-        return self._make(sized(tuple(self)))
+        return Matrices(*sized(tuple(self)))
 
 
 class Gemm(NamedTuple):
@@ -53,8 +53,8 @@ class Gemm(NamedTuple):
 
     def at(self, sized: Callable[[Any], Any]) -> Gemm:
         """The same with numbers for any free sizes."""
-        operands = (operand.at(sized) for operand in (self.left, self.right, self.out))
-        return self._make([*operands, *sized(self[3:])])
+        left, right, out = (operand.at(sized) for operand in (self.left, self.right, self.out))
+        return Gemm(left, right, out, *sized(self[3:]))
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -39,7 +39,7 @@ class Executable:
 
     def __init__(self, build: Build, values: Values = ()) -> None:
         symbols, specs, errors = build.graph.symbols, build.graph.output_specs, build.program.errors
-        substitution = symbols and Substitution(symbols, values)
+        substitution = Substitution(symbols, values) if symbols else None
         if substitution:
             specs, errors = substitution((specs, tuple(errors)))
         schedule = Schedule(build.kernels, substitution)

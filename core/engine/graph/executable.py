@@ -35,7 +35,7 @@ class Step(NamedTuple):
 
 def build(graph: Graph, native: bool) -> Executable:
     """A function of the backends' arrays. `native` asks for their compilers."""
-    return for_backends(graph, functools.partial(link, native=native))  # type: ignore[no-any-return]
+    return for_backends(graph, functools.partial(link, native=native))
 
 
 def link(graph: Graph, native: bool) -> Executable:

@@ -131,7 +131,7 @@ class Instance(Graph):
         return self._written_out.outputs
 
     @property
-    def has_effect(self) -> bool:  # type: ignore[override]
+    def has_effect(self) -> bool:
         return self.general.has_effect
 
     def active_outputs(self, active: Sequence[bool]) -> list[bool]:
@@ -141,7 +141,7 @@ class Instance(Graph):
         return resized(self.general.compiled if native else self.general.interpreted, self.values)
 
     @property
-    def _structure(self) -> Any:  # type: ignore[override]
+    def _structure(self) -> Any:
         return id(self.general), self.values
 
 

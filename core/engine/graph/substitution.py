@@ -54,7 +54,7 @@ class Substitution(dict[int, Any]):
             result = message(given.template, *self(given.sizes))
         elif isinstance(item, Graph) and item.symbols is not None:
             result = self._once(self._graph, item)
-        return result  # type: ignore[no-any-return]
+        return result
 
     def _once(self, make: Callable[[Any], Any], item: Any) -> Any:
         if id(item) not in self._done:

@@ -152,7 +152,7 @@ class Backend(abc.ABC):
     def interpret(self, graph: Graph) -> Callable[..., Sequence[Any]]:
         """Like `compile`, for the small graphs of eager mode: a fused op, or a derivative rule."""
         device = graph.equations[0].plan.device
-        return wrapped(straight_line(graph), lambda run: self.prepare(run, device.name))  # type: ignore[no-any-return]
+        return wrapped(straight_line(graph), lambda run: self.prepare(run, device.name))
 
     def overwrite(self, plan: Plan, array: Any, *operands: Any) -> bool:
         """Apply `update_slice` or `scatter` to `array` in place, and say whether that was done.

@@ -9,7 +9,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from plugrad.engine.context import current
 from plugrad.engine.sizes import polynomials
@@ -31,7 +31,7 @@ def as_size(value: Any) -> int:
     return operator.index(value)
 
 
-def is_free(size: object) -> bool:
+def is_free(size: object) -> TypeGuard[Any]:
     return isinstance(size, FreeSize)
 
 
@@ -58,7 +58,7 @@ def is_one(size: int) -> bool:
 
 def at_least(size: Any) -> float:
     """A lower bound."""
-    return size.symbols.range_of(size.terms).low if isinstance(size, FreeSize) else size  # type: ignore[no-any-return]
+    return size.symbols.range_of(size.terms).low if isinstance(size, FreeSize) else size
 
 
 def _terms(size: Any) -> Terms:
@@ -77,7 +77,7 @@ def divides(divisor: int, size: int) -> bool:
     return polynomials.quotient(_terms(size), _terms(divisor)) is not None
 
 
-def common_divisor(*sizes: int) -> int:
+def common_divisor(*sizes: Any) -> int:
     """The greatest that can be found for all values of the symbols."""
     free = [size for size in sizes if isinstance(size, FreeSize)]
     if not free:
@@ -87,7 +87,7 @@ def common_divisor(*sizes: int) -> int:
     return size
 
 
-def largest(sizes: Iterable[int]) -> int:
+def largest(sizes: Iterable[Any]) -> int:
     """`max`, as a formula where it depends on the symbols."""
     constants, free = [], {}
     for size in sizes:
@@ -99,8 +99,8 @@ def largest(sizes: Iterable[int]) -> int:
         return max(constants)
     operands = [*free, polynomials.constant(max(constants))] if constants else list(free)
     size = next(iter(free.values()))
-    result: int = size if len(operands) == 1 else size.symbols.largest(operands)
-    return result
+    result: Any = size if len(operands) == 1 else size.symbols.largest(operands)
+    return result  # type: ignore[no-any-return]
 
 
 def smallest(sizes: Iterable[int]) -> int:
@@ -113,15 +113,15 @@ def typical(size: Any) -> int:
     So a choice follows from the bucket, and not from the size that happened to come first.
     """
     if type(size) is int or not isinstance(size, FreeSize):
-        return size  # type: ignore[no-any-return]
+        return size
     if size.symbols.overlooks_ones:  # an exported file has no other buckets to turn to
-        return size.example  # type: ignore[no-any-return]
+        return size.example
     key, results = (typical, size.terms), size.symbols.results
     if key not in results:
         guess = evaluated(size.terms, _Typical(size.symbols))
         low, high = size.symbols.range_of(size.terms)
         results[key] = max(int(min(max(guess, low), high)), 1)
-    return results[key]  # type: ignore[no-any-return]
+    return results[key]
 
 
 def bounds(size: Any) -> tuple[int, int]:
@@ -135,7 +135,7 @@ def bounds(size: Any) -> tuple[int, int]:
 
 def example_of(size: Any) -> int:
     """Its value at the call in hand. Only what holds for any value may rest on it."""
-    return size.example if isinstance(size, FreeSize) else size  # type: ignore[no-any-return]
+    return size.example if isinstance(size, FreeSize) else size
 
 
 class _Typical(NamedTuple):

@@ -10,8 +10,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import optree
 
-from plugrad.engine.caller import is_plugrad
+import plugrad as pg
+from plugrad.engine.caller import is_plugrad, users_line
 from plugrad.engine.sizes import polynomials
 from plugrad.engine.sizes.polynomials import Terms
 
@@ -22,7 +24,7 @@ Operator = Callable[..., Any]
 
 
 def _is_asked_by_user() -> bool:
-    """Whether the method that calls this was called from outside plugrad."""
+    """Whether the method that calls this was called from code that knows nothing of free sizes."""
     frame: Any = sys._getframe(2)
     while (module := frame.f_globals.get("__name__")) == "weakref":
         if frame.f_code.co_name == "remove":  # the collector calls it, from anywhere
@@ -76,6 +78,17 @@ def _is_defined(function: Operator, first: Any, second: Any) -> bool:
     return True
 
 
+def _by_sign(function: Operator) -> Operator:
+    """A comparison. That of a positive number with 0 fixes nothing."""
+    plainly = _plainly(function)
+
+    def method(self: FreeNumber, other: Any) -> Any:
+        is_settled = type(other) in (int, float) and other <= 0 and self.is_positive
+        return function(1, 0) if is_settled else plainly(self, other)
+
+    return method
+
+
 class Free:
     """A number that follows from free sizes. Whatever it cannot express fixes them."""
 
@@ -104,9 +117,15 @@ class Free:
             )
         return getattr(self.fix(), name)
 
+    def _hash_for_user(self) -> int:
+        """As a key it would outlive the trace, in a table that is searched for plain numbers."""
+        if self.symbols.is_open and sys._getframe(2).f_globals.get("__name__") == "einops.einops":
+            raise TypeError("a free size is not hashable")  # it then does without its cache
+        self.symbols.give_up(f"{users_line()} uses one as a key")
+        return hash(self.fix())
+
     def __repr__(self) -> str:
-        is_open = self.symbols.is_open
-        return self.spelled() if is_open and not _is_asked_by_user() else repr(self.fix())
+        return self.spelled() if self.symbols.restarts else repr(self.fix())
 
     def __format__(self, specification: str) -> str:
         return format(self.fix(), specification)
@@ -118,7 +137,16 @@ class Free:
         return np.array(self.fix(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(x, pg.Tensor) for x in inputs):
+            return NotImplemented
         return getattr(ufunc, method)(*map(fixed, inputs), **options)
+
+    def __array_function__(self, function: Operator, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy must see Python's own number, which promotes weakly."""
+        if any(issubclass(kind, pg.Tensor) for kind in types):
+            return NotImplemented
+        args, kwargs = optree.tree_map(fixed, (args, kwargs))
+        return function(*args, **kwargs)
 
     def __pos__(self) -> Any:
         return self
@@ -127,8 +155,9 @@ class Free:
         return self * -1  # type: ignore[operator]
 
     __truediv__, __rtruediv__ = _as_number(operator.truediv), _as_number(operator.truediv, True)
-    __str__, __int__, __float__, __complex__ = map(_plainly, (str, int, float, complex))
-    __floor__, __ceil__, __trunc__ = map(_plainly, (math.floor, math.ceil, math.trunc))
+    __str__, __int__ = _plainly(str), _plainly(int)
+    __float__, __complex__ = _plainly(float), _plainly(complex)
+    __floor__, __ceil__, __trunc__ = _plainly(math.floor), _plainly(math.ceil), _plainly(math.trunc)
     __round__ = _plainly(round)
 
 
@@ -155,7 +184,7 @@ class FreeNumber(Free):
         return f"{self.function.__name__}({', '.join(operands)})"
 
     def __hash__(self) -> int:
-        return hash(self.fix()) if _is_asked_by_user() else id(self)
+        return self._hash_for_user() if _is_asked_by_user() else id(self)
 
     __add__, __radd__ = _as_number(operator.add), _as_number(operator.add, True)
     __sub__, __rsub__ = _as_number(operator.sub), _as_number(operator.sub, True)
@@ -165,8 +194,8 @@ class FreeNumber(Free):
     __mod__, __rmod__ = _plainly(operator.mod), _plainly(operator.mod, True)
     __divmod__, __rdivmod__ = _plainly(divmod), _plainly(divmod, True)
     __eq__, __ne__ = _plainly(operator.eq), _plainly(operator.ne)
-    __lt__, __le__ = _plainly(operator.lt), _plainly(operator.le)
-    __gt__, __ge__ = _plainly(operator.gt), _plainly(operator.ge)
+    __lt__, __le__ = _by_sign(operator.lt), _by_sign(operator.le)
+    __gt__, __ge__ = _by_sign(operator.gt), _by_sign(operator.ge)
     __bool__, __abs__ = _plainly(bool), _plainly(abs)
 
 
@@ -245,7 +274,7 @@ class FreeSize(Free):
     """A polynomial in the atoms of `symbols`, which makes each of them once.
 
     It is no subclass of int, so Python cannot take its value without asking. Comparing it adds a
-    condition. Converting it, printing it or hashing it fixes it, unless plugrad is what hashes it.
+    condition. Converting it or printing it fixes it. Only plugrad may hash it.
     """
 
     __slots__ = ("_hash", "terms")
@@ -276,7 +305,7 @@ class FreeSize(Free):
     def __hash__(self) -> int:
         if is_plugrad[sys._getframe(1).f_globals.get("__name__")] or not _is_asked_by_user():
             return self._hash
-        return hash(self.fix())
+        return self._hash_for_user()
 
     def __bool__(self) -> bool:
         return bool(self != 0)
@@ -294,7 +323,7 @@ class FreeSize(Free):
         if modulus is not None:
             return pow(self.fix(), fixed(exponent), fixed(modulus))
         if type(exponent) is int and 0 <= exponent <= 8:
-            return math.prod([self] * exponent)  # type: ignore[type-var]
+            return math.prod([self] * exponent)
         return self._real_power(exponent)
 
     def __divmod__(self, other: Any) -> Any:

@@ -17,6 +17,7 @@ from plugrad.engine.sizes.polynomials import Terms
 from plugrad.engine.sizes.size import FreeSize
 
 SMALLEST = 2  # an axis of length 1 broadcasts, and one of length 0 has no elements
+_LARGEST_TERM = 2**58
 
 
 class Atom(NamedTuple):
@@ -50,6 +51,10 @@ class Narrowed(BaseException):
     """Two spellings have turned out to be one size, so work that compares them must restart."""
 
 
+class GivenUp(BaseException):
+    """A trace must end here, and begin again with fixed sizes. Its text says why."""
+
+
 class Symbols:
     """One symbol for each of the `examples`, which decide every comparison.
 
@@ -59,6 +64,7 @@ class Symbols:
         lines: For a base, the user's line that last narrowed it.
         is_open: Once it is not, a size that has outlived the trace is merely its example.
         restarts: Whether to raise `Narrowed`.
+        why_given_up: The text of any `GivenUp`, in case the user's code catches that.
         overlooks_ones: Whether plugrad's own tests for a length of 1 count as mere shortcuts.
     """
 
@@ -71,6 +77,7 @@ class Symbols:
         self.excluded: dict[tuple[Terms, int], None] = {}
         self.lines: dict[Terms, Line] = {}
         self.is_open, self.restarts = True, False
+        self.why_given_up: str | None = None
         self.results: dict[Any, Any] = {}  # of arithmetic and of comparisons
         self._values = list(examples)  # of every atom
         self._numbers: dict[Atom, int] = {}
@@ -79,6 +86,11 @@ class Symbols:
 
     def close(self) -> None:
         self.is_open, self.results = False, {}
+
+    def give_up(self, reason: str) -> None:
+        if self.is_open and not self.restarts:
+            self.why_given_up = reason
+            raise GivenUp(reason)
 
     # Making sizes
 
@@ -96,6 +108,8 @@ class Symbols:
 
     def _atom(self, atom: Atom) -> Any:
         if atom not in self._numbers:
+            for terms in () if self.restarts else atom.operands:
+                self.keep_within_int64(terms)
             self._numbers[atom] = len(self.atoms)
             self._values.append(applied(atom, [evaluated(x, self._values) for x in atom.operands]))
             self.atoms.append(atom)
@@ -240,6 +254,24 @@ class Symbols:
             for number in self.symbols_in(terms):
                 self.require(polynomials.atom(number), Range(*[self.examples[number]] * 2))
             self._note_equality(terms)
+
+    def keep_within_int64(self, terms: Terms) -> bool:
+        """Add conditions under which compiled code can evaluate it, or else fix it and say no."""
+        for monomial, coefficient in terms:
+            most = _LARGEST_TERM // abs(coefficient)
+            if abs(evaluated(((monomial, 1),), self._values)) > most:
+                self.fix(terms)
+                return False
+            is_count = len(set(monomial)) == len(monomial) and most > 2**40  # as of elements
+            if not monomial or (is_count and (len(monomial) == 1 or self.overlooks_ones)):
+                continue
+            root = int(most ** (1 / len(monomial)))
+            if all(abs(self._values[number]) <= root for number in monomial):
+                for number in monomial:  # an exported file can check these, which do not overflow
+                    self.require(polynomials.atom(number), Range(-root, root))
+            else:
+                self.require(((monomial, 1),), Range(-most, most))
+        return True
 
     def _note_equality(self, terms: Terms) -> None:
         if self.restarts and terms not in self._equalities:

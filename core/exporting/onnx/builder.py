@@ -78,7 +78,7 @@ class Term:
 
 def _declared(length: Any) -> int | str | None:
     if not is_free(length):
-        return length  # type: ignore[no-any-return]
+        return length
     name: str = length.spelled()
     return name if name.isidentifier() else None
 

@@ -11,7 +11,6 @@ from plugrad.engine.graph.resizing import Cases
 from plugrad.engine.graph.substitution import Substitution
 from plugrad.engine.plugins.formats import ExportedProgram, ExportError
 from plugrad.engine.sizes.asking import is_free
-from plugrad.engine.sizes.size import FreeSize
 from plugrad.engine.sizes.symbols import Symbols
 from plugrad.exporting.free_axes import refusal
 from plugrad.exporting.onnx import rules  # noqa: F401 (declares them)
@@ -48,7 +47,7 @@ def _translated(program: ExportedProgram, graph: Graph, symbols: Symbols | None)
     for position, (name, array) in enumerate(program.weights.items(), len(program.inputs)):
         operands[position] = Term(constant(array, name=name), specs[position])
     ahead = Builder()
-    sizes = symbols and Sizes(ahead, symbols, _sources(program, operands, symbols))
+    sizes = Sizes(ahead, symbols, _sources(program, operands, symbols)) if symbols else None
     g = Translator(sizes)
     results = g.translate(graph, operands)
     if sizes:
@@ -70,6 +69,6 @@ def _sources(
         length.spelled(): (term.wire, axis)
         for term, var in reversed(list(zip(inputs, program.graph.inputs, strict=True)))
         for axis, length in enumerate(var.spec.shape)
-        if isinstance(length, FreeSize)
+        if is_free(length)
     }
     return [places[name] for name in symbols.names]

@@ -59,7 +59,7 @@ class Sizes:
     def check_conditions(self) -> None:
         """All but that each size is at least 1."""
         g, symbols = self._g, self._symbols
-        limits = [*symbols.ranges.values(), *(value for _, value in symbols.excluded)]
+        limits: list[Any] = [*symbols.ranges.values(), *(value for _, value in symbols.excluded)]
         plain = {(polynomials.atom(number), (1, math.inf)) for number in range(len(self._sources))}
         for (base, text), limit in zip(conditions(symbols), limits, strict=True):
             if (base, limit) in plain:

@@ -28,6 +28,12 @@ if TYPE_CHECKING:
     from plugrad import Tensor
 
 
+def _cuts_every(length: int, size: int) -> list[int]:
+    """`range` would fix free sizes, where only the number of parts need be."""
+    multiples = (number * length for number in itertools.count(1))
+    return list(itertools.takewhile(lambda cut: cut < size, multiples))
+
+
 class TorchShapes(Protocols):
     """The part of Tensor that has PyTorch's names for shapes and indexing."""
 
@@ -75,7 +81,7 @@ class TorchShapes(Protocols):
         if chunks < 1:
             raise ValueError(f"chunk: needs at least one part, got {chunks}")
         length = -(-size // chunks)
-        return pg.split(self, range(length, size, length) if size else chunks, dim)
+        return pg.split(self, _cuts_every(length, size) if size else chunks, dim)
 
     def unbind(self, dim: int = 0) -> tuple[Tensor, ...]:
         """The slices along `dim`."""
@@ -155,7 +161,7 @@ class TorchShapes(Protocols):
             return tuple(pg.split(self, list(itertools.accumulate(lengths[:-1])), dim))
         if is_sequence(split_size) or lengths[0] < 1:
             raise ValueError(f"split: cannot cut an axis of {size} into lengths of {split_size}")
-        return tuple(pg.split(self, range(lengths[0], size, lengths[0]), dim))
+        return tuple(pg.split(self, _cuts_every(lengths[0], size), dim))
 
     def unfold(self, dimension: int, size: int, step: int) -> Tensor:
         """Windows of `size` every `step` along an axis. Their elements form a new last axis."""

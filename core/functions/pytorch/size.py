@@ -39,7 +39,7 @@ class FreeCount(FreeSize):
     """The same, where a length is free."""
 
     __slots__ = ("_shape",)
-    __class__ = int  # type: ignore[assignment]
+    __class__ = int
     __call__ = Size.__call__
 
 
@@ -52,4 +52,4 @@ def size_of(shape: Shape) -> Size:
     is_free = isinstance(count, FreeSize)
     size: Any = FreeCount(count.terms, count.example, count.symbols) if is_free else Size(count)
     size._shape = shape
-    return size  # type: ignore[no-any-return]
+    return size

@@ -179,7 +179,8 @@ class Cache:
         form, lengths = call.form()
         if entry.why_fixed is not None:
             _put(self.why_fixed, form, entry.why_fixed)
-        if not capture.impurity and len(earlier := self._traced_at.get(form, set())) < MAX_TRACES:
+        may_compile = capture.is_repeatable or (capture.fills_a_cache and not capture.impurity)
+        if may_compile and len(earlier := self._traced_at.get(form, set())) < MAX_TRACES:
             _put(self._traced_at, form, {*earlier, lengths})
         if capture.impurity or capture.unsettled:
             key = call.owners if capture.moves_key else call.key

@@ -26,6 +26,7 @@ from plugrad.transforms.jit.arguments import Arguments, Copies, fingerprint
 from plugrad.transforms.jit.free_axes import FreeAxes
 from plugrad.transforms.jit.guards import Effects, Guards, Observer
 from plugrad.transforms.jit.guards.purity import is_library
+from plugrad.transforms.jit.guards.slots import cached
 from plugrad.transforms.jit.journal import Journal
 from plugrad.transforms.jit.outcome import Outcome
 from plugrad.transforms.jit.replay import Origin, unchanged
@@ -99,6 +100,8 @@ class Capture:
                 settings = _settings()
                 with collector_paused(), observer:
                     result = copies.pass_to(function)
+                if axes is not None and axes.symbols.why_given_up:
+                    raise NeedsFixedSizes(axes.symbols.why_given_up)
                 if _settings() != settings:
                     raise CrossesTrace("it leaves grad mode, the backend or a default changed")
                 if any(map(_was_caught_by_user, trace.refusals)):
@@ -144,6 +147,7 @@ class Capture:
             leave_no_free_sizes(axes.symbols, escapees, effects)
         for cell in escapees:
             _release_view(cell)
+        self.fills_a_cache = any(slot.location.get is cached for slot in effects.changed)
         self.guards, self.suspects = Guards(effects), effects.suspects
         self.borrowed = observer.lend(effects.suspects) if self.is_repeatable else []
         if self.is_repeatable:

@@ -69,7 +69,7 @@ class Runner:
 
     def __init__(self, capture: Capture, steps: Steps, values: Values) -> None:
         self.capture, self._steps, self._values = capture, steps, values
-        self.outcome, self._parts, self._specs = capture.outcome, capture.parts, ()
+        self.outcome, self._parts, self._specs = capture.outcome, capture.parts, steps.free_specs
         if capture.axes is not None:
             substitute = Substitution(capture.axes.symbols, values)
             self.outcome, self._specs = self.outcome.at(substitute), substitute(steps.free_specs)

@@ -12,6 +12,7 @@ from plugrad.engine.autodiff.node import history, leaf_of
 from plugrad.engine.cell import read
 from plugrad.engine.errors import TraceError
 from plugrad.engine.sizes.asking import same
+from plugrad.engine.sizes.symbols import GivenUp
 from plugrad.engine.spec import Shape, Spec
 from plugrad.engine.value import Value
 from plugrad.functions.tensor.tensor import Tensor
@@ -126,10 +127,14 @@ class Tracer:
         with copies.carried():
             observer = Observer(function, call.statics, self._suspects, call.carried)
             options = observer, confirmed, request.is_export, axes
+            if axes is not None:  # it can be traced again only if nothing has happened yet
+                observer.before_impurity = axes.symbols.give_up
             try:
                 capture = context.run(lambda: Capture(function, copies, *options))
+            except GivenUp as reason:
+                raise NeedsFixedSizes(str(reason)) from None
             except Exception as error:
-                if axes is None or observer.impurity or isinstance(error, NeedsFixedSizes):
+                if axes is None or isinstance(error, NeedsFixedSizes):
                     raise
                 raise NeedsFixedSizes(f"with free sizes it raises {error!r}") from error
         self._suspects = capture.suspects

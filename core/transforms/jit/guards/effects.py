@@ -13,7 +13,7 @@ import numpy as np
 
 from plugrad.engine.cell import Cell
 from plugrad.engine.context import current
-from plugrad.engine.sizes.asking import same
+from plugrad.engine.sizes.asking import is_free, same
 from plugrad.engine.sizes.size import FreeSize
 from plugrad.transforms.jit.guards.observer import Observer
 from plugrad.transforms.jit.guards.slots import (
@@ -138,7 +138,10 @@ class Effects:
         """The tallies and stores that could be another thread's, in a form to compare traces by."""
         stores = [slot for slot in self.stores if not _is_traced_here(slot.location.read())]
         steps = dict.fromkeys(stores) | self.tallies
-        return {(slot.name, repr(step)) for slot, step in steps.items()}
+        return {
+            (slot.name, step.spelled() if is_free(step) else repr(step))
+            for slot, step in steps.items()
+        }
 
     def is_read(self, slot: Slot) -> bool:
         """Whether what the function stores in `slot` may depend on what was there."""

@@ -18,6 +18,7 @@ from plugrad.engine import context, profiling
 from plugrad.engine.caller import Line
 from plugrad.engine.graph.trace import Borrowed
 from plugrad.engine.host import upload
+from plugrad.engine.sizes.size import Free
 from plugrad.engine.spec import Device
 from plugrad.engine.value import Value
 from plugrad.transforms.jit.guards.purity import (
@@ -93,8 +94,22 @@ def while_tracing(
     ([2.0, 2.0, 6.0], [(1,), (3,)])
     """
     observer = getattr(sys.getprofile(), "__self__", None)
-    call = functools.partial(function, *args, **kwargs)
-    return observer.excuse(call) if isinstance(observer, Observer) else call()
+    if not isinstance(observer, Observer):
+        return function(*args, **kwargs)
+    free: list[Free] = []
+    plain: Any = _examples(args, free), {name: _examples(x, free) for name, x in kwargs.items()}
+    result = observer.excuse(functools.partial(function, *plain[0], **plain[1]))
+    for number in free if result is not None else ():  # the result may follow from them
+        number.fix()
+    return result
+
+
+def _examples(item: Any, found: list[Free]) -> Any:
+    """A size or a shape in plain numbers. What was free is added to `found`."""
+    if isinstance(item, Free):
+        found.append(item)
+        return item.example
+    return tuple([_examples(x, found) for x in item]) if type(item) is tuple else item
 
 
 def can_observe() -> bool:
@@ -176,6 +191,7 @@ class Observer:
         self.carried = set(map(self.reach.slot_at, carried))
         self.excused: set[Slot] = set()
         self.impurity: str | None = None
+        self.before_impurity: Callable[[str], None] = lambda impurity: None  # it may raise
         self.saw_entropy = False
         self.appends: collections.Counter[int] = collections.Counter()  # by the id of the list
         self._entered: set[tuple[Any, ...]] = set()
@@ -261,7 +277,9 @@ class Observer:
     def _blame(self, frame: types.FrameType, deed: str) -> None:
         if self.impurity is None:
             line = _users_line(frame, self._top)
-            self.impurity = f"it {deed} at {line}" if line else f"it {deed}"
+            impurity = f"it {deed} at {line}" if line else f"it {deed}"
+            self.before_impurity(impurity)
+            self.impurity = impurity
 
     def excuse(self, call: Callable[[], Result]) -> Result:
         """`call()`, unwatched. The slots that it changes start afresh."""

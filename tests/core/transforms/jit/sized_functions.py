@@ -123,6 +123,13 @@ F.interpolate(image, scale_factor=2)
 F.interpolate(image, scale_factor=2, mode="bilinear")
 F.interpolate(image[..., :4, :4], size=(n, m), mode="bilinear")
 F.pad(image, (1, 1, 1, 1), mode="reflect") + F.pad(image, (1, 1, 1, 1))
+F.adaptive_avg_pool2d(image, 3)
+F.embedding_bag(ids[:, None].expand(-1, 2), x)
+x.chunk(2)[0].sum(0) + x.split(n - 1)[1]
+pg.arange(0.0, n) + pg.tensor(x.shape).sum() + x[[0, n - 1]].sum()
+pg.randint(0, n, (3,)) + pg.randperm(n)[:3]
+np.multiply(x, n).clamp(-1 / n, 1 / n)
+pg.scan(lambda c, row: (c * 0.5 + row.sum(), None), n / 8, x.double())[0]
 F.pixel_shuffle(image, 2)
 F.unfold(image, 2)
 nn.BatchNorm2d(4) | layer(image)

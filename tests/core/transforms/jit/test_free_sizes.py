@@ -1,7 +1,11 @@
 """One trace serves many sizes, and each call still gives what the plain one does."""
 
 import dataclasses
+import functools
+import json
 import math
+import random
+import time
 
 import numpy as np
 import pytest
@@ -49,6 +53,13 @@ def by_type(x):
     return x * 2 if type(x.shape[0]) is int else x
 
 
+def caught(x):
+    try:
+        return x.reshape(-1, 2)
+    except ValueError as error:
+        return str(error)
+
+
 USES = {
     "a branch": lambda x: x.sum(0) if x.shape[0] > 10 else x[:2] * 2,
     "one odd size": lambda x: -x if x.shape[0] == 17 else x + 1,
@@ -71,6 +82,11 @@ USES = {
     "type": by_type,
     "a narrow dtype": lambda x: pg.full(2, 3 * x.shape[0], pg.uint8),
     "a negative quotient": lambda x: x * ((7 - x.shape[0]) // 3) + (7 - x.shape[0]) % 4,
+    "a huge dividend": lambda x: x[: (x.shape[0] ** 4) ** 3 % 7].sum(0) * 2,
+    "a huge operand": lambda x: x * 1e-20 * (x.shape[0] ** 8 * x.shape[0] ** 4),
+    "a key of the result": lambda x: [*{x.shape[0]: x.sum()}.items()],
+    "a weak number in NumPy": lambda x: pg.asarray(np.clip(np.ones(2, np.float32), 0, x.shape[0])),
+    "a caught error": caught,
     "a constant's length": lambda x: x + pg.arange(100.0)[: x.shape[0], None],
 }
 
@@ -234,19 +250,46 @@ def test_an_error_names_the_sizes_of_its_call(native):
         add(rows(8), rows(13))
 
 
-def test_a_trace_that_cannot_be_repeated_leaves_plain_numbers():
+@pytest.mark.parametrize("impurity", [time.time, random.random])
+def test_a_trace_that_cannot_be_repeated_runs_once_and_leaves_plain_numbers(impurity):
     log = []
 
     @pg.jit
     def function(x):
         if x.shape[0] > 5:
-            log.append((x.shape[0], np.random.default_rng().random() < 2, x[1:]))
+            log.append((x.shape[0], impurity(), x[1:]))
         return x * 2
 
     function(rows(4))
+    random.seed(0)
     with pytest.warns(UserWarning, match="runs uncompiled"):
         assert_same(function(rows(7)), rows(7) * 2)
-    assert_same(log, [(7, True, rows(7)[1:])])
+    [(count, drawn, view)] = log
+    assert_same((count, view), (7, rows(7)[1:]))
+    assert impurity is time.time or drawn == random.Random(0).random()
+
+
+def test_tables_by_size_hold_plain_numbers():
+    table, shapes, doubled = {}, [], functools.lru_cache(lambda n: 2 * n)
+
+    @pg.jit
+    def function(x):
+        pg.while_tracing(shapes.append, x.shape)
+        table[x.shape[0]] = x.sum() * doubled(x.shape[0])
+
+    for size in (5, 9, 12):
+        function(rows(size))
+    assert_same(table, {n: rows(n).sum() * 2 * n for n in (5, 9, 12)})
+    assert json.dumps([*table, doubled(9), shapes[-1]]) == "[5, 9, 12, 18, [12, 3]]"
+
+
+def test_einops_leaves_sizes_free(counted):
+    einops = pytest.importorskip("einops")
+    jitted = counted(lambda x: einops.rearrange(x, "n (a b) -> (b n) a", a=2))
+    for size in (5, 9, 12, 7):
+        x = rows(size, 4)
+        assert_same(jitted(x), x.reshape(size, 2, 2).permute(2, 0, 1).reshape(-1, 2))
+    assert jitted.traces == 2
 
 
 def test_explain_shows_the_sizes_and_the_line_of_each_condition(capsys):
