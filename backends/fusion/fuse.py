@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from plugrad.backends.fusion.cluster import cluster
 from plugrad.backends.fusion.expressions import TRANSCENDENTAL
 from plugrad.backends.fusion.tasks import Apply, Loop, Program, Store, Task, runs_of
-from plugrad.backends.fusion.verify import require
+from plugrad.backends.fusion.verify import MiscompileError
 from plugrad.backends.fusion.views import Buffer, View, shape_from_cuts
 
 # Compilers take more than linear time over a long loop body. Cutting a long chain into pieces
@@ -76,7 +76,8 @@ def _cuts(task: Task) -> set[int]:
     assert isinstance(task, Loop)
     views = (*task.reads(), *task.writes())
     for view in views:  # comparing them also has free lengths spelled alike
-        require(view.shape == task.shape, "a view has another shape than its loop", view)
+        if view.shape != task.shape:
+            raise MiscompileError(f"a view has another shape than its loop: {view!r:.400}")
     return set().union(*map(View.cuts, views))
 
 

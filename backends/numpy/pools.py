@@ -21,11 +21,12 @@ np.empty(16 * 2**20, np.uint8)
 
 def allocator(pool: ArrayPool, spec: Spec) -> Callable[[], np.ndarray]:
     """A function like `np.empty` for one spec."""
-    empty = functools.partial(np.empty, spec.shape, spec.dtype)
+    if pool.suits(spec):
+        return functools.partial(_reused, pool, spec)
+    return functools.partial(np.empty, spec.shape, spec.dtype)
 
-    def reused() -> np.ndarray:
-        idle = pool.take(spec)
-        array: np.ndarray = pool.keep(spec, empty() if idle is None else idle)
-        return array
 
-    return reused if pool.suits(spec) else empty
+def _reused(pool: ArrayPool, spec: Spec) -> np.ndarray:
+    idle = pool.take(spec)
+    array: np.ndarray = pool.keep(spec, np.empty(spec.shape, spec.dtype) if idle is None else idle)
+    return array

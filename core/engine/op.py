@@ -160,7 +160,11 @@ class Op:
             if len(self.plans) >= self.max_plans:
                 self.plans.clear()
             self.plans[key] = plan
-            if plan.symbols is None and not plan.subgraphs and (specs := (*inputs, *plan.outputs)):
+            if (
+                plan.symbols is None
+                and not (params and plan.subgraphs)
+                and (specs := (*inputs, *plan.outputs))
+            ):
                 expire_with(max(specs, key=operator.attrgetter("size")), self.plans, key)
         return plan
 

@@ -13,6 +13,7 @@ from plugrad.engine.aliasing.copies import as_scalar, part_of
 from plugrad.engine.aliasing.cuts import Cut, Step
 from plugrad.engine.op import Op
 from plugrad.engine.sizes.asking import is_free
+from plugrad.engine.sizes.size import Free
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
 from plugrad.functions.pytorch.unused import Out, check_unused
 from plugrad.functions.tensor.tensor import Tensor
@@ -145,7 +146,9 @@ def clip(
             limits = np.iinfo(result.dtype)
             bound = sorted([limits.min, bound, limits.max])[1]
         outside = exceeds(result, bound)
-        if not isinstance(bound, int | float) or (not is_free(bound) and math.isnan(bound)):
+        if not isinstance(bound, int | float) or (
+            not isinstance(bound, Free) and math.isnan(bound)
+        ):
             outside = outside | isnan(pg.asarray(bound, device=result.device))
         result = logic.where(outside, bound, result)
     return result

@@ -12,6 +12,7 @@ from plugrad.engine import dtypes
 from plugrad.engine.dispatch import device_among
 from plugrad.engine.dtypes import DType
 from plugrad.engine.plugins.selection import resolve_device
+from plugrad.engine.sizes.asking import as_size
 from plugrad.engine.spec import SCALAR_SPECS, Device, Shape, broadcast_shapes
 from plugrad.functions.arguments import ArrayLike, as_shape
 from plugrad.functions.creation import DeviceLike
@@ -61,7 +62,7 @@ def reject(invalid: Tensor | bool, message: str) -> None:
 
 def population(caller: str, x: ArrayLike, device: Device) -> Tensor:
     if isinstance(x, int | np.integer):
-        return pg.arange(as_shape(x, caller)[0], device=device)
+        return pg.arange(as_shape(as_size(x), caller)[0], device=device)
     items = pg.asarray(x, device=device)
     if not items.ndim:
         raise ValueError(f"{caller}: needs a Python int or an array with at least one axis")

@@ -99,8 +99,7 @@ def largest(sizes: Iterable[Any]) -> int:
         return max(constants)
     operands = [*free, polynomials.constant(max(constants))] if constants else list(free)
     size = next(iter(free.values()))
-    result: Any = size if len(operands) == 1 else size.symbols.largest(operands)
-    return result  # type: ignore[no-any-return]
+    return size if len(operands) == 1 else size.symbols.largest(operands)  # type: ignore[return-value]
 
 
 def smallest(sizes: Iterable[int]) -> int:

@@ -145,7 +145,8 @@ class Free:
         """NumPy must see Python's own number, which promotes weakly."""
         if any(issubclass(kind, pg.Tensor) for kind in types):
             return NotImplemented
-        args, kwargs = optree.tree_map(fixed, (args, kwargs))
+        given: Any = args, kwargs
+        args, kwargs = optree.tree_map(fixed, given)
         return function(*args, **kwargs)
 
     def __pos__(self) -> Any:

@@ -83,5 +83,7 @@ def index_add(x: Tensor, dim: int, index: ArrayLike, source: ArrayLike, alpha: c
             f"index_add: an index of shape {rows.shape} and a source of {source.shape} do not "
             f"fit axis {dim} of {x.shape}"
         )
-    terms = pg.moveaxis(source if alpha == 1 else _fitted(x, source * alpha), dim, 0)
-    return x + pg.moveaxis(ops.scatter_add(rows.flatten(), terms, size=x.shape[dim]), 0, dim)
+    terms = source if alpha == 1 else _fitted(x, source * alpha)
+    rows, terms = rows if rows.ndim else rows[None], pg.moveaxis(terms, dim, 0) if dim else terms
+    added = ops.scatter_add(rows, terms, size=x.shape[dim])
+    return x + (pg.moveaxis(added, 0, dim) if dim else added)
