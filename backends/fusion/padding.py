@@ -62,7 +62,13 @@ def _in_miniature(length: int, ranges: Window) -> tuple[int, Window] | None:
     if not any(is_free(number) for numbers in ([length], *ranges) for number in numbers):
         return length, ranges
     if any(step != 1 for _, _, step in ranges):
-        return None
+        starts, (_, count, step) = [start for start, _, _ in ranges], ranges[0]
+        is_regular = all(same(other[1:], (count, step)) for other in ranges)
+        if not is_regular or any(map(is_free, (*starts, step))) or step < 0:
+            return None
+        few = max(starts) // step + 1  # so many that any two ranges which can meet do
+        spare = 0 if length == count * step else max(starts) + step
+        return few * step + spare, [(start, few, step) for start in starts]
     ends = [(start, start + count) for start, count, _ in ranges]
     place = {
         x: n for n, x in enumerate(sorted(dict.fromkeys(itertools.chain([0], *ends, [length]))))

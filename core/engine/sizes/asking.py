@@ -65,6 +65,10 @@ def _terms(size: Any) -> Terms:
     return size.terms if isinstance(size, FreeSize) else polynomials.constant(size)
 
 
+def constant_term(size: Any) -> int:
+    return polynomials.affine(size.terms)[2] if isinstance(size, FreeSize) else size  # type: ignore[no-any-return]
+
+
 def rounded_up(size: int, step: int) -> int:
     """The first multiple of `step` that is no smaller."""
     return (size + step - 1) // step * step

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from plugrad._sizes import bounds, divides, is_free, same, typical
+from plugrad._sizes import bounds, constant_term, divides, is_free, same, typical
 from plugrad.backends.fusion.expressions import (
     C_TYPES,
     HALVES,
@@ -159,12 +159,13 @@ class _LoopWriter:
             start = "first" if stop == "end" else "0"
             return [_SIMD, f"for (int64_t {index} = {start}; {index} < {stop}; {index}++) {{"]
         # A scalar tail would cost more than a short row does. Let the last vector overlap instead.
-        vector = f"MIN(next, {stop} - {width})" if is_ragged else "next"
+        # Its start is found ahead of the lanes, or the compiler would not see that they adjoin.
+        place = f"at = MIN(next, {stop} - {width})" if is_ragged else "at = next"
         return [
-            f"for (int64_t next = first; next < end; next += {width})",
+            f"for (int64_t next = first, {place}; next < end; next += {width}, {place})",
             _SIMD,
             f"for (int64_t lane = 0; lane < {width}; lane++) {{",
-            f"    const int64_t {index} = {vector} + lane;",
+            f"    const int64_t {index} = at + lane;",
         ]
 
     def _define(self, value: Apply | View, text: str, varies: bool) -> None:
@@ -197,7 +198,7 @@ class _LoopWriter:
         ]
         # Interleaved views must visibly differ by their place in the group.
         is_grouped = not is_free(view.strides[-1]) and view.strides[-1] in (2, 3)
-        place = offset % view.strides[-1] if is_grouped else 0
+        place = constant_term(offset) % view.strides[-1] if is_grouped else 0
         terms += [self._number(part) for part in (offset - place, place) if not same(part, 0)]
         return " + ".join(terms) or "0"
 
