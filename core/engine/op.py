@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -31,6 +32,7 @@ MaybeTensors: TypeAlias = "Sequence[Tensor | None]"
 _SIZES = frozenset(
     ["shape", "size", "window", "windows", "message"]
 )  # the parameters that hold some
+_LAYERS = frozenset(["linear", "convolution"])  # their second operand is a weight
 
 
 def _changed(sizes: Any, change: Callable[[int], Any]) -> Any:
@@ -41,6 +43,10 @@ def _changed(sizes: Any, change: Callable[[int], Any]) -> Any:
         changed = _changed(numbers, change)
         return sizes if all(type(n) is int for n in changed) else Message(template, changed)
     return change(sizes) if type(sizes) is int else sizes
+
+
+def _unless_among(kept: Shape, change: Callable[[int], Any], length: int) -> Any:
+    return length if length in kept else change(length)
 
 
 def _is_declared_by_plugrad() -> bool:
@@ -133,6 +139,7 @@ class Op:
         self.converts_operands, self.forwards = converts_operands, forwards
         self.merge_gradients, self.compiles_rules = merge_gradients, compiles_rules
         self.max_plans, self._is_builtin = max_plans, _is_declared_by_plugrad()
+        self._has_weight = name in _LAYERS
         self.plans: dict[tuple[Any, ...], Plan] = {}
         OPS[name] = self
         PLAN_CACHES.append(self.plans)
@@ -185,6 +192,8 @@ class Op:
         """
         if not self._is_builtin:
             return None
+        if self._has_weight:  # a layer's widths seldom change, and decide how its product is cut up
+            change = functools.partial(_unless_among, plan.inputs[1].shape, change)
         shapes = tuple([tuple(map(change, spec.shape)) for spec in plan.inputs])
         params = plan.frozen_params
         return shapes, tuple([(k, _changed(v, change) if k in _SIZES else v) for k, v in params])

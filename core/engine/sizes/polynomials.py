@@ -72,8 +72,12 @@ def quotient(a: Terms, b: Terms) -> Terms | None:
 
 
 def _shared(monomials: Iterable[Monomial]) -> Monomial:
-    counts = functools.reduce(collections.Counter.__and__, map(collections.Counter, monomials))
-    return tuple(sorted(counts.elements(), reverse=True))
+    first, *others = monomials
+    shared: list[int] = []
+    for number in first:
+        if all(other.count(number) > shared.count(number) for other in others):
+            shared.append(number)
+    return tuple(shared)
 
 
 @_remembered

@@ -127,8 +127,8 @@ class Symbols:
             return self.size(exact)
         if divisor < 0:
             return -self.size(a) // -divisor
-        common = polynomials.common_factor(a, b)
-        if common != polynomials.constant(1) and self.size(common) > 0:
+        common = None if type(divisor) is int else polynomials.common_factor(a, b)
+        if common and common != polynomials.constant(1) and self.size(common) > 0:
             return (self.size(a) // self.size(common)) // (divisor // self.size(common))
         whole = 0
         if type(divisor) is int:
