@@ -6,7 +6,7 @@ import pickle
 import random
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 import plugrad as pg
 from plugrad import Tensor, extend
+from plugrad._sizes import at_least, example_of, is_free, largest
 from plugrad.nn.torch_import import custom_functions, decompositions, outputs
 from plugrad.nn.torch_import.arrays import blank
 from plugrad.nn.torch_import.calls import Constant
@@ -24,6 +25,7 @@ from plugrad.nn.torch_import.program import Program
 from plugrad.nn.torch_import.records import Layout, Record
 
 Shapes = tuple[tuple[int, ...], ...]
+Axis = tuple[int, int]  # an argument's position, and one of its axes
 
 _MAX_SHAPES = 4096
 _ABOUT_PYTORCH_ITSELF = r".*(LeafSpec|\._flat_weights\[)"
@@ -96,6 +98,7 @@ class Exported:
         ]
         sizes = [size for name in positions for size in nodes[name].meta["val"].shape]
         self._holds = _conditions(sizes)
+        self.tried_free: Set[Axis] = frozenset()
 
     def fits(self, shapes: Shapes) -> bool:
         return self._holds([size for shape in shapes for size in shape])
@@ -147,6 +150,8 @@ class Exporter:
         return self
 
     def graph_for(self, kind: Kind, shapes: Shapes) -> Exported:
+        if any(is_free(size) for shape in shapes for size in shape):
+            return pg.while_tracing(lambda: self._for_free_sizes(kind, shapes))
         found = self._chosen.get((kind, shapes))
         if found is None:
             found = pg.while_tracing(_on_a_new_thread, self._choose, kind, shapes)
@@ -155,17 +160,33 @@ class Exporter:
             self._chosen[kind, shapes] = found
         return found
 
-    def _choose(self, kind: Kind, shapes: Shapes) -> Exported:
-        """Sizes stay fixed until they have been seen to change, since that exports sooner."""
+    def _for_free_sizes(self, kind: Kind, shapes: Shapes) -> Exported:
+        """Asking whether the graph fits turns PyTorch's conditions into ours."""
+        examples = tuple(tuple(map(example_of, shape)) for shape in shapes)
+        wanted = {
+            (i, n) for i, shape in enumerate(shapes) for n, x in enumerate(shape) if is_free(x)
+        }
+        graph = _on_a_new_thread(self._choose, kind, examples, wanted)
+        # An exported file may be given a length of 1, which PyTorch too lets pass for a longer one.
+        graph.fits(
+            tuple(
+                tuple(largest([n, 2]) if is_free(n) and at_least(n) < 2 else n for n in shape)
+                for shape in shapes
+            )
+        )
+        return graph
+
+    def _choose(self, kind: Kind, shapes: Shapes, wanted: Set[Axis] = frozenset()) -> Exported:
+        """Sizes stay fixed until they are `wanted` free or seen to change: that exports sooner."""
         graphs = self._graphs.setdefault(kind, [])
         for _, graph in graphs:
-            if graph.fits(shapes):
+            if wanted <= graph.tried_free and graph.fits(shapes):
                 return graph
         free = [
             {
                 axis
                 for axis, n in enumerate(shape)
-                if n > 1 and any(s[i][axis] != n for s, _ in graphs)
+                if (i, axis) in wanted or (n > 1 and any(s[i][axis] != n for s, _ in graphs))
             }
             for i, shape in enumerate(shapes)
         ]
@@ -175,6 +196,7 @@ class Exporter:
             if not any(free):
                 raise
             graph = self._export(kind, shapes, [set() for _ in shapes])  # some code needs real ints
+        graph.tried_free = {(i, axis) for i, axes in enumerate(free) for axis in axes}
         graphs.append((shapes, graph))
         return graph
 

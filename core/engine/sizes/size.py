@@ -27,8 +27,6 @@ def _is_asked_by_user() -> bool:
     """Whether the method that calls this was called from code that knows nothing of free sizes."""
     frame: Any = sys._getframe(2)
     while (module := frame.f_globals.get("__name__")) == "weakref":
-        if frame.f_code.co_name == "remove":  # the collector calls it, from anywhere
-            return False
         frame = frame.f_back
     return not is_plugrad[module]
 

@@ -82,6 +82,7 @@ class Symbols:
         self._values = list(examples)  # of every atom
         self._numbers: dict[Atom, int] = {}
         self.sizes: dict[Terms, FreeSize] = {}
+        self.specs: dict[Any, Any] = {}  # those with its sizes, each once
         self._equalities: set[Terms] = set()
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -184,7 +185,10 @@ class Operators(Protocols):
         return shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (self[index] for index in range(len(self)))
+        length = self.shape[0] if self.ndim else len(self)
+        # Unlike `range`, this does not fix a free length for code that only peeks at the first row.
+        rows = itertools.takewhile(lambda index: index < length, itertools.count())
+        return map(self.__getitem__, rows)
 
     def __contains__(self, element: Any) -> bool:
         return bool(pg.any(equal(self, element)))

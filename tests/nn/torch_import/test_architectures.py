@@ -219,7 +219,7 @@ def runs_in_onnx(original, to_onnx, inputs, others, tolerance):
     model = nn.from_torch(original.eval(), (), inputs)
     example = {name: x.numpy() for name, x in inputs.items()}
     exported = to_onnx(model, example_kwargs=example, batch_axes=0)
-    for given in (inputs, others):
+    for given in (inputs, others, {name: x[:1] for name, x in others.items()}):
         with torch.no_grad():
             leaves, _ = outputs.flatten(original(**given), [])  # those in a cache too
         expected = [x.numpy() for x in leaves if torch.is_tensor(x)]

@@ -147,7 +147,7 @@ def mixed_training():
 )
 def test_every_toolchain_trains_alike_and_without_a_warning(name, tmp_path):
     assert_as_jit(tmp_path, *mixed_training(), TOOLCHAINS[name], tolerance=1e-4, threads=3)
-    kernels = [x for x in C_FOLDER.glob("*.c") if x.stem not in ("python", "runtime")]
+    kernels = [x for x in C_FOLDER.glob("*.c") if x.stem not in ("python", "runtime", "sizes")]
     source = (tmp_path / "model.c").read_text()
     assert [x.name for x in kernels if x.read_text().split("\n")[0] not in source] == []
 
