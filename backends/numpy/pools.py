@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -14,13 +15,16 @@ STEPS = ArrayPool()
 EAGER = ArrayPool(max_bytes=256 * 2**20)
 """Nothing says when eager mode is done with its arrays, so this one has a limit."""
 
-# No pool helps when sizes keep changing. Once glibc has freed a block this large, it keeps twice
-# as much for reuse, where it would hand the pages of each step back to be faulted in again.
-np.empty(16 * 2**20, np.uint8)
+_eager_allocators = itertools.count()
+_MANY = 1000  # more than a model of fixed sizes needs
 
 
 def allocator(pool: ArrayPool, spec: Spec) -> Callable[[], np.ndarray]:
     """A function like `np.empty` for one spec."""
+    if pool is EAGER and next(_eager_allocators) == _MANY:
+        # No pool helps when sizes keep changing. Once glibc has freed a block this large, it keeps
+        # twice as much for reuse, where it would give each step's pages back to be faulted in anew.
+        np.empty(16 * 2**20, np.uint8)
     if pool.suits(spec):
         return functools.partial(_reused, pool, spec)
     return functools.partial(np.empty, spec.shape, spec.dtype)
