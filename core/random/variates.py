@@ -16,7 +16,7 @@ from plugrad.ops.random_bits import random_bits
 from plugrad.ops.special import ndtri
 from plugrad.random.arguments import count_digits
 from plugrad.special.incomplete import gamma_quantile_slope
-from plugrad.special.series import NEGLIGIBLE, traced_once
+from plugrad.special.series import NEGLIGIBLE, one_graph_per_shape
 from plugrad.special.stirling import log_beta_kernel, log_gamma_kernel
 
 _SMALL_MEAN = 10  # Hörmann's constants hold from here on
@@ -81,7 +81,7 @@ def _move_with_shape(primals: Sequence[Tensor], tangents: Sequence[Tensor]) -> t
     return log_x, tangents[0] * gamma_quantile_slope(primals[0], log_x)
 
 
-@traced_once
+@one_graph_per_shape
 def log_gamma(keys: Tensor, a: Tensor) -> Tensor:
     """The logarithms of gamma samples."""
     return _at_fixed_quantile(a, _draw_log_gamma(keys, pg.stop_gradient(a)))
@@ -110,7 +110,7 @@ def _under_hat(u: Tensor, a: Tensor, b: Tensor, centre: Tensor) -> tuple[Tensor,
     return pg.floor((2 * a / margin + b) * (u - 0.5) + centre), a / (margin * margin) + b
 
 
-@traced_once
+@one_graph_per_shape
 def poisson(keys: Tensor, mean: Tensor) -> Tensor:
     """Hörmann, "The transformed rejection method for generating Poisson random variables"."""
     b = 0.931 + 2.53 * pg.sqrt(mean)
@@ -126,7 +126,7 @@ def poisson(keys: Tensor, mean: Tensor) -> Tensor:
     return pg.where(is_large, _first_accepted(keys, is_large, propose), small).astype(pg.int64)
 
 
-@traced_once
+@one_graph_per_shape
 def binomial(keys: Tensor, n: Tensor, probability: Tensor) -> Tensor:
     """Hörmann, "The generation of binomial random variates" (1993), for the rarer outcome."""
     p = pg.minimum(probability, 1 - probability)

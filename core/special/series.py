@@ -57,7 +57,7 @@ def continued_fraction(
     return total * pg.where(is_unsettled(total, bound), math.nan, 1.0)
 
 
-def traced_once(formula: Formula) -> Formula:
+def one_graph_per_shape(formula: Formula) -> Formula:
     """Decorate a pure elementwise formula, so that calls with one shape share one graph.
 
     A loop that was traced afresh would also be compiled and differentiated afresh.
@@ -81,7 +81,7 @@ def looping(formula: Formula) -> Formula:
     The Jacobian of such a formula is diagonal: one forward pass gives a whole partial derivative.
     That is a looping formula in its turn, so both modes work to any order.
     """
-    return traced_once(functools.partial(_with_partials, formula))
+    return one_graph_per_shape(functools.partial(_with_partials, formula))
 
 
 @functools.cache

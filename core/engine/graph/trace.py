@@ -248,7 +248,7 @@ def trace_pure(function: Callable[..., Sequence[Tensor]], specs: Sequence[Spec])
             graph = trace.graph([value.data for value in inputs], list(map(cells.read, results)))
         if trace.accesses or trace.captured:
             raise TraceError(
-                "a rule, a decomposition or a function that is traced once used a tensor or "
+                "a rule or a decomposition used a tensor or "
                 "random generator that is not among its operands; pass that tensor as an operand"
             )
         return graph
