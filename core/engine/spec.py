@@ -104,13 +104,13 @@ class Spec:
                     return cls(lengths, dtype, device, weak)
                 spec.symbols = length.symbols  # type: ignore[attr-defined]
                 if key in spec.symbols.specs:
-                    return spec.symbols.specs[key]  # type: ignore[no-any-return]
+                    return spec.symbols.specs[key]
                 break
         spec.device, spec.weak, spec.kind = device, weak, dtypes.KINDS[dtype]
         spec.ndim, spec.size = len(shape), math.prod(spec.shape)
         spec.nbytes = spec.size * spec.dtype.itemsize
         if spec.symbols is not None:
-            return spec.symbols.specs.setdefault(key, spec)  # type: ignore[no-any-return]
+            return spec.symbols.specs.setdefault(key, spec)
         return in_turn((Spec,), (), cls._interned.setdefault, key, spec)
 
     def like(self, shape: Shape | None = None, dtype: DType | None = None) -> Spec:

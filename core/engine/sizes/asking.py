@@ -66,7 +66,7 @@ def _terms(size: Any) -> Terms:
 
 
 def constant_term(size: Any) -> int:
-    return polynomials.affine(size.terms)[2] if isinstance(size, FreeSize) else size  # type: ignore[no-any-return]
+    return polynomials.affine(size.terms)[2] if isinstance(size, FreeSize) else size
 
 
 def rounded_up(size: int, step: int) -> int:

@@ -185,10 +185,10 @@ class Operators(Protocols):
         return shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        length = self.shape[0] if self.ndim else len(self)
+        length = self.__len__()  # `len` would make a number of it
         # Unlike `range`, this does not fix a free length for code that only peeks at the first row.
         rows = itertools.takewhile(lambda index: index < length, itertools.count())
-        return map(self.__getitem__, rows)
+        return (indexing.get_item(self, row) for row in rows)
 
     def __contains__(self, element: Any) -> bool:
         return bool(pg.any(equal(self, element)))

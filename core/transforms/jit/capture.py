@@ -35,7 +35,6 @@ from plugrad.transforms.jit.stray_sizes import (
     has_rules_with_sizes,
     holds_sizes,
     leave_no_free_sizes,
-    line_that_tests_types,
 )
 
 
@@ -205,9 +204,8 @@ class Capture:
     def _require_no_hidden_sizes(self, observer: Observer) -> None:
         if holds_sizes(self.outcome.objects):
             raise NeedsFixedSizes("it returns or stores an object that holds a size")
-        for code in observer.reach.codes:
-            if (number := line_that_tests_types(code)) is not None:
-                raise NeedsFixedSizes(f"{code.co_filename}:{number} tests the type of a number")
+        if observer.type_test is not None:
+            raise NeedsFixedSizes(f"{observer.type_test} may ask for the type of one")
         self.has_sized_rules = has_rules_with_sizes(self.graph)
 
     def _summarize(self, copies: Copies, kinds: dict[int, bool]) -> None:

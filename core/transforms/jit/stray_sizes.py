@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dis
-import functools
 import gc
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -65,19 +63,6 @@ def has_rules_with_sizes(graph: Graph) -> bool:
                     raise NeedsFixedSizes(f"what it gives to {plan.op.name} holds a size")
                 found = True
     return found
-
-
-@functools.lru_cache(maxsize=4096)
-def line_that_tests_types(code: types.CodeType) -> int | None:
-    """One with the likes of `type(n) is int`, which alone can tell a free size from an int."""
-    if "type" not in code.co_names:
-        return None
-    loads = [x for x in dis.get_instructions(code) if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
-    tests, numbers = (
-        {x.positions.lineno for x in loads if x.argval in names and x.positions}
-        for names in (["type"], ["int", "float"])
-    )
-    return next(iter(tests & numbers), None)
 
 
 def leave_no_free_sizes(symbols: Symbols, escapees: Iterable[Cell], effects: Effects) -> None:

@@ -5,6 +5,7 @@
 | `observer` | sees each piece of Python code that runs during the trace, just before it does |
 | `purity` | lists the native functions and objects that hide no state |
 | `sites` | lists what a piece of code can read: chains like `self.config["scale"]` |
+| `type_tests` | finds code that could tell a free size from an int |
 | `reach` | follows those chains through the real objects, and decides what was read |
 | `slots` | the places that hold objects, and how to read, write and compare them |
 | `snapshot` | remembers what each place held |

@@ -33,6 +33,7 @@ from plugrad.transforms.jit.guards.reach import Reach, Spot
 from plugrad.transforms.jit.guards.sites import sites_of
 from plugrad.transforms.jit.guards.slots import MISSING, Location, Slot, answer, attribute
 from plugrad.transforms.jit.guards.snapshot import Snapshot
+from plugrad.transforms.jit.guards.type_tests import type_test_in
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -193,6 +194,7 @@ class Observer:
         self.impurity: str | None = None
         self.before_impurity: Callable[[str], None] = lambda impurity: None  # it may raise
         self.saw_entropy = False
+        self.type_test: Line | None = None
         self.appends: collections.Counter[int] = collections.Counter()  # by the id of the list
         self._entered: set[tuple[Any, ...]] = set()
         self._made_here: set[types.CodeType] = set()
@@ -322,6 +324,7 @@ class Observer:
             self._ignored = frame, ["return"]
             return
         self.reach.calls[code] += 1
+        self.type_test = self.type_test or type_test_in(frame)
         old = {name: value for name, value in variables.items() if id(value) in known}
         self._hand_on(frame.f_back, [old[name] for name in old if name not in code.co_freevars])
         function = self._function_of(code, frame.f_globals, variables)

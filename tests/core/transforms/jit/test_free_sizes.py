@@ -53,6 +53,18 @@ def by_type(x):
     return x * 2 if type(x.shape[0]) is int else x
 
 
+WHOLE, NUMBERS = int, (int, float)
+
+
+def kind_of(number):
+    return type(number)
+
+
+def by_type_of_other(x):
+    x, tensor = x.shape[0], x
+    return tensor * (type(x) in NUMBERS)
+
+
 def caught(x):
     try:
         return x.reshape(-1, 2)
@@ -80,6 +92,13 @@ USES = {
     "a record": lambda x: Record(x.shape[0]),
     "isinstance": lambda x: x * isinstance(x.shape[0], int),
     "type": by_type,
+    "type, among others": lambda x: x * (type(x.shape[0]) in NUMBERS),
+    "type, by an alias": lambda x: x * (type(x.shape[0]) is WHOLE),
+    "type, by name": lambda x: x * len(type(x.shape[0] / 2).__name__),
+    "type, in a helper": lambda x: x * (kind_of(x.shape[0]) is int),
+    "type, of a parameter that is reused": by_type_of_other,
+    "type, mapped": lambda x: x * (set(map(type, x.shape)) == {int}),
+    "type, of two sizes": lambda x: x * (type(x.shape[0]) is type(x.shape[1])),
     "a narrow dtype": lambda x: pg.full(2, 3 * x.shape[0], pg.uint8),
     "a negative quotient": lambda x: x * ((7 - x.shape[0]) // 3) + (7 - x.shape[0]) % 4,
     "a huge dividend": lambda x: x[: (x.shape[0] ** 4) ** 3 % 7].sum(0) * 2,
@@ -97,6 +116,18 @@ def test_any_use_of_a_size_gives_the_plain_result(name):
     jitted = pg.jit(USES[name])
     for size in SIZES:
         assert_same(jitted(rows(size)), USES[name](rows(size)))
+
+
+def test_asking_for_the_types_of_other_things_leaves_sizes_free(counted):
+    def careful(x):
+        if isinstance(x, type) or type(x.shape) is not tuple or kind_of(x) is list:
+            raise TypeError(f"not a tensor: {type(x.T).__name__}")
+        return x * x.shape[0]
+
+    jitted = counted(careful)
+    for size in (4, 6, 9, 12):
+        assert_same(jitted(rows(size)), rows(size) * size)
+    assert jitted.traces == 2
 
 
 @pytest.mark.parametrize(
