@@ -11,6 +11,7 @@ from typing import Any
 
 import plugrad as pg
 from plugrad.engine import context
+from plugrad.engine.profiling import unwatched
 from plugrad.random.generator import Generator
 
 
@@ -67,7 +68,8 @@ def _existing() -> DefaultGenerator | None:
 
 
 def _current() -> DefaultGenerator:
-    return _existing() or _process.setdefault("generator", DefaultGenerator())
+    # Its entropy is taken once, and is no effect of a jitted function that happens to draw first.
+    return _existing() or _process.setdefault("generator", unwatched(DefaultGenerator))
 
 
 def default_generator() -> Generator:

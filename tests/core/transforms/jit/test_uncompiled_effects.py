@@ -351,3 +351,10 @@ def test_what_another_thread_does_during_a_trace_is_not_repeated(change, counted
         6 + (change == "append"),
     )
     assert step.traces <= 3
+
+
+def test_the_first_draw_of_an_unseeded_process_is_compiled(monkeypatch, counted):
+    monkeypatch.setattr("plugrad.random.default._process", {})
+    noisy = counted(lambda x: x + pg.randn(x.shape))
+    assert len({noisy(pg.zeros(1)).item() for _ in range(3)}) == 3
+    assert noisy.traces == 1
