@@ -17,6 +17,7 @@ from plugrad.engine.dispatch import apply, bind, values_of
 from plugrad.engine.plan import Params, Plan
 from plugrad.engine.recency import expire_with
 from plugrad.engine.sizes.asking import Message, Text
+from plugrad.engine.sizes.size import unhashed
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -146,11 +147,15 @@ class Op:
 
     def __call__(self, *operands: Any, **params: Any) -> Tensor:
         """Apply the op and return its first result."""
-        return apply(self, operands, tuple(params.items()) if params else ())
+        return apply(self, operands, self._frozen(params) if params else ())
 
     def apply(self, *operands: Any, **params: Any) -> list[Tensor]:
         """Apply the op and return all its results."""
-        return list(map(wrap, bind(self, values_of(operands), tuple(params.items()))))
+        return list(map(wrap, bind(self, values_of(operands), self._frozen(params))))
+
+    def _frozen(self, params: dict[str, Any]) -> Params:
+        pairs = tuple(params.items())
+        return pairs if self._is_builtin else unhashed(pairs)
 
     def plan(self, inputs: Sequence[Spec], params: Params = ()) -> Plan:
         """The op checked against these operands and `(name, value)` parameters. It is cached."""

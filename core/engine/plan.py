@@ -13,6 +13,7 @@ from plugrad.engine.graph.ir import Graph
 from plugrad.engine.graph.resizing import instance
 from plugrad.engine.graph.substitution import symbols_among
 from plugrad.engine.patterns import by_pattern, pattern_of
+from plugrad.engine.sizes.size import unhashed
 from plugrad.engine.spec import NOWHERE, Device, Spec, number_dtype
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class Plan:
         self.op = op
         self.inputs = inputs
         self.frozen_params = params
-        self.params = dict(params)
+        self.params = dict(params if op._is_builtin else unhashed(params))
         self.pullbacks: dict[tuple[bool, ...], Pullback] = {}
         self.pushforwards: dict[tuple[bool, Incoming], Derivative] = {}
         self.symbols = symbols_among(inputs) or (symbols_among(params) if params else None)

@@ -95,17 +95,18 @@ class Spec:
             return spec
         if device is not NOWHERE:
             device.backend.require_dtype(dtype, device.name)
-        spec = super().__new__(cls)
-        spec.shape, spec.dtype, spec.symbols = tuple(shape), dtypes.CANONICAL[dtype], None
+        symbols = None
         for length in shape:
             if type(length) is not int:
                 lengths = tuple(map(_as_length, shape))
                 if not all(map(operator.is_, lengths, shape)):
                     return cls(lengths, dtype, device, weak)
-                spec.symbols = length.symbols  # type: ignore[attr-defined]
-                if key in spec.symbols.specs:
-                    return spec.symbols.specs[key]
+                symbols = length.symbols  # type: ignore[attr-defined]
+                if (spec := symbols.specs.get(key)) is not None:
+                    return spec
                 break
+        spec = super().__new__(cls if symbols is None else FreeSpec)
+        spec.shape, spec.dtype, spec.symbols = tuple(shape), dtypes.CANONICAL[dtype], symbols
         spec.device, spec.weak, spec.kind = device, weak, dtypes.KINDS[dtype]
         spec.ndim, spec.size = len(shape), math.prod(spec.shape)
         spec.nbytes = spec.size * spec.dtype.itemsize
@@ -136,6 +137,20 @@ class Spec:
             return self is other
         is_alike = (self.dtype, self.weak) == (other.dtype, other.weak)
         return is_alike and self.device is other.device and self.shape == other.shape
+
+
+class FreeSpec(Spec):
+    """One with a free length. Each reader gets its own shape: `size.unhashed` says why."""
+
+    __slots__ = ("_lengths",)
+
+    @property
+    def shape(self) -> Shape:
+        return (*self._lengths,)
+
+    @shape.setter
+    def shape(self, lengths: Shape) -> None:
+        self._lengths = lengths
 
 
 def _as_length(length: Any) -> int:

@@ -12,7 +12,7 @@ from plugrad.engine.sizes.asking import Message, largest, message
 from plugrad.engine.sizes.polynomials import Terms
 from plugrad.engine.sizes.size import Free, FreeNumber, FreeSize
 from plugrad.engine.sizes.symbols import Symbols, evaluated
-from plugrad.engine.spec import Spec
+from plugrad.engine.spec import FreeSpec, Spec
 
 Item = TypeVar("Item")
 _NOT_DONE = (None,)
@@ -41,9 +41,10 @@ class Substitution(dict[int, Any]):
         kind: Any = type(item)
         given: Any = item
         result: Any = item
-        if kind is Spec:
-            if given.symbols is not None:
-                result = self._done.get(id(item), _NOT_DONE)[0] or self._spec(given)
+        if kind is FreeSpec:
+            result = self._done.get(id(item), _NOT_DONE)[0] or self._spec(given)
+        elif kind is Spec:
+            pass
         elif kind is tuple:
             result = tuple([x if type(x) is int else self(x) for x in given])
         elif isinstance(item, FreeSize):

@@ -36,6 +36,15 @@ def fixed(number: Any) -> Any:
     return number.fix() if isinstance(number, Free) else number
 
 
+def unhashed(item: Any) -> Any:
+    """A copy of nested tuples, for handing them between plugrad and a user.
+
+    Since Python 3.14 a tuple remembers its hash. Once plugrad had hashed one, a user could look it
+    up in a table, and its free sizes would not hear of that.
+    """
+    return tuple(map(unhashed, item)) if type(item) is tuple else item
+
+
 def _plainly(function: Operator, reflected: bool = False) -> Operator:
     """A method that gives `function` plain numbers."""
 

@@ -8,7 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from plugrad.engine.sizes.size import FreeSize
+from plugrad.engine.sizes.size import FreeSize, unhashed
 from plugrad.engine.spec import SCALAR_SPECS, Shape
 from plugrad.functions.arguments import normalize_axis
 
@@ -24,7 +24,7 @@ class Size(int):
     def __call__(self, dim: int) -> int: ...
     def __call__(self, dim: int | None = None) -> Shape | int:
         shape = self._shape
-        return shape if dim is None else shape[normalize_axis(dim, len(shape), "size")]
+        return unhashed(shape) if dim is None else shape[normalize_axis(dim, len(shape), "size")]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return int, (int(self),)

@@ -164,7 +164,7 @@ class Arguments:
         lengths: list[int] = []
         for part in self.key[1:]:
             first, *rest = part if type(part) is tuple else (part,)
-            if type(first) is Spec:
+            if isinstance(first, Spec):
                 form.append((first.ndim, first.dtype, id(first.device), first.weak, *rest))
                 lengths += first.shape
             elif type(first) is tuple:

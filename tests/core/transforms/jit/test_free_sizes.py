@@ -118,6 +118,43 @@ def test_any_use_of_a_size_gives_the_plain_result(name):
         assert_same(jitted(rows(size)), USES[name](rows(size)))
 
 
+by_table = pg.extend.Op(
+    "test_by_table",
+    lambda x, shape: x.like(dtype=pg.float32 if x.shape in {(9, 3)} else pg.float64),
+    decomposition=lambda x, shape: (x + (shape in {(12, 3)})).astype(
+        pg.float32 if x.shape[0] == 9 else pg.float64
+    ),
+)
+SHAPE_USES = """
+pg.zeros(s); pg.full(s, 2); pg.empty(s); pg.randn(s); pg.rand(*s); pg.randint(0, 5, s)
+x.reshape(s); x.view(s); x.expand(s); pg.broadcast_to(x, s); x.flatten().unflatten(0, s)
+x.new_zeros(s); pg.zeros_like(x); pg.roll(x, s, (0, 1)); pg.tile(x, s)
+pg.ones((99, 9))[s]; pg.pad(x, (s, s)); F.pad(x, s); F.layer_norm(x, s); pg.split(x, s[:1])
+F.interpolate(x[None, None], s); F.adaptive_avg_pool2d(x[None], s); pg.fft.fft2(x, s)
+pg.random.normal(size=s); pg.distributions.Normal(0.0, 1.0).sample(s); by_table(x, shape=s)
+pg.jit(lambda x, s: x)(x, s); s = x.size()
+s = pg.distributions.Normal(x, 1.0).expand(s).batch_shape; s = (x + 1).shape
+"""
+
+
+@pytest.mark.parametrize("statement", SHAPE_USES.strip().replace("\n", "; ").split("; "))
+def test_a_table_is_searched_rightly_for_a_shape_that_plugrad_has_had(statement):
+    """Since Python 3.14, a tuple remembers its hash."""
+    names = {"pg": pg, "F": F, "by_table": by_table}
+    exec(f"def f(x):\n s = (x.shape[0], 3)\n {statement}\n return s in {{(9, 3)}}", names)
+    jitted = pg.jit(names["f"])
+    assert [jitted(rows(size)) for size in (5, 6, 9)] == [False, False, True]
+
+
+def test_the_rules_of_a_users_op_search_a_table_rightly():
+    def function(x):
+        return by_table(x, shape=x.shape)
+
+    jitted = pg.jit(function)
+    for size in (5, 6, 9, 12):
+        assert_same(jitted(rows(size)), function(rows(size)))
+
+
 def test_asking_for_the_types_of_other_things_leaves_sizes_free(counted):
     def careful(x):
         if isinstance(x, type) or type(x.shape) is not tuple or kind_of(x) is list:
