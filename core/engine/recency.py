@@ -11,7 +11,7 @@ from plugrad.engine.catalog import PLAN_CACHES
 if TYPE_CHECKING:
     from plugrad.engine.spec import Shape, Spec
 
-MAX_SHAPES = 256  # few models have half as many
+MAX_SHAPES = 128  # some 4 MB of plans; a model with more has ops that dwarf their planning
 _MAX_ENTRIES = 1024  # for one shape
 
 _entries: collections.OrderedDict[Shape, list[tuple[dict[Any, Any], Hashable]]]
