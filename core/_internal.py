@@ -1,22 +1,58 @@
 """What `nn` and `optim` need from core, and no plugin does. None of it is public."""
 
-from plugrad.engine.aliasing.copies import as_array, is_scalar, snapshot_of
+from plugrad.engine.aliasing.copies import as_array, as_in_pytorch, is_scalar, snapshot_of
 from plugrad.engine.aliasing.views import root_of, settle
 from plugrad.engine.aliasing.writes import add_changes, as_writer
 from plugrad.engine.autodiff.tape import clear_grad
-from plugrad.engine.profiling import unwatched
+from plugrad.engine.caller import users_line
+from plugrad.engine.cell import Wrapper, read, wrap
+from plugrad.engine.context import (
+    changed as changed_context,
+    current as current_context,
+    hides_values,
+)
+from plugrad.engine.errors import CrossesTrace
+from plugrad.engine.host import lent
+from plugrad.engine.profiling import unwatched, watched
 from plugrad.engine.turns import at_one_moment, deep_copy
+from plugrad.functions.pytorch.strides import (
+    laid_out,
+    odd_strides,
+    offset_and_strides,
+    read_only,
+    reshaped_view,
+    strided_view,
+)
+from plugrad.transforms.jit.guards.purity import VOUCHERS
 
 __all__ = [
+    "VOUCHERS",
+    "CrossesTrace",
+    "Wrapper",
     "add_changes",
     "as_array",
+    "as_in_pytorch",
     "as_writer",
     "at_one_moment",
+    "changed_context",
     "clear_grad",
+    "current_context",
     "deep_copy",
+    "hides_values",
     "is_scalar",
+    "laid_out",
+    "lent",
+    "odd_strides",
+    "offset_and_strides",
+    "read",
+    "read_only",
+    "reshaped_view",
     "root_of",
     "settle",
     "snapshot_of",
+    "strided_view",
     "unwatched",
+    "users_line",
+    "watched",
+    "wrap",
 ]

@@ -21,11 +21,15 @@ from plugrad.engine.sizes.asking import (
     typical,
 )
 from plugrad.engine.sizes.formulas import Values, evaluator
+from plugrad.engine.sizes.size import Free, FreeNumber, FreeSize
 from plugrad.engine.sizes.symbols import Symbols
 
 __all__ = [
     "SHORTEST_FREE",
     "Cases",
+    "Free",
+    "FreeNumber",
+    "FreeSize",
     "Resizable",
     "Substitution",
     "Symbols",

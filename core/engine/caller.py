@@ -6,7 +6,7 @@ import linecache
 import sys
 from typing import NamedTuple
 
-_NOT_THE_USER = frozenset(["plugrad", "numpy", "scipy", "optree", "contextlib"])
+_NOT_THE_USER = frozenset(["plugrad", "numpy", "scipy", "optree", "contextlib", "torch"])
 
 
 class Line(NamedTuple):

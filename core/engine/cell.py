@@ -30,6 +30,13 @@ class Cell:
     _place: Place | None
 
 
+class Wrapper:
+    """Another library's array that only stands for a tensor of ours, and is taken for that."""
+
+    __slots__ = ()
+    inner: Tensor
+
+
 class Place:
     """What few cells need. Each view of a cell holds its place, and so can be counted."""
 

@@ -142,3 +142,9 @@ def eagerly() -> changed:
     [1.0, 1.0]
     """
     return changed(scope=ROOT, trace=None, vmaps=())
+
+
+def hides_values() -> bool:
+    """Whether a running transform keeps the values of tensors from being read."""
+    now = current()
+    return now.trace is not None or bool(now.vmaps)

@@ -9,7 +9,7 @@ import numpy as np
 
 from plugrad.engine import dlpack, dtypes
 from plugrad.engine.catalog import OPS
-from plugrad.engine.cell import read, wrap
+from plugrad.engine.cell import Wrapper, read, wrap
 from plugrad.engine.context import current
 from plugrad.engine.dtypes import DType
 from plugrad.engine.errors import TraceError
@@ -38,8 +38,9 @@ def to_host_array(data: Any, dtype: DType | None = None) -> np.ndarray:
 
 
 def is_torch_tensor(data: Any) -> bool:
-    """Whether `data` is PyTorch's, which is not imported to find out."""
-    return isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ()))
+    """Whether `data` has elements of PyTorch's, which is not imported to find out."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    return isinstance(data, tensor) and not isinstance(data, Wrapper)
 
 
 def _readable(data: Any) -> Any:
@@ -78,7 +79,11 @@ def _is_plain_python(data: Any) -> bool:
 
 def upload(data: Any, device: Device, dtype: DType | None = None) -> Value:
     """Copy host data to `device`."""
-    array = to_host_array(data, dtype)
+    return lent(to_host_array(data, dtype), device)
+
+
+def lent(array: np.ndarray, device: Device) -> Value:
+    """`upload`, with no copy where the backend needs none. The array's memory must never change."""
     spec = Spec(array.shape, array.dtype, device)
     return Value(device.backend.from_numpy(array, device.name), spec)
 

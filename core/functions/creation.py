@@ -12,7 +12,7 @@ import plugrad as pg
 from plugrad.engine import context, dlpack, dtypes
 from plugrad.engine.aliasing import cuts
 from plugrad.engine.aliasing.copies import as_array, of_same_kind
-from plugrad.engine.cell import read, wrap
+from plugrad.engine.cell import Wrapper, read, wrap
 from plugrad.engine.dispatch import device_among
 from plugrad.engine.dtypes import DType, DTypeLike
 from plugrad.engine.host import is_torch_tensor, literal, upload
@@ -33,7 +33,7 @@ DeviceLike: TypeAlias = Device | str | None
 
 def _holds_tensors(data: Any) -> TypeGuard[Sequence[ArrayLike]]:
     if not isinstance(data, list | tuple):
-        return isinstance(data, Tensor)
+        return isinstance(data, Tensor | Wrapper)
     return not set(map(type, data)) <= SCALAR_SPECS.keys() and any(map(_holds_tensors, data))
 
 
@@ -94,6 +94,7 @@ def asarray(
         result = asarray(obj, dtype, device=device, copy=copy, backend=backend)
         return result.requires_grad_() if requires_grad else result.detach()
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
+    obj = obj.inner if isinstance(obj, Wrapper) else obj
     if not isinstance(obj, Tensor):
         if copy is False:
             raise ValueError("asarray: data from outside plugrad is always copied")

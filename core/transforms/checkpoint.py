@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from plugrad.engine.cell import wrap
+from plugrad.engine import context
+from plugrad.engine.cell import Cell, initialize, wrap
 from plugrad.engine.dispatch import bind
 from plugrad.engine.graph.evaluate import evaluate, replay
 from plugrad.engine.op import MaybeTensors, Op, Tensors
@@ -73,7 +74,8 @@ Result = TypeVar("Result")
 def checkpoint(fun: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Like `fun`, but reverse mode saves only its inputs and recomputes the rest.
 
-    The recomputation sees the same random numbers, and repeats no write.
+    The recomputation sees the same random numbers, and repeats no write. A tensor that `fun` stores
+    somewhere, as a hook may, is one more result.
 
     Args:
         fun: It is traced, so it cannot read the values of tensors.
@@ -86,10 +88,17 @@ def checkpoint(fun: Callable[Parameters, Result]) -> Callable[Parameters, Result
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = trees.adopt((args, kwargs), floats=False)
         returned: list[Any] = []
+        survivors: list[Cell] = []
 
         def flat() -> Tensors:
             returned[:] = trees.flatten(fun(*args, **kwargs))
-            return [leaf for leaf in returned[0] if isinstance(leaf, Tensor)]
+            trace: Any = context.current().trace
+            alive = (x for reference in trace.born if (x := reference()) is not None)
+            survivors[:] = [x for x in alive if x._value.level is None]
+            given = (
+                x for x in returned[0] if isinstance(x, Tensor) and x._scope.trace is not trace
+            )
+            return [*survivors, *given]
 
         body = Body(flat, [], "checkpoint")
         graph, operands = body.closed(), list(body.closure.values())
@@ -97,7 +106,12 @@ def checkpoint(fun: Callable[Parameters, Result]) -> Callable[Parameters, Result
         outputs = bind(recomputed, operands, params) if operands else replay(graph, [])
         results, written = split(outputs, len(body.results))
         commit_writes(body.writes.values(), written)
-        tensors, (leaves, structure) = map(wrap, results), returned
-        return structure.unflatten(next(tensors) if isinstance(x, Tensor) else x for x in leaves)
+        for cell, value in zip(survivors, results, strict=False):
+            initialize(cell, value)
+        own, passed = set(map(id, survivors)), map(wrap, results[len(survivors) :])
+        leaves, structure = returned
+        return structure.unflatten(
+            next(passed) if isinstance(x, Tensor) and id(x) not in own else x for x in leaves
+        )
 
     return checkpointed

@@ -224,6 +224,11 @@ def _put(step: Step, whole: Value, part: Value) -> Value:
             count = rows.spec.size
             updates = reshaped((count, *whole.spec.shape[1:]))(part)
             return Step("scatter")(whole, reshaped((count,))(rows), updates)
+        case "identity":
+            raise ValueError(
+                "cannot write to a view of another dtype, or to a conjugate one: the tensor that "
+                "it shows would not change. Write to a copy: x = x.clone()"
+            )
     raise ValueError(
         "cannot write to the result of broadcast_to or expand, whose elements are shared with "
         "each other and with the tensor that it repeats. Write to a copy: x = x.clone()"

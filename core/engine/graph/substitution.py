@@ -49,7 +49,7 @@ class Substitution(dict[int, Any]):
             result = tuple([x if type(x) is int else self(x) for x in given])
         elif isinstance(item, FreeSize):
             result = evaluated(item.terms, self)
-        elif kind is FreeNumber:
+        elif isinstance(item, FreeNumber):
             result = given.function(*self(given.operands))
         elif kind is Message:
             result = message(given.template, *self(given.sizes))

@@ -13,7 +13,9 @@ from plugrad.engine.autodiff import node as nodes
 from plugrad.engine.caller import Line, users_line
 from plugrad.engine.errors import CrossesTrace, TraceError
 from plugrad.engine.graph import rewrite
+from plugrad.engine.graph.evaluate import replay
 from plugrad.engine.graph.ir import Equation, Graph, Var
+from plugrad.engine.graph.substitution import Substitution
 from plugrad.engine.spec import NOWHERE, Device, Spec
 from plugrad.engine.value import Value
 
@@ -155,8 +157,20 @@ class Trace:
         if outer is not None and isinstance(outer.data, Var):
             var = outer.data
         elif var.trace_order == self.scope.order:
-            return None
+            return self._from_constants(var)
         return self.parent.known_value(var) if self.parent else None
+
+    def _from_constants(self, var: Var) -> Value | None:
+        """The value of `var`, if no input leads to it. The sizes that do are fixed."""
+        needed = rewrite.prune(Graph([], self.equations, [var]), keep_effects=False).equations
+        graph = rewrite.subgraph(needed, [var])
+        if graph.inputs or graph.has_effect:
+            return None
+        if (symbols := graph.symbols) is not None:
+            sizes = map(symbols.symbol, range(len(symbols.examples)))
+            graph = Substitution(symbols, [size.fix() for size in sizes])(graph)
+        with context.eagerly():
+            return replay(graph, [])[0]
 
     def _import(self, outer: Value, cell: Cell | None) -> Value:
         inner = self.new_input(outer.spec)

@@ -17,7 +17,7 @@ from plugrad.engine import context, dtypes
 from plugrad.engine.aliasing.copies import as_array
 from plugrad.engine.aliasing.views import View
 from plugrad.engine.autodiff.node import history
-from plugrad.engine.cell import Cell, initialize, read, wrap
+from plugrad.engine.cell import Cell, Wrapper, initialize, read, wrap
 from plugrad.engine.host import literal
 from plugrad.engine.plugins.selection import default_device
 from plugrad.engine.sizes.asking import is_still_free
@@ -228,7 +228,7 @@ def containers_in(tree: Any) -> list[Any]:
     visited: list[Any] = []
     visit: Callable[[Any], Any] = visited.append  # its None says that the node is no leaf
     leaves = set(map(id, optree.tree_leaves(tree, visit, namespace=trees.NAMESPACE)))
-    nodes = (node for node in visited if id(node) not in leaves)
+    nodes = (node for node in visited if id(node) not in leaves and not isinstance(node, Wrapper))
     found = (x if isinstance(x, MUTABLE) else getattr(x, "__dict__", None) for x in nodes)
     return [container for container in found if container is not None]
 

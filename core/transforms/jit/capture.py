@@ -10,7 +10,6 @@ from plugrad.engine.aliasing.copies import is_scalar
 from plugrad.engine.aliasing.views import View, place_of, strides_of
 from plugrad.engine.autodiff.node import history
 from plugrad.engine.cell import Cell
-from plugrad.engine.collector import collector_paused
 from plugrad.engine.dtypes import Defaults
 from plugrad.engine.errors import CrossesTrace, TraceError
 from plugrad.engine.graph.ir import Graph
@@ -95,9 +94,8 @@ class Capture:
         effects = None
         try:
             with trace.running(vmaps=()):
-                # The finalizers of older garbage would be taken for code that the function runs.
                 settings = _settings()
-                with collector_paused(), observer:
+                with observer:
                     result = copies.pass_to(function)
                 if axes is not None and axes.symbols.why_given_up:
                     raise NeedsFixedSizes(axes.symbols.why_given_up)

@@ -10,6 +10,7 @@ from plugrad.engine.aliasing.copies import as_array, is_scalar
 from plugrad.engine.aliasing.views import View, place_of, strided_path, strides_of
 from plugrad.engine.autodiff.node import history, leaf_of
 from plugrad.engine.cell import read
+from plugrad.engine.collector import collector_paused
 from plugrad.engine.errors import TraceError
 from plugrad.engine.sizes.asking import same
 from plugrad.engine.sizes.symbols import GivenUp
@@ -124,7 +125,8 @@ class Tracer:
     def _capture(self, copies: Copies, request: Request, axes: FreeAxes | None) -> Capture:
         function, call = self._function, copies.call
         confirmed = self._assignments if request.has_company else None
-        with copies.carried():
+        # The finalizers of older garbage would be taken for code that the function runs.
+        with collector_paused(), copies.carried():
             observer = Observer(function, call.statics, self._suspects, call.carried)
             options = observer, confirmed, request.is_export, axes
             if axes is not None:  # it can be traced again only if nothing has happened yet

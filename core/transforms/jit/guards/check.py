@@ -20,6 +20,7 @@ from plugrad.transforms.jit.guards.slots import (
     elements,
     entry,
     is_same,
+    items,
     length,
 )
 
@@ -39,6 +40,8 @@ def _quick_test(slot: Slot, source: Source) -> str:
     if get in (entry, element) and type(container) in (dict, list):
         is_absent = slot.value is MISSING and get is entry
         return f"{key} not in {holder}" if is_absent else f"{holder}[{key}] is {value}"
+    if get is items and not slot.value:
+        return f"len({holder}) == 0"
     found = f"{source.name(get)}({holder}, {key})"
     if get in (elements, answer) or isinstance(container, np.ndarray):
         return f"{source.name(is_same)}({found}, {value})"

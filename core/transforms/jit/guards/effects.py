@@ -14,7 +14,6 @@ import numpy as np
 from plugrad.engine.cell import Cell
 from plugrad.engine.context import current
 from plugrad.engine.sizes.asking import is_free, same
-from plugrad.engine.sizes.size import FreeSize
 from plugrad.transforms.jit.guards.observer import Observer
 from plugrad.transforms.jit.guards.slots import (
     MISSING,
@@ -110,7 +109,7 @@ class Effects:
         for slot in slots:
             is_counted = slot in reach.counted and slot not in reach.stored
             now = slot.location.read() if is_counted else None
-            is_tally = type(now) in (int, FreeSize) and slot not in self._readable
+            is_tally = (type(now) is int or is_free(now)) and slot not in self._readable
             appends = self._observer.appends[id(slot.location.holder)]
             if is_tally and slot.location.get is length and now == slot.value + appends:
                 self.appended += [slot] if appends else []

@@ -15,11 +15,12 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import numpy as np
 
+from plugrad.engine.cell import Wrapper
 from plugrad.engine.host import is_torch_tensor
 
 SMALL_ARRAY = 2**20  # bytes: a larger one is not copied on the chance that it will be read
@@ -27,6 +28,10 @@ _HEAP_TYPE = 1 << 9  # of `type.__flags__`
 _SITE_FOLDERS = frozenset(["site-packages", "dist-packages"])
 _OUR_OWN = frozenset(["plugrad", "numpy", "optree", "ml_dtypes", "opt_einsum", "pluggy"])
 _NUMERICAL = _OUR_OWN | {"scipy"}
+# These run around each of PyTorch's layers and ops, and read only what they are given.
+_TORCH_PLUMBING = frozenset(
+    f"torch.{name}" for name in ("nn.modules.module", "nn.functional", "overrides", "_tensor")
+)
 
 # What these change is among their arguments, where the guards see it.
 _PURE = _NUMERICAL | set(
@@ -59,8 +64,14 @@ _TRANSPARENT = {
     *(threading.local, *_LOCKS, random.Random.__base__, type(datetime.datetime_CAPI)),
     *(re.Pattern, decimal.Decimal, datetime.datetime, datetime.date, datetime.timedelta),
 }
-_TORCH_CONSTANTS = {("torch", "dtype"), ("torch", "device")}
+_TORCH_CONSTANTS = {
+    ("torch", name) for name in ("device", "dtype", "finfo", "iinfo", "layout", "memory_format")
+}
 _IMMUTABLE_PACKAGES = frozenset(["operator", "typing", "collections", "struct", "jaxlib"])
+
+
+VOUCHERS: list[Callable[[Any], bool]] = []
+"""Each is asked about a native function before a trace calls it, and may say that it is pure."""
 
 
 def _package(module: object) -> str:
@@ -72,7 +83,7 @@ def is_library(module: str | None) -> bool:
     """Whether this is the standard library, plugrad or what it builds on. Those are not watched."""
     package = _package(module)
     if package not in sys.stdlib_module_names:
-        return package in _OUR_OWN
+        return package in _OUR_OWN or module in _TORCH_PLUMBING
     # A user's own `types.py` or `test.py` lies elsewhere.
     file = getattr(sys.modules.get(package), "__file__", None)
     return file is None or file.startswith((os.path.dirname(os.__file__), sys.base_exec_prefix))
@@ -110,6 +121,8 @@ def is_pure(function: Any, by_user: bool = True) -> bool:
     module, name, owner = function.__module__, function.__name__, function.__self__
     if isinstance(owner, _LOCKS) or name in _FOR_LIBRARIES:
         return not by_user
+    if isinstance(owner, Wrapper) or any(vouches(function) for vouches in VOUCHERS):
+        return True
     if is_torch_tensor(owner):
         return name in _TORCH_READS
     if module is None:
@@ -140,7 +153,7 @@ def is_opaque(obj: Any) -> bool:
     if obj is sys.modules:
         return True
     base = _native_base(cast(Any, type(obj)))
-    if isinstance(obj, type | tuple | BaseException) or base in _TRANSPARENT:
+    if isinstance(obj, type | tuple | BaseException | Wrapper) or base in _TRANSPARENT:
         return False
     if is_standard_stream(obj) or (base.__module__, base.__name__) in _TORCH_CONSTANTS:
         return False

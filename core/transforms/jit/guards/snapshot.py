@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import plugrad as pg
-from plugrad.engine.cell import Cell
+from plugrad.engine.cell import Cell, Wrapper
 from plugrad.engine.host import is_torch_tensor
 from plugrad.transforms.jit.guards.purity import (
     is_library,
@@ -197,6 +197,8 @@ class Snapshot:
     def _look_into(self, obj: Any) -> Contents:
         if type(obj) is pg.Tensor or obj is sys.modules:
             return Contents([])
+        if isinstance(obj, Wrapper):
+            return Contents([], [obj.inner])
         if isinstance(obj, types.FunctionType):
             return Contents([] if is_watched(obj) else self.closure(obj))
         if isinstance(obj, types.ModuleType):
@@ -275,10 +277,11 @@ class Snapshot:
         if is_ours or isinstance(obj, logging.Filterer | queue.Queue) or is_standard_stream(obj):
             return  # an optimizer and the like guard themselves
         attributes = _static(obj, "__dict__")
-        if isinstance(attributes, dict):
+        if isinstance(attributes, dict) and (attributes or cls is not collections.OrderedDict):
             # A new attribute may hide one of the class's, or satisfy a hasattr.
             yield self.slot(length, attributes, None, f"the attributes of a {cls.__name__}")
-            yield from filter(None, (self.attribute_slot(obj, name) for name in list(attributes)))
+            names = [name for name in attributes if name not in _UNUSED_BY_TORCH_CALLS]
+            yield from filter(None, (self.attribute_slot(obj, name) for name in names))
         for slot in self.classes[cls]:
             if type(slot.value) is types.MemberDescriptorType:
                 yield self.slot(attribute, obj, slot.location.key)
@@ -314,6 +317,15 @@ def _is_flat(held: tuple[Any, ...]) -> bool:
 _BOOKKEEPING = frozenset(
     "__annotations__ __dataclass_fields__ __dataclass_params__ __dict__ __doc__ __firstlineno__ "  # noqa: SIM905
     "__match_args__ __module__ __slots__ __static_attributes__ __weakref__ _abc_impl".split()
+)
+
+
+# Each of PyTorch's modules has these, and they would be most of a model's guards.
+_UNUSED_BY_TORCH_CALLS = frozenset(
+    "_forward_hooks_always_called _forward_hooks_with_kwargs _forward_pre_hooks_with_kwargs "  # noqa: SIM905
+    "_is_full_backward_hook _load_state_dict_post_hooks _load_state_dict_pre_hooks "
+    "_non_persistent_buffers_set _state_dict_hooks _state_dict_pre_hooks _backward_hooks "
+    "_backward_pre_hooks".split()
 )
 
 
