@@ -31,11 +31,13 @@ class Hook(NamedTuple):
 _OLD_MOMENTS: dict[object, Moment] = {True: "before forward", False: "after forward"}
 
 
-def hooks_at(module: Module, moment: Moment) -> Iterator[Hook]:
+def hooks_at(module: Any, moment: Moment) -> Iterator[Hook]:
     return (hook for hook in module._hooks if _OLD_MOMENTS.get(hook.moment, hook.moment) == moment)
 
 
-def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_with_hooks(
+    module: Any, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     for function, _, with_kwargs in hooks_at(module, "before forward"):
         if with_kwargs:
             args, kwargs = function(module, args, kwargs) or (args, kwargs)
@@ -47,7 +49,7 @@ def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         after=[hook.function for hook in hooks_at(module, "after backward")],
     )
     args = backward.watch_arguments(args)
-    output = module.forward(*args, **kwargs)
+    output = forward(*args, **kwargs)
     for function, _, with_kwargs in hooks_at(module, "after forward"):
         if (result := function(module, args, *[kwargs] * with_kwargs, output)) is not None:
             output = result

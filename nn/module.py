@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,6 +11,7 @@ from typing import Any, ParamSpec, Protocol, Self, TypeVar
 import plugrad as pg
 from plugrad import Tensor, _internal, extend
 from plugrad.nn import describe, state, state_dicts
+from plugrad.nn.compiled import Compiled, call_forward
 from plugrad.nn.hooks import Hook, Hookable, call_with_hooks
 from plugrad.nn.parameter import Buffer, Parameter
 
@@ -22,6 +24,7 @@ class _HasForward(Protocol[Arguments, Result]):
     """Lends the signature of a subclass's `forward` to `__call__`."""
 
     _hooks: tuple[Hook, ...]
+    _compiled: Compiled | None
 
     def forward(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result: ...
 
@@ -43,6 +46,7 @@ class Module(extend.Guarded, Hookable):
 
     # `jit` checks every instance attribute on every call, so these stay on the class until used.
     training = True
+    _compiled: Compiled | None = None
     _buffers: Mapping[str, bool] = types.MappingProxyType({})  # name -> whether it is saved
 
     def __init__(self) -> None:
@@ -56,9 +60,38 @@ class Module(extend.Guarded, Hookable):
         self: _HasForward[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
         extend.guard(self)
+        forward = (
+            self.forward if self._compiled is None else functools.partial(self._compiled, self)
+        )
         if not self._hooks:
-            return self.forward(*args, **kwargs)
-        return call_with_hooks(self, args, kwargs)
+            return forward(*args, **kwargs)
+        return call_with_hooks(self, forward, args, kwargs)
+
+    def compile(
+        self,
+        *,
+        fullgraph: bool = False,
+        dynamic: bool | None = None,
+        backend: Any = None,
+        mode: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        disable: bool = False,
+    ) -> None:
+        """From now on, run `forward` under `jit` whenever the module is called.
+
+        A `forward` that reads the values of tensors runs uncompiled, with a warning, or with
+        `fullgraph` raises. PyTorch's other options are accepted, and only `disable` has an effect.
+
+        >>> layer = nn.Linear(2, 1)
+        >>> layer.compile()
+        >>> layer(pg.ones((3, 2))).shape
+        (3, 1)
+        """
+        if not disable:
+            self._compile(fullgraph)
+
+    def _compile(self, fullgraph: bool) -> None:
+        self._compiled = Compiled(call_forward, fullgraph)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return _internal.deep_copy(self, memo)
@@ -105,6 +138,12 @@ class Module(extend.Guarded, Hookable):
     def _own_buffers(self) -> list[tuple[str, Tensor]]:
         tensors = self._own(Tensor)
         return [(n, t) for n, t in tensors if n in self._buffers and not isinstance(t, Parameter)]
+
+    def _swap(self, name: str, tensor: Tensor) -> Callable[[], None]:
+        """Put `tensor` in a member's place, with no checks. Returns what puts the member back."""
+        attributes = vars(self)
+        old, attributes[name] = attributes[name], tensor
+        return functools.partial(attributes.__setitem__, name, old)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The direct submodules with their names, each once."""
@@ -155,7 +194,7 @@ class Module(extend.Guarded, Hookable):
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers with their dotted names."""
-        return self._members(Module._own_buffers, prefix, recurse, remove_duplicate)
+        return self._members(lambda m: m._own_buffers(), prefix, recurse, remove_duplicate)
 
     def children(self) -> Iterator[Module]:
         """The direct submodules."""

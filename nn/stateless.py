@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -37,7 +38,7 @@ def functional_call(
     [[1.0, 2.0]]
     """
     places = {
-        join(path, name): (vars(owner), name, tensor)
+        join(path, name): (owner, name, tensor)
         for path, owner in module.named_modules(remove_duplicate=False)
         for name, tensor in owner._own(Tensor)
     }
@@ -59,14 +60,11 @@ def functional_call(
         if missing := [key for key, tensor in members if id(tensor) not in replacements]:
             raise KeyError(f"functional_call: no replacements were given for {missing}")
 
-    swapped = [place for place in places.values() if id(place[2]) in replacements]
-    try:
-        for attributes, name, old in swapped:
-            attributes[name] = replacements[id(old)]
+    with contextlib.ExitStack() as stack:
+        for owner, name, old in places.values():
+            if id(old) in replacements:
+                stack.callback(owner._swap(name, replacements[id(old)]))
         return module(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
-    finally:
-        for attributes, name, old in swapped:
-            attributes[name] = old
 
 
 def _merged(dicts: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> dict[str, Any]:
