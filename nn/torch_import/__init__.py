@@ -52,5 +52,4 @@ def from_torch(
     """
     from plugrad.nn.torch_import.module import imported
 
-    args = example_args if isinstance(example_args, tuple) else (example_args,)
-    return imported(module, args, dict(example_kwargs or {}))
+    return imported(module, (example_args, dict(example_kwargs or {})))

@@ -1,154 +1,143 @@
-"""One node of a graph as a call of a row of the table."""
+"""One call of an ATen op on our tensors, by a row of the table and with PyTorch's rules."""
 
 from __future__ import annotations
 
 import functools
-import math
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
-from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import optimization_hint
-from torch.utils._python_dispatch import _disable_current_modes
 
 import plugrad as pg
-from plugrad import Tensor, extend
-from plugrad.nn.torch_import.arrays import as_array, our_dtype
-from plugrad.nn.torch_import.aten import TABLE
-from plugrad.nn.torch_import.decompositions import name_of
+from plugrad import Tensor, _internal
+from plugrad.nn.torch_import.arrays import flat
+from plugrad.nn.torch_import.aten import TABLE, Lowering
+from plugrad.nn.torch_import.inference import Result, infer, raise_as_pytorch
 
 _IGNORED = {"device", "generator", "layout", "memory_format", "non_blocking", "pin_memory"}
-_ON_SIZES: dict[Any, Callable[..., Any]] = {
-    torch.sym_float: float,
-    torch.sym_int: int,
-    torch.sym_ite: lambda condition, x, y: x if condition else y,
-    torch.sym_max: max,
-    torch.sym_min: min,
-    torch.sym_not: operator.not_,
-    torch.sym_sum: sum,
-    torch._sym_sqrt: math.sqrt,
-}
+_HALVES = (pg.float16, pg.bfloat16)
 
 
-class Call(NamedTuple):
-    function: Callable[..., Any]
-    args: Sequence[Any]
-    kwargs: dict[str, Any]
-    reads_values: bool = False
-
-    def reads(self) -> list[Node]:
-        return nodes_in([self.args, *self.kwargs.values()])
+def name_of(op: Any) -> str:
+    """An op's key in the table."""
+    return str(op).removeprefix("aten.").removesuffix(".default")
 
 
-class Constant:
-    """A tensor that a graph holds. Calling it gives its copy on the default device."""
+class Call:
+    """Calls the `row` of `op`. Of the op's arguments, any that has a default may be left out."""
 
-    def __init__(self, x: torch.Tensor) -> None:
-        with _disable_current_modes():  # `torch.compile` calls this while it traces
-            self._array = as_array(x).copy()
-        self._copies: dict[pg.Device, Tensor] = {}
+    def __init__(self, op: Any, row: Lowering) -> None:
+        self.op, self.row, formals = op, row, op._schema.arguments
+        self._positional = [(x.name, x.default_value) for x in formals if not x.kwarg_only]
+        self._named = {
+            x.name: x.default_value for x in formals if x.kwarg_only and x.name not in _IGNORED
+        }
+        names = [name for name, _ in self._positional]
+        self._dtype_position = names.index("dtype") if "dtype" in names else None
+        self._may_alias = op.is_view or row.aliases
 
-    def __call__(self) -> Tensor:
-        with extend.eagerly():
-            device = pg.asarray(False).device
-            if device not in self._copies:
-                self._copies[device] = pg.asarray(self._array)
-        return self._copies[device]
-
-
-def nodes_in(tree: Any) -> list[Node]:
-    if isinstance(tree, list | tuple):
-        return [node for item in tree for node in nodes_in(item)]
-    return [tree] if isinstance(tree, Node) else []
-
-
-def is_check(node: Node) -> bool:
-    """Whether a node matters even if unread. No row writes, so one that does is refused."""
-    writes = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
-    return writes or name_of(node.target).startswith(("_assert_async", "_assert_scalar"))
-
-
-def is_view(node: Node) -> bool:
-    source = node.args[0] if node.target is operator.getitem else node
-    return bool(getattr(source.target, "is_view", False))
-
-
-def dtypes_of(node: Node) -> Any:
-    """The dtype of a node's result, None for a number, or a list of those."""
-
-    def dtypes(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return list(map(dtypes, value))
-        return our_dtype(value.dtype) if isinstance(value, torch.Tensor) else None
-
-    return dtypes(node.meta.get("val"))
+    def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        row = self.row
+        positional = [*args, *[kwargs.get(*formal) for formal in self._positional[len(args) :]]]
+        named = {name: kwargs.get(name, default) for name, default in self._named.items()}
+        expected = None
+        if row.infers and not (self._may_alias or row.reads_values):
+            expected, common = infer(self.op, args, kwargs, tries_zeros=True)
+            dtype = expected.dtype if type(expected) is Result else None
+            if "dtype" in named:
+                named["dtype"] = dtype
+            elif self._dtype_position is not None:
+                positional[self._dtype_position] = dtype
+            if row.promotes:
+                positional = _promoted(positional, dtype if common is None else common, common)
+        try:
+            returned = row.function(*positional, **named)
+        except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
+            if expected is None and not isinstance(error, pg.TraceError):
+                raise_as_pytorch(self.op, args, kwargs)
+            raise
+        if self._may_alias:
+            return _internal.as_array(returned) if isinstance(returned, Tensor) else returned
+        return _fitted(returned, expected, set(map(id, flat(args))))
 
 
-def memory_order(x: torch.Tensor) -> list[int]:
-    """The axes of `x`, from the one with the longest stride."""
-    return sorted(range(x.ndim), key=lambda axis: -optimization_hint(x.stride(axis)))
+@functools.cache
+def of(op: Any) -> Call | None:
+    """None if the table has no row for `op`."""
+    row = TABLE.get(name_of(op))
+    return row and Call(op, row)
 
 
-def of(node: Node) -> Call | None:
-    """None if the table has no row for the node's op."""
-    op = node.target
-    if not isinstance(op, torch._ops.OpOverload):
-        is_python = getattr(op, "__module__", None) in ("_operator", "builtins", "math")
-        function = op if is_python else _ON_SIZES.get(op)
-        return function and Call(function, node.args, dict(node.kwargs))
-    if (row := TABLE.get(name_of(op))) is None:
+def _promoted(operands: list[Any], dtype: Any, common: Any) -> list[Any]:
+    """As in PyTorch, arithmetic in half precision rounds only its result, and integers wrap."""
+    tensors = (x for x in operands if isinstance(x, Tensor))
+    if common is None and dtype in _HALVES and any(x.dtype != dtype for x in tensors):
+        dtype = pg.float32
+
+    def converted(x: Any) -> Any:
+        if isinstance(x, Tensor):
+            return pg.asarray(x, dtype)
+        if type(x) is int and dtype.kind in "iu" and dtype.itemsize < 8:
+            return np.array(x).astype(dtype).item()
+        return float(x) if type(x) is int and dtype.kind not in "biu" else x
+
+    return list(map(converted, operands))
+
+
+def _fitted(returned: Any, expected: Any, operands: set[int]) -> Any:
+    """Tensors that share nothing, with the dtypes and the strides that PyTorch would give them."""
+    if isinstance(returned, Tensor):
+        result = returned.clone() if id(returned) in operands else returned  # `no_grad` must see it
+        if expected is None:
+            return _internal.laid_out(result)
+        return _internal.laid_out(pg.asarray(result, expected.dtype), expected.order)
+    if not isinstance(returned, list | tuple):
+        return returned
+    if expected is None:
+        return tuple(_fitted(x, None, operands) for x in returned)
+    notes = [pg.zeros(x.shape, x.dtype) for x in expected[len(returned) :]]  # for a backward op
+    pairs = zip([*returned, *notes], expected, strict=True)
+    return type(expected)(_fitted(x, outline, operands) for x, outline in pairs)
+
+
+@functools.cache
+def without_writes(op: Any) -> Any:
+    """For `add_` or `add.out`, the overload of `add` that only returns what they write. Or None."""
+    schema = op._schema
+    written = [x for x in schema.arguments if x.alias_info and x.alias_info.is_write]
+    given = [x for x in schema.arguments if not x.is_out]
+    if not all(x.is_out or x.name == given[0].name for x in written):
         return None
-    if row.results and any(item.users and item.args[1] >= row.results for item in node.users):
-        return None
-    args, kwargs = _arguments(node)
-    function = row.function
-    if row.promotes:
-        function = functools.partial(_promoted, function, dtypes_of(node))
-    if name_of(op) == "as_strided":
-        args[0], args[3] = _owner_of_memory(args[0]), _offset(node)
-    if name_of(op).startswith("as_strided"):
-        kwargs["order"] = memory_order(args[0].meta["val"])
-    return Call(function, args, kwargs, row.reads_values or _indexes_by_mask(node))
+    name = schema.name.partition("::")[2]
+    name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+    for spelling in (name, f"{name}_functional"):
+        packet = getattr(getattr(torch.ops, op.namespace), spelling, None)
+        for twin in (getattr(packet, overload) for overload in packet or ()):
+            theirs = twin._schema
+            is_alike = [x.type for x in theirs.arguments] == [x.type for x in given]
+            if is_alike and not theirs.is_mutable and len(theirs.returns) == len(written):
+                return twin
+    return None
 
 
-def _arguments(node: Node) -> tuple[list[Any], dict[str, Any]]:
-    args, kwargs = [], {}
-    for position, formal in enumerate(node.target._schema.arguments):
-        if formal.name == "dtype":
-            value = dtypes_of(node)
-        elif position < len(node.args):
-            value = node.args[position]
-        else:
-            value = node.kwargs.get(formal.name, formal.default_value)
-        if not formal.kwarg_only:
-            args.append(value)
-        elif formal.name not in _IGNORED:
-            kwargs[formal.name] = value
-    return args, kwargs
+def store(target: Tensor, result: Tensor, resizes: bool) -> None:
+    """Write what `without_writes` gave."""
+    if not np.can_cast(_kind(result), _kind(target)):
+        raise RuntimeError(
+            f"result type {result.dtype.name} can't be cast to the desired output type "
+            f"{target.dtype.name}"
+        )
+    if result.shape == target.shape:
+        target.copy_(result)
+    elif resizes:
+        target.data = result.astype(target.dtype)
+    else:
+        raise RuntimeError(
+            f"output with shape {list(target.shape)} doesn't match the broadcast shape "
+            f"{list(result.shape)}"
+        )
 
 
-def _promoted(function: Callable[..., Any], dtype: Any, *args: Any, **kwargs: Any) -> Any:
-    return function(*(pg.asarray(x, dtype) if isinstance(x, Tensor) else x for x in args), **kwargs)
-
-
-def _owner_of_memory(node: Node) -> Node:
-    while is_view(node):
-        node = node.args[0]
-    return node
-
-
-def _offset(node: Node) -> Any:
-    """Where `as_strided` starts, counted from the first element of the memory's owner."""
-    start = int(_owner_of_memory(node).meta["val"].storage_offset())
-    given = node.args[3] if len(node.args) > 3 else node.kwargs.get("storage_offset")
-    if isinstance(given, Node) and not start:
-        return given
-    return int(node.meta["val"].storage_offset()) - start
-
-
-def _indexes_by_mask(node: Node) -> bool:
-    if name_of(node.target) not in ("index.Tensor", "index_put"):
-        return False
-    return any(dtypes_of(index) == pg.bool for index in nodes_in(node.args[1]))
+def _kind(x: Tensor) -> type:
+    return {"b": bool, "i": int, "u": int, "c": complex}.get(x.dtype.kind, float)

@@ -1,134 +1,100 @@
-"""Keeping the `backward` of a `torch.autograd.Function`, which `torch.export` would drop.
+"""Running a `torch.autograd.Function` as one of ours.
 
-It is traced straight after `forward`, into the same graph, on stand-ins for the cotangents. One
-node then names the parts, and a program makes a `custom_vjp` of them.
+PyTorch has no hook for `apply`, which is native and is often bound to a name beforehand. But each
+call begins by making a context. That is our cue to step in when it next calls `forward`.
 """
 
 from __future__ import annotations
 
-import contextlib
+import copy
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
-from torch.autograd.function import FunctionCtx, _SingleLevelFunction
-from torch.fx import Node
+from torch.autograd.function import BackwardCFunction, FunctionCtx
 
 import plugrad as pg
 from plugrad import Tensor
-from plugrad.nn.torch_import.calls import Call
+from plugrad.nn.torch_import.arrays import mapped
+from plugrad.nn.torch_import.interception import Wrapped, inside, outside, wrapped
+from plugrad.nn.torch_import.scope import scope
 
-_library = torch.library.Library("plugrad", "DEF")
-_library.define("cotangent(Tensor result) -> Tensor")
-_library.define(
-    "with_backward(Tensor[] results, Tensor[] inputs, Tensor[] cotangents, Tensor[] gradients)"
-    " -> Tensor[]"
-)
-_library.impl("cotangent", torch.empty_like, "CompositeExplicitAutograd")
-_library.impl(
-    "with_backward", lambda results, *_: [x.clone() for x in results], "CompositeExplicitAutograd"
-)
-WITH_BACKWARD = torch.ops.plugrad.with_backward.default
+
+class _Cue(threading.local):
+    pending: tuple[type, bool] | None = None  # the class, and the grad mode that `apply` turns off
+
+
+_cue = _Cue()
+
+
+def install() -> None:
+    def on_new_context(ctx: Any) -> None:
+        if scope.device is not None:
+            pg.while_tracing(_step_in_front_of, ctx._forward_cls)
+            _cue.pending = ctx._forward_cls, torch.is_grad_enabled()
+
+    BackwardCFunction.__init__ = on_new_context
+
+
+def _step_in_front_of(cls: Any) -> None:
+    if hasattr(plain := cls.forward, "awaits_cue"):
+        return
+
+    @functools.wraps(plain)
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        if _cue.pending is None:
+            return plain(*args, **kwargs)
+        (applied, records), _cue.pending = _cue.pending, None
+        with torch.set_grad_enabled(records):
+            return _apply(applied, args if _sets_up_apart(applied) else args[1:], kwargs)
+
+    vars(forward)["awaits_cue"] = True
+    cls.forward = staticmethod(forward)
+
+
+def _sets_up_apart(cls: Any) -> bool:
+    return cls.setup_context is not torch.autograd.Function.setup_context
 
 
 class _Context(FunctionCtx):
-    to_save: tuple[Any, ...] = ()
-    non_differentiable: tuple[Any, ...] = ()
-
-    @property
-    def saved_tensors(self) -> tuple[Any, ...]:
-        return self.to_save
+    to_save = dirty_tensors = non_differentiable = saved_tensors = ()
+    materialize_grads = True
 
 
-def _is_inexact(x: Any) -> bool:
-    return isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex())
+def _inner(x: Any) -> Any:
+    return x.inner if type(x) is Wrapped else x
 
 
-def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-    context = _Context()
-    context.needs_input_grad = tuple(map(_is_inexact, args))
-    with torch.no_grad():
-        if cls.setup_context is _SingleLevelFunction.setup_context:
-            output = cls.forward(context, *args, **kwargs)
-        else:
-            output = cls.forward(*args, **kwargs)
-            cls.setup_context(context, args, output)
-    parts = list(output) if isinstance(output, tuple) else [output]
-    constant = set(map(id, context.non_differentiable))
-    varying = [i for i, x in enumerate(parts) if _is_inexact(x) and id(x) not in constant]
-    if not (torch.is_grad_enabled() and varying and any(context.needs_input_grad)):
+def _apply(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    device, theirs = scope.device, _Context()
+    assert device is not None
+
+    def run_forward() -> Any:
+        if not _sets_up_apart(cls):
+            return cls.forward(theirs, *args, **kwargs)
+        output = cls.forward(*args, **kwargs)
+        cls.setup_context(theirs, args, output)
         return output
 
-    cotangents = [torch.zeros_like(x) if isinstance(x, torch.Tensor) else None for x in parts]
-    for i in varying:
-        cotangents[i] = torch.ops.plugrad.cotangent(parts[i].detach())
-    gradients = cls.backward(context, *cotangents)
-    pairs = zip(args, gradients if isinstance(gradients, tuple) else [gradients], strict=False)
-    fitted = [
-        (x, g.sum_to_size(x.shape).to(x.dtype))
-        for x, g in pairs
-        if _is_inexact(x) and g is not None
-    ]
-    results = WITH_BACKWARD(
-        [parts[i] for i in varying],
-        [x for x, _ in fitted],
-        [cotangents[i] for i in varying],
-        [g for _, g in fitted],
-    )
-    for i, result in zip(varying, results, strict=True):
-        parts[i] = result
-    return tuple(parts) if isinstance(output, tuple) else parts[0]
+    def forward(ctx: Any, *ours: Any) -> Any:
+        theirs.needs_input_grad = ctx.needs_input_grad
+        output = inside(run_forward, device)
+        ctx.save_for_backward(
+            *(x if x is None else pg.asarray(x) for x in vars(theirs).pop("to_save", ()))
+        )
+        ctx.mark_dirty(*map(_inner, theirs.dirty_tensors))
+        ctx.mark_non_differentiable(*map(_inner, theirs.non_differentiable))
+        ctx.set_materialize_grads(theirs.materialize_grads)
+        return tuple(map(_inner, output)) if isinstance(output, tuple) else _inner(output)
 
+    def backward(ctx: Any, *gradients: Tensor | None) -> Any:
+        own = copy.copy(theirs)
+        own.saved_tensors = tuple(map(wrapped, ctx.saved_tensors))
+        return mapped(_inner, inside(lambda: cls.backward(own, *map(wrapped, gradients)), device))
 
-@contextlib.contextmanager
-def tracing_backwards() -> Iterator[None]:
-    """PyTorch has no hook for `Function.apply`, so replace it, for this thread's calls only."""
-    tracer = threading.current_thread()
-
-    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        is_op = cls.__name__.startswith("GeneratedBackwardFor")  # of torch.library: a node already
-        if threading.current_thread() is tracer and not is_op:
-            return _apply(cls, *args, **kwargs)
-        return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
-
-    with mock.patch.object(_SingleLevelFunction, "apply", classmethod(apply)):
-        yield
-
-
-def call_of(node: Node, program: Callable[..., Any]) -> Call:
-    """`program(inputs, outputs)` makes a function of a part of the graph."""
-    results, inputs, cotangents, gradients = node.args
-    backward, pending = set(cotangents), list(cotangents)
-    while pending:
-        users = pending.pop().users.keys() - backward - {node}
-        backward |= users
-        pending += users
-    read = {source for part in backward - set(cotangents) for source in part.all_input_nodes}
-    saved = sorted((read | set(gradients)) - backward - set(results))
-    pullback = program([*cotangents, *results, *saved], gradients)
-    return Call(functools.partial(_with_backward, pullback), [results, inputs, saved], {})
-
-
-def _with_backward(
-    pullback: Callable[..., Any], results: list[Tensor], inputs: list[Tensor], saved: Sequence[Any]
-) -> Any:
-    tensors = {i: x for i, x in enumerate(saved) if isinstance(x, Tensor)}  # the rest are sizes
-
-    @pg.custom_vjp
-    def attached(results: Any, inputs: Any, tensors: Any) -> Any:
-        return results
-
-    def forward(results: Any, inputs: Any, tensors: Any) -> Any:
-        outputs = attached(results, inputs, tensors)
-        return outputs, (outputs, tensors)
-
-    def backward(kept: Any, cotangents: Any) -> Any:
-        outputs, tensors = kept
-        values = [tensors.get(i, x) for i, x in enumerate(saved)]
-        return None, pullback(*cotangents, *outputs, *values), None
-
-    attached.defvjp(forward, backward)
-    return attached(results, inputs, tensors)
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    ours: Any = type(cls.__name__, (pg.autograd.Function,), methods)
+    output = outside(lambda: ours.apply(*map(_inner, args)))
+    given = {id(x.inner): x for x in args if type(x) is Wrapped}
+    return mapped(lambda x: given[id(x)] if id(x) in given else wrapped(x), output)

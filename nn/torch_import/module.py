@@ -3,162 +3,268 @@
 from __future__ import annotations
 
 import copy
-import itertools
-import warnings
-from collections.abc import Iterator
-from typing import Any
+import operator
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, Self, TypeVar
 
-import numpy as np
-import optree
 import torch
 
 import plugrad as pg
-from plugrad import Tensor
+from plugrad import Tensor, _internal, extend
+from plugrad.nn.compiled import Compiled
+from plugrad.nn.hooks import HookHandle
 from plugrad.nn.module import Module
-from plugrad.nn.parameter import Parameter
-from plugrad.nn.state import is_floating, join
-from plugrad.nn.torch_import.arrays import as_array, as_torch, blank, our_dtype
-from plugrad.nn.torch_import.export import Exported, Exporter, Kind
-from plugrad.nn.torch_import.records import Record
+from plugrad.nn.parameter import Buffer
+from plugrad.nn.torch_import import copying, crossing, detours, old_pickles, versions
+from plugrad.nn.torch_import.arrays import as_torch
+from plugrad.nn.torch_import.interception import Wrapped
+
+T = TypeVar("T")
+
+_by_source: weakref.WeakValueDictionary[int, Imported] = weakref.WeakValueDictionary()
 
 
-def imported(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Imported:
-    """Ours gets the weights. A copy of `module` without them is kept, to be traced."""
-    if not isinstance(module, torch.nn.Module):
+def imported(module: torch.nn.Module, example: Any) -> Imported:
+    if isinstance(module, Module) or not isinstance(module, torch.nn.Module):
         raise TypeError(f"from_torch takes a torch.nn.Module, not a {type(module).__name__}")
-    blanks: dict[int, Any] = {}
-    members: dict[int, Any] = {}  # ours, by the id of what each stands for in the copy
-    for x in itertools.chain(module.parameters(), module.buffers()):
-        stand_in, ours = blank(x.shape, our_dtype(x.dtype)), pg.asarray(as_array(x))
-        if isinstance(x, torch.nn.Parameter):
-            stand_in = torch.nn.Parameter(stand_in, requires_grad=is_floating(ours))
-            ours = Parameter(ours, x.requires_grad)
-        blanks[id(x)], members[id(stand_in)] = stand_in, ours
-    for part in module.modules():  # deepcopy refuses a computed tensor, as weight norm keeps
-        held = [x for x in vars(part).values() if isinstance(x, torch.Tensor) and not x.is_leaf]
-        blanks.update({id(x): x.detach() for x in held})
+    versions.require_known_hooks()
+    tensors = [x for x in pg.tree_leaves(example) if isinstance(x, torch.Tensor)]
+    floats = {x.dtype for x in [*tensors, *module.parameters()] if x.is_floating_point()}
+    with extend.eagerly():
+        return Imported(copying.copied(module), casts_input=len(floats) == 1)
 
-    given = [x.dtype for x in pg.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
-    floats = {x for x in [*given, *(p.dtype for p in module.parameters())] if x.is_floating_point}
-    result = Imported(copy.deepcopy(module, blanks), members, casts_input=len(floats) == 1)
-    result._bind(args, kwargs)
-    return result
+
+def counterpart(module: Any) -> Any:
+    """PyTorch's module for one of ours, or ours for one of PyTorch's."""
+    if isinstance(module, Module):
+        return module._source if type(module) is Imported else Guest(module)
+    if type(module) is Guest:
+        return module.ours
+    found = _by_source.get(id(module))
+    return pg.while_tracing(Imported, module, False) if found is None else found
+
+
+class Guest(torch.nn.Module):
+    """One of our modules, as a part of one of PyTorch's."""
+
+    def __init__(self, ours: Module) -> None:
+        super().__init__()
+        vars(self).update(ours=ours, training=ours.training)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return crossing.call_back(self.ours, args, kwargs)
+
+    def train(self, mode: bool = True) -> Self:
+        self.ours.train(mode)
+        return super().train(mode)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "ours":
+            raise AttributeError(name)
+        return crossing.call_back(getattr, (self.ours, name))
 
 
 class Imported(Module):
-    """Stands for one PyTorch module. So does each of its children, and each can be called."""
+    """Stands for `_source`, a PyTorch module whose tensors are ours. That has all the state.
 
-    def __init__(self, source: torch.nn.Module, members: dict[int, Any], casts_input: bool) -> None:
-        super().__init__()
-        members[id(source)] = self
-        self.training, self._casts_input = source.training, casts_input
-        self._exporter = Exporter(source)
-        for name, x in source._parameters.items():
-            setattr(self, name, None if x is None else members[id(x)])
-        for name, x in source._buffers.items():
-            persistent = name not in source._non_persistent_buffers_set
-            self.register_buffer(name, None if x is None else members[id(x)], persistent)
-        for name, child in source._modules.items():
-            if child is not None and id(child) not in members:
-                Imported(child, members, casts_input)
-            setattr(self, name, members.get(id(child)))
+    What `Module` does not define is looked up there, and `isinstance` accepts its class.
+    """
+
+    _source: torch.nn.Module
+    _casts_input: bool
+    _parts: tuple[Module, ...] = ()  # it keeps them alive, so that each stays the same object
+
+    def __init__(self, source: torch.nn.Module, casts_input: bool) -> None:
+        _by_source[id(source)] = self
+        vars(self).update(_source=source, _casts_input=casts_input)
+        children = [x for x in source._modules.values() if x is not None and type(x) is not Guest]
+        self._parts = tuple(
+            _by_source[id(x)] if id(x) in _by_source else Imported(x, casts_input) for x in children
+        )
+        detours.take_backward_hooks(self)
+
+    # Running
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        extend.guard(self)
+        return crossing.call(self._source, args, kwargs, self, self._input_dtype())
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        graph, state, tensors, given = self._bind(args, kwargs)
-        for device in (x.device for x in itertools.chain(state.values(), tensors)):
-            with pg.use_backend(device.backend.name, device.name):
-                return graph(state, tensors, given)
-        return graph(state, tensors, given)
+        extend.guard(self)
+        forward = detours.plain_forward(self._source)
+        return crossing.call(forward, args, kwargs, self, self._input_dtype())
+
+    def _input_dtype(self) -> Any:
+        """As in our layers, floats take the dtype of the parameters."""
+
+        def first() -> Any:
+            weights = map(pg.asarray, self._source.parameters())
+            return next((x.dtype for x in weights if pg.isdtype(x.dtype, "real floating")), None)
+
+        return _internal.unwatched(first) if self._casts_input else None
+
+    def _compile(self, fullgraph: bool) -> None:
+        detours.of(self._source).compiled = Compiled(detours.forward_on_parts, fullgraph)
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any], **options: Any) -> Any:
+        return self._source.register_forward_pre_hook(detours.OurHook(hook), **options)
+
+    def register_forward_hook(self, hook: Callable[..., Any], **options: Any) -> Any:
+        return self._source.register_forward_hook(detours.OurHook(hook), **options)
+
+    def register_full_backward_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> HookHandle:
+        return Module.register_full_backward_pre_hook(detours.of(self._source), hook, prepend)
+
+    def register_full_backward_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> HookHandle:
+        return Module.register_full_backward_hook(detours.of(self._source), hook, prepend)
+
+    # Members
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(vars(self).get("_source", self))
+
+    @property
+    def training(self) -> bool:  # type: ignore[override]
+        return bool(self._source.training)
+
+    def train(self, mode: bool = True) -> Self:
+        crossing.attribute(self, "train")(mode)
+        return self
+
+    def __getattribute__(self, name: str) -> Any:
+        """The names that only our `Module` has are the original's, if it has them too."""
+        if name in _ONLY_OURS and hasattr(self._source, name):
+            raise AttributeError(name)
+        return object.__getattribute__(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "_source":  # while it is copied or unpickled
+            raise AttributeError(name)
+        extend.guard(self)
+        return crossing.attribute(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("_hooks", "_parts"):
+            vars(self)[name] = value
+        elif name == "forward":
+            detours.of(self._source).forward = detours.OurHook(value)
+        elif isinstance(value, Buffer):
+            self.register_buffer(name, value, value.persistent)
+        else:
+            self._give(setattr, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._source, name)
+
+    def _give(self, put: Callable[..., Any], key: Any, value: Any) -> None:
+        """`put(source, key, value)`. A module or a tensor of PyTorch's is imported first."""
+        if isinstance(value, torch.nn.Module) and not isinstance(value, Module):
+            value = imported(value, ())
+        elif isinstance(value, torch.nn.Parameter):
+            value = value.inner if type(value) is Wrapped else copying.adopted(value).inner
+        if isinstance(value, Module | Tensor | torch.Tensor | tuple):
+            crossing.call(put, (self, key, value), owner=self)
+        else:
+            crossing.call(lambda source: put(source, key, value), (self,), owner=self)
+        self._own(Module)
+
+    def _register(self, name: str, value: Any, kind: type) -> None:
+        method = "add_module" if kind is Module else "register_parameter"
+        self._give(getattr(type(self._source), method), name, value)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        crossing.attribute(self, "register_buffer")(name, tensor, persistent)
+
+    def _own(self, kind: type[T]) -> list[tuple[str, T]]:
+        source = self._source
+        if issubclass(kind, Module):
+            parts = {name: counterpart(x) for name, x in source._modules.items() if x is not None}
+            if list(map(id, parts.values())) != list(map(id, self._parts)):
+                pg.while_tracing(setattr, self, "_parts", tuple(parts.values()))
+            return [(name, x) for name, x in parts.items() if isinstance(x, kind)]
+        return [
+            (name, x)
+            for name, x in _tensors(source._parameters, source._buffers)
+            if isinstance(x, kind)
+        ]
+
+    def _own_buffers(self) -> list[tuple[str, Tensor]]:
+        return _tensors(self._source._buffers)
+
+    def _saved(self) -> list[tuple[str, Tensor]]:
+        unsaved = self._source._non_persistent_buffers_set
+        return [(name, x) for name, x in self._own(Tensor) if name not in unsaved]
+
+    def _swap(self, name: str, tensor: Tensor) -> Callable[[], None]:
+        source = self._source
+        table = source._parameters if name in source._parameters else source._buffers
+        old, table[name] = table[name], Wrapped(tensor)
+        return lambda: table.__setitem__(name, old)
+
+    # What was a list or a dict of modules or parameters
+
+    def __getitem__(self, key: Any) -> Any:
+        return crossing.call(operator.getitem, (self, key), owner=self)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._give(operator.setitem, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        crossing.call(operator.delitem, (self, key), owner=self)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(crossing.call(list, (self,), owner=self))
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __bool__(self) -> bool:
+        return bool(self._source)
+
+    # Leaving
 
     def torch_state_dict(self) -> dict[str, torch.Tensor]:
         """`state_dict` as PyTorch's tensors, for the original's `load_state_dict`."""
         return {name: as_torch(x.numpy()) for name, x in self.state_dict().items()}
 
     def extra_repr(self) -> str:
-        source = self._exporter.module
-        return ", ".join(filter(None, [type(source).__name__, source.extra_repr()]))
+        return ", ".join(filter(None, [type(self._source).__name__, self._source.extra_repr()]))
 
-    def __getitem__(self, key: int | str) -> Any:
-        """A member of what was a list or a dict of modules or parameters."""
-        members = {n: x for n, x in vars(self).items() if isinstance(x, Module | Parameter)}
-        return members[key] if isinstance(key, str) else list(members.values())[key]
+    def __dir__(self) -> list[str]:
+        return sorted({*dir(Imported), *dir(self._source)})
 
-    def _parts(self, path: str = "") -> Iterator[tuple[str, Imported]]:
-        """This module and those below it, which must be the ones that the graph will run."""
-        yield path, self
-        for name, source in self._exporter.children:
-            child, child_path = getattr(self, name), join(path, name)
-            if not isinstance(child, Imported) or child._exporter.module is not source:
-                raise RuntimeError(
-                    f"{child_path!r} has been replaced, but an imported module runs the graph of "
-                    "the original. Replace it in the PyTorch module, and import that"
-                )
-            if child._hooks:
-                warnings.warn(
-                    "hooks on a part of an imported module run only when that part is called "
-                    "directly, since the whole runs as one graph",
-                    stacklevel=4,
-                )
-            yield from child._parts(child_path)
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return _blank, (), vars(self).copy()
 
-    def _bind(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Exported, dict[str, Tensor], list[Tensor], list[Record]]:
-        """The graph for a call, the module's tensors, and the arguments' tensors and records."""
-        parts = list(self._parts())
-        state = {
-            join(path, name): getattr(part, name)
-            for path, part in parts
-            for name in part._exporter.tensor_names
-        }
-        like = next(filter(is_floating, state.values()), None)
-        arguments: Any = args, kwargs
-        leaves, structure = optree.tree_flatten(arguments, _is_record, namespace="plugrad")
-        leaves = [self._adopted(leaf, like) for leaf in leaves]
-        tensors = [x for leaf in leaves for x in _tensors_of(leaf)]
-        kind = Kind(
-            structure,
-            tuple(map(_setting, leaves)),
-            tuple(x.dtype for x in tensors),
-            tuple(x.ndim for x in tensors),
-            tuple(part.training for _, part in parts),
-            tuple((name, x.shape, x.dtype) for name, x in state.items()),
-        )
-        graph = self._exporter.graph_for(kind, tuple(x.shape for x in tensors))
-        return graph, state, tensors, list(filter(_is_record, leaves))
+    def __copy__(self) -> Imported:
+        return Imported(copy.copy(self._source), self._casts_input)
 
-    def _adopted(self, leaf: Any, like: Tensor | None) -> Any:
-        """An array as a tensor. As in our layers, floats take the dtype of the parameters."""
-        if isinstance(leaf, int | float | complex | str | Record):
-            return leaf
-        if not isinstance(leaf, Tensor):
-            leaf = pg.asarray(_as_array(leaf), device=None if like is None else like.device)
-        if like is not None and self._casts_input and pg.isdtype(leaf.dtype, "real floating"):
-            return pg.asarray(leaf, like.dtype)
-        return leaf
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_exporter" in state:
+            old_pickles.restore(self, state)
+        else:
+            vars(self).update(state)
+            _by_source[id(self._source)] = self
 
 
-def _is_record(leaf: Any) -> bool:
-    return isinstance(leaf, Record)
+_ONLY_OURS = {name for name in vars(Module) if name[0] != "_"} - {"training", *dir(torch.nn.Module)}
 
 
-def _tensors_of(leaf: Any) -> list[Tensor]:
-    return leaf._as_tensors() if _is_record(leaf) else [leaf] if isinstance(leaf, Tensor) else []
+def _blank() -> Imported:
+    return object.__new__(Imported)
 
 
-def _setting(leaf: Any) -> Any:
-    if isinstance(leaf, Tensor):
-        return None
-    return leaf._layout if _is_record(leaf) else (type(leaf), leaf)
-
-
-def _as_array(leaf: Any) -> Any:
-    if isinstance(leaf, torch.Tensor):
-        return as_array(leaf)
-    if not isinstance(leaf, np.generic) and not hasattr(leaf, "__dlpack__"):
+def _tensors(*tables: dict[str, Any]) -> list[tuple[str, Tensor]]:
+    found = [(name, x) for table in tables for name, x in table.items() if x is not None]
+    if strangers := [name for name, x in found if type(x) is not Wrapped]:
         raise TypeError(
-            "an imported module takes tensors, arrays, numbers, strings and None, alone or in "
-            f"tuples, lists and dicts; not a {type(leaf).__name__}. It also takes the objects that "
-            "it returned: for a cache, pass None at first"
+            f"{strangers[0]!r} is still PyTorch's, in a part that was added after the import. "
+            "Pass that part through nn.from_torch first"
         )
-    return leaf
+    return [(name, x.inner) for name, x in found]

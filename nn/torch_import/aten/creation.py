@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal, extend
+from plugrad.nn import functional as F
 from plugrad.nn.torch_import.aten.table import lowers, rows
 
 rows(
@@ -19,11 +20,17 @@ rows(
         "fill.Scalar fill.Tensor": pg.full_like,
         "scalar_tensor": pg.asarray,
         "prims.iota": lambda n, start, step, dtype, requires_grad: start + step * pg.arange(n),
-        "alias clone lift_fresh lift_fresh_copy": lambda x: x,
+        "arange": lambda end, dtype: pg.arange(end, dtype=dtype),
+        "arange.start": pg.arange,
+        "zeros": pg.zeros,
+        "ones": pg.ones,
+        "zero": pg.zeros_like,
+        "clone lift_fresh lift_fresh_copy": lambda x: x,
+        "alias": lambda x: x[...],
         "_to_copy": lambda x, dtype: x,
         "prims.convert_element_type": lambda x, dtype: x,
         "copy": lambda x, source, non_blocking: pg.broadcast_to(source, x.shape),
-        "detach": pg.stop_gradient,
+        "detach": Tensor.detach,
         "rand": lambda size, dtype: pg.random.random(size, dtype),
         "rand_like": lambda x, dtype: pg.random.random(x.shape, dtype),
         "randn": lambda size, dtype: pg.random.standard_normal(size, dtype),
@@ -60,6 +67,22 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> Sequence[Tensor]:
         return x, pg.ones_like(x, pg.bool)
     kept = pg.random.random(x.shape, pg.float32) >= p
     return pg.where(kept, x * (1 / (1 - p) if p < 1 else 0.0), 0), kept
+
+
+@lowers("dropout", aliases=True)
+def _plain_dropout(x: Tensor, p: float, train: bool) -> Tensor:
+    return F.dropout(x, p) if train and p else x
+
+
+@lowers("_is_all_true")
+def _is_all_true(valid: Tensor) -> Tensor:
+    """PyTorch's checks branch on this only to raise, so a trace can raise instead."""
+    if not _internal.hides_values():
+        return pg.all(valid)
+    extend.raise_if(
+        ~valid, RuntimeError, "a check failed: a parameter or a value is outside its range"
+    )
+    return pg.asarray(True)
 
 
 @lowers("_assert_async _assert_async.msg")

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import plugrad as pg
-from plugrad import Tensor, special
+from plugrad import Tensor, _internal, special
 from plugrad.nn import functional as F
 from plugrad.nn.torch_import.aten.table import lowers, rows
 
@@ -28,6 +28,13 @@ rows(
         "div.Tensor div.Scalar": pg.divide,
         "pow.Scalar pow.Tensor_Scalar pow.Tensor_Tensor": pg.pow,
         "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": pg.remainder,
+        "eq.Tensor eq.Scalar": pg.equal,
+        "ne.Tensor ne.Scalar": pg.not_equal,
+        "lt.Tensor lt.Scalar": pg.less,
+        "le.Tensor le.Scalar": pg.less_equal,
+        "gt.Tensor gt.Scalar": pg.greater,
+        "ge.Tensor ge.Scalar": pg.greater_equal,
+        "rsub.Tensor rsub.Scalar": lambda x, y, alpha=1: pg.subtract(y, _scaled(x, alpha)),
         "floor_divide": pg.floor_divide,
         "copysign.Tensor copysign.Scalar": pg.copysign,
         "clamp clamp.Tensor": pg.clip,
@@ -67,24 +74,21 @@ rows(
         "signbit": pg.signbit,
         "isinf": pg.isinf,
         "isnan": pg.isnan,
-        "eq.Tensor eq.Scalar": pg.equal,
-        "ne.Tensor ne.Scalar": pg.not_equal,
-        "lt.Tensor lt.Scalar": pg.less,
-        "le.Tensor le.Scalar": pg.less_equal,
-        "gt.Tensor gt.Scalar": pg.greater,
-        "ge.Tensor ge.Scalar": pg.greater_equal,
         "logical_and": pg.logical_and,
         "logical_or": pg.logical_or,
         "logical_xor": pg.logical_xor,
         "logical_not": pg.logical_not,
         "where.self": pg.where,
         "masked_fill.Scalar masked_fill.Tensor": Tensor.masked_fill,
-        "_conj _conj_physical": pg.conj,
-        "_neg_view": pg.negative,
+        "_conj_physical": pg.conj,
+        "_conj": lambda x: _internal.read_only(pg.conj(x)),
+        "_neg_view": lambda x: _internal.read_only(-x),
+        "real": pg.real,
+        "imag": pg.imag,
         "angle": lambda x: pg.atan2(pg.imag(x), pg.real(x)),
         "polar": lambda radius, angle: radius * (pg.cos(angle) + 1j * pg.sin(angle)),
-        "view_as_real": lambda x: pg.stack([pg.real(x), pg.imag(x)], axis=-1),
-        "view_as_complex": lambda x: x[..., 0] + 1j * x[..., 1],
+        "view_as_real": lambda x: _internal.read_only(pg.stack([pg.real(x), pg.imag(x)], axis=-1)),
+        "view_as_complex": lambda x: _internal.read_only(x[..., 0] + 1j * x[..., 1]),
         # Whole, because the derivative of a decomposition can differ from PyTorch's at a kink.
         "gelu": F.gelu,
         "glu": F.glu,

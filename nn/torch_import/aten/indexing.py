@@ -26,12 +26,8 @@ def _key(indices: Indices) -> tuple[Tensor | slice, ...]:
     return tuple(slice(None) if index is None else index for index in indices)
 
 
-rows(
-    {
-        "index.Tensor _unsafe_index.Tensor": lambda x, indices: x[_key(indices)],
-        "masked_scatter": Tensor.masked_scatter,
-    }
-)
+rows({"index.Tensor _unsafe_index.Tensor": lambda x, indices: x[_key(indices)]}, infers=False)
+rows({"masked_scatter": Tensor.masked_scatter})
 rows(
     {
         "nonzero": lambda x: pg.stack(pg.nonzero(_at_least_1d(x)), axis=1)[

@@ -21,8 +21,6 @@ rows(
         "layer_norm": lambda x, shape, w, b, eps, cudnn: F.layer_norm(x, shape, w, b, eps),
         "group_norm": lambda x, groups, w, b, eps, cudnn: F.group_norm(x, groups, w, b, eps),
         "rms_norm": F.rms_norm,
-        "plugrad.ctc_loss": F.ctc_loss,
-        "scaled_dot_product_attention": F.scaled_dot_product_attention,
         "cross_entropy_loss": lambda x, target, weight, reduction, ignored, smoothing: (
             F.cross_entropy(
                 x,
@@ -38,6 +36,21 @@ rows(
         ),
     }
 )
+
+
+rows({"scaled_dot_product_attention": F.scaled_dot_product_attention}, infers=False)
+
+
+@lowers("ctc_loss.IntList ctc_loss.Tensor", infers=False)
+def _ctc_loss(*args: Any) -> Tensor:
+    *operands, reduction, zero_infinity = args
+    return F.ctc_loss(*operands, _REDUCTIONS[reduction], zero_infinity)
+
+
+@lowers("batch_norm", infers=False)
+def _whole_batch_norm(x: Tensor, w: Any, b: Any, mean: Any, var: Any, *options: Any) -> Tensor:
+    """It updates the running statistics, though its schema does not say so."""
+    return F.batch_norm(x, mean, var, w, b, *options[:3]).astype(x.dtype)
 
 
 # Normalization. PyTorch's backward ops read each mean and each reciprocal deviation.
@@ -165,4 +178,6 @@ def _recurrent(
 
 
 for _name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
-    rows({f"{_name}.input": functools.partial(_recurrent, getattr(F, f"{_name}_cell"))})
+    rows(
+        {f"{_name}.input": functools.partial(_recurrent, getattr(F, f"{_name}_cell"))}, infers=False
+    )

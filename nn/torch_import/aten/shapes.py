@@ -8,16 +8,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 import plugrad as pg
-from plugrad import Tensor
+from plugrad import Tensor, _internal
+from plugrad._sizes import same
 from plugrad.nn import functional as F
 from plugrad.nn.torch_import.aten.table import lowers, rows
 
 
 def along(x: Tensor, dim: int, item: Any) -> tuple[Any, ...]:
     """The index that applies `item` to one axis of `x`."""
+    if not -x.ndim <= dim < x.ndim:
+        raise IndexError(f"axis {dim} is out of range for {x.ndim} axes")
     return (*[slice(None)] * (dim % x.ndim), item)
 
 
@@ -29,10 +30,10 @@ def replaced(x: Tensor, key: Any, values: Any) -> Tensor:
 
 rows(
     {
-        "view _unsafe_view": pg.reshape,
+        "reshape _unsafe_view": pg.reshape,
         "permute": pg.permute_dims,
         "t": pg.transpose,
-        "transpose.int": lambda x, a, b: pg.swapaxes(x, a, b) if x.ndim else x,
+        "transpose.int": lambda x, a, b: pg.swapaxes(x, a, b) if x.ndim else x[...],
         "unsqueeze": pg.expand_dims,
         "expand": lambda x, size, implicit: x.expand(size),
         "repeat": pg.tile,
@@ -41,7 +42,7 @@ rows(
         "tril": pg.tril,
         "triu": pg.triu,
         "unfold": lambda x, *window: x.unfold(*window) if x.ndim else x[None][: window[1]],
-        "select.int": lambda x, dim, index: x[along(x, dim, index)],
+        "select.int": lambda x, dim, index: x[*along(x, dim, index), ...],
         "slice.Tensor": lambda x, dim, *bounds: x[along(x, dim, slice(*bounds))],
         "select_scatter": lambda x, src, dim, index: replaced(x, along(x, dim, index), src),
         "slice_scatter": lambda x, src, dim, *at: replaced(x, along(x, dim, slice(*at)), src),
@@ -56,6 +57,13 @@ rows(
         "sym_numel": lambda x: math.prod(x.shape),
     }
 )
+
+
+@lowers("view")
+def _view(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """It is never refused for its strides, which may be others than a kernel of PyTorch's gives."""
+    rest, count = -math.prod(shape), math.prod(x.shape)
+    return _internal.reshaped_view(x, [count // rest if same(n, -1) else n for n in shape])
 
 
 @lowers("squeeze.dim squeeze.dims")
@@ -96,21 +104,7 @@ def _diagonal_scatter(x: Tensor, src: Tensor, offset: int, dim1: int, dim2: int)
     return replaced(x.flatten(), places, src).reshape(x.shape)
 
 
-# These two address memory. `order` lists the axes of `x` as they lie there, the slowest first.
-
-
-def _addresses(size: Sequence[int], stride: Sequence[int], offset: int | None) -> np.ndarray:
-    steps = [np.arange(count) * step for count, step in zip(size, stride, strict=True)]
-    return np.asarray(sum(np.ix_(*steps), offset or 0))
-
-
 @lowers("as_strided")
-def _as_strided(x: Tensor, *layout: Any, order: Sequence[int]) -> Tensor:
-    return pg.take(pg.permute_dims(x, order), _addresses(*layout))
-
-
-@lowers("as_strided_scatter")
-def _as_strided_scatter(x: Tensor, src: Tensor, *layout: Any, order: Sequence[int]) -> Tensor:
-    memory = pg.permute_dims(x, order)
-    written = replaced(memory.flatten(), _addresses(*layout), src).reshape(memory.shape)
-    return pg.permute_dims(written, np.argsort(order).tolist())
+def _as_strided(x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: Any) -> Tensor:
+    start = _internal.offset_and_strides(x)[0] if offset is None else offset
+    return _internal.strided_view(x, shape, start, strides)

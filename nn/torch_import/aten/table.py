@@ -3,6 +3,7 @@
 A row's function takes every positional argument of the op's schema, defaults filled in, and the
 keyword-only ones by name, less those about memory and devices. A `dtype` argument is always the
 result's. Results are cast to the dtypes that PyTorch inferred, so rows need not know its rules.
+The row of a view returns a view.
 """
 
 from __future__ import annotations
@@ -15,11 +16,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 class Lowering(NamedTuple):
     function: Callable[..., Any]
-    promotes: bool = False  # its tensor operands are first cast to the result's dtype
+    promotes: bool = False  # its operands are first cast to the result's dtype, or a common one
+    infers: bool = True  # if not, its results keep their dtypes, and PyTorch is not asked
+    aliases: bool = False  # whether it may return an operand, though its schema does not say so
     reads_values: bool = False  # so it cannot run under `jit`
-    results: int | None = (
-        None  # how many it gives, if not all: the rest are notes for a backward op
-    )
+    results: int | None = None  # how many it gives, if the rest are notes for a backward op
 
 
 TABLE: dict[str, Lowering] = {}

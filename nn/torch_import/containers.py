@@ -1,0 +1,56 @@
+"""Tuples of every class, and the mappings that PyTorch can rebuild, such as a `ModelOutput`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import optree
+from torch.utils._pytree import SUPPORTED_NODES
+
+from plugrad import _internal
+
+
+class Context(NamedTuple):
+    """All of a mapping but its values. PyTorch's are often lists, and ours must be hashable."""
+
+    value: Any
+
+    def __hash__(self) -> int:
+        return 0
+
+
+def split(x: Any) -> tuple[Sequence[Any], Any] | None:
+    """The items and the context, or None if `x` is no such container."""
+    cls = type(x)
+    if issubclass(cls, tuple):
+        return x, ()
+    is_record = issubclass(cls, dict) or dataclasses.is_dataclass(cls)
+    if not (is_record and cls in SUPPORTED_NODES) or cls.__module__ in ("builtins", "collections"):
+        return None
+    _register(cls)
+    return _split(x)
+
+
+def _split(x: Any) -> tuple[Sequence[Any], Context]:
+    # Their code depends on nothing else, and reaches far into PyTorch.
+    items, context = _internal.unwatched(SUPPORTED_NODES[type(x)].flatten_fn, x)
+    return items, Context(context)
+
+
+def joined(cls: Any, context: Any, items: Sequence[Any]) -> Any:
+    if issubclass(cls, tuple):
+        return getattr(cls, "_make", cls)(items)
+    return _internal.unwatched(SUPPORTED_NODES[cls].unflatten_fn, items, context.value)
+
+
+@functools.cache
+def _register(cls: type) -> None:
+    """Let our transforms see into it too."""
+    with contextlib.suppress(ValueError):  # the user has registered it already
+        optree.register_pytree_node(
+            cls, _split, functools.partial(joined, cls), namespace="plugrad"
+        )
