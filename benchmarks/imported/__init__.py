@@ -1,0 +1,1 @@
+"""PyTorch models as they are, in whole jobs: imported, and under `torch.compile`."""
