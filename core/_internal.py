@@ -6,12 +6,15 @@ from plugrad.engine.aliasing.writes import add_changes, as_writer
 from plugrad.engine.autodiff.tape import clear_grad
 from plugrad.engine.caller import users_line
 from plugrad.engine.cell import Wrapper, read, wrap
+from plugrad.engine.collector import collector_paused
 from plugrad.engine.context import (
     changed as changed_context,
     current as current_context,
     hides_values,
 )
+from plugrad.engine.cores import thread_limit
 from plugrad.engine.errors import CrossesTrace
+from plugrad.engine.graph.executable import chain, for_backends, partition
 from plugrad.engine.host import lent
 from plugrad.engine.profiling import unwatched, watched
 from plugrad.engine.turns import at_one_moment, deep_copy
@@ -23,6 +26,7 @@ from plugrad.functions.pytorch.strides import (
     reshaped_view,
     strided_view,
 )
+from plugrad.random.default import drawing_from
 from plugrad.transforms.jit.guards.purity import VOUCHERS
 
 __all__ = [
@@ -34,16 +38,21 @@ __all__ = [
     "as_in_pytorch",
     "as_writer",
     "at_one_moment",
+    "chain",
     "changed_context",
     "clear_grad",
+    "collector_paused",
     "current_context",
     "deep_copy",
+    "drawing_from",
+    "for_backends",
     "hides_values",
     "is_scalar",
     "laid_out",
     "lent",
     "odd_strides",
     "offset_and_strides",
+    "partition",
     "read",
     "read_only",
     "reshaped_view",
@@ -51,6 +60,7 @@ __all__ = [
     "settle",
     "snapshot_of",
     "strided_view",
+    "thread_limit",
     "unwatched",
     "users_line",
     "watched",

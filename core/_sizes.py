@@ -22,10 +22,11 @@ from plugrad.engine.sizes.asking import (
 )
 from plugrad.engine.sizes.formulas import Values, evaluator
 from plugrad.engine.sizes.size import Free, FreeNumber, FreeSize
-from plugrad.engine.sizes.symbols import Symbols
+from plugrad.engine.sizes.symbols import SMALLEST, Symbols
 
 __all__ = [
     "SHORTEST_FREE",
+    "SMALLEST",
     "Cases",
     "Free",
     "FreeNumber",

@@ -120,6 +120,6 @@ def test_a_package_imports_only_itself_and_core(folder):
 @pytest.mark.parametrize("folder", ["backends", "nn", "optim", "examples"])
 def test_only_public_names_of_core_are_used(folder):
     used = [(file, name) for file, name, _ in uses(folder) if name[0] not in PACKAGES]
-    private = {"nn": ["_internal", "_sizes"], "optim": ["_internal"], "backends": ["_sizes"]}
+    private = dict.fromkeys(["nn", "backends"], ("_internal", "_sizes")) | {"optim": ["_internal"]}
     used = [(file, name) for file, name in used if name[0] not in private.get(folder, ())]
     assert [(file, ".".join(name)) for file, name in used if not is_public(name)] == []

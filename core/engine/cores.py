@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import math
 import os
@@ -10,6 +11,9 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+
+thread_limit = contextvars.ContextVar[float]("thread_limit", default=math.inf)
+"""For the programs that are compiled while it is set, on behalf of a library with a setting."""
 
 _ROOT = Path("/")
 _LIST_WITH_CPU = r"(?:\S*,)?cpu(?:,\S*)?"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import itertools
 import os
@@ -65,6 +66,18 @@ _process: dict[str, DefaultGenerator] = {}  # `setdefault` needs no lock, which 
 
 def _existing() -> DefaultGenerator | None:
     return _thread.generator or _process.get("generator")
+
+
+@contextlib.contextmanager
+def drawing_from(key: pg.Tensor) -> Iterator[None]:
+    """In this block, a thread's draws are a pure function of `key`, which may be traced."""
+    outer, generator = _thread.generator, object.__new__(DefaultGenerator)
+    generator._key, generator._counter = key, pg.zeros((), pg.int64, device=key.device)
+    try:
+        _thread.generator = generator
+        yield
+    finally:
+        _thread.generator = outer
 
 
 def _current() -> DefaultGenerator:

@@ -1,146 +1,96 @@
 """The backend of `torch.compile(model, backend="plugrad")`.
 
-PyTorch derives the backward graph, and each of its graphs becomes one call of our `jit`.
+PyTorch derives the backward graph. In each graph, every stretch of ops that the table has becomes
+one call of ours, and the rest stay PyTorch's.
 """
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-import torch
 from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
 from torch._dynamo.backends.common import aot_autograd
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
-import plugrad as pg
-from plugrad import Tensor
-from plugrad.nn.torch_import import calls, decompositions
-from plugrad.nn.torch_import.arrays import as_array, as_torch
-from plugrad.nn.torch_import.lending import OnLentArrays
-from plugrad.nn.torch_import.program import Program
-
-_MAX_SHAPES = 64
+from plugrad.nn.torch_import.decompositions import decompositions
+from plugrad.nn.torch_import.sides import Side, sides_of
+from plugrad.nn.torch_import.stretches import Stretch, log
 
 
-def backend(graph: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-    """What the entry point `torch_dynamo_backends` names."""
-    for x in example_inputs:
-        if isinstance(x, torch.Tensor) and x.device.type != "cpu":
-            raise NotImplementedError(
-                f'backend="plugrad" compiles for the CPU, but a tensor is on {x.device}. '
-                "nn.from_torch gives a module that runs on any of plugrad's backends"
-            )
+def backend(
+    graph: GraphModule, example_inputs: Sequence[Any], mode: Any = None, options: Any = None
+) -> Callable[..., Any]:
+    """What the entry point `torch_dynamo_backends` names. There is one mode, with no options."""
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=_compile,
-        decompositions=decompositions.for_compile(),
+        decompositions=decompositions(),
         partition_fn=min_cut_rematerialization_partition,
     )(graph, example_inputs)
     return compiled
 
 
-def _is_tensor(node: Node) -> bool:
-    return isinstance(node.meta.get("val"), torch.Tensor)
-
-
 def _compile(module: GraphModule, example_inputs: Sequence[Any]) -> Any:
-    """Replace the graph's work by one call. Views of its inputs and results stay PyTorch's."""
-    graph = module.graph
-    inputs = [node for node in graph.nodes if node.op == "placeholder"]
-    kept, results, pending = set(inputs), [], list(graph.output_node().all_input_nodes)
-    while pending:
-        if (node := pending.pop()) in kept or node in results:
-            continue
-        if calls.is_view(node) or not _is_tensor(node):
-            kept.add(node)
-            pending += node.all_input_nodes
-        else:
-            results.append(node)
-    checks = list(filter(calls.is_check, graph.nodes))
-
-    outer = torch.fx.Graph()
-    copies = {node: outer.node_copy(node) for node in inputs}
-    if results or checks:
-        work = _Work(inputs, results, checks)
-
-        def run(*args: Any) -> list[torch.Tensor]:
-            return work(args)
-
-        call = outer.call_function(run, tuple(copies.values()))
-        for position, node in enumerate(results):
-            copies[node] = outer.call_function(operator.getitem, (call, position))
-    for node in [*sorted(kept - set(inputs)), graph.output_node()]:
-        copies[node] = outer.node_copy(node, copies.__getitem__)
-    return make_boxed_func(GraphModule(module, outer).forward)
+    sides = sides_of(module.graph)
+    if left := {str(x.target) for x, side in sides.items() if side is Side.THEIRS and _is_op(x)}:
+        log.info("torch.compile: PyTorch's own kernels run %s", ", ".join(sorted(left)))
+    return make_boxed_func(GraphModule(module, _Rewriter(sides).graph).forward)
 
 
-class _Work:
-    """Computes some nodes of a graph from its inputs, each laid out as PyTorch expects."""
+def _is_op(node: Node) -> bool:
+    return node.op == "call_function" and node.target is not operator.getitem
 
-    def __init__(self, inputs: list[Node], results: list[Node], checks: list[Node]) -> None:
-        self._program = Program(inputs, results, checks)
-        self._positions = [i for i, node in enumerate(inputs) if _is_tensor(node)]
-        self._sizes = [i for i, node in enumerate(inputs) if not _is_tensor(node)]
-        self._input_orders = [calls.memory_order(inputs[i].meta["val"]) for i in self._positions]
-        self._result_orders = [calls.memory_order(node.meta["val"]) for node in results]
-        self._into_memory = [_unless_identity(order) for order in self._input_orders]
-        self._from_memory = [_unless_identity(_inverse(order)) for order in self._result_orders]
-        tags = (getattr(node.target, "tags", ()) for node in (*results, *checks)[0].graph.nodes)
-        self._draws = any(torch.Tag.nondeterministic_seeded in found for found in tags)
-        self._compiled: dict[Any, Callable[[list[np.ndarray]], list[np.ndarray]]] = {}
 
-    def __call__(self, args: Sequence[Any]) -> list[torch.Tensor]:
-        arrays = []
-        for position, order in zip(self._positions, self._into_memory, strict=True):
-            array = as_array(args[position])
-            arrays.append(np.asarray(array.transpose(order) if order else array, order="C"))
-        sizes = {position: args[position] for position in self._sizes}
-        key = (*sizes.values(), *[array.shape for array in arrays])
-        with pg.use_backend("numpy"):
-            if key not in self._compiled:
-                if len(self._compiled) >= _MAX_SHAPES:
-                    del self._compiled[next(iter(self._compiled))]
-                with _seeded(0):
-                    self._compiled[key] = self._specialize(sizes, arrays)
-            with (
-                _seeded(int(torch.randint(2**62, ()))) if self._draws else contextlib.nullcontext()
-            ):
-                results = self._compiled[key](arrays)
-        pairs = zip(results, self._from_memory, strict=True)
-        return [as_torch(array.transpose(order) if order else array) for array, order in pairs]
+class _Rewriter:
+    """Builds `graph`, in which a call of a `Stretch` stands for each run of our nodes."""
 
-    def _specialize(self, sizes: dict[int, Any], examples: list[np.ndarray]) -> Any:
-        def compute(*tensors: Tensor) -> list[Tensor]:
-            logical = map(pg.permute_dims, tensors, map(_inverse, self._input_orders))
-            count = len(tensors) + len(sizes)
-            results = self._program(
-                *(sizes[i] if i in sizes else next(logical) for i in range(count))
+    def __init__(self, sides: dict[Node, Side]) -> None:
+        self.graph, self._sides = Graph(), sides
+        self._copies: dict[Node, Node] = {}
+        run: list[Node] = []
+        for node, side in sides.items():
+            is_item = node.target is operator.getitem  # it goes with its tuple
+            if side is Side.OURS and not is_item:
+                run += [node, *(x for x in node.users if x.target is operator.getitem)]
+            elif side is Side.THEIRS:
+                if run and node.op != "get_attr" and not is_item:
+                    self._call(run)
+                    run = []
+                self._copy(node)
+
+    def _copy(self, node: Node) -> Node:
+        """Views and sizes are made again on whichever side needs them."""
+        if node not in self._copies:
+            for source in node.all_input_nodes:
+                self._copy(source)
+            self._copies[node] = self.graph.node_copy(node, self._copies.__getitem__)
+        return self._copies[node]
+
+    def _call(self, run: list[Node]) -> None:
+        members, inputs, pending = set(run), set(), run[:]
+        while pending:
+            for source in set(pending.pop().all_input_nodes) - members:
+                if self._sides[source] is Side.EITHER:
+                    members.add(source)
+                    pending.append(source)
+                else:
+                    inputs.add(source)
+
+        @functools.cache
+        def is_needed_later(node: Node) -> bool:
+            return any(
+                is_needed_later(user) if self._sides[user] is Side.EITHER else user not in members
+                for user in node.users
             )
-            return list(map(pg.permute_dims, results, self._result_orders))
 
-        if self._program.reads_values:
-            return lambda arrays: [x.numpy() for x in compute(*map(pg.asarray, arrays))]
-        return OnLentArrays(compute, examples)
+        results = list(filter(is_needed_later, run))
+        stretch = Stretch(sorted(inputs), sorted(members), results)
 
+        def plugrad(*args: Any) -> Any:
+            return stretch(args)
 
-def _inverse(order: list[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
-def _unless_identity(order: list[int]) -> list[int] | None:
-    return None if order == sorted(order) else order
-
-
-@contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """PyTorch's generator gives the seed of each call, and our own stream stays where it was."""
-    generator = pg.random.default_generator()
-    state = generator.state_dict()
-    generator.load_state_dict({"key": seed, "counter": 0})  # `seed` would rewind workers' streams
-    try:
-        yield
-    finally:
-        generator.load_state_dict(state)
+        call = self.graph.call_function(plugrad, tuple(map(self._copy, sorted(inputs))))
+        for position, node in enumerate(results):
+            self._copies[node] = self.graph.call_function(operator.getitem, (call, position))

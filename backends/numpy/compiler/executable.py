@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from plugrad._internal import thread_limit
 from plugrad._sizes import Substitution, Values
 from plugrad.backends.fusion.views import Shape
 from plugrad.backends.numpy import pools
@@ -36,7 +37,7 @@ def thread_count() -> int:
     setting = os.environ.get("PLUGRAD_NUM_THREADS", "").strip()
     if setting and not (setting.isdecimal() and int(setting) > 0):
         raise ValueError(f"PLUGRAD_NUM_THREADS must be a positive integer, not {setting!r}")
-    return min(int(setting or libraries.core_count()), MAX_THREADS)
+    return int(min(int(setting or libraries.core_count()), MAX_THREADS, thread_limit.get()))
 
 
 class Build:

@@ -41,7 +41,7 @@ def build(graph: Graph, native: bool) -> Executable:
 def link(graph: Graph, native: bool) -> Executable:
     """The same, for a graph that its backends take as it is."""
     graph, steps = partition(graph, native)
-    return _link(graph.inputs, steps, graph.outputs)
+    return chain(graph.inputs, steps, graph.outputs)
 
 
 def for_backends(graph: Graph, build: Callable[[Graph], Any]) -> Any:
@@ -141,10 +141,10 @@ def straight_line(graph: Graph) -> Executable:
         )
         for plan, inputs, outputs, _ in graph.equations
     ]
-    return _link(graph.inputs, steps, graph.outputs)
+    return chain(graph.inputs, steps, graph.outputs)
 
 
-def _link(inputs: Sequence[Var], steps: Sequence[Step], outputs: Sequence[Var]) -> Executable:
+def chain(inputs: Sequence[Var], steps: Sequence[Step], outputs: Sequence[Var]) -> Executable:
     """One function that calls each step, and drops each result after its last use."""
     if len(steps) == 1 and steps[0][1:4] == (inputs, outputs, True):
         return steps[0].function
