@@ -162,6 +162,13 @@ def _targets(
     return list(zip(counts, factors, strict=True))
 
 
+def _ignores_factor(mode: str, antialias: bool, length: int, count: int, counts: list[int]) -> bool:
+    """Whether PyTorch's CPU kernel goes by the lengths, for a factor that rounds to 1 or 2."""
+    if mode == "nearest":  # only its kernel for small images does
+        return len(counts) == 2 and count in (length, 2 * length) and sum(counts) <= 128
+    return mode in _BLENDING_RANKS and (antialias or mode != "bicubic") and count == length
+
+
 def interpolate(
     input: Tensor,
     size: Ints | None = None,
@@ -191,11 +198,16 @@ def interpolate(
     like = x if mode.startswith("nearest") else floating(x)
     x = x if mode.startswith("nearest") else widened(like)
     targets = list(enumerate(_targets(x.shape[2:], size, scale_factor), 2))
+    counts = [count for _, (count, _) in targets]
     # The last axis is the slowest to resample, so it goes while the array is smallest.
     for axis, (count, factor) in targets[
         :: -1 if example_of(targets[0][1][0] - x.shape[2]) > 0 else 1
     ]:
-        step = x.shape[axis] / count if factor is None or recompute_scale_factor else 1 / factor
+        length = x.shape[axis]
+        may_round = factor is not None and 1 < factor < 2.5 and 0 < factor % 1 < 0.5
+        if may_round and _ignores_factor(mode, antialias, length, count, counts):
+            factor = None
+        step = length / count if factor is None or recompute_scale_factor else 1 / factor
         if mode == "area":
             x = average_bins(x, axis, count)
         elif (

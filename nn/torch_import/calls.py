@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +12,14 @@ import torch
 
 import plugrad as pg
 from plugrad import Tensor, _internal
-from plugrad.nn.torch_import.arrays import flat
+from plugrad.nn.torch_import import kernels
+from plugrad.nn.torch_import.arrays import THEIR_DTYPES, flat
 from plugrad.nn.torch_import.aten import TABLE, Lowering
 from plugrad.nn.torch_import.inference import Result, infer, raise_as_pytorch
 
 _IGNORED = {"device", "generator", "layout", "memory_format", "non_blocking", "pin_memory"}
 _HALVES = (pg.float16, pg.bfloat16)
+_NUMBERS = (int, float, complex)
 
 
 def name_of(op: Any) -> str:
@@ -35,6 +38,7 @@ class Call:
         }
         names = [name for name, _ in self._positional]
         self._dtype_position = names.index("dtype") if "dtype" in names else None
+        self._fillers = [i for i, x in enumerate(formals) if row.fills and "number" in str(x.type)]
         self._may_alias = op.is_view or row.aliases
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -43,20 +47,30 @@ class Call:
         named = {name: kwargs.get(name, default) for name, default in self._named.items()}
         expected = None
         if row.infers and not (self._may_alias or row.reads_values):
-            expected, common = infer(self.op, args, kwargs, tries_zeros=True)
+            expected, common = infer(self.op, args, kwargs, True, row.asks)
             dtype = expected.dtype if type(expected) is Result else None
             if "dtype" in named:
                 named["dtype"] = dtype
             elif self._dtype_position is not None:
                 positional[self._dtype_position] = dtype
+            for position in self._fillers:
+                positional[position] = _as_element(positional[position], expected)
             if row.promotes:
-                positional = _promoted(positional, dtype if common is None else common, common)
+                positional = _promoted(positional, dtype if common is None else common, row.scales)
         try:
             returned = row.function(*positional, **named)
         except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
-            if expected is None and not isinstance(error, pg.TraceError):
+            if isinstance(error, pg.TraceError):
+                raise
+            if not self._may_alias and any(isinstance(x, Tensor) and not x.size for x in args):
+                return kernels.run(self.op, args, kwargs)  # it takes more that is empty than we do
+            if isinstance(error, np.linalg.LinAlgError):
+                raise torch.linalg.LinAlgError(*error.args) from None
+            if expected is None:
                 raise_as_pytorch(self.op, args, kwargs)
             raise
+        if returned is NotImplemented:
+            return kernels.run(self.op, args, kwargs)
         if self._may_alias:
             return _internal.as_array(returned) if isinstance(returned, Tensor) else returned
         return _fitted(returned, expected, set(map(id, flat(args))))
@@ -69,11 +83,21 @@ def of(op: Any) -> Call | None:
     return row and Call(op, row)
 
 
-def _promoted(operands: list[Any], dtype: Any, common: Any) -> list[Any]:
-    """As in PyTorch, arithmetic in half precision rounds only its result, and integers wrap."""
-    tensors = (x for x in operands if isinstance(x, Tensor))
-    if common is None and dtype in _HALVES and any(x.dtype != dtype for x in tensors):
-        dtype = pg.float32
+def _as_element(number: Any, result: Result) -> Any:
+    """PyTorch wraps some numbers that a dtype cannot hold, and refuses others."""
+    kind = type(number)
+    if kind not in _NUMBERS or (kind is int and 0 <= number < 128):
+        return number
+    count = 1 if math.prod(result.shape) < 2 else 2  # a lone element may overflow
+    return torch.full((count,), number, dtype=THEIR_DTYPES[result.dtype], device="cpu").tolist()[0]
+
+
+def _promoted(operands: list[Any], dtype: Any, scales: bool) -> list[Any]:
+    """As on PyTorch's CPU: scalars round and wrap as tensors do, but for a factor or a divisor."""
+    if scales and dtype in _HALVES:
+        x, y = operands
+        if not isinstance(y, Tensor) or (y.dtype != dtype and not y.ndim):
+            operands, dtype = [pg.asarray(x, dtype), y], pg.float32
 
     def converted(x: Any) -> Any:
         if isinstance(x, Tensor):

@@ -85,12 +85,14 @@ def _run(op: Any, args: Sequence[Any], kwargs: Sequence[Any], device: str) -> In
     return Inferred(mapped(described, returned), common)
 
 
-def infer(op: Any, args: Sequence[Any], kwargs: dict[str, Any], tries_zeros: bool) -> Inferred:
+def infer(
+    op: Any, args: Sequence[Any], kwargs: dict[str, Any], tries_zeros: bool, device: str = "meta"
+) -> Inferred:
     """From the op's meta kernel. If that fails and it `tries_zeros`, the real kernel decides."""
     key = op, tuple(map(_outline, args)), tuple([(k, _outline(x)) for k, x in kwargs.items()])
     if (found := _known.get(key)) is None:
         try:
-            found = _run(*key, "meta")
+            found = _run(*key, device)
         except Exception:
             if not tries_zeros:
                 raise

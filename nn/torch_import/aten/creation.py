@@ -8,20 +8,24 @@ from typing import Any
 import plugrad as pg
 from plugrad import Tensor, _internal, extend
 from plugrad.nn import functional as F
-from plugrad.nn.torch_import.aten.table import lowers, rows
+from plugrad.nn.torch_import.aten.table import by_kernel, lowers, rows
 
 rows(
     {
-        "arange.start_step": pg.arange,
+        "full": pg.full,
+        "full_like fill.Scalar fill.Tensor": pg.full_like,
+        "scalar_tensor": pg.asarray,
+    },
+    fills=True,
+)
+by_kernel("geometric")  # its decomposition cannot draw integers
+rows(
+    {
         "empty.memory_format": pg.zeros,
         "empty_strided empty_permuted": lambda size, layout, dtype: pg.zeros(size, dtype),
-        "full": pg.full,
-        "full_like": pg.full_like,
-        "fill.Scalar fill.Tensor": pg.full_like,
-        "scalar_tensor": pg.asarray,
         "prims.iota": lambda n, start, step, dtype, requires_grad: start + step * pg.arange(n),
-        "arange": lambda end, dtype: pg.arange(end, dtype=dtype),
-        "arange.start": pg.arange,
+        "arange": lambda end, dtype: _arange(0, end, 1, dtype),
+        "arange.start": lambda start, end, dtype: _arange(start, end, 1, dtype),
         "zeros": pg.zeros,
         "ones": pg.ones,
         "zero": pg.zeros_like,
@@ -43,8 +47,7 @@ rows(
         ),
         "randperm": lambda n, dtype: pg.random.permutation(n),
         "bernoulli": lambda p: pg.random.bernoulli(p.detach()),
-        "bernoulli.p bernoulli.Tensor": lambda x, p: pg.random.bernoulli(p, x.shape),
-        "uniform": lambda x, low, high: pg.random.uniform(low, high, x.shape, dtype=x.dtype),
+        "bernoulli.Tensor": lambda x, p: pg.random.bernoulli(p, x.shape),
         "normal_functional": lambda x, mean, std: pg.random.normal(
             mean, std, x.shape, dtype=x.dtype
         ),
@@ -53,6 +56,28 @@ rows(
     }
 )
 rows({"_local_scalar_dense": Tensor.item}, reads_values=True)
+
+
+@lowers("arange.start_step")
+def _arange(start: Any, end: Any, step: Any, dtype: Any) -> Any:
+    if dtype.kind in "iu" and float in map(type, (start, end, step)):
+        return NotImplemented  # each integer dtype has its own way to round them
+    return pg.arange(start, end, step, dtype=dtype if dtype.itemsize > 2 else None)
+
+
+@lowers("bernoulli.p", infers=False)
+def _bernoulli(x: Tensor, p: float | None) -> Tensor:
+    """`bernoulli_` has a default for `p`, which this op lacks."""
+    if p is not None and not 0 <= p <= 1:
+        raise RuntimeError(f"bernoulli: p must be between 0 and 1, not {p}")
+    return pg.random.bernoulli(0.5 if p is None else p, x.shape).astype(x.dtype)
+
+
+@lowers("uniform")
+def _uniform(x: Tensor, low: float, high: float) -> Tensor:
+    if low > high:
+        raise RuntimeError(f"uniform: the range from {low} to {high} is empty")
+    return pg.random.uniform(low, high, x.shape, dtype=x.dtype)
 
 
 @lowers("normal.Tensor_float normal.float_Tensor normal.Tensor_Tensor")

@@ -8,7 +8,7 @@ from typing import Any
 import plugrad as pg
 from plugrad import Tensor, _internal, special
 from plugrad.nn import functional as F
-from plugrad.nn.torch_import.aten.table import lowers, rows
+from plugrad.nn.torch_import.aten.table import by_kernel, lowers, rows
 
 _NAMESAKES = """acos acosh asin asinh atan atan2 atanh ceil cos cosh exp expm1 floor hypot log log10
 log1p log2 logaddexp maximum minimum nextafter reciprocal relu round sigmoid sin sinh sqrt tan tanh
@@ -19,13 +19,17 @@ def _scaled(x: Any, factor: Any) -> Any:
     return x if factor == 1 else x * factor
 
 
+def _sign(x: Tensor) -> Tensor:
+    if x.dtype.kind == "c":
+        return pg.sign(x)
+    return x if x.dtype == pg.bool else pg.where(pg.isnan(x), 0, pg.sign(x))
+
+
 rows({name: getattr(pg, name) for name in _NAMESAKES}, promotes=True)
 rows(
     {
         "add.Tensor add.Scalar": lambda x, y, alpha=1: pg.add(x, _scaled(y, alpha)),
         "sub.Tensor sub.Scalar": lambda x, y, alpha=1: pg.subtract(x, _scaled(y, alpha)),
-        "mul.Tensor mul.Scalar": pg.multiply,
-        "div.Tensor div.Scalar": pg.divide,
         "pow.Scalar pow.Tensor_Scalar pow.Tensor_Tensor": pg.pow,
         "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": pg.remainder,
         "eq.Tensor eq.Scalar": pg.equal,
@@ -35,9 +39,7 @@ rows(
         "gt.Tensor gt.Scalar": pg.greater,
         "ge.Tensor ge.Scalar": pg.greater_equal,
         "rsub.Tensor rsub.Scalar": lambda x, y, alpha=1: pg.subtract(y, _scaled(x, alpha)),
-        "floor_divide": pg.floor_divide,
         "copysign.Tensor copysign.Scalar": pg.copysign,
-        "clamp clamp.Tensor": pg.clip,
         "fmax": lambda x, y: pg.where((x >= y) | pg.isnan(y), x, y),
         "fmin": lambda x, y: pg.where((x <= y) | pg.isnan(y), x, y),
         "neg": pg.negative,
@@ -58,7 +60,7 @@ rows(
         "erfinv": special.erfinv,
         "lgamma": special.gammaln,
         "digamma": special.digamma,
-        "polygamma": special.polygamma,
+        "polygamma": lambda order, x: special.polygamma(int(order), x),
         "special_ndtri": special.ndtri,
         "special_log_ndtr": special.log_ndtr,
         "special_xlog1py": special.xlog1py,
@@ -68,9 +70,21 @@ rows(
 )
 rows(
     {
+        "mul.Tensor mul.Scalar": pg.multiply,
+        "div.Tensor div.Scalar": pg.divide,
+        "floor_divide": pg.floor_divide,
+    },
+    promotes=True,
+    scales=True,
+)
+rows({"clamp clamp.Tensor": pg.clip}, promotes=True, fills=True)
+rows({"masked_fill.Scalar masked_fill.Tensor": Tensor.masked_fill}, fills=True)
+# Their decompositions end in primitives that have no derivatives.
+by_kernel("frexp.Tensor i0 special_erfcx special_i0e special_i1 special_i1e")
+rows(
+    {
         "abs": pg.abs,
-        "sgn": pg.sign,
-        "sign": lambda x: x if x.dtype == pg.bool else pg.where(pg.isnan(x), 0, pg.sign(x)),
+        "sgn sign": _sign,
         "signbit": pg.signbit,
         "isinf": pg.isinf,
         "isnan": pg.isnan,
@@ -79,7 +93,6 @@ rows(
         "logical_xor": pg.logical_xor,
         "logical_not": pg.logical_not,
         "where.self": pg.where,
-        "masked_fill.Scalar masked_fill.Tensor": Tensor.masked_fill,
         "_conj_physical": pg.conj,
         "_conj": lambda x: _internal.read_only(pg.conj(x)),
         "_neg_view": lambda x: _internal.read_only(-x),
@@ -116,7 +129,7 @@ def _fmod(x: Tensor, y: Any) -> Tensor:
     return pg.where(x < 0, -pg.remainder(-x, abs(y)), pg.remainder(x, abs(y)))
 
 
-@lowers("div.Tensor_mode div.Scalar_mode", promotes=True)
+@lowers("div.Tensor_mode div.Scalar_mode", promotes=True, scales=True)
 def _rounded_quotient(x: Tensor, y: Any, rounding_mode: str | None) -> Tensor:
     if rounding_mode is None:
         return pg.divide(x, y)

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 import plugrad as pg
-from plugrad import Tensor
+from plugrad import Tensor, extend
 from plugrad.nn import functional as F
-from plugrad.nn.torch_import.aten.shapes import replaced
+from plugrad.nn.torch_import.aten.shapes import along, replaced
 from plugrad.nn.torch_import.aten.table import lowers, rows
 
 Indices = Sequence[Tensor | None]
@@ -20,6 +20,12 @@ def _at_least_1d(x: Tensor) -> Tensor:
 
 def _positions(x: Tensor) -> Tensor:
     return pg.arange(math.prod(x.shape)).reshape(x.shape)
+
+
+def from_start(index: Tensor, error: type[Exception] = RuntimeError) -> Tensor:
+    """For the ops in which PyTorch does not count from the end. Ours check the upper bound."""
+    extend.raise_if(index < 0, error, "an index is out of bounds: it is negative")
+    return index
 
 
 def _key(indices: Indices) -> tuple[Tensor | slice, ...]:
@@ -44,14 +50,36 @@ rows(
 
 @lowers("index_select")
 def _index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    return pg.take(x, index.flatten(), axis=dim) if x.ndim else x
+    taken = pg.take(_at_least_1d(x), from_start(index.flatten(), IndexError), axis=dim)
+    return taken if x.ndim else taken.reshape(())
+
+
+@lowers("index_add")
+def _index_add(x: Tensor, dim: int, index: Tensor, src: Tensor, alpha: Any) -> Tensor:
+    if x.ndim != src.ndim and x.ndim and src.ndim:
+        raise RuntimeError(f"index_add: a source of shape {src.shape} does not fit {x.shape}")
+    if alpha != 1:
+        src = src * (alpha if x.dtype.kind not in "biu" else pg.asarray(alpha).astype(x.dtype))
+    index = from_start(index, IndexError)
+    return _at_least_1d(x).index_add(dim, index, _at_least_1d(src)).reshape(x.shape)
+
+
+@lowers("index_copy")
+def _index_copy(x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    return _index_fill(x, dim, from_start(index, IndexError), src)
+
+
+@lowers("index_fill.int_Scalar index_fill.int_Tensor", fills=True)
+def _index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor | float) -> Tensor:
+    whole = _at_least_1d(x)
+    return replaced(whole, along(whole, dim, index.flatten()), value).reshape(x.shape)
 
 
 @lowers("gather")
 def _gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
     if 0 in index.shape:
         return pg.zeros_like(index, x.dtype)
-    return _at_least_1d(x).gather(dim, _at_least_1d(index)).reshape(index.shape)
+    return _at_least_1d(x).gather(dim, _at_least_1d(from_start(index))).reshape(index.shape)
 
 
 @lowers("index_put _unsafe_index_put")
@@ -73,7 +101,7 @@ def _writes(x: Tensor, dim: int, index: Tensor, src: Tensor | float) -> tuple[Te
     return places, src[tuple(map(slice, index.shape))].flatten()
 
 
-@lowers("scatter.src scatter.value")
+@lowers("scatter.src scatter.value", fills=True)
 def _scatter(x: Tensor, dim: int, index: Tensor, src: Tensor | float) -> Tensor:
     return replaced(x.flatten(), *_writes(x, dim, index, src)).reshape(x.shape)
 
@@ -130,7 +158,7 @@ def _scatter_reduce(
     return pg.where(counts > 0, result, flat).reshape(x.shape)
 
 
-rows({"scatter.reduce scatter.value_reduce": _scatter_reduce})
+rows({"scatter.reduce scatter.value_reduce": _scatter_reduce}, fills=True)
 
 
 @lowers("index_reduce")
@@ -167,6 +195,13 @@ def _histogram(x: Tensor, bins: int, low: float, high: float) -> Tensor:
     inside = (x >= first) & (x <= last)
     places = pg.where(inside, (x - first) * bins / (last - first), 0).astype(pg.int64)
     return _sums(pg.minimum(places, bins - 1), inside.astype(pg.int64), bins)
+
+
+@lowers("one_hot", infers=False)
+def _one_hot(labels: Tensor, count: int) -> Tensor:
+    if labels.dtype != pg.int64:
+        raise RuntimeError(f"one_hot: the labels must be int64, not {labels.dtype.name}")
+    return F.one_hot(labels, count)
 
 
 @lowers("embedding")

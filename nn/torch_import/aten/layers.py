@@ -59,16 +59,16 @@ def _whole_batch_norm(x: Tensor, w: Any, b: Any, mean: Any, var: Any, *options: 
 def _statistics(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Tensor]:
     """`jit` shares this work with the layer's own, or prunes it."""
     _, mean, variance = _standardize.apply(widened(x), axes=tuple(axes), eps=eps)
-    return mean.detach(), 1 / pg.sqrt(variance.detach() + eps)
+    return mean, 1 / pg.sqrt(variance + eps)
 
 
-@lowers("native_layer_norm")
+@lowers("native_layer_norm", asks="cpu")
 def _layer_norm(x: Tensor, shape: Sequence[int], w: Any, b: Any, eps: float) -> Sequence[Tensor]:
     axes = range(x.ndim - len(shape), x.ndim)
-    return F.layer_norm(x, shape, w, b, eps), *_statistics(x, axes, eps)
+    return F.layer_norm(x, shape, w, b, eps), *map(Tensor.detach, _statistics(x, axes, eps))
 
 
-@lowers("native_group_norm")
+@lowers("native_group_norm", asks="cpu")
 def _group_norm(
     x: Tensor, w: Any, b: Any, batch: int, channels: int, area: int, groups: int, eps: float
 ) -> Sequence[Tensor]:
@@ -77,7 +77,7 @@ def _group_norm(
     return F.group_norm(x, groups, w, b, eps), mean[..., 0], scale[..., 0]
 
 
-@lowers("_native_batch_norm_legit_functional")
+@lowers("_native_batch_norm_legit_functional", asks="cpu")
 def _batch_norm(
     x: Tensor, w: Any, b: Any, mean: Any, var: Any, training: bool, momentum: float, eps: float
 ) -> Sequence[Any]:
@@ -104,7 +104,8 @@ rows(
         "_native_batch_norm_legit_no_training": lambda x, w, b, mean, var, *rest: _batch_norm(
             x, w, b, mean, var, False, *rest
         )[:3],
-    }
+    },
+    asks="cpu",
 )
 
 

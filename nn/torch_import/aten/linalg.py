@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import torch
+
 import plugrad as pg
-from plugrad import Tensor, fft, linalg
+from plugrad import Tensor, _internal, extend, fft, linalg
 from plugrad.nn import functional as F
 from plugrad.nn.torch_import.aten.table import lowers, rows
 
-
-def _with_status(result: Tensor) -> Sequence[Tensor]:
-    """PyTorch returns a code for each matrix. Ours raise instead, so all the codes mean success."""
-    return result, pg.zeros(result.shape[:-2], pg.int32)
-
+# Unlike the functions that call them, these do not raise for a bad matrix.
+_factor, _invert, _substitute = map(extend.get_op, ("cholesky", "inv", "solve_triangular"))
 
 rows(
     {
@@ -23,12 +23,8 @@ rows(
         "linalg_cross": lambda x, y, dim: linalg.cross(x, y, axis=dim),
         "linalg_det": linalg.det,
         "linalg_slogdet": linalg.slogdet,
-        "linalg_inv": linalg.inv,
-        "linalg_inv_ex": lambda x, check_errors: _with_status(linalg.inv(x)),
-        "linalg_cholesky": linalg.cholesky,
-        "linalg_cholesky_ex": lambda x, upper, check_errors: _with_status(
-            linalg.cholesky(x, upper=upper)
-        ),
+        "linalg_inv": lambda x: _inverse(x, check_errors=True)[0],
+        "linalg_cholesky": lambda x, upper: _cholesky(x, upper, check_errors=True)[0],
         "linalg_matrix_exp": linalg.expm,
         "linalg_qr": lambda x, mode: linalg.qr(x, mode="reduced" if mode == "r" else mode),
         "linalg_eigh _linalg_eigh": lambda x, side, vectors=True: linalg.eigh(_mirrored(x, side)),
@@ -51,8 +47,56 @@ def _mirrored(x: Tensor, side: str) -> Tensor:
     return lower + pg.conj(pg.tril(lower, -1).mT) + (change + pg.conj(change.mT)) / 2
 
 
+def _is_finite(x: Tensor) -> Tensor:
+    return pg.all(pg.isfinite(x), axis=(-2, -1))
+
+
+def _codes(x: Tensor, failed: Tensor, exchanges_rows: bool) -> Tensor:
+    """For each matrix that `failed`, the step at which elimination breaks down. For others, 0."""
+    codes = pg.zeros(failed.shape, pg.int32)
+    if not _internal.hides_values() and not pg.any(failed):
+        return codes
+    places = pg.arange(x.shape[-1])
+
+    def eliminate(state: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        rest, step, codes = state
+        column = pg.sum(pg.where(places == step, rest, 0), axis=-1)
+        is_top = places == (pg.argmax(abs(column), -1, keepdims=True) if exchanges_rows else step)
+        pivot = pg.sum(pg.where(is_top, column, 0), axis=-1)
+        holds = (pivot != 0 if exchanges_rows else pg.real(pivot) > 0) & (step < places[-1])
+        top = pg.sum(pg.where(is_top[..., None], rest, 0), axis=-2, keepdims=True)
+        rest = rest - (column / pivot[..., None])[..., None] * top
+        return rest, step + 1, pg.where(failed & (codes == 0) & ~holds, step + 1, codes)
+
+    start = x.detach(), pg.zeros((), pg.int32), codes
+    return pg.while_loop(lambda state: pg.any(failed & (state[2] == 0)), eliminate, start)[2]
+
+
+def _status(x: Tensor, failed: Tensor, fault: str, check_errors: bool) -> Tensor:
+    if not check_errors:
+        return _codes(x, failed, exchanges_rows=fault == "singular")
+    extend.raise_if(failed, torch.linalg.LinAlgError, f"the matrix is {fault}")
+    return pg.zeros(failed.shape, pg.int32)
+
+
+@lowers("linalg_inv_ex")
+def _inverse(x: Tensor, check_errors: bool) -> Sequence[Tensor]:
+    result = _invert(x)
+    return result, _status(x, _is_finite(x) & ~_is_finite(result), "singular", check_errors)
+
+
+@lowers("linalg_cholesky_ex")
+def _cholesky(x: Tensor, upper: bool, check_errors: bool) -> Sequence[Tensor]:
+    x = _mirrored(x, "U" if upper else "L")
+    lower = _factor(x)
+    status = _status(x, ~_is_finite(lower), "not positive-definite", check_errors)
+    return pg.conj(lower.mT) if upper else lower, status
+
+
 @lowers("addmm baddbmm")
 def _add_product(x: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
+    if a.dtype.kind in "iu":
+        beta, alpha = (np.array(int(n)).astype(a.dtype).item() for n in (beta, alpha))
     product = a @ b if alpha == 1 else alpha * (a @ b)
     return product if beta == 0 else product + (x if beta == 1 else beta * x)
 
@@ -89,7 +133,7 @@ def _solve(a: Tensor, b: Tensor, left: bool) -> Tensor:
 def _solve_triangular(a: Tensor, b: Tensor, upper: bool, left: bool, unitriangular: bool) -> Tensor:
     if not left:
         return _solve_triangular(a.mT, b.mT, not upper, True, unitriangular).mT
-    return linalg.solve_triangular(a, b, lower=not upper, unit_diagonal=unitriangular)
+    return _substitute.broadcasting(a, b, lower=not upper, unit_diagonal=unitriangular)
 
 
 @lowers("linalg_pinv.atol_rtol_tensor")

@@ -12,7 +12,7 @@ import plugrad as pg
 from plugrad import Tensor, _internal
 from plugrad._sizes import same
 from plugrad.nn import functional as F
-from plugrad.nn.torch_import.aten.table import lowers, rows
+from plugrad.nn.torch_import.aten.table import by_kernel, lowers, rows
 
 
 def along(x: Tensor, dim: int, item: Any) -> tuple[Any, ...]:
@@ -32,7 +32,7 @@ rows(
     {
         "reshape _unsafe_view": pg.reshape,
         "permute": pg.permute_dims,
-        "t": pg.transpose,
+        "t": Tensor.t,
         "transpose.int": lambda x, a, b: pg.swapaxes(x, a, b) if x.ndim else x[...],
         "unsqueeze": pg.expand_dims,
         "expand": lambda x, size, implicit: x.expand(size),
@@ -46,7 +46,6 @@ rows(
         "slice.Tensor": lambda x, dim, *bounds: x[along(x, dim, slice(*bounds))],
         "select_scatter": lambda x, src, dim, index: replaced(x, along(x, dim, index), src),
         "slice_scatter": lambda x, src, dim, *at: replaced(x, along(x, dim, slice(*at)), src),
-        "constant_pad_nd": lambda x, widths, value: F.pad(x, widths, value=value),
         "reflection_pad1d reflection_pad2d reflection_pad3d": functools.partial(
             F.pad, mode="reflect"
         ),
@@ -57,6 +56,8 @@ rows(
         "sym_numel": lambda x: math.prod(x.shape),
     }
 )
+rows({"constant_pad_nd": lambda x, widths, value: F.pad(x, widths, value=value)}, fills=True)
+by_kernel("as_strided_scatter")  # it decomposes to a primitive that has no derivative
 
 
 @lowers("view")

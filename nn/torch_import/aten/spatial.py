@@ -10,6 +10,7 @@ from typing import Any
 import plugrad as pg
 from plugrad import Tensor
 from plugrad.nn import functional as F
+from plugrad.nn.torch_import.aten.indexing import from_start
 from plugrad.nn.torch_import.aten.table import lowers, rows
 
 Ints = Sequence[int]
@@ -101,22 +102,21 @@ for _rank in (1, 2, 3):
 
 
 def _add_resampling(name: str, mode: str, antialias: bool = False) -> None:
-    def resample(x: Tensor, size: Ints | None, *rest: Any) -> Tensor:
+    def resample(x: Tensor, size: Ints | None, *rest: Any) -> Any:
         *corners, factors = rest
+        if corners and x.dtype == pg.uint8:
+            return NotImplemented  # PyTorch blends bytes in fixed point
         aligned = corners[0] if corners else None
         return F.interpolate(x, size, factors, mode, aligned, antialias=antialias)
 
-    def by_axis(x: Tensor, size: Ints, *rest: Any) -> Tensor:
-        """The factors, if there are any, are those that gave the size."""
+    def by_axis(x: Tensor, size: Ints, *rest: Any) -> Any:
+        """Ours takes a size or factors, so any factors must be those that gave the size."""
         corners, factors = rest[: -len(size)], rest[-len(size) :]
         if None in factors:
             return resample(x, size, *corners, None)
         result = resample(x, None, *corners, factors)
-        if result.shape[2:] != tuple(size):
-            raise NotImplementedError(
-                f"{name}: scaling by {factors} does not give a size of {size}"
-            )
-        return result
+        fits = result is not NotImplemented and result.shape[2:] == tuple(size)
+        return result if fits else NotImplemented
 
     def backward(g: Tensor, size: Ints, input_shape: Ints, *rest: Any) -> Tensor:
         return gradient_of(by_axis, g, pg.zeros(input_shape, g.dtype), size, *rest)
@@ -137,7 +137,7 @@ _add_resampling("_upsample_bicubic2d_aa", "bicubic", antialias=True)
 def _unpool(x: Tensor, indices: Tensor, size: Ints, *window: Ints) -> Tensor:
     """Where windows overlap, each value that shares a place gets that place's gradient."""
     planes = x.shape[: -len(size)]
-    values, places = (part.reshape((math.prod(planes), -1)) for part in (x, indices))
+    values, places = (part.reshape((math.prod(planes), -1)) for part in (x, from_start(indices)))
     zeros = pg.zeros((len(values), math.prod(size)), x.dtype)
     changes = pg.where(pg.isfinite(values), values - values.detach(), 0)
     result = zeros.scatter(1, places, values.detach()).scatter_add(1, places, changes)
