@@ -70,7 +70,7 @@ class Call:
                 raise_as_pytorch(self.op, args, kwargs)
             raise
         if returned is NotImplemented:
-            return kernels.run(self.op, args, kwargs)
+            return kernels.run(self.op, args, kwargs, row.asks)
         if self._may_alias:
             return _internal.as_array(returned) if isinstance(returned, Tensor) else returned
         return _fitted(returned, expected, set(map(id, flat(args))))

@@ -117,7 +117,7 @@ def _hollow(item: Any) -> Any:
     return ... if isinstance(item, Tensor) else item.fix() if isinstance(item, Free) else item
 
 
-def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any], asks: str = "meta") -> Any:
     """`op` on our tensors. Only one with a meta kernel can do without their values."""
     formals = [formal.name for formal in op._schema.arguments]
     given = dict(zip(formals, args, strict=False)) | kwargs
@@ -131,7 +131,7 @@ def run(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         list(map(int, x.shape))
 
     try:
-        outline = infer(op, args, kwargs, tries_zeros=False).results if tensors else None
+        outline = infer(op, args, kwargs, False, asks).results if tensors else None
     except Exception:  # the real kernel will raise, if there is cause
         outline = None
     if outline is None and op._schema.returns:

@@ -21,12 +21,30 @@ if TYPE_CHECKING:
     from plugrad import Tensor
 
 
+class _Strided(cuts.Step):
+    """A gather of elements that lie evenly in memory."""
+
+    layout: cuts.Layout | None = None
+
+
+def _placed(path: cuts.Cut) -> cuts.Layout | None:
+    """`path.layout`, or what follows from the last step that knows where its elements lie."""
+    if path.is_fixed:
+        return path.layout
+    layout, spec = cuts.all_of(path.whole).layout, path.whole
+    for step in path.steps:
+        before, spec = spec, cuts.Cut(spec, [step]).spec
+        known = step.layout if type(step) is _Strided else None
+        layout = known or (layout and cuts._located(step, before, spec, layout))
+    return layout
+
+
 def _layout(x: Cell) -> tuple[int, tuple[int, ...]] | None:
     """In elements. None if `x` is dense in an array of its own, or if no strides describe it."""
     path = strided_path(x)
-    if path is None or path.layout is None or path.layout.offset is None:
+    if path is None or (layout := _placed(path)) is None or layout.offset is None:
         return None
-    offset, strides = path.layout.offset, path.layout.strides
+    offset, strides = layout.offset, layout.strides
     if path.spec.kind == "c":
         return offset // 2, tuple([stride // 2 for stride in strides])
     return offset, strides
@@ -78,11 +96,15 @@ def strided_view(x: Cell, shape: Sequence[int], offset: int, strides: Sequence[i
         _addresses(spec.shape, *offset_and_strides(root)),
         _addresses(shape, offset, strides),
     )
+    if offset < 0 or any(stride < 0 for stride in strides):
+        raise RuntimeError("as_strided: neither the offset nor a stride may be negative")
     positions = np.full(max(held.max(initial=0), wanted.max(initial=0)) + 1, -1)
     positions[held] = np.arange(spec.size).reshape(held.shape)
     if (root is not x and spec.dtype != read(x).spec.dtype) or (positions[wanted] < 0).any():
         raise RuntimeError("as_strided: these strides lead out of bounds of the tensor's elements")
-    gather = cuts.Step("gather", (), (upload(positions[wanted], spec.device),))
+    gather = _Strided("gather", (), (upload(positions[wanted], spec.device),))
+    width = 2 if spec.kind == "c" else 1
+    gather.layout = cuts.Layout(width * int(offset), tuple([width * int(n) for n in strides]))
     return view_of(root, cuts.Cut(spec, [cuts.reshaped((spec.size,)), gather]))
 
 

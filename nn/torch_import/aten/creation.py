@@ -52,7 +52,6 @@ rows(
             mean, std, x.shape, dtype=x.dtype
         ),
         "exponential": lambda x, rate: -pg.log1p(-pg.random.random(x.shape, x.dtype)) / rate,
-        "multinomial": pg.random.multinomial,
     }
 )
 rows({"_local_scalar_dense": Tensor.item}, reads_values=True)
@@ -63,6 +62,25 @@ def _arange(start: Any, end: Any, step: Any, dtype: Any) -> Any:
     if dtype.kind in "iu" and float in map(type, (start, end, step)):
         return NotImplemented  # each integer dtype has its own way to round them
     return pg.arange(start, end, step, dtype=dtype if dtype.itemsize > 2 else None)
+
+
+@lowers("linspace linspace.Tensor_Tensor linspace.Tensor_Scalar linspace.Scalar_Tensor")
+def _linspace(start: Any, end: Any, count: int, dtype: Any) -> Any:
+    """For constants and coarse dtypes, only PyTorch's kernel has its roundings."""
+    is_constant = all(type(x) in (int, float) for x in (start, end, count))
+    if is_constant or dtype not in (pg.float32, pg.float64):
+        return NotImplemented
+    start, end = (pg.asarray(x, dtype).detach() for x in (start, end))
+    ahead, last = pg.arange(count, dtype=dtype), pg.asarray(count - 1, dtype)
+    step = (end - start) / pg.maximum(last, 1)
+    return pg.where(2 * ahead <= last, start + step * ahead, end - step * (last - ahead))
+
+
+@lowers("multinomial")
+def _multinomial(weights: Tensor, count: int, replacement: bool) -> Tensor:
+    if weights.dtype.kind in "biu" or count < 1:
+        raise RuntimeError("multinomial: it takes floating weights, and draws at least one sample")
+    return pg.random.multinomial(weights, count, replacement)
 
 
 @lowers("bernoulli.p", infers=False)

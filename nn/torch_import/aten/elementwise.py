@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import plugrad as pg
-from plugrad import Tensor, _internal, special
+from plugrad import Tensor, _internal, extend, special
 from plugrad.nn import functional as F
 from plugrad.nn.torch_import.aten.table import by_kernel, lowers, rows
 
@@ -19,6 +19,14 @@ def _scaled(x: Any, factor: Any) -> Any:
     return x if factor == 1 else x * factor
 
 
+def _term(x: Any, alpha: Any, beside: Any) -> Any:
+    """`alpha * x`. With integers, both that and `alpha` wrap."""
+    if alpha == 1:
+        return x
+    dtype = pg.result_type(x, beside)
+    return x * (pg.asarray(alpha).astype(dtype) if dtype.kind in "biu" else alpha)
+
+
 def _sign(x: Tensor) -> Tensor:
     if x.dtype.kind == "c":
         return pg.sign(x)
@@ -28,9 +36,9 @@ def _sign(x: Tensor) -> Tensor:
 rows({name: getattr(pg, name) for name in _NAMESAKES}, promotes=True)
 rows(
     {
-        "add.Tensor add.Scalar": lambda x, y, alpha=1: pg.add(x, _scaled(y, alpha)),
-        "sub.Tensor sub.Scalar": lambda x, y, alpha=1: pg.subtract(x, _scaled(y, alpha)),
-        "pow.Scalar pow.Tensor_Scalar pow.Tensor_Tensor": pg.pow,
+        "add.Tensor add.Scalar": lambda x, y, alpha=1: pg.add(x, _term(y, alpha, x)),
+        "sub.Tensor sub.Scalar": lambda x, y, alpha=1: pg.subtract(x, _term(y, alpha, x)),
+        "pow.Tensor_Scalar": pg.pow,
         "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": pg.remainder,
         "eq.Tensor eq.Scalar": pg.equal,
         "ne.Tensor ne.Scalar": pg.not_equal,
@@ -38,7 +46,7 @@ rows(
         "le.Tensor le.Scalar": pg.less_equal,
         "gt.Tensor gt.Scalar": pg.greater,
         "ge.Tensor ge.Scalar": pg.greater_equal,
-        "rsub.Tensor rsub.Scalar": lambda x, y, alpha=1: pg.subtract(y, _scaled(x, alpha)),
+        "rsub.Tensor rsub.Scalar": lambda x, y, alpha=1: pg.subtract(y, _term(x, alpha, x)),
         "copysign.Tensor copysign.Scalar": pg.copysign,
         "fmax": lambda x, y: pg.where((x >= y) | pg.isnan(y), x, y),
         "fmin": lambda x, y: pg.where((x <= y) | pg.isnan(y), x, y),
@@ -78,7 +86,6 @@ rows(
     scales=True,
 )
 rows({"clamp clamp.Tensor": pg.clip}, promotes=True, fills=True)
-rows({"masked_fill.Scalar masked_fill.Tensor": Tensor.masked_fill}, fills=True)
 # Their decompositions end in primitives that have no derivatives.
 by_kernel("frexp.Tensor i0 special_erfcx special_i0e special_i1 special_i1e")
 rows(
@@ -115,6 +122,24 @@ rows(
         "softplus": F.softplus,
     }
 )
+
+
+@lowers("masked_fill.Scalar masked_fill.Tensor", fills=True)
+def _masked_fill(x: Tensor, mask: Tensor, value: Any) -> Tensor:
+    if isinstance(value, Tensor) and value.dtype.kind == "c" and x.dtype.kind not in "bc":
+        extend.raise_if(pg.imag(value) != 0, RuntimeError, "masked_fill: the value is not real")
+        value = pg.real(value)
+    return x.masked_fill(mask, value)
+
+
+@lowers("pow.Scalar pow.Tensor_Tensor", promotes=True)
+def _power(base: Any, exponent: Tensor) -> Tensor:
+    """Of the negative powers of integers, those of 1 and -1 are whole, and the rest are 0."""
+    if exponent.dtype.kind != "i":
+        return pg.pow(base, exponent)
+    is_inverse, is_fraction = exponent < 0, (base != 1) & (base != -1)
+    power = pg.pow(base, pg.where(is_inverse, exponent & 1, exponent))
+    return pg.where(is_inverse & is_fraction, 0, power)
 
 
 @lowers("elu")

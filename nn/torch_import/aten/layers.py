@@ -11,7 +11,7 @@ import plugrad as pg
 from plugrad import Tensor, extend
 from plugrad.nn import functional as F
 from plugrad.nn.functional.arguments import widened
-from plugrad.nn.torch_import.aten.table import lowers, rows
+from plugrad.nn.torch_import.aten.table import by_kernel, lowers, rows
 
 _standardize = extend.get_op("standardize")
 _REDUCTIONS = ("none", "mean", "sum")
@@ -30,6 +30,9 @@ rows(
                 reduction=_REDUCTIONS[reduction],
                 label_smoothing=smoothing,
             )
+        ),
+        "nll_loss_nd": lambda x, target, weight, reduction, ignored: F.nll_loss(
+            x, target, weight, ignore_index=ignored, reduction=_REDUCTIONS[reduction]
         ),
         "binary_cross_entropy": lambda x, target, weight, reduction: F.binary_cross_entropy(
             x, target, weight, reduction=_REDUCTIONS[reduction]
@@ -107,6 +110,7 @@ rows(
     },
     asks="cpu",
 )
+by_kernel("_native_batch_norm_legit _batch_norm_with_update", asks="cpu")
 
 
 # Attention, as `torch.compile` spells it on a CPU

@@ -55,7 +55,7 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
 rows({names: functools.partial(_reduce, function) for names, function in _REDUCTIONS.items()})
 rows(
     {
-        "any.dims": lambda x, dim, keepdim: x if dim == [] else _reduce(pg.any, x, dim, keepdim),
+        "any.dims": lambda x, dim, keep: x != 0 if dim == [] else _reduce(pg.any, x, dim, keep),
         "argmax": lambda x, dim, keepdim: pg.argmax(x, dim if x.ndim else None, keepdims=keepdim),
         "argmin": lambda x, dim, keepdim: pg.argmin(x, dim if x.ndim else None, keepdims=keepdim),
         "cumsum": _along_axis(lambda x, dim, dtype: pg.cumsum(pg.asarray(x, dtype), dim)),

@@ -10,7 +10,7 @@ from typing import Any
 
 import plugrad as pg
 from plugrad import Tensor, _internal
-from plugrad._sizes import same
+from plugrad._sizes import example_of, same
 from plugrad.nn import functional as F
 from plugrad.nn.torch_import.aten.table import by_kernel, lowers, rows
 
@@ -69,8 +69,14 @@ def _view(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 @lowers("squeeze.dim squeeze.dims")
 def _squeeze(x: Tensor, dims: int | Sequence[int]) -> Tensor:
-    asked = {dim % max(x.ndim, 1) for dim in ([dims] if isinstance(dims, int) else dims)}
-    return x.reshape([n for axis, n in enumerate(x.shape) if n != 1 or axis not in asked])
+    dims, rank = [dims] if isinstance(dims, int) else dims, max(x.ndim, 1)
+    asked = {range(rank)[dim] for dim in dims}
+    if len(asked) < len(dims):
+        raise ValueError(f"squeeze: {dims} names an axis twice")
+    return x.reshape([n for axis, n in enumerate(x.shape) if axis not in asked or n != 1])
+
+
+rows({"squeeze": lambda x: _squeeze(x, range(x.ndim))})
 
 
 @lowers("prims.broadcast_in_dim")
@@ -95,8 +101,23 @@ def _cat(tensors: Sequence[Tensor], dim: int) -> Tensor:
 
 @lowers("split_with_sizes")
 def _split(x: Tensor, sizes: Sequence[int], dim: int) -> Sequence[Tensor]:
+    if sum(map(example_of, sizes)) != example_of(x.shape[dim]):
+        raise ValueError(f"split: sizes {sizes} do not add up to {x.shape[dim]}")
     edges = itertools.pairwise([0, *itertools.accumulate(sizes)])
     return [x[along(x, dim, slice(*pair))] for pair in edges]
+
+
+@lowers("split.Tensor")
+def _split_evenly(x: Tensor, size: int, dim: int) -> Sequence[Tensor]:
+    if size < 0:
+        raise ValueError(f"split: the size must not be negative, got {size}")
+    count = (x.shape[dim] + size - 1) // size if x.shape[dim] else 1
+    return [x[along(x, dim, slice(i * size, (i + 1) * size))] for i in range(count)]
+
+
+@lowers("unbind.int")
+def _unbind(x: Tensor, dim: int) -> Sequence[Tensor]:
+    return [x[*along(x, dim, index), ...] for index in range(x.shape[dim])]
 
 
 @lowers("diagonal_scatter")

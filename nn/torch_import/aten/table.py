@@ -41,9 +41,9 @@ def lowers(names: str, **traits: Any) -> Callable[[Function], Function]:
     return add
 
 
-def by_kernel(names: str) -> None:
+def by_kernel(names: str, **traits: Any) -> None:
     """Keep these ops from their decompositions."""
-    lowers(names, infers=False)(lambda *args, **kwargs: NotImplemented)
+    lowers(names, infers=False, **traits)(lambda *args, **kwargs: NotImplemented)
 
 
 def rows(functions: dict[str, Callable[..., Any]], **traits: Any) -> None:

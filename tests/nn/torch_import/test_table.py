@@ -1,146 +1,258 @@
 """The table against PyTorch, on the samples that PyTorch tests its own ops with."""
 
+import collections
+import random
+
 import numpy as np
 import pytest
 
 import plugrad as pg
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore")
 
-SAMPLES_PER_OP = 3
-# Their results are random or uninitialised, or are unique only up to signs.
-NOT_COMPARABLE = ("empty", "svd", "linalg.eigh", "lowrank")
-NOT_FLOAT64 = ("bfloat16", "chalf")
-OUTSIDE_THE_INPUT = ("as_strided.partial_views",)  # they read memory that no argument covers
-# Sizes that contradict the scale factors; a gradient that finite differences contradict; matrices
-# that are not Hermitian, so that PyTorch's value and gradient are of different ones.
-INCONSISTENT = ("_upsample_bilinear2d_aa", "as_strided_scatter", "linalg.pinv.hermitian")
-NOT_FOR_MODELS = ("masked.", "sparse", "jiterator", "signal.", "special.")
-LEFT_OUT = NOT_COMPARABLE + NOT_FLOAT64 + OUTSIDE_THE_INPUT + INCONSISTENT + NOT_FOR_MODELS
+PARTS = 8
+HALVES = ("float16", "bfloat16")
+INTEGERS = ("int64", "int32", "int16", "int8", "uint8", "bool")
+KINDS = ("float64", "strided", "errors", *HALVES, *INTEGERS)
+
+# Of these, only shapes and dtypes are compared, as of any call that draws random numbers.
+UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty"}
+UNINITIALISED |= {"new_empty_strided"}
+
+LEFT_OUT = {}
 
 
-def traced(op, sample):
-    """The sample as a function of its tensors, its graph, and the tensors."""
-    from torch._subclasses.functional_tensor import dispatch_functionalize
-    from torch.fx.experimental.proxy_tensor import make_fx
+def without_signs(u, s, vh):
+    """Singular vectors are unique only up to signs, and those past the rank not even so."""
+    u, vh = u[..., : s.shape[-1]], vh[..., : s.shape[-1], :]
+    return s, (u * s[..., None, :]) @ vh
+
+
+def has_ties(x):
+    return len(set(x.flatten().tolist())) < x.numel()
+
+
+def without_ties(found, x):
+    """Of equal elements any may be named, so indices count only where no two are equal."""
+    if torch.is_tensor(found) or not has_ties(x):
+        return found
+    return found[0], torch.zeros_like(found[1])
+
+
+# What is unique about results that are not.
+INVARIANTS = {
+    "topk": without_ties,
+    "kthvalue": without_ties,
+    "median": without_ties,
+    "nanmedian": without_ties,
+    "linalg.svd": lambda found, x: without_signs(*found),
+    "svd": lambda found, x: without_signs(found.U, found.S, found.V.mH),
+    "linalg.eigh": lambda found, x: (found.eigenvalues, found.eigenvectors.abs()),
+}
+# PyTorch's gradients of these hold only for inputs of a certain form, which this gives them.
+PREPARATIONS = {
+    "nn.functional.ctc_loss": lambda x: x.log_softmax(-1),
+    "linalg.pinv.hermitian": lambda x: x + x.mH,
+}
+
+
+@pytest.fixture(scope="module")
+def ops():
+    pytest.importorskip("expecttest")
+    from torch.testing._internal import common_methods_invocations as module
+
+    from plugrad.nn.torch_import import versions
+
+    versions.require_known_hooks()
+    with pytest.MonkeyPatch.context() as patch:  # an imported module may not seed PyTorch
+        patch.setattr(module, "wrapper_set_seed", lambda op, *args, **named: op(*args, **named))
+        yield [op for op in module.op_db if op.full_name not in LEFT_OUT]
+
+
+def scattered(x):
+    """The same values, with gaps between them and with their axes reversed in memory."""
+    axes = list(reversed(range(x.ndim)))
+    return torch.stack([torch.zeros_like(x.permute(axes)), x.permute(axes)], -1)[..., 1].permute(
+        axes
+    )
+
+
+def as_function(op, sample, is_strided):
+    """The sample as a function from its tensors to a list, and the tensors."""
     from torch.utils._pytree import tree_flatten, tree_leaves
 
-    from plugrad.nn.torch_import import decompositions
-
-    leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
-    tensors = [x for x in leaves if torch.is_tensor(x)]
+    options = sample.kwargs
+    if op.name in ("sort", "argsort") and not sample.args and has_ties(sample.input):
+        options = options | {"stable": True}  # or else equal elements may come in any order
+    leaves, structure = tree_flatten((sample.input, sample.args, options))
 
     def function(*tensors):
-        remaining = iter(tensors)
+        remaining = map(scattered if is_strided else torch.clone, tensors)
         filled = [next(remaining) if torch.is_tensor(x) else x for x in leaves]
         x, args, kwargs = structure.unflatten(filled)
-        return [y for y in tree_leaves(op(x, *args, **kwargs)) if torch.is_tensor(y)]
+        x = PREPARATIONS[op.full_name](x) if op.full_name in PREPARATIONS else x
+        found = op(x, *args, **kwargs)
+        found = INVARIANTS[op.name](found, x) if op.name in INVARIANTS else found
+        return tree_leaves(list(found) if isinstance(found, tuple) else found)
 
-    tensors = [x.detach().contiguous().clone().requires_grad_(x.requires_grad) for x in tensors]
-    trace = make_fx(dispatch_functionalize(function), decompositions.for_compile(), "fake")
-    return function, trace(*[x.detach() for x in tensors]).graph, tensors
+    return function, list(filter(torch.is_tensor, leaves))
 
 
-def compare(function, program, tensors):
-    ours = [pg.tensor(x.numpy(force=True), requires_grad=x.requires_grad) for x in tensors]
-    found, expected = program(*ours), function(*tensors)
-    for x, y in zip(found, expected, strict=True):
-        np.testing.assert_allclose(x.numpy(), y.numpy(force=True), 1e-6, 1e-6, strict=True)
-    pairs = [(x, y) for x, y in zip(found, expected, strict=True) if y.requires_grad]
-    for x, y in pairs:
-        weights = torch.randn_like(y)
-        (y * weights).sum().real.backward(retain_graph=True)
-        if x.requires_grad:
-            pg.real((x * weights.numpy()).sum()).backward(retain_graph=True)
-    for x, y in zip(ours, tensors, strict=True):
+def has_counterpart(x):
+    """plugrad has no sparse layouts of PyTorch's, fewer dtypes, and at most 64 axes."""
+    from plugrad.nn.torch_import.arrays import OUR_DTYPES
+
+    if not torch.is_tensor(x):
+        return True
+    return x.layout == torch.strided and x.dtype in OUR_DTYPES and x.is_cpu and x.ndim <= 64
+
+
+def array(x):
+    from plugrad.nn.torch_import.arrays import as_array
+
+    return as_array(x) if torch.is_tensor(x) else np.asarray(x)
+
+
+def fresh(x):
+    return x.detach().clone(memory_format=torch.contiguous_format).requires_grad_(x.requires_grad)
+
+
+def assert_as_accurate(ours, theirs, exact):
+    """Each element is within 4 ulps of PyTorch's, or errs no more than PyTorch's worst does."""
+    limits = pg.finfo(theirs.dtype)
+    ours, theirs, exact = (x.astype(np.float64) for x in (ours, theirs, exact))
+    size = np.nan_to_num(abs(exact), posinf=0)
+    ulps = 4 * float(limits.eps) * np.maximum(size, float(limits.smallest_normal))
+    errors = abs(theirs - exact)
+    worst = errors[np.isfinite(errors)].max(initial=0)
+    is_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+    is_near = (abs(ours - theirs) <= ulps) | (abs(ours - exact) <= worst + ulps)
+    is_rounded = ours == exact.astype(limits.dtype).astype(np.float64)
+    bad = ~(is_same | is_rounded | is_near)
+    assert not bad.any(), f"{ours[bad][:3]}, not {theirs[bad][:3]} or {exact[bad][:3]}"
+
+
+def assert_close(ours, theirs, label):
+    if theirs.dtype.kind in "fc":
+        tolerance = 1e-7 if np.finfo(theirs.dtype).bits == 64 else 1e-5
+        np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=label)
+    else:
+        np.testing.assert_array_equal(ours, theirs, err_msg=label)
+
+
+def compare_gradients(found, expected, ours, theirs):
+    pairs = [(x, y) for x, y in zip(found, expected, strict=True) if getattr(y, "grad_fn", None)]
+    weights = [torch.randn_like(y) for _, y in pairs]
+    try:
+        torch.autograd.backward([y for _, y in pairs], weights)
+    except RuntimeError:  # PyTorch has no derivative to compare with
+        return
+    terms = [(x * array(w.conj())).sum() for (x, _), w in zip(pairs, weights, strict=True)]
+    if terms and (total := pg.real(sum(terms))).requires_grad:
+        total.backward()
+    for x, y in zip(ours, theirs, strict=True):
         if y.grad is not None:
             gradient = (pg.zeros_like(x) if x.grad is None else x.grad).numpy()
-            defined = np.isfinite(theirs := y.grad.numpy(force=True))
-            np.testing.assert_allclose(
-                gradient[defined], theirs[defined], 1e-6, 1e-6, err_msg="gradient"
-            )
+            defined = np.isfinite(array(y.grad))
+            assert_close(gradient[defined], array(y.grad)[defined], "gradient")
 
 
-def outcome(op):
-    """None if PyTorch cannot trace the op, "refused" if the table lacks a part, or "agrees"."""
-    from plugrad.nn.torch_import.program import Program
+def compare(op, sample, kind):
+    """Whether the sample could be compared. It raises if we disagree."""
+    from plugrad.nn.torch_import import crossing
 
-    torch.manual_seed(0)
-    samples = list(op.sample_inputs("cpu", torch.float64, requires_grad=op.supports_autograd))
-    samples = [x for x in samples if not torch.is_tensor(x.input) or x.input.numel()]
-    result = None
-    for sample in samples[:: -max(len(samples) // SAMPLES_PER_OP, 1)][:SAMPLES_PER_OP]:
+    function, tensors = as_function(op, sample, kind == "strided")
+    if not all(map(has_counterpart, tensors)):
+        return False
+    theirs, state = list(map(fresh, tensors)), torch.get_rng_state()
+    ours = [pg.tensor(array(x).copy(), requires_grad=x.requires_grad) for x in theirs]
+    try:
+        expected = function(*theirs)
+    except Exception as error:
+        if kind != "errors":
+            return False
         try:
-            function, graph, tensors = traced(op, sample)
+            crossing.call(function, ours)
         except Exception:
+            return True
+        raise AssertionError(f"no error like: {error}") from None
+    # An error that copies do not cause is about arguments that overlap in memory.
+    if kind == "errors" or not all(map(has_counterpart, expected)):
+        return False
+    is_arbitrary = op.name in UNINITIALISED or not torch.equal(state, torch.get_rng_state())
+    found = crossing.call(function, ours)
+    for number, (x, y) in enumerate(zip(found, expected, strict=True)):
+        x, y = x.numpy() if isinstance(x, pg.Tensor) else np.asarray(x), array(y)
+        assert (x.shape, x.dtype) == (y.shape, y.dtype), (
+            number,
+            x.shape,
+            x.dtype,
+            y.shape,
+            y.dtype,
+        )
+        if is_arbitrary or x.tobytes() == y.tobytes():
             continue
-        tags = [tag for node in graph.nodes for tag in getattr(node.target, "tags", ())]
-        if (
-            torch.Tag.nondeterministic_seeded in tags
-            or "wrapper_set_seed" in op.op.__code__.co_names
-            if hasattr(op.op, "__code__")
-            else torch.Tag.nondeterministic_seeded in tags
-        ):
-            continue
-        try:
-            program = Program.of(graph)
-        except NotImplementedError:
-            return "refused"
-        compare(function, program, tensors)
-        result = "agrees"
-    return result
+        if y.dtype.name in HALVES:
+            wide = [t.detach().double() if t.is_floating_point() else t for t in tensors]
+            assert_as_accurate(x, y, array(function(*wide)[number]))
+        else:
+            assert_close(x, y, f"result {number}")
+    if not is_arbitrary and any(x.requires_grad for x in theirs):
+        compare_gradients(found, expected, ours, theirs)
+    return True
+
+
+def samples_of(op, kind):
+    torch.manual_seed(0)
+    if kind == "errors":
+        return [x.sample_input for x in op.error_inputs("cpu")] if op.error_inputs_func else []
+    dtype = torch.float64 if kind == "strided" else getattr(torch, kind)
+    if dtype not in op.supported_dtypes("cpu"):
+        return []
+    tracks = dtype == torch.float64 and op.supports_autograd
+    return list(op.sample_inputs("cpu", dtype, requires_grad=tracks))
+
+
+def sweep(ops, kind, limit=None):
+    """Compare up to `limit` samples of each op. Prints counts, and fails with each op's faults."""
+    compared, faults = collections.Counter(), collections.defaultdict(list)
+    for op in ops:
+        samples = list(enumerate(samples_of(op, kind)))
+        random.Random(0).shuffle(samples)
+        for number, sample in samples[:limit]:
+            try:
+                compared[op.full_name] += compare(op, sample, kind)
+            except Exception as error:
+                text = " ".join(f"{type(error).__name__}: {error}".split())
+                faults[op.full_name].append(f"sample {number}, {text[:300]}")
+    print(f"{kind}: {len((+compared).keys() - faults)} ops agree, on {compared.total()} samples")
+    report = [f"{kind} {name} ({len(texts)}): {texts[0]}" for name, texts in faults.items()]
+    if report:
+        pytest.fail("\n".join(report), pytrace=False)
+    assert compared.total()
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore")
-def test_pytorchs_samples_agree_or_are_refused():
-    pytest.importorskip("expecttest")
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    outcomes, faults = {}, {}
-    for op in op_db:
-        name = op.full_name
-        if torch.float64 in op.supported_dtypes("cpu") and not any(x in name for x in LEFT_OUT):
-            try:
-                outcomes[name] = outcome(op)
-            except Exception as error:
-                faults[name] = " ".join(str(error).split())[:200]
-    refused = [name for name, result in outcomes.items() if result == "refused"]
-    agreeing = list(outcomes.values()).count("agrees")
-    print(f"{agreeing} agree; refused: {refused}")
-    assert not faults, "\n".join(f"{name}: {fault}" for name, fault in faults.items())
-    assert agreeing >= 500, refused
+@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize("kind", KINDS)
+def test_all_of_pytorchs_samples(ops, kind, part):
+    sweep(ops[part::PARTS], kind)
 
 
 @pytest.mark.extended
-def test_every_core_op_has_a_row_or_a_decomposition():
-    from plugrad.nn.torch_import.aten import TABLE
-    from plugrad.nn.torch_import.decompositions import for_compile, for_export, name_of
-
-    ops = {}
-    for qualified in torch._C._dispatch_get_all_op_names():
-        if qualified.startswith("aten::"):
-            name, _, overload = qualified.removeprefix("aten::").partition(".")
-            op = getattr(getattr(torch.ops.aten, name), overload or "default")
-            ops[name_of(op)] = op
-    assert [
-        name
-        for name in TABLE
-        if name not in ops and not name.startswith(("plugrad.", "prims.", "transformers."))
-    ] == []
-    core = {op for op in ops.values() if torch.Tag.core in op.tags and not op._schema.is_mutable}
-    lacking = {name_of(op) for op in core - for_export().keys() - for_compile().keys()}
-    about_memory = {"sym_stride.int", "sym_storage_offset", "sym_is_contiguous"}
-    assert lacking - TABLE.keys() - about_memory == set()
+@pytest.mark.parametrize("kind", KINDS)
+def test_some_of_pytorchs_samples(ops, kind):
+    sweep(random.Random(kind).sample(ops, 40), kind, limit=2)
 
 
-def test_the_gradient_of_as_strided_scatter():
+@pytest.mark.extended
+def test_every_row_is_of_an_op():
     from plugrad.nn.torch_import.aten import TABLE
 
-    def write(x, src):
-        return TABLE["as_strided_scatter"].function(x, src, [2], [3], 1, order=[0, 1])
+    def exists(key):
+        name, _, overload = key.partition(".")
+        return hasattr(getattr(torch.ops.aten, name, None), overload or "default")
 
-    x, src = np.arange(6.0).reshape(2, 3), np.array([7.0, 8.0])
-    expected = torch.as_strided_scatter(torch.tensor(x), torch.tensor(src), [2], [3], 1)
-    assert write(pg.tensor(x), pg.tensor(src)).tolist() == expected.tolist()
-    assert pg.gradcheck(write, (x, src))
+    keys = [key for key in TABLE if not key.startswith(("prims.", "transformers."))]
+    assert [key for key in keys if not exists(key)] == []
