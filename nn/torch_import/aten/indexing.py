@@ -55,7 +55,7 @@ def _index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 @lowers("index_add")
-def _index_add(x: Tensor, dim: int, index: Tensor, src: Tensor, alpha: Any) -> Tensor:
+def _index_add(x: Tensor, dim: int, index: Tensor, src: Tensor, alpha: complex) -> Tensor:
     if x.ndim != src.ndim and x.ndim and src.ndim:
         raise RuntimeError(f"index_add: a source of shape {src.shape} does not fit {x.shape}")
     if alpha != 1:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ import plugrad as pg
 from plugrad import Tensor, _internal
 from plugrad._sizes import example_of, same
 from plugrad.nn import functional as F
-from plugrad.nn.torch_import.aten.table import by_kernel, lowers, rows
+from plugrad.nn.torch_import.aten.table import lowers, rows
 
 
 def along(x: Tensor, dim: int, item: Any) -> tuple[Any, ...]:
@@ -57,7 +58,6 @@ rows(
     }
 )
 rows({"constant_pad_nd": lambda x, widths, value: F.pad(x, widths, value=value)}, fills=True)
-by_kernel("as_strided_scatter")  # it decomposes to a primitive that has no derivative
 
 
 @lowers("view")
@@ -130,3 +130,20 @@ def _diagonal_scatter(x: Tensor, src: Tensor, offset: int, dim1: int, dim2: int)
 def _as_strided(x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: Any) -> Tensor:
     start = _internal.offset_and_strides(x)[0] if offset is None else offset
     return _internal.strided_view(x, shape, start, strides)
+
+
+@lowers("as_strided_scatter", infers=False)
+def _as_strided_scatter(
+    x: Tensor, src: Tensor, shape: Sequence[int], strides: Sequence[int], offset: Any
+) -> Tensor:
+    """Write `x` and then `src` to their places in a copy of the memory."""
+    if _as_strided(x, shape, strides, offset).shape != src.shape:
+        raise RuntimeError(f"as_strided_scatter: the source is {src.shape}, not {tuple(shape)}")
+    start, steps = _internal.offset_and_strides(x)
+    places = [(x.shape, start, steps), (shape, start if offset is None else offset, strides)]
+    ends = [first + sum(map(operator.mul, lengths, gaps)) for lengths, first, gaps in places]
+    memory = pg.zeros(max(ends) + 1, x.dtype)
+    whole, part = (_internal.strided_view(memory, *place) for place in places)
+    whole.copy_(x)
+    part.copy_(src)
+    return whole

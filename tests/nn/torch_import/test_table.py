@@ -20,7 +20,20 @@ KINDS = ("float64", "strided", "errors", *HALVES, *INTEGERS)
 UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty"}
 UNINITIALISED |= {"new_empty_strided"}
 
-LEFT_OUT = {}
+# Their values are compared. PyTorch's gradient disagrees with finite differences.
+WRONG_GRADIENTS = {"as_strided_scatter"}
+
+# Where we do differ. Each fault of these ops is printed with its cause, and fails no test.
+DIFFERENCES = {
+    ("strided", "resize_"): "PyTorch's shows the memory between the elements",
+    ("strided", "resize_as_"): "PyTorch's shows the memory between the elements",
+    **{
+        (kind, "nn.functional.multi_head_attention_forward"): "we round a product, then its bias"
+        for kind in HALVES
+    },
+}
+# We cast results to the dtype of `out`, where PyTorch's kernels for these insist on their own.
+CASTING_TO_OUT = {"complex", "gather", "multinomial"}
 
 
 def without_signs(u, s, vh):
@@ -50,10 +63,19 @@ INVARIANTS = {
     "svd": lambda found, x: without_signs(found.U, found.S, found.V.mH),
     "linalg.eigh": lambda found, x: (found.eigenvalues, found.eigenvectors.abs()),
 }
-# PyTorch's gradients of these hold only for inputs of a certain form, which this gives them.
+
+
+def off_poles(x):
+    """At a negative integer `polygamma` is infinite, and PyTorch gives its rounding error."""
+    return x.abs() if x.dtype.is_signed and not x.is_floating_point() else x
+
+
+# PyTorch's values or gradients hold only for inputs of a certain form, which this gives them.
 PREPARATIONS = {
     "nn.functional.ctc_loss": lambda x: x.log_softmax(-1),
     "linalg.pinv.hermitian": lambda x: x + x.mH,
+    "special.polygamma.special_polygamma_n_0": off_poles,
+    **{f"polygamma.polygamma_n_{order}": off_poles for order in range(5)},
 }
 
 
@@ -67,15 +89,14 @@ def ops():
     versions.require_known_hooks()
     with pytest.MonkeyPatch.context() as patch:  # an imported module may not seed PyTorch
         patch.setattr(module, "wrapper_set_seed", lambda op, *args, **named: op(*args, **named))
-        yield [op for op in module.op_db if op.full_name not in LEFT_OUT]
+        yield module.op_db
 
 
 def scattered(x):
     """The same values, with gaps between them and with their axes reversed in memory."""
     axes = list(reversed(range(x.ndim)))
-    return torch.stack([torch.zeros_like(x.permute(axes)), x.permute(axes)], -1)[..., 1].permute(
-        axes
-    )
+    turned = x.permute(axes)
+    return torch.stack([torch.zeros_like(turned), turned], -1)[..., 1].permute(axes)
 
 
 def as_function(op, sample, is_strided):
@@ -184,13 +205,7 @@ def compare(op, sample, kind):
     found = crossing.call(function, ours)
     for number, (x, y) in enumerate(zip(found, expected, strict=True)):
         x, y = x.numpy() if isinstance(x, pg.Tensor) else np.asarray(x), array(y)
-        assert (x.shape, x.dtype) == (y.shape, y.dtype), (
-            number,
-            x.shape,
-            x.dtype,
-            y.shape,
-            y.dtype,
-        )
+        assert (x.shape, x.dtype) == (y.shape, y.dtype), f"result {number} is {x.dtype}{x.shape}"
         if is_arbitrary or x.tobytes() == y.tobytes():
             continue
         if y.dtype.name in HALVES:
@@ -198,7 +213,7 @@ def compare(op, sample, kind):
             assert_as_accurate(x, y, array(function(*wide)[number]))
         else:
             assert_close(x, y, f"result {number}")
-    if not is_arbitrary and any(x.requires_grad for x in theirs):
+    if not is_arbitrary and op.name not in WRONG_GRADIENTS and any(x.requires_grad for x in theirs):
         compare_gradients(found, expected, ours, theirs)
     return True
 
@@ -206,7 +221,8 @@ def compare(op, sample, kind):
 def samples_of(op, kind):
     torch.manual_seed(0)
     if kind == "errors":
-        return [x.sample_input for x in op.error_inputs("cpu")] if op.error_inputs_func else []
+        samples = [x.sample_input for x in op.error_inputs("cpu")] if op.error_inputs_func else []
+        return [x for x in samples if "out" not in x.kwargs or op.name not in CASTING_TO_OUT]
     dtype = torch.float64 if kind == "strided" else getattr(torch, kind)
     if dtype not in op.supported_dtypes("cpu"):
         return []
@@ -227,6 +243,8 @@ def sweep(ops, kind, limit=None):
                 text = " ".join(f"{type(error).__name__}: {error}".split())
                 faults[op.full_name].append(f"sample {number}, {text[:300]}")
     print(f"{kind}: {len((+compared).keys() - faults)} ops agree, on {compared.total()} samples")
+    for name in [name for name in faults if (kind, name) in DIFFERENCES]:
+        print(f"{name} differs on {len(faults.pop(name))}: {DIFFERENCES[kind, name]}")
     report = [f"{kind} {name} ({len(texts)}): {texts[0]}" for name, texts in faults.items()]
     if report:
         pytest.fail("\n".join(report), pytrace=False)
@@ -256,3 +274,12 @@ def test_every_row_is_of_an_op():
 
     keys = [key for key in TABLE if not key.startswith(("prims.", "transformers."))]
     assert [key for key in keys if not exists(key)] == []
+
+
+def test_the_gradient_of_as_strided_scatter():
+    from plugrad.nn.torch_import import calls
+
+    def write(x, src):
+        return calls.of(torch.ops.aten.as_strided_scatter.default)((x, src, [2], [3], 1), {})
+
+    assert pg.gradcheck(write, (np.arange(6.0).reshape(2, 3), np.array([7.0, 8.0])))
