@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import plugrad as pg
@@ -14,12 +14,18 @@ def call_forward(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     return module.forward(*args, **kwargs)
 
 
+def _has_tokens(inputs: Sequence[Any]) -> bool:
+    """Or other rows of integers, such as a graph's edges. Their lengths nearly always change."""
+    return any(getattr(x, "ndim", 0) > 1 and x.dtype.kind == "i" for x in inputs)
+
+
 class Compiled:
     """`function(module, ...)` under `jit`. As in PyTorch, it may read values unless `fullgraph`."""
 
-    def __init__(self, function: Callable[..., Any], fullgraph: bool = False) -> None:
-        self._function, self._fullgraph = function, fullgraph
+    def __init__(self, function: Callable[..., Any], fullgraph: bool, dynamic: bool | None) -> None:
+        self._function, self._fullgraph, self._dynamic = function, fullgraph, dynamic
         self._jitted = pg.jit(function)
+        self._jitted._cache.expects_change = _has_tokens if dynamic is None else lambda _: dynamic
         self._reads_values: set[bool] = set()  # in training, or in evaluation
 
     def __call__(self, module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -39,4 +45,4 @@ class Compiled:
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self._function, self._fullgraph)
+        return Compiled, (self._function, self._fullgraph, self._dynamic)

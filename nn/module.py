@@ -80,7 +80,8 @@ class Module(extend.Guarded, Hookable):
         """From now on, run `forward` under `jit` whenever the module is called.
 
         A `forward` that reads the values of tensors runs uncompiled, with a warning, or with
-        `fullgraph` raises. PyTorch's other options are accepted, and only `disable` has an effect.
+        `fullgraph` raises. `dynamic` says whether even the first trace leaves its sizes free; by
+        default it does for a call with tokens. `backend`, `mode` and `options` have no effect.
 
         >>> layer = nn.Linear(2, 1)
         >>> layer.compile()
@@ -88,10 +89,10 @@ class Module(extend.Guarded, Hookable):
         (3, 1)
         """
         if not disable:
-            self._compile(fullgraph)
+            self._compile(fullgraph, dynamic)
 
-    def _compile(self, fullgraph: bool) -> None:
-        self._compiled = Compiled(call_forward, fullgraph)
+    def _compile(self, fullgraph: bool, dynamic: bool | None) -> None:
+        self._compiled = Compiled(call_forward, fullgraph, dynamic)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return _internal.deep_copy(self, memo)

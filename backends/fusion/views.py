@@ -74,7 +74,7 @@ def _runs(shape: Shape, strides: Shape) -> tuple[tuple[int, int], ...]:
     for length, stride in zip(shape, strides, strict=True):
         if runs and same(runs[-1][1], length * stride):
             runs[-1] = (runs[-1][0] * length, stride)
-        elif length != 1:
+        elif not same(length, 1):
             runs.append((length, stride))
     return tuple(runs)
 

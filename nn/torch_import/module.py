@@ -104,8 +104,8 @@ class Imported(Module):
 
         return _internal.unwatched(first) if self._casts_input else None
 
-    def _compile(self, fullgraph: bool) -> None:
-        detours.of(self._source).compiled = Compiled(detours.forward_on_parts, fullgraph)
+    def _compile(self, fullgraph: bool, dynamic: bool | None) -> None:
+        detours.of(self._source).compiled = Compiled(detours.forward_on_parts, fullgraph, dynamic)
 
     def register_forward_pre_hook(self, hook: Callable[..., Any], **options: Any) -> Any:
         return self._source.register_forward_pre_hook(detours.OurHook(hook), **options)

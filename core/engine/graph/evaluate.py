@@ -19,7 +19,7 @@ def replay(graph: Graph, values: Sequence[Value]) -> list[Value]:
     scope = dict(zip(graph.inputs, values, strict=True))
     trace = context.current().trace
     outer_line = trace.line if trace else None
-    for plan, inputs, outputs, taped in graph.equations:
+    for (plan, inputs, outputs, taped), spent in zip(graph.equations, graph.spent, strict=True):
         if trace is not None:
             trace.line = (outputs[0].line if outputs else None) or outer_line
         operands = [var.constant or scope[var] for var in inputs]
@@ -29,6 +29,8 @@ def replay(graph: Graph, values: Sequence[Value]) -> list[Value]:
             with context.changed(grad_enabled=False):
                 results = dispatch.bind(plan.op, operands, plan.frozen_params)
         scope.update(zip(outputs, results, strict=True))
+        for var in spent:
+            del scope[var]
     if trace is not None:
         trace.line = outer_line
     return [var.constant or scope[var] for var in graph.outputs]

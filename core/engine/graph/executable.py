@@ -82,7 +82,7 @@ def partition(graph: Graph, native: bool) -> tuple[Graph, list[Step]]:
     def keeps(plan: Plan) -> bool:
         if taker(plan):
             return True
-        return plan.device.backend.kernel_for(plan) is not None and not dissolves(plan)
+        return not dissolves(plan) and plan.device.backend.kernel_for(plan) is not None
 
     graph = rewrite.simplify(graph, keeps)
     # A check only raises, so it can wait until the end instead of cutting the graph in two.

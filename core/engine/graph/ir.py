@@ -116,6 +116,16 @@ class Graph:
         return any(equation.has_effect for equation in self.equations)
 
     @cached_property
+    def spent(self) -> list[list[Var]]:
+        """For each equation, the variables that nothing needs after it."""
+        needed, found = set(self.outputs), []
+        for equation in reversed(self.equations):
+            own = {var for var in (*equation.inputs, *equation.outputs) if var.constant is None}
+            found.append(list(own - needed))
+            needed |= own
+        return found[::-1]
+
+    @cached_property
     def interpreted(self) -> Callable[..., Sequence[Any]]:
         """A function of backend arrays that calls one kernel after another."""
         return self._build(native=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from plugrad.engine import context
@@ -16,7 +16,7 @@ from plugrad.engine.spec import Device
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms.jit.arguments import Arguments
 from plugrad.transforms.jit.capture import Capture
-from plugrad.transforms.jit.free_axes import Lengths, changing_axes
+from plugrad.transforms.jit.free_axes import Lengths, all_axes, changing_axes
 from plugrad.transforms.jit.guards import Location
 from plugrad.transforms.jit.obstacles import Obstacle, may_have_obstacle, obstacle
 from plugrad.transforms.jit.runner import Runner, Steps
@@ -98,14 +98,14 @@ class Entry:
         is_possible = self._may_have_obstacle or call.has_views or capture.draws
         return obstacle(capture, call, tensors) if is_possible else None
 
-    def run_first(self, call: Arguments) -> Any:
-        """The call that was traced. It is compiled only if it is likely to be made again."""
+    def run_first(self, call: Arguments, compile: bool) -> Any:
+        """The call that was traced."""
         capture, tensors, call.device = self.capture, call.by_value(self.device), self.device
         if found := obstacle(capture, call, tensors):
             capture.undo()
             return found
         try:
-            result = self.runner.run(call, tensors, capture.is_repeatable and not capture.unsettled)
+            result = self.runner.run(call, tensors, compile)
         except BaseException:
             capture.undo()
             raise
@@ -124,6 +124,7 @@ class Cache:
         carried: By the owners among the arguments, the locations that are inputs too.
         misses: By key, or by owners, how many traces in a row were of no use to the next call.
         why_fixed: By form, why free sizes will not do.
+        expects_change: Whether even the first trace for such inputs is to have free sizes.
     """
 
     def __init__(self) -> None:
@@ -133,6 +134,7 @@ class Cache:
         self.traces = self.settled_traces = 0
         self._streak = 0, 0
         self.why_fixed: dict[Hashable, str] = {}
+        self.expects_change: Callable[[Sequence[Any]], bool] = lambda inputs: False
         self._traced_at: dict[Hashable, set[Lengths]] = {}
         self._given_up: dict[Hashable, None] = {}
 
@@ -147,6 +149,8 @@ class Cache:
         """The classes of `FreeAxes` for a new trace."""
         form, lengths = call.form()
         earlier = () if form in self.why_fixed else self._traced_at.get(form, ())
+        if not earlier and form not in self.why_fixed and self.expects_change(call.dynamic):
+            return all_axes(lengths)
         return changing_axes(lengths, list(earlier))
 
     def has_given_up(self, call: Arguments) -> bool:

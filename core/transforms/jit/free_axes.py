@@ -58,3 +58,8 @@ def changing_axes(lengths: Lengths, earlier: Sequence[Lengths]) -> list[Any]:
     ]
     pairs = zip(lengths, changes, strict=True)
     return [change if length >= SMALLEST and any(change) else None for length, change in pairs]
+
+
+def all_axes(lengths: Lengths) -> list[Any]:
+    """Classes for a guess: every axis, with those of one length taken to go together."""
+    return [length if length >= SMALLEST else None for length in lengths]

@@ -171,9 +171,9 @@ class Jitted(Generic[Parameters, Result]):
             capture, run = entry.capture, functools.partial(in_turn, *entry.claims(call))
             misses = cache.remember(call, entry)
             if not capture.is_repeatable:
-                result = run(entry.run_first, call)
-        if capture.is_repeatable:
-            result = run(entry.run_first, call)
+                result = run(entry.run_first, call, False)
+        if capture.is_repeatable:  # what is set up once leaves kernels that the next trace needs
+            result = run(entry.run_first, call, misses <= 1)
         # A cache that fills once may read a file, and what is set up once changes what it reads.
         if capture.impurity and (misses > 1 or not capture.unsettled):
             self._warn(f"runs uncompiled, because {capture.impurity}. {_ADVICE}")

@@ -92,7 +92,8 @@ def walks(view: View, length: int, stride: int) -> bool:
     spans = [(n - 1) * s for n, s in zip(view.shape, view.strides, strict=True)]
     first = view.offset + sum(span for span in spans if span < 0)
     last = view.offset + sum(span for span in spans if span > 0) - (length - 1) * stride
-    return length == 1 or (same(stride * length, view.buffer.size) and first >= 0 and last < stride)
+    fills = same(stride * length, view.buffer.size)
+    return same(length, 1) or (fills and first >= 0 and last < stride)
 
 
 def is_aligned(view: View, axes: int = 1) -> bool:

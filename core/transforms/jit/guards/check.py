@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,14 +18,18 @@ from plugrad.transforms.jit.guards.slots import (
     Slot,
     answer,
     attribute,
+    cached,
     class_of,
     element,
     elements,
     entry,
+    has_only_grown,
     is_same,
     items,
     length,
 )
+
+_MANY = 1000  # more slots take longer to spell out than many calls save by it
 
 
 def _are_identical(new: tuple[Any, ...], old: tuple[Any, ...]) -> bool:
@@ -33,6 +40,8 @@ def _quick_test(slot: Slot, source: Source) -> str:
     """An expression that is true only if the slot holds. It may also raise, or be false, if so."""
     get, container, name = slot.location
     holder, key, value = map(source.name, (container, name, slot.value))
+    if get is cached:
+        return f"{source.name(has_only_grown)}({source.name(slot)})"
     if get is length:
         return f"len({holder}) == {value}"
     if get is class_of:
@@ -53,15 +62,53 @@ def _quick_test(slot: Slot, source: Source) -> str:
     return f"{found} is {value}"
 
 
+def _bulk_test(slots: list[Slot]) -> tuple[Callable[[], bool], list[Slot]]:
+    """The same for all of the commonest kinds at once, in loops of C. The other slots are left."""
+    entries, attributes, classes, keys, sized, rest = ([] for _ in range(6))  # type: ignore[var-annotated]
+    for slot in slots:
+        get, holder, _ = slot.location
+        if get in (entry, element) and type(holder) in (dict, list) and slot.value is not MISSING:
+            entries.append(slot)
+        elif get is attribute and slot.value is not MISSING and not isinstance(holder, np.ndarray):
+            attributes.append(slot)
+        else:
+            {class_of: classes, items: keys, length: sized}.get(get, rest).append(slot)
+
+    def holders(group: list[Slot]) -> list[Any]:
+        return [slot.location.holder for slot in group]
+
+    def with_keys(group: list[Slot]) -> tuple[list[Any], list[Any]]:
+        return holders(group), [slot.location.key for slot in group]
+
+    counted, counts = holders(sized + keys), [x.value for x in sized] + [len(x.value) for x in keys]
+    readers = [
+        functools.partial(map, operator.getitem, *with_keys(entries)),
+        functools.partial(map, getattr, *with_keys(attributes)),
+        functools.partial(map, type, holders(classes)),
+        functools.partial(itertools.chain, *holders([slot for slot in keys if slot.value])),
+    ]
+    expected = [slot.value for slot in (*entries, *attributes, *classes)]
+    expected += [key for slot in keys for key in slot.value]
+
+    def test() -> bool:
+        found = itertools.chain.from_iterable(map(operator.call, readers))
+        return list(map(len, counted)) == counts and all(map(operator.is_, found, expected))
+
+    return test, rest
+
+
 class Guards:
     """What must stay as it was for a trace to be replayed."""
 
     def __init__(self, effects: Effects) -> None:
         self._slots, self._arrays = effects.guarded, effects.arrays
         self.holder_ids = {id(slot.location.holder) for slot in self._slots}
-        source = Source()
-        tests = [_quick_test(slot, source) for slot in self._slots]
-        source.lines.append(f"return {' and '.join(['True', *tests])}")
+        source, spelled, first = Source(), self._slots, "True"
+        if len(spelled) > _MANY:
+            test, spelled = _bulk_test(spelled)
+            first = f"{source.name(test)}()"
+        tests = [_quick_test(slot, source) for slot in spelled]
+        source.lines.append(f"return {' and '.join([first, *tests])}")
         self._are_identical = source.function()
 
     def variables(self) -> list[tuple[str, Any]]:
@@ -83,4 +130,7 @@ class Guards:
                 return None
         except (LookupError, AttributeError, ValueError):
             pass
-        return next((slot.name for slot in self._slots if not slot.holds()), None)
+        changed = (slot for slot in self._slots if not slot.holds())
+        return next(
+            (x.name for x in changed if x.location.get is not cached or not has_only_grown(x)), None
+        )

@@ -63,10 +63,17 @@ def referent(holder: Any, key: None) -> Any:
 
 
 def cached(holder: Any, key: None) -> tuple[Any, ...]:
-    """What a cache from `functools` holds, in an order that a hit does not change."""
-    tables = [x for x in gc.get_referents(holder) if type(x) is dict and x is not vars(holder)]
-    held = [*gc.get_referents(holder), *(x for table in tables for x in table.values())]
-    return tuple(sorted((x for x in held if all(x is not table for table in tables)), key=id))
+    """What a cache from `functools` holds, in pairs, in an order that a hit does not change."""
+    held = gc.get_referents(holder)
+    tables = [x for x in held if type(x) is dict and x is not vars(holder)]
+    others = sorted((x for x in held if all(x is not table for table in tables)), key=id)
+    return *(pair for table in tables for pair in table.items()), *((x, x) for x in others)
+
+
+def has_only_grown(slot: Slot) -> bool:
+    """For one that is `cached`. What a trace did not find there, it has not read."""
+    now = {(id(key), id(value)) for key, value in slot.location.read()}
+    return all((id(key), id(value)) in now for key, value in slot.value)
 
 
 COLLECTED = (items, values, cached, elements)

@@ -50,7 +50,7 @@ from plugrad.transforms.jit.guards.slots import (
 
 MAX_ITEMS = 1024  # a longer container is guarded in one piece, if it holds nothing to look into
 MAX_FLAT_ITEMS = 2**16  # comparing more on each call would cost more than most steps
-MAX_DEPTH = 12  # steps through plain objects; each Guarded object starts afresh
+MAX_DEPTH = 12  # steps through plain objects; each module or other Guarded starts afresh
 
 BUFFERS = (np.ndarray, bytearray, array.array)
 _IMMUTABLE_TYPE = 1 << 8  # of `type.__flags__`
@@ -167,12 +167,13 @@ class Snapshot:
     def take_whole(self, root: Any) -> None:
         """Note the contents of `root`, and theirs in turn."""
         pending = collections.deque([(root, 0)])
+        afresh = Guarded, getattr(sys.modules.get("torch.nn"), "Module", Guarded)
         while pending:
             obj, depth = pending.popleft()
             is_plain = isinstance(obj, PLAIN) or obj is MISSING
             if is_plain or depth >= self._depths.get(id(obj), MAX_DEPTH + 1):
                 continue
-            depth = self._depths[id(obj)] = 0 if isinstance(obj, Guarded) else depth
+            depth = self._depths[id(obj)] = 0 if isinstance(obj, afresh) else depth
             if obj is not root and is_package(obj):  # its settings and their items, not all of it
                 depth = max(depth, MAX_DEPTH - 1)
             if id(obj) not in self.contents:
