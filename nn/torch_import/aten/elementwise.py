@@ -54,7 +54,6 @@ rows(
         "rsqrt": lambda x: 1 / pg.sqrt(x),
         "exp2": lambda x: 2.0**x,
         "round.decimals": lambda x, decimals: pg.round(x, decimals),
-        "complex": lambda real, imaginary: real + 1j * imaginary,
         "bitwise_and.Tensor bitwise_and.Scalar": pg.bitwise_and,
         "bitwise_or.Tensor bitwise_or.Scalar": pg.bitwise_or,
         "bitwise_xor.Tensor bitwise_xor.Scalar": pg.bitwise_xor,
@@ -140,6 +139,11 @@ def _power(base: Any, exponent: Tensor) -> Tensor:
     is_inverse, is_fraction = exponent < 0, (base != 1) & (base != -1)
     power = pg.pow(base, pg.where(is_inverse, exponent & 1, exponent))
     return pg.where(is_inverse & is_fraction, 0, power)
+
+
+@lowers("complex", asks="cpu")
+def _complex(real: Tensor, imaginary: Tensor) -> Tensor:
+    return real + 1j * imaginary
 
 
 @lowers("elu")

@@ -26,7 +26,6 @@ WRONG_GRADIENTS = {"as_strided_scatter"}
 # Where we do differ. Each fault of these ops is printed with its cause, and fails no test.
 DIFFERENCES = {
     ("strided", "resize_"): "PyTorch's shows the memory between the elements",
-    ("strided", "resize_as_"): "PyTorch's shows the memory between the elements",
     **{
         (kind, "nn.functional.multi_head_attention_forward"): "we round a product, then its bias"
         for kind in HALVES
