@@ -146,6 +146,10 @@ class Module(extend.Guarded, Hookable):
         old, attributes[name] = attributes[name], tensor
         return functools.partial(attributes.__setitem__, name, old)
 
+    def _computing(self, formulas: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Who is to have these computed attributes, and their formulas as functions of that."""
+        return self, formulas
+
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The direct submodules with their names, each once."""
         return _distinct(self._own(Module))

@@ -28,11 +28,7 @@ def split(x: Any) -> tuple[Sequence[Any], Any] | None:
     cls = type(x)
     if issubclass(cls, tuple):
         return x, ()
-    is_record = issubclass(cls, dict) or dataclasses.is_dataclass(cls)
-    if not (is_record and cls in SUPPORTED_NODES) or cls.__module__ in ("builtins", "collections"):
-        return None
-    _register(cls)
-    return _split(x)
+    return _split(x) if cls in SUPPORTED_NODES and _internal.unwatched(_is_adopted, cls) else None
 
 
 def _split(x: Any) -> tuple[Sequence[Any], Context]:
@@ -48,9 +44,13 @@ def joined(cls: Any, context: Any, items: Sequence[Any]) -> Any:
 
 
 @functools.cache
-def _register(cls: type) -> None:
-    """Let our transforms see into it too."""
+def _is_adopted(cls: type) -> bool:
+    """If it is a record or a mapping of a library's own, our transforms now see into it too."""
+    is_record = issubclass(cls, dict) or dataclasses.is_dataclass(cls)
+    if not is_record or cls.__module__ in ("builtins", "collections"):
+        return False
     with contextlib.suppress(ValueError):  # the user has registered it already
         optree.register_pytree_node(
             cls, _split, functools.partial(joined, cls), namespace="plugrad"
         )
+    return True

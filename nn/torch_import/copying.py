@@ -61,6 +61,10 @@ def adopted(x: torch.Tensor) -> Wrapped:
     is_parameter = isinstance(x, torch.nn.Parameter)
     twin = Wrapped(Parameter(ours, x.requires_grad) if is_parameter else _internal.as_array(ours))
     vars(twin).update(vars(x))
+    for hook in (x._backward_hooks or {}).values():
+        twin.register_hook(hook)
+    for hook in (x._post_accumulate_grad_hooks or {}).values():
+        twin.register_post_accumulate_grad_hook(hook)
     return twin
 
 

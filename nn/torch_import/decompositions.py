@@ -51,17 +51,3 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     }
     rewrites = others | core_aten_decompositions() | {_attention_backward: _without_notes}
     return {op: rewrite for op, rewrite in rewrites.items() if name_of(op) not in TABLE}
-
-
-# TEMP
-import plugrad as pg
-from plugrad.nn.torch_import.aten import layers as _l
-from plugrad.nn.torch_import.aten.table import lowers
-
-TABLE[name_of(_attention)] = TABLE[name_of(_attention)]._replace(results=1)
-del TABLE[name_of(_attention_backward)]
-lowers("plugrad.attention_backward")(
-    lambda g, q, k, v, mask, causal, scale: pg.vjp(
-        lambda q, k, v: _l._attend(q, k, v, mask, causal, scale), q, k, v
-    )[1](g)
-)

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import torch
 import torch.utils.checkpoint
+from torch._higher_order_ops.associative_scan import associative_scan
 
 import plugrad as pg
 from plugrad._internal import hides_values
@@ -32,14 +33,20 @@ def _divert(function: Any, substitute: Callable[..., Any]) -> None:
     def choose() -> Callable[..., Any]:
         return plain if scope.device is None else substitute
 
-    def relay(*args: Any, _plugrad_choice: Any, **kwargs: Any) -> Any:
-        return _plugrad_choice()(*args, **kwargs)
-
     function.__signature__ = inspect.signature(function)
     function.__kwdefaults__ = {**(function.__kwdefaults__ or {}), "_plugrad_choice": choose}
-    function.__code__ = relay.__code__.replace(
-        co_freevars=code.co_freevars, co_filename=code.co_filename, co_name=code.co_name
+    function.__code__ = _relay(len(code.co_freevars)).replace(
+        co_filename=code.co_filename, co_name=code.co_name
     )
+
+
+def _relay(cells: int) -> types.CodeType:
+    """Code that passes a call on. To go into a function, it must close over as many variables."""
+    names = ", ".join(f"cell{number}" for number in range(cells))
+    text = f"lambda {names}: lambda *args, _plugrad_choice, **kwargs: "
+    text += f"_plugrad_choice()(*args, **kwargs) if _plugrad_choice else [{names}]"
+    code: types.CodeType = eval(text)(*range(cells)).__code__
+    return code
 
 
 def _as_ours(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -89,6 +96,25 @@ def _while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
     return crossing.call_back(run, (tuple(carried_inputs),))
 
 
+def _associative_scan(
+    combine_fn: Any, xs: Any, dim: int, reverse: bool = False, combine_mode: Any = None
+) -> Any:
+    """PyTorch's goes through its own `vmap`, which fixes every size."""
+
+    def run(xs: Any) -> Any:
+        def turned(tree: Any) -> Any:
+            return pg.tree_map(lambda x: x[::-1], tree) if reverse else tree
+
+        rows = turned(pg.tree_map(lambda x: pg.moveaxis(x, dim, 0), xs))
+        rest = pg.tree_map(lambda x: x[1:], rows)
+        first = pg.tree_map(lambda x: x[0], rows)
+        _, later = pg.scan(lambda a, b: (crossing.call(combine_fn, (a, b)),) * 2, first, rest)
+        found = turned(pg.tree_map(lambda x, y: pg.concat([x[None], y]), first, later))
+        return pg.tree_map(lambda x: pg.moveaxis(x, 0, dim), found)
+
+    return crossing.call_back(run, (xs,))
+
+
 def _refuse_seed(seed: int) -> NoReturn:
     raise NotImplementedError(
         "an imported module draws from plugrad's generator, which torch.manual_seed does not "
@@ -101,4 +127,5 @@ def install() -> None:
     _divert(torch.compiler.is_compiling, hides_values)
     _divert(torch.cond, _cond)
     _divert(torch.while_loop, _while_loop)
+    _divert(associative_scan, _associative_scan)
     _divert(torch.manual_seed, _refuse_seed)

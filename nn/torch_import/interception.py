@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import optree
 import torch
@@ -25,6 +25,8 @@ from plugrad.nn.torch_import.wrapped import Wrapping
 
 Result = TypeVar("Result")
 aten = torch.ops.aten
+_NEVER_CAST = (aten.complex, aten.gather, aten.multinomial)  # to the dtype of `out`
+_READS_MEMORY = "its data is not allocated"  # from a composite op that looks at the elements
 
 
 class Wrapped(Wrapping):
@@ -50,6 +52,9 @@ class Wrapped(Wrapping):
             return unwrapped(inside(lambda: hook(Wrapped(gradient)), gradient.device))
 
         return self.inner.register_hook(on_gradient)
+
+    def register_post_accumulate_grad_hook(self, hook: Any) -> NoReturn:
+        raise NotImplementedError("plugrad has no hook after accumulation. Use register_hook")
 
     def backward(self, *args: Any, **kwargs: Any) -> None:
         _on_our_tape(self.inner.backward, *args, **kwargs)
@@ -180,6 +185,12 @@ class _Ops:
 
     supports_higher_order_operators = False
 
+    def is_infra_mode(self) -> bool:
+        """By this and the next, `torch.compile` knows to leave the code as it is."""
+        return False
+
+    ignore_compile_internals = is_infra_mode
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         try:
             scope.catches_ops = False
@@ -287,7 +298,13 @@ def _is_ordinary(kwargs: dict[str, Any]) -> bool:
     return (device is None or device.type == "cpu") and layout in (None, torch.strided)
 
 
+class _LacksPrimitive(NotImplementedError):
+    """PyTorch has no derivatives of these, but has them for the op that was decomposed."""
+
+
 def _by_kernel(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if op.namespace == "prims":
+        raise _LacksPrimitive(f"plugrad has no op like {op}")
     if not _is_ordinary(kwargs):
         raise NotImplementedError(
             f"{op}: to PyTorch's code, the tensors of an imported module are dense and on the CPU. "
@@ -307,8 +324,13 @@ def _on_ours(call: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, An
 def _decomposed(
     op: Any, rewrite: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
-    with torch.overrides.enable_reentrant_dispatch():  # so that autocast sees the parts
-        result = _catching_ops(lambda: _below_autograd(rewrite, args, kwargs))
+    try:
+        with torch.overrides.enable_reentrant_dispatch():  # so that autocast sees the parts
+            result = _catching_ops(lambda: _below_autograd(rewrite, args, kwargs))
+    except RuntimeError as error:
+        if not (type(error) is _LacksPrimitive or _READS_MEMORY in str(error)):
+            raise
+        result = NotImplemented
     return _by_kernel(op, args, kwargs) if result is NotImplemented else result
 
 
@@ -324,11 +346,15 @@ def _writing(op: Any, twin: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     """An op that writes to its first argument or to `out`, by the `twin` that returns instead."""
     names = [formal.name for formal in op._schema.arguments if formal.is_out]
     targets = [kwargs[name] for name in names] or [args[0]]
-    results = _handler(twin)(args, {k: x for k, x in kwargs.items() if k not in names})
+    omitted = (x for x in op._schema.arguments[len(args) :] if not x.kwarg_only)
+    given = (*args, *(x.default_value for x in omitted))  # the twin may have no defaults
+    results = _handler(twin)(given, {k: x for k, x in kwargs.items() if k not in names})
     if torch.Tag.inplace_view in op.tags and type(args[0]) is Wrapped:
         args[0].inner = results.inner
         return args[0]
     for target, result in zip(flat(targets), flat(results), strict=True):
+        if op.overloadpacket in _NEVER_CAST and target.dtype != result.dtype:
+            raise RuntimeError(f"{op}: expected out of {result.dtype}, but got {target.dtype}")
         if type(target) is Wrapped:
             calls.store(unwrapped(target), unwrapped(result), resizes=bool(names))
         else:
@@ -345,3 +371,11 @@ def _write_to_theirs(target: torch.Tensor, result: Tensor) -> None:
             "lose the gradient. Make that tensor a buffer, or detach what is written"
         )
     target.copy_(as_torch(result.numpy()))
+
+
+# A function under `torch.compile` runs as it is. Dynamo must not take our hooks for parts of it.
+_frames = torch._C._dynamo.eval_frame
+for _hook in (_Functions.__torch_function__, _Ops.__torch_dispatch__, _on_function, _on_op):
+    _frames.set_code_exec_strategy(
+        _hook.__code__, _frames._FrameExecStrategy(*[_frames._FrameAction.SKIP] * 2)
+    )

@@ -142,32 +142,36 @@ class Parts(NamedTuple):
 
 
 def taken_apart(obj: Any) -> Parts:
-    slots: list[_Slot] = []
-    values: list[Any] = []
-    objects: list[Any] = []
-    numbers: dict[int, int] = {}
+    walk = _Walk()
+    root = walk.visit(obj)
+    return Parts(Layout(root, tuple(walk.slots)), walk.values, walk.objects)
 
-    def visit(x: Any) -> Any:
+
+class _Walk:
+    def __init__(self) -> None:
+        self.slots: list[_Slot] = []
+        self.values: list[Any] = []
+        self.objects: list[Any] = []
+        self._numbers: dict[int, int] = {}
+
+    def visit(self, x: Any) -> Any:
         cls = type(x)
         if cls in _ATOMS:
             return x
         is_count = (cls is int or isinstance(x, torch.SymInt)) and 0 <= x < _MAX_COUNT
         if is_count or isinstance(x, torch.Tensor):
-            slots.append(_Slot.COUNT if is_count else _Slot.TENSOR)
-            values.append(x)
-            return slots[-1]
-        if id(x) in numbers:
-            return _Again(numbers[id(x)])
+            self.slots.append(_Slot.COUNT if is_count else _Slot.TENSOR)
+            self.values.append(x)
+            return self.slots[-1]
+        if id(x) in self._numbers:
+            return _Again(self._numbers[id(x)])
         if cls in (list, set, dict) or is_plain_object(x):
-            numbers[id(x)] = len(objects)
-            objects.append(x)
+            self._numbers[id(x)] = len(self.objects)
+            self.objects.append(x)
             if cls is list or cls is set:
-                return _Branch(cls, (), tuple(map(visit, x)))
+                return _Branch(cls, (), tuple(map(self.visit, x)))
             members = x if cls is dict else vars(x)
-            return _Branch(cls, tuple(members), tuple(map(visit, members.values())))
+            return _Branch(cls, tuple(members), tuple(map(self.visit, members.values())))
         if (split := containers.split(x)) is not None:
-            return _Branch(cls, split[1], tuple(map(visit, split[0])))
+            return _Branch(cls, split[1], tuple(map(self.visit, split[0])))
         return _Constant(x)
-
-    root = visit(obj)
-    return Parts(Layout(root, tuple(slots)), values, objects)

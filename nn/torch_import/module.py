@@ -207,6 +207,9 @@ class Imported(Module):
         old, table[name] = table[name], Wrapped(tensor)
         return lambda: table.__setitem__(name, old)
 
+    def _computing(self, formulas: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        return self._source, {name: detours.OurHook(f) for name, f in formulas.items()}
+
     # What was a list or a dict of modules or parameters
 
     def __getitem__(self, key: Any) -> Any:
@@ -246,6 +249,7 @@ class Imported(Module):
         return Imported(copy.copy(self._source), self._casts_input)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        versions.require_known_hooks()
         if "_exporter" in state:
             old_pickles.restore(self, state)
         else:

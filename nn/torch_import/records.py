@@ -11,7 +11,7 @@ import plugrad as pg
 from plugrad import extend
 from plugrad.nn.torch_import import crossing
 from plugrad.nn.torch_import.interception import unwrapped, wrapped
-from plugrad.nn.torch_import.layouts import Layout, taken_apart
+from plugrad.nn.torch_import.layouts import Layout, _Branch, _Slot, taken_apart  # noqa: F401, for pickles
 
 
 class _Contents(extend.Guarded):

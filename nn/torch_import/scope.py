@@ -46,7 +46,8 @@ def guard_settings() -> None:
 
 # What `jit` may take for pure among PyTorch's native functions.
 
-_OPS = {"torch", *(f"torch._C._{name}" for name in ("fft", "linalg", "nn", "special"))}
+_OPS = {"torch", *(f"torch._C._{name}" for name in ("fft", "functorch", "linalg", "nn", "special"))}
+_RANDOM_LAYERS = ("attention", "noise", "noise_")
 _STATEFUL = ("get_", "set_", "_set_", "init_", "from_file")
 _FIXED = (
     *("_get_privateuse1_backend_name", "_is_autocast_available", "_log_api_usage_once"),
@@ -75,7 +76,9 @@ def _vouches_for(function: Any) -> bool:
     if "autocast" in name:
         guard_settings()
         return True
-    is_op = module in _OPS and not name.startswith(_STATEFUL)
+    if module == "torch._C._nn" and not name.endswith(_RANDOM_LAYERS):
+        return True  # a `partial` of one is judged after the scope has ended
+    is_op = (module in _OPS or module.startswith("torch._ops.")) and not name.startswith(_STATEFUL)
     return name.startswith(_FIXED) or (is_inside and (is_op or name.startswith(_OF_THE_SCOPE)))
 
 

@@ -31,6 +31,15 @@ class _Size(FreeSize, torch.SymInt):
         FreeSize.__init__(self, size.terms, size.example, size.symbols)
         self.node = _Node(size)
 
+    def __sym_max__(self, other: Any) -> Any:
+        return theirs(self.node.sym_max(_Node(ours(other))).value)
+
+    def __sym_min__(self, other: Any) -> Any:
+        return theirs(self.node.sym_min(_Node(ours(other))).value)
+
+    def __sym_float__(self) -> Any:
+        return self * 1.0
+
 
 class _Number(FreeNumber, torch.SymFloat):
     def __init__(self, number: FreeNumber) -> None:

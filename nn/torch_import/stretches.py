@@ -101,6 +101,8 @@ class Stretch:
                 count = len(self._nodes)
                 log.info("torch.compile: PyTorch's own kernels run %d ops, after %r", count, error)
                 return None
+            for name in {e.op.name for e in graph.equations if e.op.name.startswith("PyTorch's")}:
+                log.info("torch.compile: %s runs between our calls", name)
             return _internal.for_backends(graph, _with_own_results)
 
         return Cases(make)

@@ -39,9 +39,10 @@ def _blank(plain: Any, names: tuple[str, ...]) -> Module:
 
 
 def _set_formulas(module: Module, new: dict[str, Formula]) -> None:
-    plain = vars(type(module)).get("_plain", type(module))
-    module.__class__ = _with_properties(plain, tuple(new))
     vars(module)["_formulas"] = new
+    owner, own = module._computing(new)
+    owner.__class__ = _with_properties(vars(type(owner)).get("_plain", type(owner)), tuple(new))
+    vars(owner)["_formulas"] = own
 
 
 def derive(module: Module, name: str, formula: Formula) -> None:

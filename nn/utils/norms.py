@@ -15,7 +15,7 @@ M = TypeVar("M", bound=Module)
 
 
 def _parameter(module: Module, name: str, caller: str) -> Parameter:
-    weight = vars(module).get(name)
+    weight = dict(module.named_parameters(recurse=False, remove_duplicate=False)).get(name)
     if not isinstance(weight, Parameter):
         raise ValueError(f"{caller}: {type(module).__name__} has no plain parameter {name!r}")
     return weight

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import plugrad as pg
 from plugrad import Tensor
@@ -27,8 +27,12 @@ class _Chain(ModuleList):
         return values[0]
 
 
+def _chains(module: Any) -> Any:
+    return module.parametrizations
+
+
 def _computed(name: str, module: Module) -> Tensor:
-    return vars(module)["parametrizations"][name]()
+    return _chains(module)[name]()
 
 
 def _chain_for(weight: Parameter, first: Module) -> _Chain:
@@ -85,14 +89,14 @@ def register_parametrization(
                     f"into {result.dtype}{result.shape}. If that is meant, pass unsafe=True"
                 )
     if chain is None:
-        vars(module)["parametrizations"][tensor_name].append(parametrization)
+        _chains(module)[tensor_name].append(parametrization)
         return module
     if "original" in vars(chain):  # the same object, since an optimizer or a tie may hold it
         weight.data = chain.get_parameter("original").detach()
         chain.register_parameter("original", weight)
     if not is_parametrized(module):
         module.add_module("parametrizations", ModuleDict())
-    vars(module)["parametrizations"][tensor_name] = chain
+    _chains(module)[tensor_name] = chain
     derived.derive(module, tensor_name, functools.partial(_computed, tensor_name))
     return module
 
@@ -101,7 +105,7 @@ def remove_parametrizations(module: M, tensor_name: str, leave_parametrized: boo
     """Make it a plain parameter again: with its present value, or else with the original's."""
     if not is_parametrized(module, tensor_name):
         raise ValueError(f"{tensor_name!r} of {type(module).__name__} has no parametrization")
-    chains = vars(module)["parametrizations"]
+    chains = _chains(module)
     original = vars(chains[tensor_name]).get("original")
     if original is None and not leave_parametrized:
         raise ValueError(f"{tensor_name!r} has several originals, so it needs leave_parametrized")

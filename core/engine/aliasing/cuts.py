@@ -35,6 +35,7 @@ class Step(NamedTuple):
     op: str
     params: Params = ()
     operands: tuple[Value, ...] = ()
+    spacing: tuple[int, ...] = ()  # of the rows that it gathers, along each of their axes, if even
 
     def __call__(self, *values: Value) -> Value:
         return bind(OPS[self.op], (*values, *self.operands), self.params)[0]
@@ -142,7 +143,7 @@ class Cut:
         """None if no strides could describe the part, so that NumPy would copy it."""
         layout: Layout | None = Layout(0, _row_major(self.whole))
         for step, plan in zip(self.steps, self._plans, strict=True):
-            layout = layout and _located(step, plan.inputs[0], plan.outputs[0], layout)
+            layout = layout and located(step, plan.inputs[0], plan.outputs[0], layout)
         return layout
 
     @property
@@ -278,7 +279,7 @@ def _reshaped(shape: Shape, strides: Shape, wanted: Spec) -> Shape | None:
     return tuple(reversed(found))
 
 
-def _located(step: Step, before: Spec, after: Spec, layout: Layout) -> Layout | None:
+def located(step: Step, before: Spec, after: Spec, layout: Layout) -> Layout | None:
     offset, strides = layout
     match step.op:
         case "slice":
@@ -296,6 +297,8 @@ def _located(step: Step, before: Spec, after: Spec, layout: Layout) -> Layout | 
                 0 if n == 1 else stride for n, stride in zip(before.shape, strides, strict=True)
             )
             return Layout(offset, (*[0] * (after.ndim - before.ndim), *kept))
+        case "gather" if step.spacing:
+            return Layout(offset, (*(strides[0] * n for n in step.spacing), *strides[1:]))
         case "gather":
             return Layout(None, strides[:1] * step.operands[0].spec.ndim + strides[1:])
         case "imag":

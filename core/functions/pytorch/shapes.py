@@ -172,5 +172,7 @@ class TorchShapes(Protocols):
         starts = pg.arange(0, x.shape[axis] - size + 1, step, device=x.device)
         rows = read(starts[:, None] + pg.arange(size, device=x.device))
         to_front = cuts.transposed([axis, *range(axis), *range(axis + 1, x.ndim)])
-        windows = view_of(x, cuts.Cut(x._spec, [to_front, cuts.Step("gather", (), (rows,))]))
+        windows = view_of(
+            x, cuts.Cut(x._spec, [to_front, cuts.Step("gather", (), (rows,), (step, 1))])
+        )
         return pg.moveaxis(windows, (0, 1), (axis, -1))

@@ -35,7 +35,7 @@ def _placed(path: cuts.Cut) -> cuts.Layout | None:
     for step in path.steps:
         before, spec = spec, cuts.Cut(spec, [step]).spec
         known = step.layout if type(step) is _Strided else None
-        layout = known or (layout and cuts._located(step, before, spec, layout))
+        layout = known or (layout and cuts.located(step, before, spec, layout))
     return layout
 
 

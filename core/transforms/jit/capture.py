@@ -115,9 +115,9 @@ class Capture:
                     self.outcome.leave_as_traced(result, copies.containers)
                 del result
                 journal = Journal(trace, copies.tensors)
-                escapees = (
-                    [] if self.is_repeatable else [x for r in trace.born if (x := r()) is not None]
-                )
+                alive = () if self.is_repeatable else [reference() for reference in trace.born]
+                escapees = [x for x in alive if x is not None and x._value.level is None]
+                del alive
                 for cell in escapees:
                     journal.add_escapee(cell)
                 if is_export:

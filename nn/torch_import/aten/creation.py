@@ -84,11 +84,10 @@ def _multinomial(weights: Tensor, count: int, replacement: bool) -> Tensor:
 
 
 @lowers("bernoulli.p", infers=False)
-def _bernoulli(x: Tensor, p: float | None) -> Tensor:
-    """`bernoulli_` has a default for `p`, which this op lacks."""
-    if p is not None and not 0 <= p <= 1:
+def _bernoulli(x: Tensor, p: float) -> Tensor:
+    if not 0 <= p <= 1:
         raise RuntimeError(f"bernoulli: p must be between 0 and 1, not {p}")
-    return pg.random.bernoulli(0.5 if p is None else p, x.shape).astype(x.dtype)
+    return pg.random.bernoulli(p, x.shape).astype(x.dtype)
 
 
 @lowers("uniform")

@@ -8,7 +8,7 @@ from typing import Any
 import plugrad as pg
 from plugrad import Tensor, _internal, extend, special
 from plugrad.nn import functional as F
-from plugrad.nn.torch_import.aten.table import by_kernel, lowers, rows
+from plugrad.nn.torch_import.aten.table import lowers, rows
 
 _NAMESAKES = """acos acosh asin asinh atan atan2 atanh ceil cos cosh exp expm1 floor hypot log log10
 log1p log2 logaddexp maximum minimum nextafter reciprocal relu round sigmoid sin sinh sqrt tan tanh
@@ -85,8 +85,6 @@ rows(
     scales=True,
 )
 rows({"clamp clamp.Tensor": pg.clip}, promotes=True, fills=True)
-# Their decompositions end in primitives that have no derivatives.
-by_kernel("frexp.Tensor i0 special_erfcx special_i0e special_i1 special_i1e")
 rows(
     {
         "abs": pg.abs,

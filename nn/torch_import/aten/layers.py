@@ -121,20 +121,17 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: Any
     return F.scaled_dot_product_attention(q, k, v, mask, 0, causal, scale=scale, enable_gqa=shared)
 
 
-@lowers("_scaled_dot_product_flash_attention_for_cpu")
+@lowers("_scaled_dot_product_flash_attention_for_cpu", results=1)
 def _flash_attention(
     q: Tensor, k: Tensor, v: Tensor, dropout_p: float, causal: bool, attn_mask: Any, scale: Any
 ) -> Sequence[Tensor]:
-    """It never has dropout. Only the backward op gets the second result, and ours ignores it."""
-    return _attend(q, k, v, attn_mask, causal, scale), pg.zeros(q.shape[:-1], q.dtype)
+    """It never has dropout."""
+    return [_attend(q, k, v, attn_mask, causal, scale)]
 
 
-@lowers("_scaled_dot_product_flash_attention_for_cpu_backward")
-def _flash_attention_backward(
-    g: Tensor, q: Tensor, k: Tensor, v: Tensor, *rest: Any, attn_mask: Any, scale: Any
-) -> Sequence[Tensor]:
-    *_, causal = rest
-    return pg.vjp(lambda q, k, v: _attend(q, k, v, attn_mask, causal, scale), q, k, v)[1](g)
+@lowers("plugrad.attention_backward")
+def _attention_backward(g: Tensor, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Sequence[Tensor]:
+    return pg.vjp(lambda q, k, v: _attend(q, k, v, *rest), q, k, v)[1](g)
 
 
 # Recurrence

@@ -112,7 +112,7 @@ def _grouped_product(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
 
     No shape may depend on `ends`, so every matrix meets every row.
     """
-    owners = pg.searchsorted(ends, pg.arange(len(x), dtype=ends.dtype), side="right")
+    owners = pg.searchsorted(ends, pg.arange(x.shape[0], dtype=ends.dtype), side="right")
     is_own = (owners == pg.arange(len(weights))[:, None])[..., None]
     return pg.sum(pg.where(is_own, x, 0) @ weights, axis=0)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import plugrad as pg
 from plugrad import Tensor, _internal
-from plugrad._sizes import example_of, same
+from plugrad._sizes import same
 from plugrad.nn import functional as F
 from plugrad.nn.torch_import.aten.table import lowers, rows
 
@@ -101,7 +101,7 @@ def _cat(tensors: Sequence[Tensor], dim: int) -> Tensor:
 
 @lowers("split_with_sizes")
 def _split(x: Tensor, sizes: Sequence[int], dim: int) -> Sequence[Tensor]:
-    if sum(map(example_of, sizes)) != example_of(x.shape[dim]):
+    if sum(sizes) != x.shape[dim]:
         raise ValueError(f"split: sizes {sizes} do not add up to {x.shape[dim]}")
     edges = itertools.pairwise([0, *itertools.accumulate(sizes)])
     return [x[along(x, dim, slice(*pair))] for pair in edges]

@@ -16,15 +16,7 @@ def compiled():
 def agrees():
     """`agrees(module, *args)` imports it, and compares its outputs, gradients and buffers."""
     torch = pytest.importorskip("torch")
-    from torch.utils._pytree import tree_leaves
-
-    def tensors_in(tree):
-        """Those of objects too, such as a cache."""
-        for x in tree_leaves(tree):
-            if torch.is_tensor(x):
-                yield x
-            elif hasattr(x, "__dict__") and not callable(x):
-                yield from tensors_in(vars(x))
+    from tests.nn.torch_import.models import tensors_in
 
     def check(
         original, *args, model=None, wrap=lambda f: f, tolerance=1e-9, track_inputs=True, **kwargs

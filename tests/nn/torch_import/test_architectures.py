@@ -12,6 +12,7 @@ import plugrad as pg
 from plugrad import nn
 
 torch = pytest.importorskip("torch")
+from tests.nn.torch_import.models import tensors_in  # noqa: E402
 
 SIZE = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 12}
 TOKENS = {"vocab_size": 20, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -165,7 +166,7 @@ def test_decoding_with_a_cache(name):
     architecture = getattr(pytest.importorskip("transformers"), name)
     torch.manual_seed(0)
     original = shaken(architecture(architecture.config_class(**TRANSFORMERS[name][0]))).eval()
-    ids, traces = torch.randint(3, 20, (2, 9)), []
+    ids = torch.randint(3, 20, (2, 9))
 
     def inputs(part):
         if original.config.is_encoder_decoder:
@@ -173,19 +174,81 @@ def test_decoding_with_a_cache(name):
         return {"input_ids": part}
 
     expected = original(**{k: torch.as_tensor(x) for k, x in inputs(ids).items()}).logits.detach()
-    original.register_forward_pre_hook(lambda *_: traces.append(1))
     model = nn.from_torch(original, (), inputs(ids[:, :3]))
     cache = model(**inputs(ids[:, :3])).past_key_values
     for i in range(3, 8):
         output = model(**inputs(ids[:, i : i + 1]), past_key_values=cache)
         assert output.past_key_values is cache
         np.testing.assert_allclose(output.logits.detach()[:, 0], expected[:, i], atol=1e-5)
-    assert len(traces) == 3  # the prompt, one length, and every other
 
     step = pg.jit(lambda part, cache: model(**inputs(part), past_key_values=copy.copy(cache)))
     output = step(ids[:, 8:].numpy(), cache)
     np.testing.assert_allclose(output.logits.detach()[:, 0], expected[:, 8], atol=1e-5)
     assert isinstance(output.past_key_values, type(cache))
+
+
+WAYS = {
+    "greedy": {},
+    "beams": {"num_beams": 3},
+    "sampling": {"do_sample": True, "top_k": 1},  # its draws are ours, so one choice is left
+}
+
+
+@pytest.mark.filterwarnings("error:jit")
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    "name",
+    tiered(
+        [
+            "LlamaForCausalLM",
+            "WhisperForConditionalGeneration",
+            "Gemma2ForCausalLM",
+            "T5ForConditionalGeneration",
+        ],
+        ["LlamaForCausalLM", "WhisperForConditionalGeneration"],
+    ),
+)
+def test_generate_runs_compiled(name, way):
+    original, inputs = transformer(name)
+    for parameter in original.eval().double().parameters():
+        parameter.data *= 4  # so that the tokens vary
+    original.generation_config.begin_suppress_tokens = None
+    model, traces = nn.from_torch(original), []
+    head = model.get_output_embeddings()
+    head.register_forward_hook(lambda *_: pg.while_tracing(traces.append, 1))
+    model.compile(fullgraph=True)
+    given = {k: x.flip(1) for k, x in inputs().items() if k != "labels"}  # padded on the left
+    given = {k: x.double() if x.is_floating_point() else x for k, x in given.items()}
+    counts = []
+    for count in (6, 12):
+        options = {"max_new_tokens": count, "min_new_tokens": count, **WAYS[way]}
+        found = model.generate(**{k: pg.tensor(x.numpy()) for k, x in given.items()}, **options)
+        assert found.tolist() == original.generate(**given, **options).tolist()
+        counts.append(len(traces))
+    assert counts[0] == counts[1] <= 4
+
+
+@pytest.mark.extended
+def test_sampling_follows_our_seed():
+    original, _ = transformer("LlamaForCausalLM")
+    model, texts = nn.from_torch(original.eval()), []
+    for seed in (0, 1, 0):
+        pg.manual_seed(seed)
+        texts.append(
+            model.generate(
+                pg.tensor([[3]]), do_sample=True, min_new_tokens=8, max_new_tokens=8
+            ).tolist()
+        )
+    assert texts[0] == texts[2] != texts[1]
+
+
+@pytest.mark.extended
+def test_gradient_checkpointing_of_transformers(agrees, maybe_jit):
+    original, inputs = transformer("BertForMaskedLM")
+    model = nn.from_torch(original)
+    model.gradient_checkpointing_enable()
+    agrees(original, **inputs(), model=model, wrap=maybe_jit, tolerance=5e-4)
+    assert "checkpoint" in pg.to_text(model(pg.ones((1, 3), pg.int64)).logits)
 
 
 @pytest.fixture(scope="module")
@@ -214,15 +277,12 @@ def test_timm(name, timm, agrees):
 
 def runs_in_onnx(original, to_onnx, inputs, others, tolerance):
     """Imported and exported with a free batch axis, it gives what PyTorch gives."""
-    from plugrad.nn.torch_import import outputs
-
     model = nn.from_torch(original.eval(), (), inputs)
     example = {name: x.numpy() for name, x in inputs.items()}
     exported = to_onnx(model, example_kwargs=example, batch_axes=0)
     for given in (inputs, others, {name: x[:1] for name, x in others.items()}):
         with torch.no_grad():
-            leaves, _ = outputs.flatten(original(**given), [])  # those in a cache too
-        expected = [x.numpy() for x in leaves if torch.is_tensor(x)]
+            expected = [x.numpy() for x in tensors_in(original(**given))]
         found = exported(**{name: x.numpy() for name, x in given.items()})
         for ours, theirs in zip(found, expected, strict=True):
             scale = abs(theirs).max()

@@ -10,33 +10,10 @@ import plugrad as pg
 from plugrad import nn, optim
 
 torch = pytest.importorskip("torch")
+from tests.nn.torch_import.models import Of, convnet, randn  # noqa: E402
+
 F = torch.nn.functional
 extended = pytest.mark.extended
-slow = pytest.mark.slow
-
-
-class Of(torch.nn.Module):
-    """`function(self, *args)` as a module with these members."""
-
-    def __init__(self, function, **members):
-        super().__init__()
-        self.function = function
-        for name, member in members.items():
-            setattr(self, name, member)
-
-    def forward(self, *args, **kwargs):
-        return self.function(self, *args, **kwargs)
-
-
-def randn(*shape):
-    return torch.randn(shape, dtype=torch.float64)
-
-
-def convnet():
-    torch.manual_seed(0)
-    layers = torch.nn.Conv2d(1, 2, 3), torch.nn.BatchNorm2d(2), torch.nn.ReLU()
-    pooling = torch.nn.MaxPool2d(2), torch.nn.Flatten()
-    return torch.nn.Sequential(*layers, *pooling, torch.nn.Linear(8, 3)).double()
 
 
 def test_a_model_trains_and_goes_back(agrees):
@@ -50,20 +27,20 @@ def test_a_model_trains_and_goes_back(agrees):
     agrees(original.eval(), x, model=model.eval())
 
 
-@slow
+@extended
 def test_nn_does_not_import_pytorch():
     code = "import sys; from plugrad.nn import from_torch; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
 
 
-@slow
+@extended
 def test_every_backend(backend, maybe_jit, agrees):
     original = convnet()
     model = agrees(original, randn(4, 1, 6, 6), wrap=maybe_jit)
     assert model[0].weight.backend == backend
 
 
-@slow
+@extended
 def test_transforms_see_into_an_output_class():
     transformers = pytest.importorskip("transformers")
     sizes = {"n_embd": 8, "n_layer": 1, "n_head": 2, "vocab_size": 20}
@@ -89,22 +66,23 @@ def test_transforms_see_into_an_output_class():
 
 
 @extended
-def test_other_sizes_share_a_graph_where_it_holds(agrees):
+def test_other_sizes_share_a_trace_where_it_holds():
     traces = []
 
     def forward(self, x):
-        pg.while_tracing(traces.append, x.shape)
+        pg.while_tracing(traces.append, 1)
         y = self.layer(x) * torch.arange(x.shape[0])[:, None] / x.shape[0] ** 0.5
         return y.sin() if x.shape[0] < 6 else y.cos()
 
     original = Of(forward, layer=torch.nn.Linear(2, 2).double())
-    model = nn.from_torch(original, randn(2, 2))
+    model = pg.jit(nn.from_torch(original))
     for size in (2, 3, 4, 5, 7, 9, 1):
-        agrees(original, randn(size, 2), model=model)
+        x = randn(size, 2)
+        np.testing.assert_allclose(model(x.numpy()).detach(), original(x).detach())
     assert len(traces) - 7 == 4  # for 2, below 6, from 6 and 1
 
 
-@slow
+@extended
 def test_dropout_follows_the_mode_of_its_own_module():
     model = nn.from_torch(torch.nn.Sequential(torch.nn.Dropout(0.25)), torch.ones(4000))
     x = pg.ones(4000, pg.float32)
@@ -142,64 +120,78 @@ def test_gradients_stop_and_change_where_pytorch_has_them(agrees):
     agrees(Of(stops, layer=torch.nn.Linear(3, 3).double(), seen=seen), randn(2, 3))
 
 
-@slow
+@extended
 def test_a_custom_backward_has_second_derivatives():
     model = nn.from_torch(Of(lambda self, x: Reversed.apply(x, 3)), randn())
     assert pg.grad(pg.grad(model))(2.0).item() == pytest.approx(-3 * np.exp(2) * (1 - 3 * 2 * 2))
 
 
-@slow
+@extended
 @pytest.mark.parametrize("write", [lambda w: w.data.clamp_(0, 1), lambda w: w.detach()[0].zero_()])
-def test_a_write_behind_autograd_is_refused(write):
-    original = Of(lambda self, x: write(self.w).sum() * x, w=torch.nn.Parameter(randn(3)))
-    with pytest.raises(RuntimeError, match="behind autograd's back"):
-        nn.from_torch(original, randn(3))
+def test_a_write_behind_autograd_reaches_the_parameter(write, maybe_jit, agrees):
+    original = Of(lambda self, x: write(self.w).sum() * x * self.w, w=torch.nn.Parameter(randn(3)))
+    model = agrees(original, randn(3), wrap=maybe_jit)
+    assert model.w.tolist() == original.w.tolist()
 
 
 @extended
-def test_unsupported_ops_are_listed_together_with_their_lines():
-    def forward(self, x):
-        y = torch.special.airy_ai(x)
-        return torch.igamma(y, x)
-
-    with pytest.raises(NotImplementedError) as error:
-        nn.from_torch(Of(forward), randn(3))
-    line = forward.__code__.co_firstlineno
-    assert f"{__file__}:{line + 1}: y = torch.special.airy_ai(x)" in str(error.value)
-    assert f"{__file__}:{line + 2}: return torch.igamma(y, x)" in str(error.value)
+def test_an_op_that_the_table_lacks_is_pytorchs_own(maybe_jit, agrees):
+    original = Of(lambda self, x: torch.igamma(torch.special.airy_ai(x.detach()).exp(), x.exp()))
+    agrees(original, randn(3), wrap=maybe_jit)
 
 
-@slow
-def test_a_distribution_still_checks_its_parameters(maybe_jit):
+@extended
+def test_a_distribution_still_checks_its_parameters():
     original = Of(lambda self, x: torch.distributions.Normal(0.0, x, validate_args=True).entropy())
+    model, x = nn.from_torch(original), pg.tensor([1.0, -1.0])
+    with pytest.raises(ValueError, match="Expected parameter scale"):
+        model(x)
     with pytest.raises(RuntimeError, match="outside its range"):
-        maybe_jit(nn.from_torch(original, randn(2)))(pg.tensor([1.0, -1.0]))
+        pg.jit(model)(x)
 
 
-@slow
-def test_mistakes_are_named():
+@extended
+def test_what_cannot_work_raises():
+    x, stranger = pg.ones(2), torch.ones(2, requires_grad=True)
     with pytest.raises(TypeError, match="not a Linear"):
         nn.from_torch(nn.Linear(1, 1), ())
-    with pytest.raises(RuntimeError, match=r"torch\.where or torch\.cond"):
-        nn.from_torch(Of(lambda self, x: x if x.sum() > 0 else -x), randn(3))
-    with pytest.warns(UserWarning, match="repeat the draws"):
-        nn.from_torch(Of(lambda self, x: x * np.random.rand()), randn(3))
-    model = nn.from_torch(convnet(), randn(4, 1, 6, 6))
-    with pytest.raises(RuntimeError, match=r"on shapes \[\(4, 2, 6, 6\)\]"):
-        model(pg.ones((4, 2, 6, 6)))
-    with pytest.raises(TypeError, match="not a object"):
-        model(object())
-    setattr(model, "5", nn.Linear(8, 3))
-    with pytest.raises(RuntimeError, match="'5' has been replaced"):
-        model(pg.ones((4, 1, 6, 6)))
+    with pytest.raises(ValueError, match="no weights yet"):
+        nn.from_torch(torch.nn.LazyLinear(1))
+    with pytest.raises(pg.TraceError):
+        pg.jit(nn.from_torch(Of(lambda self, x: x if x.sum() > 0 else -x)))(x)
+    refused = {
+        "no part of an imported module": lambda self, x: x * stranger,
+        "no memory of PyTorch's": lambda self, x: x.data_ptr(),
+        "pg.manual_seed": lambda self, x: torch.manual_seed(0),
+        "on the CPU": lambda self, x: x.to("meta"),
+        "requires a gradient": lambda self, x: torch.func.grad(torch.sum)(x),
+        "after accumulation": lambda self, x: x.register_post_accumulate_grad_hook(print),
+    }
+    for message, forward in refused.items():
+        with pytest.raises(RuntimeError, match=message):
+            nn.from_torch(Of(forward))(x)
+
+
+@extended
+def test_a_version_whose_hooks_misbehave_is_refused(monkeypatch):
+    from plugrad.nn.torch_import import versions
+
+    versions.require_known_hooks()
+    monkeypatch.setattr(torch.autograd.function.BackwardCFunction, "__init__", lambda ctx: None)
+    monkeypatch.setattr(versions, "_installed", versions._misbehaving)
+    with pytest.raises(RuntimeError, match=r"cannot follow autograd\.Function"):
+        nn.from_torch(torch.nn.ReLU())
 
 
 class Tally:
     def __init__(self, total):
         self.total, self.calls = total, 0
 
+    def reset(self):
+        self.total = 0 * self.total
 
-@slow
+
+@extended
 def test_a_returned_object_can_be_read_mapped_and_passed_back():
     def forward(self, x, tally=None):
         tally = tally or Tally(0 * x)
@@ -213,13 +205,12 @@ def test_a_returned_object_can_be_read_mapped_and_passed_back():
     twin = pickle.loads(pickle.dumps(pg.tree_map(pg.zeros_like, tally)))
     assert model(pg.full(2, 5.0), twin)[0].tolist() == [1, 1] and tally.calls == 4
     assert pg.grad(lambda t: model(pg.ones(2), t)[0].sum())(tally).total.tolist() == [0.2, 0.2]
-    with pytest.raises(AttributeError, match="no methods"):
-        tally.reset()
-    with pytest.raises(TypeError, match="pass None at first"):
-        model(pg.ones(2), Tally(torch.ones(2)))
+    tally.reset()
+    assert isinstance(tally, Tally) and tally.total.tolist() == [0, 0]
+    assert model(pg.ones(2), Tally(torch.ones(2)))[0].tolist() == [2, 2]
 
 
-@slow
+@extended
 def test_it_is_copied_cast_and_called_in_part(agrees):
     original, x = convnet().eval(), randn(4, 1, 6, 6)
     model = nn.from_torch(original, x)
@@ -232,7 +223,7 @@ def test_it_is_copied_cast_and_called_in_part(agrees):
     assert model.torch_state_dict()["0.weight"].dtype == torch.bfloat16
 
 
-@slow
+@extended
 def test_the_fused_ops_are_reached():
     layer = torch.nn.TransformerEncoderLayer(4, 2, 4, dropout=0.0)
     original = torch.nn.Sequential(torch.nn.Conv1d(3, 3, 1), layer)
@@ -318,12 +309,27 @@ CASES = {
     "checkpoint": lambda: Of(
         lambda self, x: torch.utils.checkpoint.checkpoint(torch.sin, x, use_reentrant=False)
     ),
+    "vmap": lambda: Of(lambda self, x: torch.vmap(torch.outer)(x[0], x[1])),
+    "compiled": lambda: Of(lambda self, x: torch.compile(lambda x: x.sin(), backend="eager")(x)),
     "cond": lambda: Of(lambda self, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))),
 }
 
 
-@slow
+@extended
 @pytest.mark.parametrize("name", CASES)
 def test_kinds_of_module(name, agrees):
     torch.manual_seed(0)
     agrees(CASES[name]().double(), randn(2, 4, 3))
+
+
+def writes_to_copied_windows(self, x):
+    y = x.flatten() * 1
+    windows = y.unfold(0, 2, 3)
+    windows.contiguous().zero_()
+    coins = torch.empty(64).bernoulli_(generator=torch.Generator().manual_seed(0))
+    return y, torch.tensor(windows.stride()), coins
+
+
+@extended
+def test_windows_have_pytorchs_strides(agrees):
+    agrees(Of(writes_to_copied_windows), randn(2, 4))

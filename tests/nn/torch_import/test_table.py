@@ -31,8 +31,6 @@ DIFFERENCES = {
         for kind in HALVES
     },
 }
-# We cast results to the dtype of `out`, where PyTorch's kernels for these insist on their own.
-CASTING_TO_OUT = {"complex", "gather", "multinomial"}
 
 
 def without_signs(u, s, vh):
@@ -220,8 +218,7 @@ def compare(op, sample, kind):
 def samples_of(op, kind):
     torch.manual_seed(0)
     if kind == "errors":
-        samples = [x.sample_input for x in op.error_inputs("cpu")] if op.error_inputs_func else []
-        return [x for x in samples if "out" not in x.kwargs or op.name not in CASTING_TO_OUT]
+        return [x.sample_input for x in op.error_inputs("cpu")] if op.error_inputs_func else []
     dtype = torch.float64 if kind == "strided" else getattr(torch, kind)
     if dtype not in op.supported_dtypes("cpu"):
         return []
@@ -271,7 +268,7 @@ def test_every_row_is_of_an_op():
         name, _, overload = key.partition(".")
         return hasattr(getattr(torch.ops.aten, name, None), overload or "default")
 
-    keys = [key for key in TABLE if not key.startswith(("prims.", "transformers."))]
+    keys = [key for key in TABLE if not key.startswith(("plugrad.", "prims.", "transformers."))]
     assert [key for key in keys if not exists(key)] == []
 
 

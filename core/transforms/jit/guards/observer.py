@@ -43,7 +43,7 @@ _Role = Literal["ours", "library", "watched", "ignored"]
 _IGNORED = (
     *("importlib._bootstrap", "importlib.metadata", "_frozen_importlib", "logging", "warnings"),
     *("_py_warnings", "linecache", "plugrad.backends", "plugrad.engine.plugins.registry"),
-    "plugrad.transforms.jit.guards",
+    *("plugrad.transforms.jit.guards", "torch._library.simple_registry"),
 )
 _SETTINGS = frozenset(["isEnabledFor", "getEffectiveLevel", "get_printoptions", "geterr"])
 _WAITS = frozenset(["__enter__", "acquire", "wait"])

@@ -30,7 +30,12 @@ _OUR_OWN = frozenset(["plugrad", "numpy", "optree", "ml_dtypes", "opt_einsum", "
 _NUMERICAL = _OUR_OWN | {"scipy"}
 # These run around each of PyTorch's layers and ops, and read only what they are given.
 _TORCH_PLUMBING = frozenset(
-    f"torch.{name}" for name in ("nn.modules.module", "nn.functional", "overrides", "_tensor")
+    f"torch.{name}"
+    for names in (
+        "nn.modules.module nn.functional nn.parameter overrides _tensor _ops autograd.function",
+        "_functorch.predispatch _functorch.vmap _export.utils _library.simple_registry",
+    )
+    for name in names.split()
 )
 
 # What these change is among their arguments, where the guards see it.
@@ -157,6 +162,8 @@ def is_opaque(obj: Any) -> bool:
         return False
     if is_standard_stream(obj) or (base.__module__, base.__name__) in _TORCH_CONSTANTS:
         return False
+    if type(obj).__name__.startswith("pybind11_detail_function_record"):
+        return False  # it only describes a function, and a call of that is judged
     if isinstance(obj, Iterator):
         return True
     package = _package((callable(obj) and getattr(obj, "__module__", None)) or base.__module__)

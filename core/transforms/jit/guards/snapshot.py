@@ -275,6 +275,8 @@ class Snapshot:
     def _attributes(self, obj: Any) -> Iterator[Slot]:
         cls = type(obj)
         is_ours = str(cls.__module__).startswith("plugrad") and not isinstance(obj, Guarded | Cell)
+        if cls.__module__ == "torch._ops":  # an op, or a namespace that keeps those it has found
+            return
         if is_ours or isinstance(obj, logging.Filterer | queue.Queue) or is_standard_stream(obj):
             return  # an optimizer and the like guard themselves
         attributes = _static(obj, "__dict__")

@@ -53,12 +53,21 @@ def _find_uses(code: CodeType) -> Iterator[_Use]:
             callee, *arguments = (x for x in steps if _encloses(around[0], x) and x != around[0])
             if callee.argval in ("isinstance", "issubclass"):
                 continue
+            if callee == step and _is_called(around[0], around):
+                continue  # `type(x)(...)` raises for a free size
             if callee == step and len(arguments) == 1 and arguments[0].opname.startswith(_LOCAL):
                 name = arguments[0].argval
                 use = use._replace(parameter=name if name in unchanged else None)
             if callee == step and around[1:] and around[1].opname in ("IS_OP", "COMPARE_OP"):
                 use = use._replace(rival=_global_beside(around[0], around[1], steps))
         yield use
+
+
+def _is_called(operand: dis.Instruction, around: Sequence[dis.Instruction]) -> bool:
+    start, end = _ends(operand)
+    outer = min((_ends(x) for x in around if _ends(x)[1] > end), key=lambda x: x[1], default=None)
+    is_first = outer is not None and outer[0] == start
+    return is_first and any(x.opname.startswith("CALL") and _ends(x) == outer for x in around)
 
 
 def _global_beside(
