@@ -15,6 +15,7 @@ from plugrad.engine.context import (
 from plugrad.engine.cores import thread_limit
 from plugrad.engine.errors import CrossesTrace
 from plugrad.engine.graph.executable import chain, for_backends, partition
+from plugrad.engine.graph.rewrite import prune, subgraph
 from plugrad.engine.host import lent
 from plugrad.engine.profiling import unwatched, watched
 from plugrad.engine.turns import at_one_moment, deep_copy
@@ -53,6 +54,7 @@ __all__ = [
     "odd_strides",
     "offset_and_strides",
     "partition",
+    "prune",
     "read",
     "read_only",
     "reshaped_view",
@@ -60,6 +62,7 @@ __all__ = [
     "settle",
     "snapshot_of",
     "strided_view",
+    "subgraph",
     "thread_limit",
     "unwatched",
     "users_line",

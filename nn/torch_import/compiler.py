@@ -1,7 +1,7 @@
 """The backend of `torch.compile(model, backend="plugrad")`.
 
-PyTorch derives the backward graph. In each graph, every stretch of ops that the table has becomes
-one call of ours, and the rest stay PyTorch's.
+Most graphs are taken `whole`. For the others PyTorch derives the backward graph. Then every stretch
+of ops that the table has becomes one call of ours, and the rest stay PyTorch's.
 """
 
 from __future__ import annotations
@@ -11,24 +11,37 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
 from torch._dynamo.backends.common import aot_autograd
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 
+from plugrad import _internal
+from plugrad.nn.torch_import import whole
 from plugrad.nn.torch_import.decompositions import decompositions
+from plugrad.nn.torch_import.lending import log
 from plugrad.nn.torch_import.sides import Side, sides_of
-from plugrad.nn.torch_import.stretches import Stretch, log
+from plugrad.nn.torch_import.stretches import Stretch
 
 
 def backend(
     graph: GraphModule, example_inputs: Sequence[Any], mode: Any = None, options: Any = None
 ) -> Callable[..., Any]:
     """What the entry point `torch_dynamo_backends` names. There is one mode, with no options."""
-    compiled: Callable[..., Any] = aot_autograd(
-        fw_compiler=_compile,
-        decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
-    )(graph, example_inputs)
+    if whole.suits(graph, example_inputs):
+        program = whole.Whole(graph)
+        hints = [optimization_hint(x) if isinstance(x, torch.SymInt) else x for x in example_inputs]
+        with unset_fake_temporarily():
+            if program.compiled(hints) is not None:
+                return program
+    with _internal.collector_paused():
+        compiled: Callable[..., Any] = aot_autograd(
+            fw_compiler=_compile,
+            decompositions=decompositions(),
+            partition_fn=min_cut_rematerialization_partition,
+        )(graph, example_inputs)
     return compiled
 
 

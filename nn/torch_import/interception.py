@@ -266,6 +266,8 @@ def _on_op(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 @functools.cache
 def _handler(op: Any) -> Callable[[Sequence[Any], dict[str, Any]], Any]:
     """A row of the table, or else the op in terms of others, or else PyTorch's kernel."""
+    if op is aten._scaled_dot_product_flash_attention_for_cpu.default:
+        return functools.partial(_by_kernel, op)  # whoever calls this wants the result that we lack
     if (call := calls.of(op)) is not None:
         handler = functools.partial(_by_row, call)
     elif op._schema.is_mutable and (twin := calls.without_writes(op)) is not None:

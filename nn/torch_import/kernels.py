@@ -77,6 +77,10 @@ def _declared(name: str, has_effect: bool) -> extend.Op:
     )
 
 
+def names_in(graph: extend.Graph) -> set[str]:
+    return {equation.op.name for equation in graph.walk() if type(equation.op) is _KernelOp}
+
+
 class _Call(NamedTuple):
     """An op with all its arguments but the tensors, which go where these have `...`."""
 

@@ -9,12 +9,11 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from plugrad._sizes import largest, smallest
 from plugrad.nn.torch_import import calls
-from plugrad.nn.torch_import.arrays import OUR_DTYPES, flat
-from plugrad.nn.torch_import.inference import memory_order
+from plugrad.nn.torch_import.arrays import flat
+from plugrad.nn.torch_import.lending import can_cross, is_dense
 
 ON_SIZES: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.sym_size.int: lambda x, axis: x.shape[axis],
@@ -36,27 +35,6 @@ class Side(enum.Enum):
     EITHER = enum.auto()  # a view or a size
 
 
-def order_of(x: torch.Tensor) -> tuple[int, ...]:
-    return memory_order(list(map(optimization_hint, x.stride())))
-
-
-def _is_dense(x: torch.Tensor) -> bool:
-    count = 1
-    for axis in reversed(order_of(x)):
-        length = optimization_hint(x.shape[axis])
-        if length > 1 and optimization_hint(x.stride(axis)) != count:
-            return False
-        count *= max(length, 1)
-    return optimization_hint(x.storage_offset()) == 0
-
-
-def _can_cross(value: Any) -> bool:
-    if not isinstance(value, torch.Tensor):
-        return isinstance(value, int | torch.SymInt) and not isinstance(value, bool)
-    is_usual = value.device.type == "cpu" and value.layout == torch.strided
-    return is_usual and value.dtype in OUR_DTYPES and not (value.is_conj() or value.is_neg())
-
-
 def _has_usable_row(node: Node) -> bool:
     call = calls.of(node.target) if isinstance(node.target, torch._ops.OpOverload) else None
     if call is None or call.row.reads_values or "as_strided" in str(node.target):
@@ -71,17 +49,17 @@ def _side(node: Node, known: dict[Node, Side]) -> Side:
     if node.target is operator.getitem:
         return known[node.all_input_nodes[0]]
     theirs = (x for x in node.all_input_nodes if known[x] is Side.THEIRS)
-    if not all(_can_cross(x.meta.get("val")) for x in theirs):
+    if not all(can_cross(x.meta.get("val")) for x in theirs):
         return Side.THEIRS
     if node.target in ON_SIZES:
         is_extreme = node.target in (torch.sym_max, torch.sym_min)
-        return Side.THEIRS if is_extreme and not _can_cross(node.meta["val"]) else Side.EITHER
+        return Side.THEIRS if is_extreme and not can_cross(node.meta["val"]) else Side.EITHER
     results = [x for x in flat(node.meta.get("val")) if x is not None]
-    if not (_has_usable_row(node) and all(map(_can_cross, results))):
+    if not (_has_usable_row(node) and all(map(can_cross, results))):
         return Side.THEIRS
     if node.target.is_view:
         return Side.EITHER
-    is_plain = all(isinstance(x, torch.Tensor) and _is_dense(x) for x in results)
+    is_plain = all(isinstance(x, torch.Tensor) and is_dense(x) for x in results)
     return Side.OURS if is_plain and not node.meta.get("unbacked_bindings") else Side.THEIRS
 
 

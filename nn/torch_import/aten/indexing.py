@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import plugrad as pg
 from plugrad import Tensor, extend
@@ -206,10 +207,16 @@ def _one_hot(labels: Tensor, count: int) -> Tensor:
 
 @lowers("embedding")
 def _embedding(
-    weight: Tensor, indices: Tensor, padding: int, by_freq: bool, sparse: bool
+    weight: Tensor, indices: Tensor, padding: int, by_freq: bool, sparse: bool = False
 ) -> Tensor:
     padding_idx = None if padding < 0 else padding
     return F.embedding(indices, weight, padding_idx, scale_grad_by_freq=by_freq)
+
+
+@lowers("embedding_dense_backward")
+def _embedding_backward(g: Tensor, indices: Tensor, count: int, *options: Any) -> Tensor:
+    weight = pg.zeros((count, g.shape[-1]), g.dtype)
+    return pg.vjp(lambda weight: _embedding(weight, indices, *options), weight)[1](g)[0]
 
 
 @lowers("_embedding_bag _embedding_bag_forward_only", results=1)

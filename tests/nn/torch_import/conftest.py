@@ -5,13 +5,6 @@ import plugrad as pg
 from plugrad import nn
 
 
-@pytest.fixture(scope="session")
-def compiled():
-    """`torch.compile` with our backend, by its name."""
-    torch = pytest.importorskip("torch")
-    return lambda model, **options: torch.compile(model, backend="plugrad", **options)
-
-
 @pytest.fixture
 def agrees():
     """`agrees(module, *args)` imports it, and compares its outputs, gradients and buffers."""

@@ -1,6 +1,7 @@
 """`torch.compile(model, backend="plugrad")` against PyTorch uncompiled."""
 
 import copy
+import functools
 import subprocess
 import sys
 
@@ -40,6 +41,14 @@ def same_step(original, compiled, inputs, **tolerances):
         torch.testing.assert_close(twin.state_dict(), original.state_dict(), **tolerances)
 
 
+@pytest.fixture(params=["whole", "through AOTAutograd"])
+def compiled(request, monkeypatch):
+    """`torch.compile` with our backend, on each of its roads."""
+    if request.param != "whole":
+        monkeypatch.setattr("plugrad.nn.torch_import.whole.suits", lambda *_: False)
+    return lambda model, **options: torch.compile(model, backend="plugrad", **options)
+
+
 @pytest.fixture(autouse=True)
 def fresh(caplog):
     caplog.set_level("INFO", "plugrad")
@@ -67,7 +76,7 @@ def test_a_convolutional_step(assert_same_step):
     assert_same_step(model, torch.randn(2, 4, 1, 6, 6).double())
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_other_spatial_layers(assert_same_step):
     model = nn.Sequential(
         nn.ConvTranspose2d(2, 4, 3, 2, groups=2),
@@ -82,7 +91,7 @@ def test_other_spatial_layers(assert_same_step):
     assert_same_step(model, [x])
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_transformer_at_several_lengths(assert_same_step):
     layer = nn.TransformerEncoderLayer(4, 2, 6, 0.0, "gelu", batch_first=True)
     model = nn.Sequential(nn.Embedding(9, 4, padding_idx=0), layer).double()
@@ -98,13 +107,13 @@ def test_a_mixture_of_experts(assert_same_step):
     assert_same_step(transformers.MixtralForCausalLM(config), [torch.randint(9, (2, 5))])
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_bfloat16(assert_same_step):
     model = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.Tanh()).bfloat16()
     assert_same_step(model, [torch.randn(3, 4).bfloat16()], atol=0.06, rtol=0.03)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_results_are_the_callers_and_laid_out_as_pytorchs(compiled):
     def function(x):
         return x.clone(), x + 1, x + 1, torch.ones(3), x.t() * 2, x[0], x.sum()
@@ -120,7 +129,7 @@ def test_results_are_the_callers_and_laid_out_as_pytorchs(compiled):
     torch.testing.assert_close(first[:5], [y + 1 for y in function(before)[:5]])
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_dropout_follows_pytorchs_seed(compiled):
     fast, x = compiled(nn.Dropout(0.5)), torch.ones(200, requires_grad=True)
     ours, results = pg.random.default_generator().state_dict(), []
@@ -132,7 +141,7 @@ def test_dropout_follows_pytorchs_seed(compiled):
     np.testing.assert_equal(pg.random.default_generator().state_dict(), ours)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_an_index_out_of_range_raises(compiled):
     fast = compiled(nn.Embedding(3, 2))
     assert fast(torch.tensor([2])).shape == (1, 2)
@@ -238,10 +247,10 @@ def test_a_negative_index_raises_as_in_pytorch(compiled):
 
 @pytest.mark.extended
 def test_one_trace_serves_dynamos_symbolic_sizes(compiled, monkeypatch):
-    from plugrad.nn.torch_import.stretches import Stretch
+    from plugrad.nn.torch_import.lending import Program
 
-    traces, trace = [], Stretch._trace
-    monkeypatch.setattr(Stretch, "_trace", lambda *args: traces.append(1) or trace(*args))
+    traces, trace = [], Program.trace
+    monkeypatch.setattr(Program, "trace", lambda *args: traces.append(1) or trace(*args))
 
     def function(x):
         pairs = torch.cat([x, x]).flatten().sin()
@@ -268,3 +277,47 @@ def test_it_follows_set_num_threads(compiled, monkeypatch):
     finally:
         torch.set_num_threads(before)
     assert counts == [1, 2] and count() == 4
+
+
+@pytest.mark.extended
+def test_the_tape_is_as_in_eager_pytorch(compiled):
+    def function(x, unused, frozen):
+        return (x.t() @ x * unused.detach()).t().clone(), frozen + 1, x.argmax()
+
+    x, unused = (torch.randn(shape, requires_grad=True) for shape in [(3, 2), ()])
+    inputs, fast = (x * 1, unused, torch.ones(2)), compiled(function)
+    found, expected = fast(*inputs), function(*inputs)
+    assert [(y.requires_grad, y.stride()) for y in found] == [
+        (y.requires_grad, y.stride()) for y in expected
+    ]
+    slopes = [
+        torch.autograd.grad(y[0].sum(), (x, unused), None, True, allow_unused=True)
+        for y in (found, expected)
+    ]
+    torch.testing.assert_close(*slopes)
+    inputs[0].add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        found[0].sum().backward()
+
+
+@pytest.mark.extended
+def test_autocast_and_no_grad_inside(compiled):
+    def function(x):
+        with torch.no_grad():
+            scale = x.abs().max()
+        with torch.autocast("cpu"):
+            return x @ x / scale
+
+    x = torch.randn(4, 4, requires_grad=True)
+    found, expected = compiled(function, fullgraph=True)(x), function(x)
+    torch.testing.assert_close(found, expected)
+    slopes = [torch.autograd.grad(y.sum(), x)[0].bfloat16() for y in (found, expected)]
+    torch.testing.assert_close(*slopes, atol=2**-6, rtol=2**-6)
+
+
+@pytest.mark.extended
+def test_a_plain_model_needs_no_aot_autograd(monkeypatch):
+    monkeypatch.setattr("plugrad.nn.torch_import.compiler.aot_autograd", None)
+    model = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 4), nn.LayerNorm(4)).double()
+    compiled = functools.partial(torch.compile, backend="plugrad")
+    same_step(model, compiled, [torch.randint(9, (2, length)) for length in (3, 5, 6)])
