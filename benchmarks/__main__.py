@@ -13,6 +13,7 @@ from pathlib import Path
 from benchmarks import pretrained, report
 from benchmarks.contest import DISAGREES
 from benchmarks.elementwise import FUNCTIONS
+from benchmarks.imported.section import JOBS
 from benchmarks.libraries import CONTENDERS, GPU_CONTENDERS
 from benchmarks.pretrained.section import PARTS
 from benchmarks.scientific import PROGRAMS
@@ -23,7 +24,10 @@ from benchmarks.workloads import WORKLOADS
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    workloads, on_cpu = [*WORKLOADS, *PARTS], list(CONTENDERS | pretrained.CONTENDERS)
+    workloads, on_cpu = (
+        [*WORKLOADS, *PARTS],
+        list(CONTENDERS | pretrained.CONTENDERS | dict.fromkeys(JOBS["epoch"])),
+    )
     add("-w", "--workloads", nargs="+", choices=workloads, default=workloads)
     add("-p", "--programs", nargs="+", choices=list(PROGRAMS), default=list(PROGRAMS))
     add("-f", "--functions", nargs="+", choices=list(FUNCTIONS), default=list(FUNCTIONS))

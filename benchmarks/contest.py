@@ -5,9 +5,28 @@ import math
 import tempfile
 import time
 
+import numpy as np
+
 from benchmarks.worker import NoResult, Training, Worker
 
 DISAGREES = "result disagrees"
+
+
+def straying(results, tolerance):
+    """Those with an array that is off PyTorch's by more than `tolerance` of its largest element.
+
+    Without PyTorch, the first contender is the standard.
+    """
+    standard = results.get("torch", next(iter(results.values()), None))
+    return [
+        name
+        for name, arrays in results.items()
+        if [x.shape for x in arrays] != [x.shape for x in standard]
+        or not all(
+            np.abs(x - y).max() <= tolerance * np.abs(y).max()
+            for x, y in zip(arrays, standard, strict=True)
+        )
+    ]
 
 
 @contextlib.contextmanager

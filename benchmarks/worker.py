@@ -46,7 +46,7 @@ class Training(Measurements):
 
     def __init__(self, contender):
         self.library = libraries.load(contender)
-        self.bytes_after_imports = _peak_bytes()
+        self.bytes_after_imports = peak_bytes()
 
     def build(self, workload, odd, sizes):
         self.step = self.library.make_step(WORKLOADS[workload](odd, **sizes))
@@ -55,7 +55,7 @@ class Training(Measurements):
         return [self.step() for _ in range(count)]
 
     def peak_bytes(self):
-        return _peak_bytes() - self.bytes_after_imports
+        return peak_bytes() - self.bytes_after_imports
 
 
 class Science(Measurements):
@@ -86,7 +86,7 @@ class Pretrained(Measurements):
         return [array for _ in range(count) for array in self.step.results()]
 
     def peak_bytes(self):
-        return _peak_bytes()
+        return peak_bytes()
 
     def hold_arguments(self):
         """From now on, every step has the sizes of the last."""
@@ -110,7 +110,7 @@ def _started_processes():
     return started
 
 
-def _peak_bytes():
+def peak_bytes():
     if sys.platform == "linux":  # its getrusage starts from the peak of the parent process
         return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks.contest import DISAGREES, ask_each, fresh_worker, take_turns
+from benchmarks.contest import DISAGREES, ask_each, fresh_worker, straying, take_turns
+from benchmarks.imported import section as imported
 from benchmarks.pretrained import hub, jobs
 from benchmarks.pretrained.workloads import LAYERS
 from benchmarks.worker import NoResult, Pretrained
@@ -26,6 +27,7 @@ CAPTIONS = {
     "many_sizes": "Peak resident megabytes in the graphs job, with 2,000 sizes.",
     "new_shapes": "Median milliseconds for an eager MLP step, over 20 batch sizes.",
     "layers": "Milliseconds for a forward and a backward pass.",
+    **imported.CAPTIONS,
 }
 _OVER_BEST = {"numpy-jit / best peer": ("numpy-jit", [*TORCH, "onnxruntime"])}
 _OVER_TORCH = {f"{ours} / torch": (ours, ["torch"]) for ours in OURS}
@@ -40,24 +42,8 @@ RATIOS = {
     "many_sizes": {"all / largest": ("MB after all", ["MB for the largest"])},
     "new_shapes": {"new / known": ("new", ["known"])},
     "layers": _OVER_TORCH,
+    **imported.RATIOS,
 }
-
-
-def straying(results, tolerance):
-    """Those with an array that is off PyTorch's by more than `tolerance` of its largest element.
-
-    Without PyTorch, the first contender is the standard.
-    """
-    standard = results.get("torch", next(iter(results.values()), None))
-    return [
-        name
-        for name, arrays in results.items()
-        if [x.shape for x in arrays] != [x.shape for x in standard]
-        or not all(
-            np.abs(x - y).max() <= tolerance * np.abs(y).max()
-            for x, y in zip(arrays, standard, strict=True)
-        )
-    ]
 
 
 @contextlib.contextmanager
@@ -149,6 +135,7 @@ PARTS = {
     **dict.fromkeys(LAYERS, _races("layers")),
     **dict.fromkeys(jobs.JOBS, jobs.whole_job),
     **{f"{name}_sizes": jobs.changing_sizes for name in jobs.JOBS},
+    **dict.fromkeys(imported.JOBS, imported.whole_job),
     "many_sizes": jobs.many_sizes,
     "new_shapes": functools.partial(
         _changing_shapes, experiment=_size_by_size, contenders=("numpy-eager", "torch")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from plugrad.engine import context
-from plugrad.engine.cell import Cell, initialize, wrap
+from plugrad.engine.cell import initialize, wrap
 from plugrad.engine.dispatch import bind
 from plugrad.engine.graph.evaluate import evaluate, replay
 from plugrad.engine.op import MaybeTensors, Op, Tensors
@@ -88,7 +88,7 @@ def checkpoint(fun: Callable[Parameters, Result]) -> Callable[Parameters, Result
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = trees.adopt((args, kwargs), floats=False)
         returned: list[Any] = []
-        survivors: list[Cell] = []
+        survivors: list[Any] = []
 
         def flat() -> Tensors:
             returned[:] = trees.flatten(fun(*args, **kwargs))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import optree
 import torch
 
 import plugrad as pg
@@ -35,6 +36,10 @@ def as_torch(array: np.ndarray) -> torch.Tensor:
     if array.dtype == pg.bfloat16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def register_pytree(cls: Any, split: Any, join: Any) -> None:
+    optree.register_pytree_node(cls, split, join, namespace="plugrad")
 
 
 def mapped(function: Callable[[Any], Any], item: Any) -> Any:

@@ -8,10 +8,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import optree
 from torch.utils._pytree import SUPPORTED_NODES
 
 from plugrad import _internal
+from plugrad.nn.torch_import.arrays import register_pytree
 
 
 class Context(NamedTuple):
@@ -50,7 +50,5 @@ def _is_adopted(cls: type) -> bool:
     if not is_record or cls.__module__ in ("builtins", "collections"):
         return False
     with contextlib.suppress(ValueError):  # the user has registered it already
-        optree.register_pytree_node(
-            cls, _split, functools.partial(joined, cls), namespace="plugrad"
-        )
+        register_pytree(cls, _split, functools.partial(joined, cls))
     return True

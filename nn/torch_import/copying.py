@@ -60,7 +60,7 @@ def adopted(x: torch.Tensor) -> Wrapped:
     ours: Tensor = _internal.wrap(_internal.lent(_held_once(x), pg.asarray(False).device))
     is_parameter = isinstance(x, torch.nn.Parameter)
     twin = Wrapped(Parameter(ours, x.requires_grad) if is_parameter else _internal.as_array(ours))
-    vars(twin).update(vars(x))
+    twin.__dict__.update(vars(x))
     for hook in (x._backward_hooks or {}).values():
         twin.register_hook(hook)
     for hook in (x._post_accumulate_grad_hooks or {}).values():

@@ -81,7 +81,7 @@ def _apply(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         theirs.needs_input_grad = ctx.needs_input_grad
         output = inside(run_forward, device)
         ctx.save_for_backward(
-            *(x if x is None else pg.asarray(x) for x in vars(theirs).pop("to_save", ()))
+            *(x if x is None else pg.asarray(x) for x in theirs.__dict__.pop("to_save", ()))
         )
         ctx.mark_dirty(*map(_inner, theirs.dirty_tensors))
         ctx.mark_non_differentiable(*map(_inner, theirs.non_differentiable))

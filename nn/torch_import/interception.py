@@ -10,7 +10,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
-import optree
 import torch
 from torch._decomp import decomposition_table
 from torch.overrides import TorchFunctionMode
@@ -19,7 +18,7 @@ import plugrad as pg
 from plugrad import Tensor, _internal, extend
 from plugrad._sizes import Free
 from plugrad.nn.torch_import import calls, kernels, sizes
-from plugrad.nn.torch_import.arrays import as_array, as_torch, flat, mapped
+from plugrad.nn.torch_import.arrays import as_array, as_torch, flat, mapped, register_pytree
 from plugrad.nn.torch_import.scope import guard_settings, scope, takes_derivatives
 from plugrad.nn.torch_import.wrapped import Wrapping
 
@@ -60,9 +59,7 @@ class Wrapped(Wrapping):
         _on_our_tape(self.inner.backward, *args, **kwargs)
 
 
-optree.register_pytree_node(
-    Wrapped, lambda x: ([x.inner], None), lambda _, xs: wrapped(xs[0]), namespace="plugrad"
-)
+register_pytree(Wrapped, lambda x: ([x.inner], None), lambda _, xs: wrapped(xs[0]))
 
 
 def wrapped(x: Any) -> Any:
@@ -169,7 +166,15 @@ def _from_data(make: Callable[..., Any], data: Any, *args: Any, **options: Any) 
     return result.requires_grad_() if requires_grad else result
 
 
+def _unhooked(function: Callable[..., Any], *args: Any) -> Any:
+    """For one that changes PyTorch's settings, which `_below_autograd` would put back."""
+    with torch._C.DisableTorchFunction():
+        return function(*args)
+
+
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    torch.amp._enter_autocast: functools.partial(_unhooked, torch.amp._enter_autocast),
+    torch.amp._exit_autocast: functools.partial(_unhooked, torch.amp._exit_autocast),
     torch.autograd.backward: functools.partial(_on_our_tape, pg.autograd.backward),
     torch.autograd.grad: functools.partial(_on_our_tape, pg.autograd.grad),
     torch.as_tensor: functools.partial(_from_data, torch.as_tensor),

@@ -8,10 +8,10 @@ import types
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import optree
 import torch
 
 from plugrad.nn.torch_import import containers
+from plugrad.nn.torch_import.arrays import register_pytree
 
 _ATOMS = {bool, str, type, types.NoneType, torch.device, torch.dtype}
 _MAX_COUNT = 2**31
@@ -41,7 +41,7 @@ class _Constant:
         self.value = value
 
     @property
-    def _key(self) -> Hashable:
+    def _key(self) -> Any:
         value = self.value
         if isinstance(value, int | float | complex):
             return repr(value)
@@ -100,7 +100,7 @@ class Layout:
         return _filled(self.root, iter(values), objects, reused), objects
 
 
-optree.register_pytree_node(Layout, lambda x: ((), x), lambda x, _: x, namespace="plugrad")
+register_pytree(Layout, lambda x: ((), x), lambda x, _: x)
 
 
 def _filled(node: Any, values: Iterator[Any], objects: list[Any], reused: Mapping[int, Any]) -> Any:
@@ -126,11 +126,12 @@ def _filled(node: Any, values: Iterator[Any], objects: list[Any], reused: Mappin
 
 def is_plain_object(x: Any) -> bool:
     """Whether `x` is no more than its attributes."""
-    return _has_plain_instances(type(x)) and hasattr(x, "__dict__") and not callable(x)
+    cls: Any = type(x)
+    return _has_plain_instances(cls) and hasattr(x, "__dict__") and not callable(x)
 
 
 @functools.lru_cache(maxsize=512)
-def _has_plain_instances(cls: type) -> bool:
+def _has_plain_instances(cls: Any) -> bool:
     has_slots = any(vars(base).get("__slots__") for base in cls.__mro__)
     return (cls.__new__ is object.__new__ and not has_slots) or cls is types.SimpleNamespace
 

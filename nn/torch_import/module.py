@@ -50,7 +50,7 @@ class Guest(torch.nn.Module):
 
     def __init__(self, ours: Module) -> None:
         super().__init__()
-        vars(self).update(ours=ours, training=ours.training)
+        self.__dict__.update(ours=ours, training=ours.training)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return crossing.call_back(self.ours, args, kwargs)

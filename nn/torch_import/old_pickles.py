@@ -26,12 +26,10 @@ def restore(ours: Any, state: dict[str, Any]) -> None:
     ours.__init__(source, state.pop("_casts_input"))
     del children
     held = types.SimpleNamespace(_hooks=state.pop("_hooks", ()))
-    for moment, register in {
-        "before forward": ours.register_forward_pre_hook,
-        "after forward": ours.register_forward_hook,
-    }.items():
-        for hook in hooks_at(held, moment):
-            register(hook.function, with_kwargs=hook.with_kwargs)
+    for hook in hooks_at(held, "before forward"):
+        ours.register_forward_pre_hook(hook.function, with_kwargs=hook.with_kwargs)
+    for hook in hooks_at(held, "after forward"):
+        ours.register_forward_hook(hook.function, with_kwargs=hook.with_kwargs)
     for hook in hooks_at(held, "before backward"):
         ours.register_full_backward_pre_hook(hook.function)
     for hook in hooks_at(held, "after backward"):

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import optree
-
 import plugrad as pg
 from plugrad import extend
 from plugrad.nn.torch_import import crossing
+from plugrad.nn.torch_import.arrays import register_pytree
 from plugrad.nn.torch_import.interception import unwrapped, wrapped
 from plugrad.nn.torch_import.layouts import Layout, _Branch, _Slot, taken_apart  # noqa: F401, for pickles
 
@@ -108,7 +107,5 @@ def _joined(rest: Any, tensors: Sequence[Any]) -> Record:
     return Record(_Contents(parts=(rest, tuple(tensors))))
 
 
-optree.register_pytree_node(Record, lambda x: x._contents.split(), _joined, namespace="plugrad")
-optree.register_pytree_node(
-    _Contents, _Contents.split, lambda *parts: _Contents(parts=parts), namespace="plugrad"
-)
+register_pytree(Record, lambda x: x._contents.split(), _joined)
+register_pytree(_Contents, _Contents.split, lambda *parts: _Contents(parts=parts))

@@ -61,7 +61,7 @@ def _arithmetic(function: Callable[..., Any]) -> Callable[..., _Node]:
     return lambda *nodes: _Node(function(*(node.value for node in nodes)))
 
 
-def _test(function: Callable[..., Any]) -> Callable[..., _Node]:
+def _test(function: Any) -> Callable[..., _Node]:
     return lambda *nodes: _Test(function, nodes)
 
 

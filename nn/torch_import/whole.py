@@ -22,6 +22,7 @@ from plugrad.nn.torch_import.interception import inside, unwrapped, wrapped
 from plugrad.nn.torch_import.lending import can_cross, given_back, lent, log
 
 _ABOUT_MEMORY = ("as_strided", "resize", "set_", "storage", "hook", "requires_grad", "backward")
+_VIEWS = ("broadcast_to", "identity", "reshape", "slice", "transpose")  # made again, not saved
 _ENTER, _EXIT = torch.amp.autocast_mode._enter_autocast, torch.amp.autocast_mode._exit_autocast
 _STATEMENTS = (operator.setitem, torch._C._set_grad_enabled, torch._C._log_api_usage_once)
 
@@ -106,13 +107,14 @@ class Whole(lending.Program):
         count, seeds = len(self.result_orders), len(self.tracked)
         results, cotangents = joint.outputs[:count], joint.outputs[count : count + seeds]
         first = _internal.prune(extend.Graph(joint.inputs, joint.equations, results)).equations
-        done, active = set(map(id, first)), set(cotangents)
+        done, active = {id(x) for x in first if x.op.name not in _VIEWS}, set(cotangents)
         second = [equation for equation in joint.equations if id(equation) not in done]
         for equation in second:
             active.update(() if active.isdisjoint(equation.inputs) else equation.outputs)
         pairs = zip(self._wanted, joint.outputs[count + seeds :], strict=True)
         gradients = {n: var for n, var in pairs if var in active}
 
+        second = list(_internal.prune(extend.Graph([], second, [*gradients.values()])).equations)
         needed = _internal.subgraph(second, list(gradients.values())).inputs
         kept = [n for n, var in enumerate(joint.inputs) if var in needed]
         notes = [var for var in needed if var not in {*joint.inputs, *cotangents}]
@@ -135,7 +137,9 @@ class Whole(lending.Program):
         tracked, pullback, results = pg.vjp(forward, *(args[n] for n in self._wanted), has_aux=True)
         trace: Any = _internal.current_context().trace
         cotangents = [_internal.wrap(trace.new_input(_internal.read(x).spec)) for x in tracked]
-        gradients = map(pg.permute_dims, pullback(cotangents), map(self.orders.get, self._wanted))
+        gradients = map(
+            pg.permute_dims, pullback(cotangents), [self.orders[n] for n in self._wanted]
+        )
         return [*map(pg.permute_dims, results, self.result_orders), *cotangents, *gradients]
 
     def _forward(self, args: list[Any], replaced: dict[int, Tensor]) -> list[Tensor]:
@@ -149,7 +153,9 @@ class Whole(lending.Program):
         results = list(map(unwrapped, inside(run, pg.asarray(False).device, self._records)))
         if not all(map(operator.is_, map(_internal.read, own.values()), before)):
             raise NotImplementedError("it writes to an input")
-        return list(map(pg.asarray, results, self._dtypes))
+        if [x.dtype for x in results] != self._dtypes:
+            raise NotImplementedError("a result has another dtype than PyTorch expects")
+        return results
 
 
 class _OnTheirTape(torch.autograd.Function):

@@ -33,6 +33,7 @@ class Wrapping(torch.Tensor, _internal.Wrapper):
     """
 
     is_loose = is_draw = False
+    known_dtype: Any
 
     def __new__(cls, inner: Tensor) -> Self:
         dtype = _internal.read(inner).spec.dtype
@@ -175,9 +176,9 @@ class Wrapping(torch.Tensor, _internal.Wrapper):
         return type(self), (self.inner,), self._own_attributes()
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
+        self.__dict__.update(attributes)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = type(self)(copy.deepcopy(self.inner, memo))
-        vars(twin).update(copy.deepcopy(self._own_attributes(), memo))
+        twin.__dict__.update(copy.deepcopy(self._own_attributes(), memo))
         return twin

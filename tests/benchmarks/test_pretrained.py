@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 
 import plugrad as pg
 from benchmarks import pretrained
-from benchmarks.pretrained.section import straying
+from benchmarks.contest import straying
+from benchmarks.imported import section as imported
 from benchmarks.worker import Pretrained, Worker
 
 
@@ -58,3 +60,20 @@ def test_a_published_model_matches_pytorch(workload):
     with pg.use_backend("numpy"):
         results = {c: pretrained.build(workload, c).results() for c in ("numpy-jit", "torch")}
     assert straying(results, 1e-4) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("epoch", {"steps": 5, "batch": 3}),
+        ("serve", {"requests": 9}),
+        ("decode", {"tokens": 3, "lengths": (4,)}),
+        ("generate", {"tokens": 3, "lengths": (4,)}),
+    ],
+)
+def test_a_short_job_on_an_imported_model_matches_pytorch(name, settings):
+    pytest.importorskip("transformers")
+    options = types.SimpleNamespace(contenders=["torch", "from_torch"], time_limit=60)
+    (_, times), (_, peaks) = imported.whole_job(name, options, **settings)
+    assert [type(x) for x in (*times.values(), *peaks.values())] == [float] * 5

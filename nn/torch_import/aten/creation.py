@@ -24,8 +24,6 @@ rows(
         "empty.memory_format": pg.zeros,
         "empty_strided empty_permuted": lambda size, layout, dtype: pg.zeros(size, dtype),
         "prims.iota": lambda n, start, step, dtype, requires_grad: start + step * pg.arange(n),
-        "arange": lambda end, dtype: _arange(0, end, 1, dtype),
-        "arange.start": lambda start, end, dtype: _arange(start, end, 1, dtype),
         "zeros": pg.zeros,
         "ones": pg.ones,
         "zero": pg.zeros_like,
@@ -62,6 +60,14 @@ def _arange(start: Any, end: Any, step: Any, dtype: Any) -> Any:
     if dtype.kind in "iu" and float in map(type, (start, end, step)):
         return NotImplemented  # each integer dtype has its own way to round them
     return pg.arange(start, end, step, dtype=dtype if dtype.itemsize > 2 else None)
+
+
+rows(
+    {
+        "arange": lambda end, dtype: _arange(0, end, 1, dtype),
+        "arange.start": lambda start, end, dtype: _arange(start, end, 1, dtype),
+    }
+)
 
 
 @lowers("linspace linspace.Tensor_Tensor linspace.Tensor_Scalar linspace.Scalar_Tensor")

@@ -47,7 +47,8 @@ rows({"scaled_dot_product_attention": F.scaled_dot_product_attention}, infers=Fa
 @lowers("ctc_loss.IntList ctc_loss.Tensor", infers=False)
 def _ctc_loss(*args: Any) -> Tensor:
     *operands, reduction, zero_infinity = args
-    return F.ctc_loss(*operands, _REDUCTIONS[reduction], zero_infinity)
+    operands += [_REDUCTIONS[reduction], zero_infinity]
+    return F.ctc_loss(*operands)
 
 
 @lowers("batch_norm", infers=False)

@@ -14,7 +14,8 @@ from plugrad.nn import functional as F
 from plugrad.nn.torch_import.aten.table import lowers, rows
 
 # Unlike the functions that call them, these do not raise for a bad matrix.
-_factor, _invert, _substitute = map(extend.get_op, ("cholesky", "inv", "solve_triangular"))
+_factor, _invert = extend.get_op("cholesky"), extend.get_op("inv")
+_substitute: Any = extend.get_op("solve_triangular")
 
 rows(
     {
@@ -23,8 +24,6 @@ rows(
         "linalg_cross": lambda x, y, dim: linalg.cross(x, y, axis=dim),
         "linalg_det": linalg.det,
         "linalg_slogdet": linalg.slogdet,
-        "linalg_inv": lambda x: _inverse(x, check_errors=True)[0],
-        "linalg_cholesky": lambda x, upper: _cholesky(x, upper, check_errors=True)[0],
         "linalg_matrix_exp": linalg.expm,
         "linalg_qr": lambda x, mode: linalg.qr(x, mode="reduced" if mode == "r" else mode),
         "linalg_eigh _linalg_eigh": lambda x, side, vectors=True: linalg.eigh(_mirrored(x, side)),
@@ -91,6 +90,14 @@ def _cholesky(x: Tensor, upper: bool, check_errors: bool) -> Sequence[Tensor]:
     lower = _factor(x)
     status = _status(x, ~_is_finite(lower), "not positive-definite", check_errors)
     return pg.conj(lower.mT) if upper else lower, status
+
+
+rows(
+    {
+        "linalg_inv": lambda x: _inverse(x, check_errors=True)[0],
+        "linalg_cholesky": lambda x, upper: _cholesky(x, upper, check_errors=True)[0],
+    }
+)
 
 
 @lowers("addmm baddbmm")

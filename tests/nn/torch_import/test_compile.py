@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import logging
 import subprocess
 import sys
 
@@ -14,8 +15,9 @@ torch = pytest.importorskip("torch")
 nn = torch.nn
 
 
-def left_to_pytorch(caplog):
-    return " ".join(x.getMessage() for x in caplog.records if x.name == "plugrad")
+def left_to_pytorch(caplog, level=logging.INFO):
+    records = [x for x in caplog.records if x.name == "plugrad" and x.levelno >= level]
+    return " ".join(x.getMessage() for x in records)
 
 
 @pytest.fixture
@@ -51,7 +53,7 @@ def compiled(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def fresh(caplog):
-    caplog.set_level("INFO", "plugrad")
+    caplog.set_level("DEBUG", "plugrad")
     torch.manual_seed(0)
     torch.compiler.reset()
 
@@ -301,7 +303,7 @@ def test_the_tape_is_as_in_eager_pytorch(compiled):
 
 
 @pytest.mark.extended
-def test_autocast_and_no_grad_inside(compiled):
+def test_autocast_and_no_grad_inside(compiled, caplog):
     def function(x):
         with torch.no_grad():
             scale = x.abs().max()
@@ -313,6 +315,7 @@ def test_autocast_and_no_grad_inside(compiled):
     torch.testing.assert_close(found, expected)
     slopes = [torch.autograd.grad(y.sum(), x)[0].bfloat16() for y in (found, expected)]
     torch.testing.assert_close(*slopes, atol=2**-6, rtol=2**-6)
+    assert not left_to_pytorch(caplog, logging.DEBUG)
 
 
 @pytest.mark.extended

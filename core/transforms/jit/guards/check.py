@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,7 @@ def _quick_test(slot: Slot, source: Source) -> str:
 
 def _bulk_test(slots: list[Slot]) -> tuple[Callable[[], bool], list[Slot]]:
     """The same for all of the commonest kinds at once, in loops of C. The other slots are left."""
-    entries, attributes, classes, keys, sized, rest = ([] for _ in range(6))  # type: ignore[var-annotated]
+    entries, attributes, classes, keys, sized, rest = (list[Slot]() for _ in range(6))
     for slot in slots:
         get, holder, _ = slot.location
         if get in (entry, element) and type(holder) in (dict, list) and slot.value is not MISSING:
@@ -81,7 +81,7 @@ def _bulk_test(slots: list[Slot]) -> tuple[Callable[[], bool], list[Slot]]:
         return holders(group), [slot.location.key for slot in group]
 
     counted, counts = holders(sized + keys), [x.value for x in sized] + [len(x.value) for x in keys]
-    readers = [
+    readers: list[Callable[[], Iterable[Any]]] = [
         functools.partial(map, operator.getitem, *with_keys(entries)),
         functools.partial(map, getattr, *with_keys(attributes)),
         functools.partial(map, type, holders(classes)),
@@ -91,7 +91,7 @@ def _bulk_test(slots: list[Slot]) -> tuple[Callable[[], bool], list[Slot]]:
     expected += [key for slot in keys for key in slot.value]
 
     def test() -> bool:
-        found = itertools.chain.from_iterable(map(operator.call, readers))
+        found = itertools.chain.from_iterable(read() for read in readers)
         return list(map(len, counted)) == counts and all(map(operator.is_, found, expected))
 
     return test, rest
