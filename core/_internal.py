@@ -1,4 +1,4 @@
-"""What `nn` and `optim` need from core, and no plugin does. None of it is public."""
+"""What our own packages need from core, and no plugin does. None of it is public."""
 
 from plugrad.engine.aliasing.copies import as_array, as_in_pytorch, is_scalar, snapshot_of
 from plugrad.engine.aliasing.views import root_of, settle

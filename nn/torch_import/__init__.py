@@ -1,16 +1,17 @@
-"""Running PyTorch's graphs: `nn.from_torch`, and `torch.compile(model, backend="plugrad")`.
+"""Running PyTorch's code: `nn.from_torch`, and `torch.compile(model, backend="plugrad")`.
 
-| File | Job |
+| Files | Job |
 |---|---|
-| `aten/` | the table from ATen ops to ours, which imports no PyTorch |
-| `decompositions` | has PyTorch rewrite the ops that the table lacks |
-| `program` | turns a graph of ATen ops into a function of our tensors |
-| `module`, `export` | `from_torch`: the module, and a graph for each kind of call |
-| `outputs`, `records` | the containers and objects that a call returns |
-| `gradients`, `custom_functions` | keep what `torch.export` forgets about derivatives |
-| `substitutes` | stands in for calls that `torch.export` refuses |
-| `compiler`, `lending` | the backend of `torch.compile`, and arrays that cross uncopied |
-| `arrays` | tensors and dtypes from one library to the other |
+| `aten/`, `calls`, `inference` | the table from ATen ops to ours, and PyTorch's rules around it |
+| `kernels` | PyTorch's own kernel for an op that the table lacks |
+| `wrapped`, `sizes`, `arrays` | our tensors, free sizes and arrays in the form of PyTorch's |
+| `interception`, `scope` | the two hooks that catch what its code does to them |
+| `custom_functions`, `diversions`, `versions` | what passes neither hook, and a check of it all |
+| `module`, `copying`, `detours` | the module that `from_torch` returns, and its `compile` |
+| `crossing`, `containers`, `layouts`, `records` | the arguments and results of its calls |
+| `compiler`, `lending` | the backend of `torch.compile`, and programs on PyTorch's memory |
+| `whole` | a graph with derivatives of our own |
+| `decompositions`, `sides`, `stretches` | any other graph, shared between the two libraries |
 
 Nothing here imports PyTorch before it is called.
 """
@@ -29,22 +30,19 @@ if TYPE_CHECKING:
 def from_torch(
     module: torch.nn.Module, example_args: Any = (), example_kwargs: Mapping[str, Any] | None = None
 ) -> Imported:
-    """A PyTorch module as one of ours, with copies of its parameters and buffers, named alike.
+    """A copy of a PyTorch module as one of ours, which runs its code on our tensors.
 
-    `torch.export` traces it now, and again when a call needs another graph: for the other of
-    `train()` and `eval()`, or for other arguments. The original is left as it is.
+    It has the original's attributes, methods and hooks, and its names for parameters and buffers.
     `torch_state_dict()` gives the weights in a form that the original loads.
 
     Args:
-        example_args: The arguments of one call, as a tuple; or a single one.
+        example_args: The arguments of one call, or a single one. If their floats have the
+            parameters' dtype, or there are none, floating input is cast to that dtype.
         example_kwargs: Its keyword arguments.
-
-    Raises:
-        NotImplementedError: Lists every op that plugrad lacks, with the lines that use it.
 
     >>> import torch
     >>> original = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.ReLU())
-    >>> model = nn.from_torch(original, (torch.ones(4, 3),))
+    >>> model = nn.from_torch(original)
     >>> model(pg.ones((4, 3))).shape, list(model.state_dict())
     ((4, 2), ['0.weight', '0.bias'])
     >>> original.load_state_dict(model.torch_state_dict())
