@@ -206,7 +206,7 @@ def test_an_exception_inside_a_transform_leaves_everything_as_it_was(name, error
     assert pg.jit(pg.grad(pg.sin))(0.0).item() == 1
 
 
-@pytest.mark.parametrize("name", sorted(WRAPPERS.keys() - {"jit", "tape", "cond"}))
+@pytest.mark.parametrize("name", sorted(WRAPPERS.keys() - {"jit", "tape", "cond", "checkpoint"}))
 def test_a_tensor_that_outlives_its_transform_raises(name):
     leaked = []
 

@@ -392,6 +392,21 @@ def test_a_bucket_is_compiled_once_and_results_do_not_depend_on_the_order(builds
     assert results[0] == results[1] and len(builds) == 4
 
 
+def test_a_long_padding_mask_takes_one_compilation_for_its_bucket(builds):
+    def attend(x, keep):
+        mask = (pg.arange(x.shape[2])[:, None] >= 0) & keep[:, None, None, :]
+        return F.scaled_dot_product_attention(x, x, x, mask)
+
+    jitted = pg.jit(attend)
+    for length in (70, 66, 81, 100):
+        x = pg.tensor(np.random.default_rng(0).normal(size=(3, 2, length, 4)))
+        keep = pg.arange(length) < pg.tensor([[9], [40], [length]])
+        found, count = jitted(x, keep), len(builds)
+        assert_same(found, attend(x, keep))
+        del builds[count:]
+    assert len(builds) == 2
+
+
 def test_a_plugin_is_given_concrete_graphs_of_one_trace(plug_in, counted):
     seen = []
 
