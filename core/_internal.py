@@ -28,6 +28,7 @@ from plugrad.functions.pytorch.strides import (
     strided_view,
 )
 from plugrad.random.default import drawing_from
+from plugrad.transforms.jit.guards.effects import attempt
 from plugrad.transforms.jit.guards.purity import VOUCHERS
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "as_in_pytorch",
     "as_writer",
     "at_one_moment",
+    "attempt",
     "chain",
     "changed_context",
     "clear_grad",

@@ -356,6 +356,9 @@ class Module(extend.Guarded, Hookable):
             raise ValueError("load_state_dict: assign=True is not supported; call .to() first")
         return state_dicts.load(self, state_dict, strict)
 
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Module, method)
+
     def get_extra_state(self) -> Any:
         """Override it to have `state_dict` hold something more, under the key `_extra_state`."""
         raise NotImplementedError(f"{type(self).__name__} has no extra state")

@@ -16,10 +16,6 @@ if TYPE_CHECKING:
 _EXTRA = "_extra_state"
 
 
-def _overrides(module: Module, method: str) -> bool:
-    return getattr(type(module), method) is not getattr(pg.nn.Module, method)
-
-
 def _walk(
     module: Module, prefix: str, above: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, Module, bool]]:
@@ -46,7 +42,7 @@ def collect(root: Module, found: dict[str, Any], prefix: str, keep_vars: bool) -
             if not keep_vars and id(x) not in snapshots:
                 snapshots[id(x)] = _internal.snapshot_of(x)
             found[path + name] = snapshots.get(id(x), x)
-        if _overrides(module, "get_extra_state"):
+        if module._overrides("get_extra_state"):
             found[path + _EXTRA] = module.get_extra_state()
     return found
 
@@ -83,7 +79,7 @@ def load(root: Module, given: Mapping[str, Any], strict: bool) -> state.Incompat
         for hook in hooks_at(module, "before loading"):
             hook.function(module, values, path, {}, strict, *keys, problems)
         targets.update((path + name, x) for name, x in module._saved())
-        if _overrides(module, "set_extra_state"):
+        if module._overrides("set_extra_state"):
             with_extra[path + _EXTRA] = module
         if hasattr(type(module), "_load_from_state_dict"):
             problems.append(

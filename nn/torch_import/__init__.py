@@ -7,7 +7,7 @@
 | `wrapped`, `sizes`, `arrays` | our tensors, free sizes and arrays in the form of PyTorch's |
 | `interception`, `scope` | the two hooks that catch what its code does to them |
 | `custom_functions`, `diversions`, `versions` | what passes neither hook, and a check of it all |
-| `module`, `copying`, `detours` | the module that `from_torch` returns, and its `compile` |
+| `module`, `copying`, `detours`, `saving` | the module that `from_torch` returns |
 | `crossing`, `containers`, `layouts`, `records` | the arguments and results of its calls |
 | `compiler`, `lending` | the backend of `torch.compile`, and programs on PyTorch's memory |
 | `whole` | a graph with derivatives of our own |
@@ -36,8 +36,8 @@ def from_torch(
     `torch_state_dict()` gives the weights in a form that the original loads.
 
     Args:
-        example_args: The arguments of one call, or a single one. If their floats have the
-            parameters' dtype, or there are none, floating input is cast to that dtype.
+        example_args: The arguments of one call, or a single one. If they and the parameters have
+            one floating dtype, all floating input is cast to it. By default only float64 is.
         example_kwargs: Its keyword arguments.
 
     >>> import torch

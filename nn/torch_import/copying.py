@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 import plugrad as pg
 from plugrad import Tensor, _internal
@@ -53,19 +54,55 @@ def _held_once(x: torch.Tensor) -> np.ndarray:
     return array
 
 
-def adopted(x: torch.Tensor) -> Wrapped:
-    """A tensor of ours with the elements and the attributes of `x`, on the default device."""
+def adopted(x: torch.Tensor, elements: Tensor | None = None) -> Wrapped:
+    """A tensor of ours with the attributes of `x`, and its `elements` or else a copy of them."""
     if torch.nn.parameter.is_lazy(x):
         raise ValueError("from_torch: a lazy module has no weights yet. Call it once in PyTorch")
-    ours: Tensor = _internal.wrap(_internal.lent(_held_once(x), pg.asarray(False).device))
+    ours = elements
+    if ours is None:
+        ours = _internal.as_array(
+            _internal.wrap(_internal.lent(_held_once(x), pg.asarray(False).device))
+        )
     is_parameter = isinstance(x, torch.nn.Parameter)
-    twin = Wrapped(Parameter(ours, x.requires_grad) if is_parameter else _internal.as_array(ours))
+    twin = Wrapped(Parameter(ours, x.requires_grad) if is_parameter else ours)
     twin.__dict__.update(vars(x))
     for hook in (x._backward_hooks or {}).values():
         twin.register_hook(hook)
     for hook in (x._post_accumulate_grad_hooks or {}).values():
         twin.register_post_accumulate_grad_hook(hook)
     return twin
+
+
+def _extent(x: torch.Tensor) -> tuple[int, int]:
+    """The addresses of its first byte, and of the one after its last."""
+    if torch.nn.parameter.is_lazy(x) or x.layout != torch.strided or not x.numel():
+        return 0, 0
+    last = sum((length - 1) * stride for length, stride in zip(x.shape, x.stride(), strict=True))
+    return x.const_data_ptr(), x.const_data_ptr() + (last + 1) * x.element_size()
+
+
+def _adopted_together(tensors: list[torch.Tensor]) -> Iterator[tuple[torch.Tensor, Wrapped]]:
+    """One that lies in the memory of another becomes a view of that one's twin."""
+
+    def place(x: torch.Tensor) -> tuple[Any, ...]:
+        start, end = _extent(x)
+        return start, -end, not (end and x.is_contiguous()), not isinstance(x, torch.nn.Parameter)
+
+    base, twin, end = None, None, 0
+    for x in sorted(tensors, key=place):
+        if base is None or twin is None or _extent(x)[0] >= end:
+            base, twin, end = x, adopted(x), _extent(x)[1]
+            yield x, twin
+        elif _extent(x)[1] <= end and x.dtype == base.dtype and base.is_contiguous():
+            whole = twin.inner if x.grad_fn else twin.inner.detach()
+            offset = (_extent(x)[0] - _extent(base)[0]) // x.element_size()
+            if x.is_contiguous():
+                part = whole.reshape(-1)[offset : offset + x.numel()].reshape(tuple(x.shape))
+            else:
+                part = _internal.strided_view(whole, x.shape, offset, x.stride())
+            yield x, adopted(x, part)
+        else:
+            yield x, adopted(x)
 
 
 def _reachable(module: torch.nn.Module) -> Iterator[Any]:
@@ -105,20 +142,18 @@ def copied(module: torch.nn.Module) -> torch.nn.Module:
             raise TypeError("from_torch runs a module's Python: import it before it is compiled")
     members = {id(x) for x in (*module.parameters(), *module.buffers())}
     memo = {id(x): x for x in _collectors(module)}
-    functions = []
-    for x in _reachable(module):
-        if isinstance(x, torch.Tensor) and type(x) is not Wrapped:
-            memo[id(x)] = twin = adopted(x)
-            twin.is_loose = id(x) not in members
-        elif isinstance(x, types.FunctionType) and x.__closure__:
-            functions.append(x)
+    reached = list(_reachable(module))
+    tensors = [x for x in reached if isinstance(x, torch.Tensor) and type(x) is not Wrapped]
+    for x, twin in _adopted_together(tensors):
+        memo[id(x)], twin.is_loose = twin, id(x) not in members
+    functions = [x for x in reached if isinstance(x, types.FunctionType) and x.__closure__]
 
-    own = members | set(map(id, module.modules()))
+    parts = members | set(map(id, module.modules()))
     cells = {
         id(c): (c, types.CellType())
         for f in functions
         for c in f.__closure__ or ()
-        if id(_contents(c)) in own
+        if not parts.isdisjoint(map(id, tree_leaves(_contents(c))))
     }
     for f in functions:
         closure = tuple(cells.get(id(cell), (cell, cell))[1] for cell in f.__closure__ or ())
@@ -130,5 +165,5 @@ def copied(module: torch.nn.Module) -> torch.nn.Module:
             vars(memo[id(f)]).update(vars(f))
     result = copy.deepcopy(module, memo)
     for old, new in cells.values():
-        new.cell_contents = memo[id(old.cell_contents)]
+        new.cell_contents = copy.deepcopy(old.cell_contents, memo)
     return result

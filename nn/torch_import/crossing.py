@@ -17,9 +17,10 @@ import plugrad as pg
 from plugrad import Tensor, _internal
 from plugrad.nn.module import Module
 from plugrad.nn.torch_import import containers, layouts, module, records, sizes
-from plugrad.nn.torch_import.interception import Wrapped, inside, outside
+from plugrad.nn.torch_import.interception import StandIns, Wrapped, inside, outside, unwrapped
 
 _PLAIN = {bool, int, float, str, type(None)}
+_ADDING = ("append", "extend", "insert", "update")  # of the containers of modules
 _MUTABLE = (list, dict, collections.OrderedDict)
 
 
@@ -27,12 +28,15 @@ class Crossing:
     """The conversions for one call. What comes back is again the object that was given.
 
     Args:
-        dtype: If given, that of the floating tensors on PyTorch's side.
+        dtypes: Those to cast on the way to PyTorch's side, each with its replacement.
         owner: The record, if any, whose parts come back.
     """
 
-    def __init__(self, device: pg.Device, dtype: Any = None, owner: Any = None) -> None:
-        self._device, self._dtype, self._owner = device, dtype, owner
+    def __init__(
+        self, device: pg.Device, dtypes: Mapping[Any, Any] = {}, owner: Any = None
+    ) -> None:
+        self._device, self._dtypes, self._owner = device, dtypes, owner
+        self._stand_ins = StandIns()
         self._twins: dict[int, tuple[Any, Any]] = {}  # by id: an object, and it on the other side
         self._copies: list[tuple[Any, Any, list[Any]]] = []  # with the items that each began with
 
@@ -77,6 +81,7 @@ class Crossing:
 
     def turn(self, convert: Callable[[Any], Any]) -> None:
         """After the call: pass on what it did to lists and dicts, and get ready for its result."""
+        self._stand_ins.write_back()
         self._twins = {id(twin): (twin, x) for x, twin in self._twins.values() if _returns(x, twin)}
         for given, twin, before in self._copies[:]:
             if len(now := _items(twin)) != len(before) or not all(map(operator.is_, now, before)):
@@ -91,10 +96,14 @@ class Crossing:
             is_array = isinstance(x, np.ndarray) or hasattr(type(x), "__dlpack__")
             if not is_array:
                 return x.item() if isinstance(x, np.generic) else sizes.theirs(x)
-            x = pg.asarray(x, device=None if type(x) is Wrapped else self._device)
-        if self._dtype is not None and pg.isdtype(x.dtype, "real floating"):
-            x = pg.asarray(x, self._dtype)
-        return Wrapped(_internal.as_array(x.clone()) if _internal.is_scalar(x) else x)
+        if isinstance(x, torch.Tensor):
+            ours = unwrapped(x) if type(x) is Wrapped else unwrapped(x).to(self._device)
+        else:
+            ours = x if isinstance(x, Tensor) else pg.asarray(x, device=self._device)
+        ours = pg.asarray(ours, self._dtypes.get(ours.dtype))
+        if _internal.is_scalar(ours):
+            ours = _internal.as_array(ours.clone())
+        return Wrapped(self._stand_ins.note(x, ours))
 
     def _our_leaf(self, x: Any) -> Any:
         if isinstance(x, torch.Tensor):
@@ -137,11 +146,11 @@ def call(
     args: Sequence[Any],
     kwargs: Mapping[str, Any] = {},
     owner: Any = None,
-    dtype: Any = None,
+    dtypes: Mapping[Any, Any] = {},
 ) -> Any:
     """PyTorch's `function` on our arguments. `owner` is the module or record that it belongs to."""
     device = _internal.unwatched(_device_of, [owner, *args, *kwargs.values()])
-    crossing = Crossing(device, dtype, owner if type(owner) is records.Record else None)
+    crossing = Crossing(device, dtypes, owner if type(owner) is records.Record else None)
     given, named = crossing.theirs((tuple(args), dict(kwargs)))
     result = inside(lambda: function(*given, **named), device)
     crossing.turn(crossing._our_leaf)
@@ -173,8 +182,10 @@ def attribute(owner: Any, name: str) -> Any:
             def run(obj: Any, /, *args: Any, **kwargs: Any) -> Any:
                 return getattr(obj, name)(*args, **kwargs)
 
-            dtype = owner._input_dtype() if type(owner) is module.Imported else None
-            return call(run, (owner, *args), kwargs, owner, dtype)
+            if type(owner) is not module.Imported:
+                return call(run, (owner, *args), kwargs, owner)
+            given = pg.tree_map(module.as_member, args) if name in _ADDING else args
+            return call(run, (owner, *given), kwargs, owner, owner._input_dtypes())
 
         return method
     is_shared = type(found) in _MUTABLE and type(owner) is not records.Record

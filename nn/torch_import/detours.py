@@ -17,7 +17,7 @@ from plugrad.nn.backward_hooks import BackwardHooks
 from plugrad.nn.compiled import Compiled
 from plugrad.nn.hooks import Hook, hooks_at
 from plugrad.nn.torch_import import crossing, module
-from plugrad.nn.torch_import.interception import inside, outside, unwrapped, wrapped
+from plugrad.nn.torch_import.interception import StandIns, inside, outside, unwrapped, wrapped
 from plugrad.nn.torch_import.layouts import Layout, taken_apart
 
 
@@ -58,10 +58,14 @@ class Detour(extend.Guarded):
         if compiled is None or _internal.current_context().trace is not None:
             return plain_forward(source)(*args, **kwargs)
         layout, given, objects = taken_apart((args, kwargs))
-        values = list(map(unwrapped, given))
+        values, stand_ins = list(map(unwrapped, given)), StandIns()
+        for theirs, ours in zip(given, values, strict=True):
+            if isinstance(ours, Tensor):
+                stand_ins.note(theirs, ours)
         # A count travels as the length of an empty tensor, so that jit can leave it free.
         tensors = [x if isinstance(x, Tensor) else pg.zeros((0, x), pg.bool) for x in values]
         after, results, origins = outside(lambda: compiled(source, layout, *tensors))
+        stand_ins.write_back()
         known = {id(x): twin for x, twin in zip(values, given, strict=True)}
         results = [known[id(x)] if id(x) in known else wrapped(x) for x in results]
         return after.filled(results, {new: objects[old] for new, old in origins})[0][1]

@@ -16,7 +16,7 @@ import torch.utils.checkpoint
 from torch._higher_order_ops.associative_scan import associative_scan
 
 import plugrad as pg
-from plugrad._internal import hides_values
+from plugrad._internal import attempt, hides_values
 from plugrad.nn.torch_import import crossing
 from plugrad.nn.torch_import.interception import inside, outside
 from plugrad.nn.torch_import.scope import scope
@@ -70,7 +70,7 @@ def _checkpoint(function: Any = None, *args: Any, **kwargs: Any) -> Any:
         results.append(inside(lambda: function(*args, **named), device))
 
     try:
-        outside(pg.checkpoint(run))
+        outside(lambda: attempt(pg.checkpoint(run), [function, *args, *named.values()]))
     except pg.TraceError:  # it reads values or sets hooks, so its results must be kept after all
         return function(*args, **named)
     return results.pop()

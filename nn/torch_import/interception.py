@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
+import numpy as np
 import torch
 from torch._decomp import decomposition_table
 from torch.overrides import TorchFunctionMode
@@ -76,12 +77,37 @@ def unwrapped(x: Any) -> Any:
         return x.inner
     if not isinstance(x, torch.Tensor):
         return sizes.ours(x)
-    if x.requires_grad and torch.is_grad_enabled():
+    if x.requires_grad and torch.is_grad_enabled() and takes_derivatives():
         raise RuntimeError(
             f"a PyTorch tensor of shape {tuple(x.shape)} requires a gradient, but is no part of "
             "an imported module, so it would get none. Import its module, or detach it"
         )
     return pg.asarray(as_array(x))
+
+
+class StandIns:
+    """Tensors of ours that are copies of a caller's arrays. A write to one must reach that too."""
+
+    def __init__(self) -> None:
+        self._noted: list[tuple[Any, Tensor, Any]] = []
+
+    def note(self, given: Any, ours: Tensor) -> Tensor:
+        given = given.inner if type(given) is Wrapped else given
+        is_value = isinstance(given, Tensor) and _internal.is_scalar(given)
+        if given is not ours and not is_value:
+            self._noted.append((given, ours, _internal.read(ours)))
+        return ours
+
+    def write_back(self) -> None:
+        for given, ours, before in self._noted:
+            if _internal.read(ours).data is before.data:
+                continue
+            if isinstance(given, torch.Tensor):
+                _write_to_theirs(given, ours)
+            elif isinstance(given, Tensor):
+                given[...] = ours
+            elif isinstance(given, np.ndarray) and given.flags.writeable:
+                given[...] = ours.numpy()
 
 
 def inside(run: Callable[[], Result], device: pg.Device, records: bool | None = None) -> Result:

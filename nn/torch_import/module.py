@@ -16,11 +16,12 @@ from plugrad.nn.compiled import Compiled
 from plugrad.nn.hooks import HookHandle
 from plugrad.nn.module import Module
 from plugrad.nn.parameter import Buffer
-from plugrad.nn.torch_import import copying, crossing, detours, old_pickles, versions
+from plugrad.nn.torch_import import copying, crossing, detours, old_pickles, saving, versions
 from plugrad.nn.torch_import.arrays import as_torch
 from plugrad.nn.torch_import.interception import Wrapped
 
 T = TypeVar("T")
+_FLOATS = (pg.float16, pg.bfloat16, pg.float32, pg.float64)
 
 _by_source: weakref.WeakValueDictionary[int, Imported] = weakref.WeakValueDictionary()
 
@@ -31,8 +32,18 @@ def imported(module: torch.nn.Module, example: Any) -> Imported:
     versions.require_known_hooks()
     tensors = [x for x in pg.tree_leaves(example) if isinstance(x, torch.Tensor)]
     floats = {x.dtype for x in [*tensors, *module.parameters()] if x.is_floating_point()}
+    casts_input = len(floats) == 1 and (True if pg.tree_leaves(example) else None)
     with extend.eagerly():
-        return Imported(copying.copied(module), casts_input=len(floats) == 1)
+        return Imported(copying.copied(module), casts_input)
+
+
+def as_member(value: Any) -> Any:
+    """A module or a parameter of PyTorch's is imported."""
+    if isinstance(value, torch.nn.Module) and not isinstance(value, Module):
+        return imported(value, ())
+    if isinstance(value, torch.nn.Parameter):
+        return value.inner if type(value) is Wrapped else copying.adopted(value).inner
+    return value
 
 
 def counterpart(module: Any) -> Any:
@@ -72,10 +83,10 @@ class Imported(Module):
     """
 
     _source: torch.nn.Module
-    _casts_input: bool
+    _casts_input: bool | None  # None for float64 alone: without an example, others may be meant
     _parts: tuple[Module, ...] = ()  # it keeps them alive, so that each stays the same object
 
-    def __init__(self, source: torch.nn.Module, casts_input: bool) -> None:
+    def __init__(self, source: torch.nn.Module, casts_input: bool | None) -> None:
         _by_source[id(source)] = self
         vars(self).update(_source=source, _casts_input=casts_input)
         children = [x for x in source._modules.values() if x is not None and type(x) is not Guest]
@@ -83,26 +94,29 @@ class Imported(Module):
             _by_source[id(x)] if id(x) in _by_source else Imported(x, casts_input) for x in children
         )
         detours.take_backward_hooks(self)
+        saving.take_state_hooks(self)
 
     # Running
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         extend.guard(self)
-        return crossing.call(self._source, args, kwargs, self, self._input_dtype())
+        return crossing.call(self._source, args, kwargs, self, self._input_dtypes())
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         extend.guard(self)
         forward = detours.plain_forward(self._source)
-        return crossing.call(forward, args, kwargs, self, self._input_dtype())
+        return crossing.call(forward, args, kwargs, self, self._input_dtypes())
 
-    def _input_dtype(self) -> Any:
+    def _input_dtypes(self) -> dict[Any, Any]:
         """As in our layers, floats take the dtype of the parameters."""
 
         def first() -> Any:
             weights = map(pg.asarray, self._source.parameters())
-            return next((x.dtype for x in weights if pg.isdtype(x.dtype, "real floating")), None)
+            return next((x.dtype for x in weights if x.dtype in _FLOATS), None)
 
-        return _internal.unwatched(first) if self._casts_input else None
+        if self._casts_input is False or (dtype := _internal.unwatched(first)) is None:
+            return {}
+        return dict.fromkeys(_FLOATS if self._casts_input else [pg.float64], dtype)
 
     def _compile(self, fullgraph: bool, dynamic: bool | None) -> None:
         detours.of(self._source).compiled = Compiled(detours.forward_on_parts, fullgraph, dynamic)
@@ -137,6 +151,11 @@ class Imported(Module):
         crossing.attribute(self, "train")(mode)
         return self
 
+    def apply(self, fn: Callable[[Module], Any]) -> Self:
+        """Off the tape, since the `no_grad` in `torch.nn.init` does not reach ours."""
+        with pg.no_grad():
+            return super().apply(fn)
+
     def __getattribute__(self, name: str) -> Any:
         """The names that only our `Module` has are the original's, if it has them too."""
         if name in _ONLY_OURS and hasattr(self._source, name):
@@ -163,12 +182,8 @@ class Imported(Module):
         delattr(self._source, name)
 
     def _give(self, put: Callable[..., Any], key: Any, value: Any) -> None:
-        """`put(source, key, value)`. A module or a tensor of PyTorch's is imported first."""
-        if isinstance(value, torch.nn.Module) and not isinstance(value, Module):
-            value = imported(value, ())
-        elif isinstance(value, torch.nn.Parameter):
-            value = value.inner if type(value) is Wrapped else copying.adopted(value).inner
-        if isinstance(value, Module | Tensor | torch.Tensor | tuple):
+        """`put(source, key, value)`."""
+        if isinstance(value := as_member(value), Module | Tensor | torch.Tensor | tuple):
             crossing.call(put, (self, key, value), owner=self)
         else:
             crossing.call(lambda source: put(source, key, value), (self,), owner=self)
@@ -234,7 +249,17 @@ class Imported(Module):
 
     def torch_state_dict(self) -> dict[str, torch.Tensor]:
         """`state_dict` as PyTorch's tensors, for the original's `load_state_dict`."""
-        return {name: as_torch(x.numpy()) for name, x in self.state_dict().items()}
+        state = self.state_dict()
+        return {name: pg.tree_map(_as_theirs, x) for name, x in state.items()}
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self._source), method) is not getattr(torch.nn.Module, method)
+
+    def get_extra_state(self) -> Any:
+        return crossing.call(self._source.get_extra_state, (), owner=self)
+
+    def set_extra_state(self, state: Any) -> None:
+        crossing.call(self._source.set_extra_state, (state,), owner=self)
 
     def extra_repr(self) -> str:
         return ", ".join(filter(None, [type(self._source).__name__, self._source.extra_repr()]))
@@ -258,6 +283,10 @@ class Imported(Module):
 
 
 _ONLY_OURS = {name for name in vars(Module) if name[0] != "_"} - {"training", *dir(torch.nn.Module)}
+
+
+def _as_theirs(x: Any) -> Any:
+    return as_torch(x.numpy()) if isinstance(x, Tensor) else x
 
 
 def _blank() -> Imported:

@@ -58,6 +58,7 @@ _OF_THE_SCOPE = (
     *("_len_torch_function", "_get_function_stack", "_len_torch_dispatch", "_get_dispatch"),
     *("is_grad_enabled", "_set_grad_enabled", "is_inference_mode", "get_default_dtype"),
     *("_are_functorch", "unwrap_if_dead", "_get_mkldnn_enabled", "_get_cudnn_enabled"),
+    *("__enter__", "__exit__", "__init__"),  # of the blocks that set its modes
     *("_get_deterministic", "_cuda_isCurrentStreamCapturing", "_xpu_isCurrentStreamCapturing"),
 )
 

@@ -34,6 +34,9 @@ def _example(node: Any) -> Any:
 def _only_computes(node: Node) -> bool:
     if node.op in ("placeholder", "output") or node.target in (*_STATEMENTS, _ENTER, _EXIT):
         return True
+    options = [value for key, value in node.kwargs.items() if key.startswith("sparse")]
+    if any(x is True for x in [*options, *node.args * ("embedding" in str(node.target))]):
+        return False  # its gradient may be sparse
     name, home = (str(getattr(node.target, x, node.target)) for x in ("__name__", "__module__"))
     is_pytorchs = node.op == "call_method" or (
         node.op == "call_function"

@@ -149,7 +149,7 @@ class Wrapping(torch.Tensor, _internal.Wrapper):
         return array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.inner.numpy(), dtype)
+        return np.array(self.numpy(), dtype, copy=True if copy else None)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.inner.__dlpack__(**options)

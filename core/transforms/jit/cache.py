@@ -184,6 +184,7 @@ class Cache:
         if entry.why_fixed is not None:
             _put(self.why_fixed, form, entry.why_fixed)
         may_compile = capture.is_repeatable or (capture.fills_a_cache and not capture.impurity)
+        may_compile |= capture.awaits_confirmation
         if may_compile and len(earlier := self._traced_at.get(form, set())) < MAX_TRACES:
             _put(self._traced_at, form, {*earlier, lengths})
         if capture.impurity or capture.unsettled:

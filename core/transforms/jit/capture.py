@@ -73,6 +73,7 @@ class Capture:
         has_sized_rules: Whether a custom derivative in the graph knows only the traced sizes.
         impurity: What the function does that the guards cannot follow, if anything.
         unsettled: A change to state that the function reads, so that the next call differs.
+        awaits_confirmation: Whether all that is amiss is `assignments` that are not yet confirmed.
         moves_key: Whether that state is among its arguments.
         carries: The locations that it reads tensors from and assigns others to.
         assignments: Its tallies and stores. Another thread's would look the same, so unless
@@ -187,6 +188,7 @@ class Capture:
             self.unsettled = self.unsettled or "it keeps coming upon new arrays or modules"
         if is_export and outcome.stores_tensors:
             self.unsettled = self.unsettled or "it stores a new tensor outside itself"
+        self.awaits_confirmation = not (is_sure or self.unsettled or self.impurity)
         if not is_sure:
             self.unsettled = self.unsettled or "another thread keeps changing what it uses"
         is_provisional = effects.is_provisional or not is_sure or (is_export and self.unsettled)

@@ -177,7 +177,7 @@ class Jitted(Generic[Parameters, Result]):
         # A cache that fills once may read a file, and what is set up once changes what it reads.
         if capture.impurity and (misses > 1 or not capture.unsettled):
             self._warn(f"runs uncompiled, because {capture.impurity}. {_ADVICE}")
-        elif misses >= PATIENCE:
+        elif misses >= PATIENCE + capture.awaits_confirmation:
             self._warn(f"runs uncompiled, because {capture.unsettled}. {_ADVICE}")
         elif not misses and cache.settled_traces == WARN_AFTER:
             fixing = cache.why_fixed.get(call.form()[0]) or report.what_fixes(capture.axes)

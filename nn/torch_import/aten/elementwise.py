@@ -27,6 +27,15 @@ def _term(x: Any, alpha: Any, beside: Any) -> Any:
     return x * (pg.asarray(alpha).astype(dtype) if dtype.kind in "biu" else alpha)
 
 
+def _refusing_zero(divide: Any) -> Any:
+    def checked(x: Any, y: Any, **options: Any) -> Any:
+        if (isinstance(y, Tensor) or y == 0) and pg.result_type(x, y).kind in "iu":
+            extend.raise_if(pg.asarray(y) == 0, RuntimeError, "ZeroDivisionError")
+        return divide(x, y, **options)
+
+    return checked
+
+
 def _sign(x: Tensor) -> Tensor:
     if x.dtype.kind == "c":
         return pg.sign(x)
@@ -39,7 +48,7 @@ rows(
         "add.Tensor add.Scalar": lambda x, y, alpha=1: pg.add(x, _term(y, alpha, x)),
         "sub.Tensor sub.Scalar": lambda x, y, alpha=1: pg.subtract(x, _term(y, alpha, x)),
         "pow.Tensor_Scalar": pg.pow,
-        "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": pg.remainder,
+        "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": _refusing_zero(pg.remainder),
         "eq.Tensor eq.Scalar": pg.equal,
         "ne.Tensor ne.Scalar": pg.not_equal,
         "lt.Tensor lt.Scalar": pg.less,
@@ -79,7 +88,7 @@ rows(
     {
         "mul.Tensor mul.Scalar": pg.multiply,
         "div.Tensor div.Scalar": pg.divide,
-        "floor_divide": pg.floor_divide,
+        "floor_divide": _refusing_zero(pg.floor_divide),
     },
     promotes=True,
     scales=True,
@@ -151,12 +160,14 @@ def _elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
 
 
 @lowers("fmod.Tensor fmod.Scalar", promotes=True)
+@_refusing_zero
 def _fmod(x: Tensor, y: Any) -> Tensor:
     """The remainder with the sign of `x`."""
     return pg.where(x < 0, -pg.remainder(-x, abs(y)), pg.remainder(x, abs(y)))
 
 
 @lowers("div.Tensor_mode div.Scalar_mode", promotes=True, scales=True)
+@_refusing_zero
 def _rounded_quotient(x: Tensor, y: Any, rounding_mode: str | None) -> Tensor:
     if rounding_mode is None:
         return pg.divide(x, y)

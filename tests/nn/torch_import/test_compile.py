@@ -324,3 +324,12 @@ def test_a_plain_model_needs_no_aot_autograd(monkeypatch):
     model = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 4), nn.LayerNorm(4)).double()
     compiled = functools.partial(torch.compile, backend="plugrad")
     same_step(model, compiled, [torch.randint(9, (2, length)) for length in (3, 5, 6)])
+
+
+@pytest.mark.extended
+def test_a_sparse_gradient_stays_sparse_and_integers_refuse_zero(compiled):
+    table = nn.Embedding(5, 2, sparse=True)
+    compiled(table)(torch.tensor([1, 3])).sum().backward()
+    assert table.weight.grad.is_sparse
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        compiled(lambda x: 6 // x)(torch.arange(2))

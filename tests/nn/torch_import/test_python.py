@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import types
 import weakref
 from pathlib import Path
 
@@ -234,3 +235,109 @@ def test_a_module_and_a_record_that_7fd12f1_pickled():
     close(model(x.numpy(), memory)[0], original(x, theirs)[0], 1e-6)
     torch.testing.assert_close(model.torch_state_dict(), dict(original.state_dict()))
     assert memory.calls == 2
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_write_to_an_argument_reaches_the_callers(is_compiled):
+    def forward(self, x, holder):
+        x.add_(1)
+        holder.total.add_(2)
+
+    model = nn.from_torch(Of(forward, layers=mlp().float()))
+    model.compile(disable=not is_compiled)
+    holder = types.SimpleNamespace(total=torch.zeros(2))
+    for x in (torch.zeros(2), np.zeros(2), pg.zeros(2), pg.zeros(2, pg.float32)):
+        model(x, holder)
+        model(x, holder)
+        assert x.tolist() == [2, 2]
+    assert holder.total.tolist() == [16, 16]
+    with pytest.raises(RuntimeError, match="would get none"):
+        model(torch.zeros(2, requires_grad=True), holder)
+
+
+def test_only_float64_is_cast_without_an_example():
+    original = Of(lambda self, x: x * 1, layers=mlp().bfloat16())
+    found = [nn.from_torch(original)(pg.ones(1, x)).dtype for x in (pg.float64, pg.float32)]
+    assert found == [pg.bfloat16, pg.float32]
+    assert (
+        nn.from_torch(original, torch.ones(1).bfloat16())(pg.ones(1, pg.float32)).dtype
+        == pg.bfloat16
+    )
+
+
+def test_a_checkpoint_that_reads_a_value_has_its_effects_once():
+    def forward(self, x):
+        def block(x):
+            self.calls += 1
+            terms.append(x * self.calls)
+            return x * x.max().item()
+
+        terms = []
+        return torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False) + sum(terms)
+
+    model = nn.from_torch(Of(forward, calls=0))
+    assert model(pg.tensor([1.0, 3.0], requires_grad=True)).tolist() == [4, 12] and model.calls == 1
+
+
+def test_tensors_that_share_memory_still_do(maybe_jit):
+    def forward(self, x):
+        self.table.add_(x)
+        return self.row * 1, self.column * 1, self.seen * 1
+
+    table, weight = torch.nn.Buffer(torch.zeros(2, 3)), torch.nn.Parameter(torch.ones(2))
+    views = {"row": torch.nn.Buffer(table[1]), "column": table[:, 2], "seen": weight.detach()}
+    model = nn.from_torch(Of(forward, table=table, weight=weight, **views))
+    step, x = maybe_jit(model), pg.arange(6.0).reshape(2, 3)
+    step(x)
+    model.weight.data += 1
+    assert [y.tolist() for y in step(x)] == [[6, 8, 10], [4, 10], [2, 2]]
+
+
+def test_a_closure_over_a_list_of_parts_gets_the_copys():
+    parts = [torch.nn.Linear(1, 1, bias=False)]
+    model = nn.from_torch(Of(lambda self, x: parts[0](x), layer=parts[0]))
+    model.apply(lambda m: torch.nn.init.ones_(m.weight) if hasattr(m, "weight") else None)
+    assert model(pg.ones(1)).item() == 1 != parts[0].weight.item()
+
+
+def test_an_appended_part_is_imported():
+    model = nn.from_torch(mlp())
+    model.append(torch.nn.Linear(2, 1).double())
+    model(pg.ones(3)).backward()
+    assert model[3].bias.grad.item() == 1
+
+
+class Saving(torch.nn.Linear):
+    steps = 0
+
+    def get_extra_state(self):
+        return {"steps": self.steps}
+
+    def set_extra_state(self, state):
+        self.steps = state["steps"]
+
+    def _load_from_state_dict(self, *args):
+        super()._load_from_state_dict(*args)
+        self.bias.data.mul_(2)
+
+
+def test_what_a_module_adds_to_saving_and_loading():
+    def made(loads):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(Saving(2, 2), torch.nn.Linear(2, 2))
+        model[1].register_state_dict_post_hook(
+            lambda m, d, *_: d.update({"1.w": d.pop("1.weight")})
+        )
+        model[1].register_load_state_dict_pre_hook(
+            lambda m, d, *_: d.update({"1.weight": -d.pop("1.w")})
+        )
+        model.register_load_state_dict_post_hook(lambda *_: loads.append(1))
+        return model
+
+    loads = []
+    original, model = made(loads), nn.from_torch(made(loads))
+    state = copy.deepcopy(original.state_dict()) | {"0._extra_state": {"steps": 7}}
+    original.load_state_dict(state)
+    model.load_state_dict(state)
+    torch.testing.assert_close(model.torch_state_dict(), dict(original.state_dict()))
+    assert (model[0].steps, len(loads)) == (7, 2)

@@ -6,13 +6,14 @@ import collections
 import io
 import sys
 import types
-from collections.abc import Collection, Iterator, Sized
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Sized
+from typing import Any, TypeVar
 
 import numpy as np
 
 from plugrad.engine.cell import Cell
 from plugrad.engine.context import current
+from plugrad.engine.errors import TraceError
 from plugrad.engine.sizes.asking import is_free, same
 from plugrad.transforms.jit.guards.observer import Observer
 from plugrad.transforms.jit.guards.slots import (
@@ -26,6 +27,8 @@ from plugrad.transforms.jit.guards.slots import (
     length,
 )
 from plugrad.transforms.trees import tree_leaves
+
+Result = TypeVar("Result")
 
 
 def has_bytes(array: Any, expected: bytes) -> bool:
@@ -174,6 +177,17 @@ class Effects:
                 is_revision = type(location.read()) is object and slot not in stored
                 if not (slot.holds() or (is_revision and location.read() is not MISSING)):
                     location.write(slot.value)
+
+
+def attempt(function: Callable[[], Result], reached: Iterable[Any]) -> Result:
+    """`function()`. If that raises TraceError, what it did to Python's objects is taken back."""
+    observer = Observer(function, reached)
+    try:
+        with observer:
+            return function()
+    except TraceError:
+        Effects(observer).undo()
+        raise
 
 
 def _is_traced_here(tree: Any) -> bool:

@@ -46,6 +46,8 @@ _IGNORED = (
     *("plugrad.transforms.jit.guards", "torch._library.simple_registry"),
 )
 _SETTINGS = frozenset(["isEnabledFor", "getEffectiveLevel", "get_printoptions", "geterr"])
+_NATIVE_ENDS = ("c_return", "c_exception")
+_RELEASES = frozenset(["__exit__", "close", "release"])
 _WAITS = frozenset(["__enter__", "acquire", "wait"])
 _READING_ANY_ATTRIBUTE = ("dataclasses", "copy", "copyreg", "pprint", "string", "inspect")
 # What these call is an import, an op's rule or a backend, and no part of the user's function.
@@ -199,6 +201,7 @@ class Observer:
         self._entered: set[tuple[Any, ...]] = set()
         self._made_here: set[types.CodeType] = set()
         self._ignored: tuple[types.FrameType, Collection[str]] | None = None  # until these events
+        self._due: str | None = None  # a deed to blame it for then
         self._outer: Observer | None = None
         self._previous: Any = None
         self._is_for_body = suspects is None
@@ -230,7 +233,9 @@ class Observer:
         """This runs twice for every call that a trace makes, most of them plugrad's own."""
         if self._ignored is not None:
             if frame is self._ignored[0] and event in self._ignored[1]:
-                self._ignored = None
+                self._ignored, deed, self._due = None, self._due, None
+                if deed is not None:
+                    self._blame(frame, deed)
         elif event == "call":
             if (role := _roles[frame.f_globals.get("__name__")]) != "ours":
                 self._notice_call(frame, role)
@@ -271,10 +276,13 @@ class Observer:
         if function.__name__ == "append":
             self.appends[id(function.__self__)] += 1
         if is_printing(function):
-            self._ignored = frame, ["c_return", "c_exception"]
+            self._ignored = frame, _NATIVE_ENDS
         elif not is_pure(function, role == "watched"):
             self.saw_entropy |= function is os.urandom
-            self._blame(frame, f"calls {function.__qualname__}")
+            if function.__name__ in _RELEASES:  # blame may end the trace, so first let go
+                self._ignored, self._due = (frame, _NATIVE_ENDS), f"calls {function.__qualname__}"
+            else:
+                self._blame(frame, f"calls {function.__qualname__}")
 
     def _blame(self, frame: types.FrameType, deed: str) -> None:
         if self.impurity is None:

@@ -237,7 +237,10 @@ def test_a_cache_and_its_mask_grow_together(counted, native):
     assert jitted.traces == 2
 
 
-def test_a_cache_that_is_an_attribute_grows(counted, native):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_cache_that_is_an_attribute_grows(threads, counted, native, monkeypatch):
+    monkeypatch.setattr("threading.active_count", lambda: threads)
+
     class Decoder:
         def __init__(self):
             self.keys, self.seen = rows(2), 0

@@ -1,6 +1,7 @@
 """What tracing a library's whole model calls for: many guards, shared caches, constants."""
 
 import functools
+import threading
 import types
 
 import numpy as np
@@ -85,3 +86,21 @@ def test_a_tensor_that_a_checkpoint_stores_has_its_value_and_history():
     (y + seen[0]).sum().backward()
     assert seen[0].tolist() == [1, 4]
     np.testing.assert_allclose(x.grad, [2 * (np.cos(1) + 1), 4 * (np.cos(4) + 1)])
+
+
+@pytest.mark.filterwarnings("ignore:jit")
+def test_a_trace_that_is_given_up_leaves_no_lock_held():
+    lock, is_free = threading.Lock(), []
+
+    def function(x):
+        if x.shape[0] > 2:
+            pg.while_tracing(
+                lambda: is_free.append(not lock.locked()) or (lock.locked() and lock.release())
+            )
+            with lock:
+                x = x + 1
+        return x
+
+    jitted = pg.jit(function)
+    assert [jitted(pg.ones(n))[0].item() for n in (2, 3)] == [1, 2]
+    assert len(is_free) > 1 and all(is_free)
