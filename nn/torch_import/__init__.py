@@ -5,7 +5,7 @@
 | `aten/`, `calls`, `inference` | the table from ATen ops to ours, and PyTorch's rules around it |
 | `kernels` | PyTorch's own kernel for an op that the table lacks |
 | `wrapped`, `sizes`, `arrays` | our tensors, free sizes and arrays in the form of PyTorch's |
-| `interception`, `scope` | the two hooks that catch what its code does to them |
+| `interception`, `questions`, `scope` | the two hooks that catch what its code does to them |
 | `custom_functions`, `diversions`, `versions` | what passes neither hook, and a check of it all |
 | `module`, `copying`, `detours`, `saving` | the module that `from_torch` returns |
 | `crossing`, `containers`, `layouts`, `records` | the arguments and results of its calls |
