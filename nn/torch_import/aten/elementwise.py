@@ -29,9 +29,10 @@ def _term(x: Any, alpha: Any, beside: Any) -> Any:
 
 def _refusing_zero(divide: Any) -> Any:
     def checked(x: Any, y: Any, **options: Any) -> Any:
-        if (isinstance(y, Tensor) or y == 0) and pg.result_type(x, y).kind in "iu":
+        result = divide(x, y, **options)
+        if result.dtype.kind in "iu" and (isinstance(y, Tensor) or y == 0) and result.size:
             extend.raise_if(pg.asarray(y) == 0, RuntimeError, "ZeroDivisionError")
-        return divide(x, y, **options)
+        return result
 
     return checked
 
@@ -177,7 +178,9 @@ def _rounded_quotient(x: Tensor, y: Any, rounding_mode: str | None) -> Tensor:
 
 
 @lowers("logit", promotes=True)
-def _logit(x: Tensor, eps: float | None) -> Tensor:
+def _logit(x: Tensor, eps: float | None) -> Any:
+    if eps is not None and eps > 0.5:
+        return NotImplemented  # the bounds cross, and PyTorch's versions disagree on which wins
     return special.logit(x if eps is None else pg.clip(x, eps, 1 - eps))
 
 

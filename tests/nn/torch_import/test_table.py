@@ -26,6 +26,9 @@ WRONG_GRADIENTS = {"as_strided_scatter"}
 # Where we do differ. Each fault of these ops is printed with its cause, and fails no test.
 DIFFERENCES = {
     ("strided", "resize_"): "PyTorch's shows the memory between the elements",
+    ("strided", "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu"): (
+        "PyTorch's reads the memory between the elements of the last axis"
+    ),
     **{
         (kind, "nn.functional.multi_head_attention_forward"): "we round a product, then its bias"
         for kind in HALVES
