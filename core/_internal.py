@@ -1,10 +1,9 @@
 """What our own packages need from core, and no plugin does. None of it is public."""
 
-from plugrad.engine.aliasing.copies import as_array, as_in_pytorch, is_scalar, snapshot_of
+from plugrad.engine.aliasing.copies import as_array, is_scalar, snapshot_of
 from plugrad.engine.aliasing.views import root_of, settle
 from plugrad.engine.aliasing.writes import add_changes, as_writer
 from plugrad.engine.autodiff.tape import clear_grad
-from plugrad.engine.caller import users_line
 from plugrad.engine.cell import Wrapper, read, wrap
 from plugrad.engine.collector import collector_paused
 from plugrad.engine.context import (
@@ -17,7 +16,7 @@ from plugrad.engine.errors import CrossesTrace
 from plugrad.engine.graph.executable import chain, for_backends, partition
 from plugrad.engine.graph.rewrite import prune, subgraph
 from plugrad.engine.host import lent
-from plugrad.engine.profiling import unwatched, watched
+from plugrad.engine.profiling import unwatched
 from plugrad.engine.turns import at_one_moment, deep_copy
 from plugrad.functions.pytorch.strides import (
     laid_out,
@@ -37,7 +36,6 @@ __all__ = [
     "Wrapper",
     "add_changes",
     "as_array",
-    "as_in_pytorch",
     "as_writer",
     "at_one_moment",
     "attempt",
@@ -67,7 +65,5 @@ __all__ = [
     "subgraph",
     "thread_limit",
     "unwatched",
-    "users_line",
-    "watched",
     "wrap",
 ]

@@ -74,9 +74,10 @@ class Crossing:
             for x in (source if type(source) is list else source.values())
         ]
         target.clear()
-        target.extend(items) if type(target) is list else target.update(
-            zip(source, items, strict=True)
-        )
+        if type(target) is list:
+            target.extend(items)
+        else:
+            target.update(zip(source, items, strict=True))
         return target
 
     def turn(self, convert: Callable[[Any], Any]) -> None:

@@ -13,10 +13,11 @@ from torch.fx import Graph, Node
 from plugrad._sizes import largest, smallest
 from plugrad.nn.torch_import import calls
 from plugrad.nn.torch_import.arrays import flat
+from plugrad.nn.torch_import.aten import TABLE
 from plugrad.nn.torch_import.lending import can_cross, is_dense
 
 ON_SIZES: dict[Any, Callable[..., Any]] = {
-    torch.ops.aten.sym_size.int: lambda x, axis: x.shape[axis],
+    torch.ops.aten.sym_size.int: TABLE["sym_size.int"].function,
     torch.sym_float: lambda size: size * 1.0,
     torch.sym_max: lambda *sizes: largest(sizes),
     torch.sym_min: lambda *sizes: smallest(sizes),

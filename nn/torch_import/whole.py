@@ -6,8 +6,9 @@ results that share memory, nested graphs, and how to leave some ops to PyTorch.
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -119,8 +120,9 @@ class Whole(lending.Program):
 
         second = list(_internal.prune(extend.Graph([], second, [*gradients.values()])).equations)
         needed = _internal.subgraph(second, list(gradients.values())).inputs
-        kept = [n for n, var in enumerate(joint.inputs) if var in needed]
-        notes = [var for var in needed if var not in {*joint.inputs, *cotangents}]
+        used, given = set(needed), {*joint.inputs, *cotangents}
+        kept = [n for n, var in enumerate(joint.inputs) if var in used]
+        notes = [var for var in needed if var not in given]
         inputs = [*(joint.inputs[n] for n in kept), *notes, *cotangents]
         forward = lending.executable(extend.Graph(joint.inputs, first, [*results, *notes]))
         backward = lending.executable(extend.Graph(inputs, second, list(gradients.values())))
@@ -152,7 +154,7 @@ class Whole(lending.Program):
         }
         before = list(map(_internal.read, own.values()))
         given = [wrapped(own.get(n, x)) for n, x in enumerate(args)]
-        run: Callable[[], Any] = lambda: self._module.forward(*given)  # noqa: E731
+        run = functools.partial(self._module.forward, *given)
         results = list(map(unwrapped, inside(run, pg.asarray(False).device, self._records)))
         if not all(map(operator.is_, map(_internal.read, own.values()), before)):
             raise NotImplementedError("it writes to an input")
