@@ -27,7 +27,9 @@ lint: .venv-lint/installed
 	.venv-lint/bin/mypy -p plugrad
 	.venv-lint/bin/mypy tests/typing/right.py tests/typing/wrong.py
 
+# Their dependencies are left out: OpenVINO's telemetry, and the torchvision that no model here needs.
 bench: .venv-bench/installed
+	.venv-bench/bin/pip install -q --disable-pip-version-check --no-deps openvino timm
 	.venv-bench/bin/python -m benchmarks --fresh $(ARGS)
 
 clean:

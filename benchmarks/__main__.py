@@ -51,7 +51,7 @@ def parse_arguments():
 def describe_machine():
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     facts = [f"{cores} cores of {platform.machine()}", f"Python {platform.python_version()}"]
-    for package in ("plugrad", "numpy", "torch", "jax", "autograd", "onnxruntime"):
+    for package in ("plugrad", "numpy", "torch", "jax", "autograd", "onnxruntime", "openvino"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             facts.append(f"{package} {importlib.metadata.version(package)}")
     return ", ".join(facts) + "."

@@ -6,6 +6,7 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from plugrad import autograd, extend, random
+from plugrad.engine.autocast import autocast
 from plugrad.engine.autodiff.grad_mode import (
     enable_grad,
     is_grad_enabled,
@@ -309,6 +310,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "autocast",
     "autograd",
     "backend_info",
     "baddbmm",

@@ -3,6 +3,7 @@
 from plugrad.engine.aliasing.copies import as_array, is_scalar, snapshot_of
 from plugrad.engine.aliasing.views import root_of, settle
 from plugrad.engine.aliasing.writes import add_changes, as_writer
+from plugrad.engine.autocast import without_autocast
 from plugrad.engine.autodiff.tape import clear_grad
 from plugrad.engine.cell import Wrapper, read, wrap
 from plugrad.engine.collector import collector_paused
@@ -12,6 +13,7 @@ from plugrad.engine.context import (
     hides_values,
 )
 from plugrad.engine.cores import thread_limit
+from plugrad.engine.derived import Derived
 from plugrad.engine.errors import CrossesTrace
 from plugrad.engine.graph.executable import chain, for_backends, partition
 from plugrad.engine.graph.rewrite import prune, subgraph
@@ -26,13 +28,18 @@ from plugrad.functions.pytorch.strides import (
     reshaped_view,
     strided_view,
 )
+from plugrad.functions.quantized import QuantizedTensor
+from plugrad.ops.quantized import GROUP
 from plugrad.random.default import drawing_from
 from plugrad.transforms.jit.guards.effects import attempt
 from plugrad.transforms.jit.guards.purity import VOUCHERS
 
 __all__ = [
+    "GROUP",
     "VOUCHERS",
     "CrossesTrace",
+    "Derived",
+    "QuantizedTensor",
     "Wrapper",
     "add_changes",
     "as_array",
@@ -65,5 +72,6 @@ __all__ = [
     "subgraph",
     "thread_limit",
     "unwatched",
+    "without_autocast",
     "wrap",
 ]

@@ -147,6 +147,7 @@ from plugrad.nn.layers.shape import (
 from plugrad.nn.layers.transformer import Transformer, TransformerDecoder, TransformerDecoderLayer
 from plugrad.nn.module import Module
 from plugrad.nn.parameter import Buffer, Parameter
+from plugrad.nn.quantization import quantize
 from plugrad.nn.stateless import functional_call, stack_module_state
 from plugrad.nn.torch_import import from_torch
 
@@ -299,6 +300,7 @@ __all__ = [
     "functional",
     "functional_call",
     "init",
+    "quantize",
     "stack_module_state",
     "utils",
 ]

@@ -254,6 +254,8 @@ def _check_parameters(params: Sequence[Any], earlier: Iterable[Tensor]) -> None:
             raise TypeError(f"parameter {position} is a {type(param).__name__}, not a tensor")
         if param.dtype.kind in "biu":
             raise TypeError(f"parameter {position} is {param.dtype.name}, which has no gradient")
+        if isinstance(param, _internal.QuantizedTensor):
+            raise TypeError(f"parameter {position} is a quantized weight, which cannot be trained")
         if not param.is_leaf:
             raise ValueError(
                 f"parameter {position} is not a leaf: it was computed from other tensors. "

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import plugrad as pg
 from plugrad import Tensor
+from plugrad._internal import without_autocast
 from plugrad.linalg import gmres, vector_norm as norm
 from plugrad.optim import checks
 
@@ -84,6 +85,7 @@ def _solve_by_products(linear: Map, b: Tensor) -> Tensor:
     return x
 
 
+@without_autocast
 def _dogleg(newton: Tensor, cauchy: Tensor, radius: Tensor) -> Tensor:
     """Where the path from 0 through `cauchy` to `newton` ends, or leaves the trust region."""
     leg = newton - cauchy

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from plugrad._sizes import bounds, typical
+from plugrad._sizes import bounds, same, typical
 from plugrad.backends.fusion.expressions import HALVES
 from plugrad.backends.fusion.tasks import Apply, Combine, Loop, Store, Task
 from plugrad.backends.fusion.views import Buffer, Shape, View
@@ -39,6 +39,7 @@ class Block:
         An image has its channels innermost, and an array with a short last axis its longest.
         What is computed from such a result follows suit.
         """
+        self._mapped: dict[tuple[Any, ...], Buffer] = {}
 
     def store(self, view: View, value: Apply | View, combine: Combine | None = None) -> None:
         if view.buffer in self.rotated and combine is None:
@@ -67,7 +68,26 @@ class Block:
         """In float32, if it has half precision."""
         if view.buffer.dtype not in HALVES:
             return view
-        return self.elementwise("astype", [view], view.shape, np.dtype("float32"))
+        return self.mapped("astype", view, np.dtype("float32"))
+
+    def rounded(self, view: View, precision: np.dtype[Any] | None) -> View:
+        """With the nearest numbers of that `precision`, if one is given."""
+        if precision is None or view.buffer.dtype == precision:
+            return view
+        return self.mapped("round_to", self.widened(view), np.dtype("float32"), precision=precision)
+
+    def mapped(self, op: str, view: View, dtype: np.dtype[Any], /, **params: Any) -> View:
+        """`op` of each element, laid out as `view` is. Views of one buffer share the work."""
+        is_all = view.is_permutation and same(view.offset, 0)
+        if view.buffer.role not in ("input", "temporary") or not is_all:
+            return self.elementwise(op, [view], view.shape, dtype, **params)
+        key = view.buffer, op, dtype, *params.values()
+        if key not in self._mapped:
+            flat = View.of(view.buffer, (view.buffer.size,))
+            self._mapped[key] = out = Buffer(dtype, flat.size)
+            self.add_loop(flat._replace(buffer=out), Apply(op, (flat,), dtype, params))
+            self.rotated.update([out] * (view.buffer in self.rotated))
+        return view._replace(buffer=self._mapped[key])
 
     def clear(self, view: View) -> None:
         self.store(view, View.constant(np.zeros((), view.buffer.dtype)).broadcast(view.shape))

@@ -15,7 +15,8 @@ import numpy as np
 
 from plugrad.backends.fusion.tasks import Apply, dtype_of
 
-HALVES = frozenset([np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)])
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+HALVES = frozenset([np.dtype("float16"), BFLOAT16])
 """These can be moved, chosen by `where`, and converted to and from float32. That is all."""
 C_TYPES: dict[np.dtype[Any], str] = {
     **dict.fromkeys(HALVES, "uint16_t"),
@@ -77,6 +78,7 @@ _TEMPLATES: dict[str, dict[str, str]] = {
     "where": {"biuf": "{0} ? {1} : {2}"},
     "masked_multiply": {"f": "{0} == 0 ? 0 : {0} * {1}"},
     "astype": {"biuf": "{0}"},
+    "round_to": {"f": "pg_from_{precision}(pg_to_{precision}({0}))"},
     "random_bits": {"i": "pg_threefry({0}, {1})"},
 }
 
@@ -141,6 +143,8 @@ def expression(apply: Apply, operands: Sequence[str]) -> str:
         return f"{operands[0]} != 0"
     if apply.op == "astype" and apply.dtype in HALVES:
         return f"pg_to_{apply.dtype.name}({operands[0]})"
+    if apply.op == "round_to":
+        return _TEMPLATES[apply.op]["f"].format(*operands, precision=apply.params["precision"].name)
     if apply.op == "masked_multiply" and apply.params["both"]:
         return "({0} == 0) | ({1} == 0) ? 0 : {0} * {1}".format(*operands)
     return spell(apply.op, dtype_of(apply.operands[-1]), operands)

@@ -7,6 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from plugrad._sizes import same
 from plugrad.backends.fusion import padding, products
 from plugrad.backends.fusion.block import Block, is_long_sum
@@ -64,6 +66,7 @@ class Lowering(Block):
         self.position = 0  # of the equation in hand
         self.views: dict[Var, View] = {}
         self._inputs = inputs
+        self._precisions: dict[Var, np.dtype[Any]] = {}  # of float32 that holds no other numbers
         self._users: dict[Var, list[Equation | None]] = collections.defaultdict(list)
         for equation in graph.equations:
             for var in equation.inputs:
@@ -79,6 +82,7 @@ class Lowering(Block):
             if equation.outputs and equation.outputs[0] in self.views:
                 continue  # a product has absorbed it
             first = len(self.tasks)
+            self._note_precision(equation)
             results = self.lower(equation, *map(self.view, equation.inputs))
             for var, view in zip(
                 equation.outputs, results if isinstance(results, list) else [results], strict=True
@@ -87,6 +91,24 @@ class Lowering(Block):
             for task in self.tasks[first:]:
                 task.lines = task.lines or [var.line for var in equation.outputs[:1] if var.line]
         return list(map(self.view, self.graph.outputs))
+
+    def _note_precision(self, equation: Equation) -> None:
+        name, inputs = equation.op.name, equation.inputs
+        if name == "round_to":
+            self._precisions[equation.outputs[0]] = equation.params["precision"]
+        elif name == "astype" and inputs[0].spec.dtype in HALVES:
+            self._precisions[equation.outputs[0]] = inputs[0].spec.dtype
+        elif len(inputs) == 1 and inputs[0] in self._precisions and name in (*VIEW_OPS, "unslice"):
+            self._precisions[equation.outputs[0]] = self._precisions[inputs[0]]
+
+    def precision_of(self, operands: Sequence[Var]) -> np.dtype[Any] | None:
+        """The half precision that holds all the numbers of these float32 variables, if one does."""
+        first, *others = {self._precisions.get(var) for var in operands}
+        return None if others or operands[0].spec.dtype != np.float32 else first
+
+    def product_precision(self, equation: Equation) -> np.dtype[Any] | None:
+        """That in which the target is to multiply the operands, if it is not their own."""
+        return None
 
     def program(self) -> Program:
         outputs = []
@@ -137,7 +159,7 @@ class Lowering(Block):
                 reduced = self.reduce(operands[0], params["axes"], _COMBINES[name])
                 return self.reshape(reduced, spec.shape)
             case "matmul":
-                return self._matmul(equation.outputs[0], *operands)
+                return self.matmul(equation.outputs[0], *operands, self.product_precision(equation))
             case "concat":
                 out = self.empty_like(spec.shape, spec.dtype, operands)
                 return self._concat(out, operands, params["axis"])
@@ -167,11 +189,12 @@ class Lowering(Block):
         self.store(windows.transpose(order), patches.transpose(order), "add")
         return out
 
-    def _matmul(self, result: Var, left: View, right: View) -> View:
+    def matmul(self, result: Var, left: View, right: View, precision: Any = None) -> View:
         shape = result.spec.shape
         stack = shape[:-2]
         left, right = (x.broadcast((*stack, *x.shape[-2:])) for x in (left, right))
         if self.is_thin(left, right):
+            left, right = (self.rounded(x, precision) for x in (left, right))
             return products.thin_product(self, left, right, shape)
         total, transpose = self.only_user(result, "sum"), self.only_user(result, "transpose")
         if (long_total := self.only_user(result, "long_sum")) and not is_long_sum(math.prod(stack)):
@@ -181,7 +204,7 @@ class Lowering(Block):
             summed = ()
         stored = tuple(1 if axis in summed else n for axis, n in enumerate(shape))
         order = transpose.params["axes"] if transpose else None
-        out = products.tiled_product(self, left, right, stored, order)
+        out = products.tiled_product(self, left, right, stored, order, precision)
         if total is not None and not same(stored, shape):
             self.bind(total.outputs[0], self.reshape(out, total.outputs[0].spec.shape))
         return out

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from plugrad._sizes import typical
 from plugrad.backends.fusion.block import SHORT_AXIS, Block
@@ -16,11 +19,15 @@ _WORTH_KEEPING_NARROW = 1024  # elements
 _TRANSPOSING = 8  # multiplications' worth of time for each element of a right operand
 
 
+def _result_dtype(left: View) -> np.dtype[Any]:
+    return np.dtype("float32") if left.buffer.dtype in HALVES else left.buffer.dtype
+
+
 def thin_product(block: Block, left: View, right: View, shape: Shape) -> View:
     """As a loop that multiplies and sums."""
-    dtype = left.buffer.dtype
+    dtype = _result_dtype(left)
     if left.shape[-1] == 1:
-        return block.elementwise("multiply", [left, block.widened(right)], shape, dtype)
+        return block.elementwise("multiply", [*map(block.widened, (left, right))], shape, dtype)
     # A matrix, each of whose rows meets the one row of `vector`.
     matrix, vector = (left, right.mT) if shape[-1] == 1 else (right.mT, left)
     summed = len(shape) - 1
@@ -33,21 +40,27 @@ def thin_product(block: Block, left: View, right: View, shape: Shape) -> View:
 
 
 def tiled_product(
-    block: Block, left: View, right: View, stored: Shape, wanted_order: Sequence[int] | None
+    block: Block,
+    left: View,
+    right: View,
+    stored: Shape,
+    wanted_order: Sequence[int] | None,
+    precision: np.dtype[Any] | None,
 ) -> View:
     """`stored` is the result's shape, with 1 for each stack axis over which it is summed.
 
     `wanted_order` is that of a transpose which is its only user, and which then costs nothing.
     """
     ndim, rows, columns = len(stored), typical(stored[-2]), typical(stored[-1])
-    order = list(range(ndim))
+    order, dtype = list(range(ndim)), _result_dtype(left)
     # A small result is cheap for its users to read in either order.
     is_small = 8 * typical(math.prod(stored)) < max(left.typical_size, right.typical_size)
-    is_half = right.buffer.dtype in HALVES  # a tile widens only its right operand
+    # A tile widens only its right operand, and only that is packed ahead.
+    stays_right = right.buffer.is_steady or (right.buffer.dtype in HALVES and precision is None)
     if (
         rows > 1
         and is_small
-        and not is_half
+        and not stays_right
         and not block.transposing_is_free
         and 3 * _cost(right.mT, left.mT) < 2 * _cost(left, right)
     ):
@@ -55,18 +68,18 @@ def tiled_product(
     elif rows > 1 and wanted_order is not None and wanted_order[-1] >= ndim - 2:
         order = list(wanted_order)
     if left.buffer in block.rotated and left.strides[-2] == 1 and columns <= SHORT_AXIS < rows:
-        out = block.rotated_empty(stored, left.buffer.dtype, [*range(ndim - 2), ndim - 1, ndim - 2])
+        out = block.rotated_empty(stored, dtype, [*range(ndim - 2), ndim - 1, ndim - 2])
     elif right.buffer in block.rotated and right.strides[-1] == 1 and rows <= SHORT_AXIS < columns:
-        out = block.rotated_empty(stored, left.buffer.dtype, range(ndim))
+        out = block.rotated_empty(stored, dtype, range(ndim))
     else:
-        out = View.empty_in_order(stored, left.buffer.dtype, order)
+        out = View.empty_in_order(stored, dtype, order)
     target = out.broadcast((*left.shape[:-1], right.shape[-1]))
     if target.strides[-1] != 1:
         target, left, right = target.mT, right.mT, left.mT
-    if right.typical_size < _WORTH_KEEPING_NARROW:
-        right = block.widened(right)
-    left = block.widened(left)
-    block.tasks.append(Product(target, block.in_memory(left), block.in_memory(right)))
+    if precision is None:
+        left = block.widened(left)
+        right = block.widened(right) if right.typical_size < _WORTH_KEEPING_NARROW else right
+    block.tasks.append(Product(target, block.in_memory(left), block.in_memory(right), precision))
     return out
 
 

@@ -87,11 +87,14 @@ class Product(Task):
     `out` has unit stride along its last axis. Along a stack axis where its stride is 0, the
     products are summed. For a native target, the rows and the depth may each be several axes, and
     `right` may have half precision.
+
+    With a `precision`, both operands are rounded to that as they are read, or may have it already.
     """
 
     out: View  # (*stack, *rows, columns)
     left: View  # (*stack, *rows, *depth)
     right: View  # (*stack, *depth, columns)
+    precision: np.dtype[Any] | None = None
 
     def spread(self) -> tuple[View, View, View]:
         """All three over (*stack, *rows, *depth, columns), with stride 0 along what each lacks."""

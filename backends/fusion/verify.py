@@ -112,10 +112,12 @@ def _verify_own_rules(task: Task) -> None:
         fits = out == (*left[: -len(depth)], right[-1]) and right[-1 - len(depth) : -1] == depth
         require(fits and (task.out.strides[-1] == 1 or out[-1] == 1), "shapes differ", task)
         dtypes = {v.buffer.storage for v in (task.out, task.left, task.right)}
-        require(len(dtypes - HALVES) == 1 and task.left.buffer.dtype not in HALVES, "dtypes", task)
+        reads_halves = task.precision is not None or task.left.buffer.dtype not in HALVES
+        require(len(dtypes - HALVES) == 1 and reads_halves, "dtypes", task)
     elif isinstance(task, Call):
         views = [*task.outputs, *task.inputs]
-        require(len({(v.shape[: task.rank], v.buffer.storage) for v in views}) == 1, "stacks", task)
+        stacks = {(v.shape[: task.rank], v.buffer.storage) for v in views}
+        require(len(stacks) == 1 or not task.rank, "stacks", task)
     elif isinstance(task, Routine):
         for view in (*task.inputs, *task.outputs):
             require(view.is_whole and not view.buffer.is_widened, "a routine's operand", view)

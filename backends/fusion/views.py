@@ -21,7 +21,7 @@ from plugrad._sizes import divides, example_of, same, typical
 Shape = tuple[int, ...]
 Role = Literal[
     "input", "output", "constant", "temporary", "counter", "carried", "swapped", "window",
-    "control", "private",
+    "control", "private", "kept",
 ]  # fmt: skip
 
 
@@ -32,6 +32,7 @@ class Buffer:
     | Role | Memory |
     |---|---|
     | input, output, constant | the caller's |
+    | kept | the same: it is derived from a steady input, ahead of the call |
     | temporary | scratch, or a register if it never leaves one loop |
     | carried | scratch that tasks overwrite in place, or that outlives the block that writes it |
     | swapped | the same, but it trades places with another after each step of a `Repeat` |
@@ -46,6 +47,7 @@ class Buffer:
     role: Role = "temporary"
     contents: np.ndarray | None = None  # of a constant
     is_widened: bool = False  # a mask in 32 bits, so that it fills vector lanes as float32 does
+    is_steady: bool = False  # an input that is likely to be the same at the next call
 
     @property
     def storage(self) -> np.dtype[Any]:
@@ -228,6 +230,9 @@ class View(NamedTuple):
 def shape_from_cuts(size: int, cuts: Iterable[int]) -> Shape | None:
     """The coarsest loop shape with an axis boundary at every cut, or None if they conflict."""
     blocks = sorted({size, 1, *cuts}, key=example_of, reverse=True)
+    if len(set(map(example_of, blocks))) < len(blocks):  # a free length is 1 in the example
+        factors = {outer: sum(divides(inner, outer) for inner in blocks) for outer in blocks}
+        blocks.sort(key=factors.__getitem__, reverse=True)
     if not all(divides(inner, outer) for outer, inner in itertools.pairwise(blocks)):
         return None
     return tuple(outer // inner for outer, inner in itertools.pairwise(blocks)) or (1,)

@@ -17,9 +17,8 @@ _EXACT_OPS = frozenset(
     "add divide gather maximum multiply negative scatter_add subtract where".split()  # noqa: SIM905
 )
 _SLOW_OPS = frozenset(["erf", "log1p", "tanh"])  # NumPy's kernels take several times as long
-_PRODUCTS = frozenset(
-    "attend attend_grad convolution convolution_input_grad convolution_weight_grad matmul".split()  # noqa: SIM905
-)
+_LAYERS = "attend attend_grad convolution convolution_input_grad convolution_weight_grad matmul"
+_PRODUCTS = frozenset(f"{kind}{name}" for kind in ("", "rounded_") for name in _LAYERS.split())
 
 
 def pays_for(plans: Sequence[Plan]) -> bool:
@@ -27,8 +26,13 @@ def pays_for(plans: Sequence[Plan]) -> bool:
     specs = [spec for plan in plans for spec in (*plan.inputs, *plan.outputs)]
     large = [spec for spec in specs if spec.size >= _LARGE]
     for plan in plans:
-        if plan.op.name == "matmul" and _multiplications(plan) >= _LARGE_PRODUCT:
+        if (
+            plan.op.name in ("matmul", "rounded_matmul")
+            and _multiplications(plan) >= _LARGE_PRODUCT
+        ):
             large += plan.outputs
+    if any(plan.op.name.endswith("quantized_matmul") for plan in plans):
+        return True  # NumPy's kernels would make the weight in floats
     numbers = [spec for spec in large if spec.kind != "b"]
     return bool(numbers) and all(s.kind == "f" and s.dtype.itemsize <= 4 for s in numbers)
 
@@ -44,6 +48,8 @@ def pays_alone(plan: Plan) -> bool:
         return True
     if name in ("random_bits", "top_k"):
         return any(spec.size >= _LARGE for spec in plan.inputs)
+    if name.endswith("quantized_matmul"):
+        return True
     return (name in _PRODUCTS or name in _EXACT_OPS or name in _SLOW_OPS) and pays_for([plan])
 
 
@@ -59,6 +65,13 @@ def is_worth_compiling(graph: Graph) -> bool:
     from plugrad.backends.fusion.expressions import TRANSCENDENTAL
 
     plans = [equation.plan for equation in graph.equations]
-    is_lacking = any(p.subgraphs or (p.op.name in _PRODUCTS and p.op.decomposition) for p in plans)
+    is_lacking = any(p.subgraphs or p.op.name.endswith("quantized_matmul") for p in plans)
+    is_lacking |= any(
+        p.op.name in _PRODUCTS and (p.op.decomposition or _is_ours_quicker(p)) for p in plans
+    )
     slow = (plan for plan in plans if plan.op.name in TRANSCENDENTAL)
     return is_lacking or has_much_to_fuse(graph) or any(p.outputs[0].size >= _LARGE for p in slow)
+
+
+def _is_ours_quicker(product: Plan) -> bool:
+    return _multiplications(product) >= _LARGE_PRODUCT

@@ -16,6 +16,7 @@ CONTENDERS = {
     "torch": ("with_torch", {"compiled": False}),
     "torch.compile": ("with_torch", {"compiled": True}),
     "onnxruntime": ("with_onnxruntime", {}),
+    "openvino": ("with_openvino", {}),
     "from_torch": ("with_transformers", {"compiled": True}),
 }
 

@@ -24,6 +24,10 @@ def weights(name):
     return _locate(name, "model.safetensors")
 
 
+def tokenizer(name):
+    return _locate(name, "tokenizer.json")
+
+
 def cache_folder(name):
     """A folder that outlasts the run."""
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

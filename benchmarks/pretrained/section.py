@@ -3,15 +3,15 @@
 import contextlib
 import functools
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks.contest import DISAGREES, ask_each, fresh_worker, straying, take_turns
+from benchmarks.contest import DISAGREES, ask_each, straying, take_turns
 from benchmarks.imported import section as imported
-from benchmarks.pretrained import hub, jobs
-from benchmarks.pretrained.workloads import LAYERS
-from benchmarks.worker import NoResult, Pretrained
+from benchmarks.pretrained import jobs, precision
+from benchmarks.pretrained.workers import first_results, worker_for
+from benchmarks.pretrained.workloads import LAYERS, MOBILE
+from benchmarks.worker import NoResult
 
 OURS, TORCH = ("numpy-jit", "numpy-eager"), ("torch", "torch.compile")
 
@@ -27,6 +27,8 @@ CAPTIONS = {
     "many_sizes": "Peak resident megabytes in the graphs job, with 2,000 sizes.",
     "new_shapes": "Median milliseconds for an eager MLP step, over 20 batch sizes.",
     "layers": "Milliseconds for a forward and a backward pass.",
+    "depthwise": "Milliseconds for one image in float32, in timm's models, which we import.",
+    **precision.CAPTIONS,
     **imported.CAPTIONS,
 }
 _OVER_BEST = {"numpy-jit / best peer": ("numpy-jit", [*TORCH, "onnxruntime"])}
@@ -42,46 +44,21 @@ RATIOS = {
     "many_sizes": {"all / largest": ("MB after all", ["MB for the largest"])},
     "new_shapes": {"new / known": ("new", ["known"])},
     "layers": _OVER_TORCH,
+    "depthwise": {"numpy-jit / onnxruntime": ("numpy-jit", ["onnxruntime"])},
+    **precision.RATIOS,
     **imported.RATIOS,
 }
-
-
-@contextlib.contextmanager
-def _worker(contender, options):
-    # torch.compile takes minutes over a language model, so it gets them, and keeps what it made.
-    cache = str(hub.cache_folder("inductor")) if contender == "torch.compile" else None
-    with fresh_worker(contender, options, cache, Pretrained) as worker:
-        worker.time_limit *= 8
-        yield worker
-
-
-def _first_results(workers, row, workload, odd, count):
-    """The results of everyone's first steps. Nothing is timed yet, so all compile at once."""
-
-    def prepare(worker):
-        worker.ask("build", workload, odd, {})
-        return worker.ask("results", count)
-
-    results = {}
-    with ThreadPoolExecutor() as pool:
-        for name, job in {name: pool.submit(prepare, w) for name, w in workers.items()}.items():
-            try:
-                results[name] = job.result()
-            except NoResult as reason:
-                row[name] = str(reason)
-                del workers[name]
-    return results
 
 
 def _race(workload, options, table, contenders, tolerance=1e-3):
     row, peaks = {}, {}
     with contextlib.ExitStack() as stack:
         workers = {
-            name: stack.enter_context(_worker(name, options))
+            name: stack.enter_context(worker_for(name, options))
             for name in contenders
             if name in options.contenders
         }
-        results = _first_results(workers, row, workload, options.odd, 1 if table == "layers" else 3)
+        results = first_results(workers, row, workload, options.odd, 1 if table == "layers" else 3)
         for name in straying(results, tolerance):
             print(f"{workload}: {name} disagrees", file=sys.stderr)
             row[name] = DISAGREES
@@ -91,7 +68,7 @@ def _race(workload, options, table, contenders, tolerance=1e-3):
         workers.pop("from_torch", None)  # its process holds both libraries
         peaks |= {name: x / 1e6 for name, x in ask_each(workers, peaks, "peak_bytes").items()}
     yield (table, workload), row
-    if table != "layers":
+    if table not in ("layers", "depthwise"):
         yield ("peak_memory", workload), peaks
 
 
@@ -108,7 +85,7 @@ def _changing_shapes(table, options, experiment, contenders):
     rows, losses = {}, {}
     for name in contenders:
         if name in options.contenders:
-            with _worker(name, options) as worker:
+            with worker_for(name, options) as worker:
                 try:
                     losses[name], rows[name] = experiment(worker, options.odd)
                 except NoResult as reason:
@@ -132,6 +109,8 @@ PARTS = {
     "minilm_inference": _races("inference", "torch.compile", "onnxruntime", "from_torch"),
     "token_float32": _races("decoding", "torch.compile"),
     "token_bfloat16": _races("decoding", "torch.compile", tolerance=5e-2),
+    **dict.fromkeys(MOBILE, _races("depthwise", "onnxruntime")),
+    **precision.PARTS,
     **dict.fromkeys(LAYERS, _races("layers")),
     **dict.fromkeys(jobs.JOBS, jobs.whole_job),
     **{f"{name}_sizes": jobs.changing_sizes for name in jobs.JOBS},

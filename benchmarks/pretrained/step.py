@@ -31,4 +31,6 @@ class Step:
     def results(self):
         """Take a step, and give its result as arrays. A layer's step leaves its tensors unread."""
         result = self()
-        return [x.detach().numpy() for x in result] if isinstance(result, tuple) else [result]
+        return (
+            [x.detach().float().numpy() for x in result] if isinstance(result, tuple) else [result]
+        )

@@ -29,14 +29,26 @@ class Library(Builder):
     def optimizer(self, name, parameters, **settings):
         return getattr(optim, name)(parameters, **settings)
 
+    def imported(self, module):
+        return nn.from_torch(module)
+
+    def quantized(self, model, bits):
+        return nn.quantize(model, bits)
+
+    def product(self, x, w):
+        return Step(self.compile(lambda x, w: x @ w.T), [(x, w)], lambda result: (result,))
+
     def inference(self, model, batches):
         @pg.no_grad()
+        @pg.autocast("cpu", enabled=self.autocasts)
         def predict(*batch):
             return model(*batch).float()
 
         return Step(self.compile(predict), batches, pg.Tensor.numpy)
 
     def training(self, loss_of, optimizer, batches):
+        loss_of = pg.autocast("cpu", enabled=self.autocasts)(loss_of)
+
         def step(*batch):
             optimizer.zero_grad()
             loss = loss_of(*batch)

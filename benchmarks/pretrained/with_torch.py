@@ -1,4 +1,7 @@
-"""PyTorch with its fused optimizers, eager or compiled. For inference its weights are frozen."""
+"""PyTorch with its fused optimizers, eager or compiled. For inference its weights are frozen.
+
+Under autocast, images and filters have their channels last, which is its quickest form.
+"""
 
 import functools
 import importlib.util
@@ -37,7 +40,10 @@ class Library(Builder):
         self.compiled = compiled
 
     def tensors(self, *arrays):
-        return tuple(map(torch.tensor, arrays))
+        tensors = tuple(map(torch.tensor, arrays))
+        if not self.autocasts:
+            return tensors
+        return tuple(x.to(memory_format=torch.channels_last) if x.ndim == 4 else x for x in tensors)
 
     def pretrained(self, architecture, name, dtype="float32"):
         """The leanest way: fresh, untouched tensors are filled from the file one at a time."""
@@ -47,7 +53,13 @@ class Library(Builder):
         with safetensors.safe_open(hub.weights(name), "pt", backend="pread") as file:
             for key, tensor in model.state_dict().items():
                 tensor.copy_(file.get_tensor(key))
-        return model
+        return model.to(memory_format=torch.channels_last) if self.autocasts else model
+
+    def imported(self, module):
+        return module
+
+    def product(self, x, w):
+        return Step(lambda x, w: x @ w.T, [(x, w)], lambda result: (result,))
 
     def optimizer(self, name, parameters, **settings):
         return getattr(torch.optim, name)(parameters, fused=True, **settings)
@@ -58,6 +70,7 @@ class Library(Builder):
             model = torch.compile(model, dynamic=False)
 
         @torch.inference_mode()
+        @torch.autocast("cpu", enabled=self.autocasts)
         def predict(*batch):
             return model(*batch).float()
 
@@ -66,6 +79,7 @@ class Library(Builder):
     def training(self, loss_of, optimizer, batches):
         if self.compiled:
             loss_of = torch.compile(loss_of, dynamic=False)
+        loss_of = torch.autocast("cpu", enabled=self.autocasts)(loss_of)
 
         def step(*batch):
             optimizer.zero_grad()

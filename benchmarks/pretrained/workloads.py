@@ -1,6 +1,10 @@
 """The steps. Each takes a library and whether sizes are odd, and returns a `Step`."""
 
 import functools
+import importlib.util
+import sys
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -83,10 +87,62 @@ def minilm_training(library, odd, sizes=None):
     return library.training(_classification_loss(library, model), optimizer, batches)
 
 
-def token(library, odd, dtype, cache=None):
+def mobile(library, odd, name, batch=1):
+    """One of timm's networks of depthwise convolutions, with the same random weights each time."""
+    import torch
+
+    if not importlib.util.find_spec("torchvision"):  # timm imports it for its data loaders
+        for part in (
+            "",
+            ".models",
+            ".models.feature_extraction",
+            ".ops",
+            ".ops.misc",
+            ".transforms",
+            ".transforms.functional",
+        ):
+            sys.modules.setdefault(f"torchvision{part}", mock.MagicMock())
+    import timm
+
+    torch.manual_seed(0)
+    size, model = 203 if odd else 224, timm.create_model(name)
+    images = _normal(np.random.default_rng(0), batch, 3, size, size)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1  # so that one batch gives statistics that keep the signal alive
+    with torch.no_grad():
+        model(torch.randn(4, 3, size, size))
+    return library.inference(library.imported(model.eval()), [library.tensors(images)])
+
+
+def half_operands(sizes, odd):
+    rows, depth, columns = (n + odd * (n > 100) for n in sizes)
+    rng = np.random.default_rng(0)
+    return _normal(rng, rows, depth), _normal(rng, columns, depth)
+
+
+def half_product(library, odd, sizes):
+    return library.product(*(x.bfloat16() for x in library.tensors(*half_operands(sizes, odd))))
+
+
+def _language_model(library, dtype, bits):
+    model = _smollm(library, dtype).eval()
+    return library.quantized(model, bits) if bits else model
+
+
+def predictions(library, odd, dtype="float32", bits=None):
+    """The logits after each token of a passage of prose."""
+    import tokenizers
+
+    text = Path(__file__).with_name("passage.txt").read_text()
+    tokens = tokenizers.Tokenizer.from_file(str(hub.tokenizer(hub.SMOLLM))).encode(text).ids
+    return library.inference(_language_model(library, dtype, bits), [library.tensors([tokens])])
+
+
+def token(library, odd, dtype, cache=None, bits=None):
     """The logits after one more token. Successive steps take the cache's last places in turn."""
     cache = cache or (509 if odd else 512)
-    model = _smollm(library, dtype).eval()
+    model = _language_model(library, dtype, bits)
     tokens, positions = np.random.default_rng(0).integers(1000, 30000, (1, cache)), np.arange(cache)
     caches = model.new_caches(cache)
 
@@ -153,7 +209,15 @@ MODELS = {
     "token_float32": functools.partial(token, dtype="float32"),
     "token_bfloat16": functools.partial(token, dtype="bfloat16"),
 }
+MOBILE = ("mobilenetv2_100", "mobilenetv3_large_100", "efficientnet_b0", "convnext_atto")
+PRODUCTS = {
+    "x".join(map(str, sizes)): sizes
+    for sizes in [(1, 2048, 2048), (37, 384, 1536), (256, 768, 3072), (1024,) * 3, (2048,) * 3]
+}
 WORKLOADS = {
+    **{name: functools.partial(mobile, name=name) for name in MOBILE},
+    **{name: functools.partial(half_product, sizes=sizes) for name, sizes in PRODUCTS.items()},
+    "predictions": predictions,
     **MODELS,
     "mlp_training": mlp_training,
     "graph_training": graph_training,
@@ -164,5 +228,8 @@ WORKLOADS = {
 class Builder:
     """The base of a library that the workloads can be run on."""
 
-    def build(self, workload, odd, **sizes):
+    autocasts = False
+
+    def build(self, workload, odd, autocast=False, **sizes):
+        self.autocasts = autocast
         return WORKLOADS[workload](self, odd, **sizes)

@@ -8,6 +8,7 @@ import plugrad as pg
 from plugrad import linalg, random
 from plugrad.distributions import constraints
 from plugrad.distributions.distribution import Parameter, Parametric, the_one_given
+from plugrad.engine.autocast import without_autocast
 from plugrad.functions.arguments import ArrayLike, ShapeLike
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.stats.continuous import LOG_SQRT_TAU
@@ -78,12 +79,14 @@ class MultivariateNormal(Parametric):
         return self._over_batch(self._lower())
 
     @property
+    @without_autocast
     def covariance_matrix(self) -> Tensor:
         """The covariance."""
         lower = self._lower()
         return self._over_batch(lower @ lower.mT)
 
     @property
+    @without_autocast
     def precision_matrix(self) -> Tensor:
         """The inverse of the covariance."""
         inverse = _inverse_of_lower(self._lower())
@@ -109,6 +112,7 @@ class MultivariateNormal(Parametric):
         residual = self._value(value) - self.loc
         return log_gaussian(residual, self._lower().astype(residual.dtype))
 
+    @without_autocast
     def rsample(self, sample_shape: ShapeLike = ()) -> Tensor:
         noise = random.standard_normal(**self._layout(sample_shape))
         return self.loc + pg.einsum("...ij,...j->...i", self._lower(), noise)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import plugrad as pg
 from plugrad.engine import context
+from plugrad.engine.autocast import without_autocast
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.value import Level, Value
 
@@ -39,6 +40,7 @@ class BatchLevel(Level):
             index = self.box(read(pg.arange(self.size, device=device)))
         return wrap(index)
 
+    @without_autocast  # the op has been chosen already
     def process(self, plan: Plan, values: Sequence[Value]) -> list[Value]:
         batched = [value.level is self for value in values]
         outputs, flags = plan.op.map(list(map(wrap, self.unbox(values))), batched, plan.params)

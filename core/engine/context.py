@@ -1,4 +1,4 @@
-"""What is in force on this thread: the running transforms, grad mode and the default device."""
+"""What is in force on this thread: the running transforms, the modes and the default device."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
+    from plugrad.engine.autocast import Precisions
     from plugrad.engine.autodiff.node import Node
     from plugrad.engine.batching import BatchLevel
     from plugrad.engine.graph.ir import Graph
@@ -50,9 +51,12 @@ class Context:
 
     `stopped` is the order of the scope in which `no_grad` was entered, or -1. That scope and those
     around it take no derivative, down to the tape, whose scope is `ROOT`. Those opened since do.
+
+    `autocast` is what products round their operands to, or None where none does.
     """
 
     __slots__ = (
+        "autocast",
         "device",
         "grad_enabled",
         "is_plain",
@@ -71,9 +75,10 @@ class Context:
         device: Device | None = None,
         vmaps: tuple[BatchLevel, ...] = (),
         watcher: Watcher | None = None,  # set by detect_anomaly
+        autocast: Precisions | None = None,
     ) -> None:
         self.scope, self.trace, self.stopped = scope, trace, stopped
-        self.device, self.vmaps, self.watcher = device, vmaps, watcher
+        self.device, self.vmaps, self.watcher, self.autocast = device, vmaps, watcher, autocast
         self.grad_enabled = stopped < 0
         self.is_plain = scope is ROOT and watcher is None
 
@@ -89,6 +94,7 @@ class Context:
             get("device", self.device),
             get("vmaps", self.vmaps),
             get("watcher", self.watcher),
+            get("autocast", self.autocast),
         )
 
 

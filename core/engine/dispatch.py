@@ -17,7 +17,7 @@ from plugrad.engine.host import literal
 from plugrad.engine.profiling import hook, unwatched
 from plugrad.engine.sizes.size import Free
 from plugrad.engine.spec import NOWHERE, SCALAR_SPECS, Device, Spec
-from plugrad.engine.value import Value
+from plugrad.engine.value import Implicit, Value
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -36,9 +36,13 @@ def bind(op: Op, values: Sequence[Value], params: Params = ()) -> list[Value]:
     """
     context = current()
     trace = context.trace
+    if trace is not None and hook.is_running:
+        return unwatched(bind, op, values, params)
+    for value in values:
+        if type(value) is not Value and isinstance(value, Implicit):
+            explicit = (x.explicit() if x is value else x for x in values)
+            return value.apply(op, values, params) or bind(op, list(explicit), params)
     if trace is not None:
-        if hook.is_running:
-            return unwatched(bind, op, values, params)
         values = list(map(trace.lift, values))
     elif context.watcher is not None:
         return context.watcher.bind(op, values, params)
@@ -128,7 +132,7 @@ def apply(op: Op, operands: Sequence[Any], params: Params = ()) -> Tensor:
             value = operand._value
         elif values and (spec := SCALAR_SPECS.get(type(operand))) is not None:
             value = Value(operand, spec)
-        elif not isinstance(operand, Cell) or (value := read(operand)).level is not None:
+        elif not isinstance(operand, Cell) or not _is_at_hand(value := read(operand)):
             return wrap(bind(op, values_of(operands), params)[0])
         if value.node is not None:
             tracked = True
@@ -144,6 +148,10 @@ def apply(op: Op, operands: Sequence[Any], params: Params = ()) -> Tensor:
     if plan is None or plan.single is None:
         return wrap(bind(op, values, params)[0])
     return _result(plan, plan.kernel(*arrays), values if tracked and now.grad_enabled else None)
+
+
+def _is_at_hand(value: Value) -> bool:
+    return value.level is None and not isinstance(value, Implicit)
 
 
 def apply_unary(op: Op, x: Any, params: Params = ()) -> Tensor:

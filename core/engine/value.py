@@ -10,7 +10,8 @@ from plugrad.engine import context
 from plugrad.engine.errors import TraceError
 
 if TYPE_CHECKING:
-    from plugrad.engine.plan import Plan
+    from plugrad.engine.op import Op
+    from plugrad.engine.plan import Params, Plan
     from plugrad.engine.spec import Spec
 
 
@@ -22,7 +23,7 @@ class Value:
     down and `node` is whatever that transform keeps beside it.
     """
 
-    __slots__ = ("data", "level", "node", "spec")
+    __slots__ = ("__weakref__", "data", "level", "node", "spec")
 
     def __init__(self, data: Any, spec: Spec, node: Any = None, level: Level | None = None) -> None:
         self.data = data
@@ -41,6 +42,30 @@ class Value:
             yield value
             value = value.data
         yield value
+
+
+class Implicit(Value):
+    """A value that is held in another form, and makes its array anew for each reader.
+
+    `bind` leaves it the ops that it takes part in, so that it may do without the array.
+    """
+
+    __slots__ = ()
+
+    def explicit(self) -> Value:
+        raise NotImplementedError
+
+    def apply(self, op: Op, values: Sequence[Value], params: Params) -> list[Value] | None:
+        """The results of `op` on `values`, of which this is one, or None if it needs the array."""
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "data":
+            raise AttributeError(name)
+        return self.explicit().data
+
+    def with_node(self, node: Any) -> Value:
+        return self if node is None else super().with_node(node)
 
 
 class Level(context.Scope):

@@ -10,6 +10,7 @@ from typing import Any, Unpack
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.cell import read
+from plugrad.engine.context import current
 from plugrad.engine.dispatch import apply_binary
 from plugrad.engine.spec import broadcast_shapes
 from plugrad.functions.arguments import (
@@ -24,7 +25,7 @@ from plugrad.functions.pytorch.unused import Out, check_unused
 from plugrad.functions.supplied import Supplied
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.einsum import einsum as einsum_op, rearranged
-from plugrad.ops.matmul import matmul as matmul_op
+from plugrad.ops.matmul import half_matmul, matmul as matmul_op
 from plugrad.ops.reduction import Axes
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -42,21 +43,20 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
     left, right = read(x1).spec, read(x2).spec
     is_plain = left.ndim == 2 == right.ndim and left.kind == "f" and left.dtype.itemsize > 2
     if is_plain and left.dtype is right.dtype and left.shape[1] == right.shape[0]:
-        return apply_binary(matmul_op, x1, x2)
+        return matmul_op(x1, x2) if current().autocast else apply_binary(matmul_op, x1, x2)
     if not left.ndim or not right.ndim or left.shape[-1] != right.shape[max(-2, -right.ndim)]:
         raise ValueError(f"matmul: shapes {left.shape} and {right.shape} do not align")
     dtype = dtypes.promote_pair(left.dtype, right.dtype)
-    if (wide := dtypes.accumulator_of(dtype)) is not dtype:
-        return matmul(x1.astype(wide), x2.astype(wide)).astype(dtype)
+    multiply = matmul_op if dtypes.accumulator_of(dtype) is dtype else half_matmul
     if dtype == dtypes.bool_:
         return matmul(x1.astype(dtypes.int64), x2.astype(dtypes.int64)) != 0
     if left.ndim == right.ndim == 2:
-        return matmul_op(x1, x2)
+        return multiply(x1, x2)
     if right.ndim <= 2:
         # One tall product, so that the gradient of x2 is a single product too.
         rows = x1.reshape(math.prod(left.shape[:-1]), left.shape[-1])
         columns = x2 if right.ndim == 2 else x2.reshape(right.size, 1)
-        return matmul_op(rows, columns).reshape(left.shape[:-1] + right.shape[1:])
+        return multiply(rows, columns).reshape(left.shape[:-1] + right.shape[1:])
     if left.ndim == 1:
         return matmul(x1.reshape(1, left.size), x2).squeeze(-2)
     try:
@@ -65,7 +65,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
         raise ValueError(
             f"matmul: shapes {left.shape} and {right.shape} do not broadcast"
         ) from None
-    return matmul_op(
+    return multiply(
         *(x if x.ndim == ndim else x.reshape((1,) * (ndim - x.ndim) + x.shape) for x in (x1, x2))
     )
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
+from plugrad.engine.autocast import without_autocast
 from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.elementwise import inexact
@@ -107,6 +108,7 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Tensor:
     return _slide(pg.pad(long, paddings[mode]), short[::-1])
 
 
+@without_autocast
 def _slide(x: Tensor, taps: Tensor) -> Tensor:
     """The dot product of `taps` with each window of `x`.
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
+from plugrad.engine.autocast import without_autocast
 from plugrad.engine.errors import TraceError
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
 from plugrad.functions.tensor.tensor import Tensor
@@ -37,6 +38,7 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Tens
 
 
 @implements(np.polyfit)
+@without_autocast
 def polyfit(
     x: ArrayLike,
     y: ArrayLike,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
+from plugrad.engine.autocast import without_autocast
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normalize_axes
 from plugrad.functions.tensor.tensor import Tensor
@@ -130,6 +131,7 @@ def average(
 
 
 @implements(np.cov)
+@without_autocast
 def cov(
     m: ArrayLike,
     y: ArrayLike | None = None,

@@ -9,6 +9,7 @@ from typing import Any
 
 import plugrad as pg
 from plugrad.engine import dtypes
+from plugrad.engine.autocast import without_autocast
 from plugrad.engine.dispatch import device_among
 from plugrad.engine.op import Tensors
 from plugrad.functions.tensor.tensor import Tensor
@@ -19,6 +20,8 @@ from plugrad.transforms.implicit_op import solve_implicitly
 Linear = Callable[[Tensor], Tensor]
 Method = Callable[[Linear, Linear, Tensor, Tensor, Tensor, int], tuple[Tensor, Tensor, Tensor]]
 """`(A, M, b, x0, tolerance, maxiter) -> (x, norm of the residual, iterations)`."""
+
+_times = without_autocast(pg.matmul)
 
 
 def _norm(x: Tensor) -> Tensor:
@@ -67,9 +70,9 @@ def _gmres_cycle(A: Linear, r: Tensor, tolerance: Tensor, size: int) -> Tensor:
         V, Q, columns, k = state
         w, h = A(V[k]), pg.zeros_like(identity[0])
         for _ in range(2):  # classical Gram-Schmidt keeps the basis orthogonal if it is done twice
-            overlaps = pg.conj(V @ pg.conj(w))
-            w, h = w - overlaps @ V, h + overlaps
-        below, column = _norm(w), Q @ h
+            overlaps = pg.conj(_times(V, pg.conj(w)))
+            w, h = w - _times(overlaps, V), h + overlaps
+        below, column = _norm(w), _times(Q, h)
         V[k + 1] = _divide_or_zero(w, below)
         length = pg.hypot(abs(column[k]), below)
         cos, sin, upper, lower = column[k] / length, below / length, Q[k].clone(), identity[k + 1]
@@ -80,7 +83,8 @@ def _gmres_cycle(A: Linear, r: Tensor, tolerance: Tensor, size: int) -> Tensor:
     basis = pg.where(places[:, None] == 0, r / norm, 0)
     V, Q, columns, k = pg.while_loop(unfinished, step, (basis, identity, identity, 0))
     side = pg.where(places < k, norm * Q[:, 0], 0)[:, None]
-    return solvers.solve_triangular(columns.T, side, lower=False, unit_diagonal=False)[:, 0] @ V
+    weights = solvers.solve_triangular(columns.T, side, lower=False, unit_diagonal=False)[:, 0]
+    return _times(weights, V)
 
 
 def _restarted_gmres(
@@ -116,7 +120,7 @@ def _on_vectors(matrix: Any, space: Unknowns, name: str) -> Linear:
                 f"{space.caller}: {name} must be a function, or a square matrix with a row for "
                 f"each of b's; got shapes {matrix.shape} and {', '.join(map(str, shapes))}"
             )
-        function = functools.partial(operator.matmul, matrix)
+        function = functools.partial(without_autocast(operator.matmul), matrix)
     return lambda v: space.join(space.leaves(function(space.tree(space.divide(v))), name))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 
 import plugrad as pg
+from plugrad.engine.autocast import without_autocast
 from plugrad.engine.dtypes import DTypeLike
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normalize_axis
 from plugrad.functions.tensor.tensor import Tensor
@@ -41,6 +42,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     return pg.stack([a[i] * b[j] - a[j] * b[i] for i, j in [(1, 2), (2, 0), (0, 1)]], axis=axis)
 
 
+@without_autocast
 def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
     """`x` multiplied by itself `n` times; its inverse if `n` is negative."""
     x, n = as_tensor(x), operator.index(n)

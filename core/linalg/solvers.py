@@ -8,6 +8,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.engine import dtypes
+from plugrad.engine.autocast import without_autocast
 from plugrad.engine.spec import broadcast_shapes
 from plugrad.functions.arguments import ArrayLike, as_tensors
 from plugrad.functions.tensor.tensor import Tensor
@@ -111,6 +112,7 @@ def pinv(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
     return functions.pinv(x, _tolerance(x, rtol))
 
 
+@without_autocast
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> LstsqResult:
     """The shortest x that minimizes |a @ x - b|, as in NumPy but for stacks too.
 

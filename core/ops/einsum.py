@@ -8,10 +8,11 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import plugrad as pg
-from plugrad.engine.kinds import Fused, promote_all
+from plugrad.engine.kinds import promote_all
 from plugrad.engine.op import Op
 from plugrad.engine.sizes.asking import typical
 from plugrad.engine.spec import Shape
+from plugrad.ops.rounding import OfProducts
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -155,4 +156,4 @@ def _decompose(*operands: Tensor, subscripts: str) -> Tensor:
     return _arrange(_keep(terms[0], output), output)
 
 
-einsum: Op = Fused("einsum", _decompose, promote=promote_all)
+einsum: Op = OfProducts("einsum", _decompose, promote=promote_all)

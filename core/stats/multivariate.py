@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import plugrad as pg
 from plugrad import linalg
+from plugrad.engine.autocast import without_autocast
 from plugrad.engine.sizes.asking import is_one
 from plugrad.extend import Guarded, raise_if
 from plugrad.functions.arguments import ArrayLike
@@ -36,6 +37,7 @@ def log_gaussian(residual: Tensor, lower: Tensor) -> Tensor:
     return -distance / 2 - (half_log_determinant(lower) + lower.shape[-1] * LOG_SQRT_TAU)
 
 
+@without_autocast
 def _log_degenerate_gaussian(residual: Tensor, cov: Tensor) -> Tensor:
     """The density within the range of `cov`, by way of a regular matrix that agrees there."""
     cov, eps = (cov + cov.mT) / 2, pg.finfo(cov.dtype).eps

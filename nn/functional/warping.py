@@ -9,6 +9,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor
+from plugrad._internal import without_autocast
 from plugrad.nn.functional.arguments import beside, floating, in_full_precision, require_choice
 from plugrad.nn.functional.resizing import cubic_lobes
 
@@ -90,6 +91,7 @@ def grid_sample(
     return pg.moveaxis(pg.sum(terms, axis=-2), -1, 1)
 
 
+@without_autocast
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The grid with which `grid_sample` applies affine maps, of shape (N, 2, 3) or (N, 3, 4)."""
     theta, space = floating(theta), tuple(size)[2:]

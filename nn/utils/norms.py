@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import plugrad as pg
 from plugrad import Tensor, extend
+from plugrad._internal import without_autocast
 from plugrad.nn.module import Module
 from plugrad.nn.parameter import Parameter
 from plugrad.nn.utils import derived
@@ -100,10 +101,12 @@ class _SpectralNorm:
     def parts(self, module: Module) -> list[Tensor]:
         return [getattr(module, self.name + suffix) for suffix in ("_orig", "_u", "_v")]
 
+    @without_autocast
     def __call__(self, module: Module) -> Tensor:
         weight, u, v = self.parts(module)
         return weight / (u @ (self.matrix(weight) @ v))
 
+    @without_autocast
     def iterate(self, module: Module, args: Any) -> None:
         if not module.training:
             return

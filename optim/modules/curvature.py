@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import plugrad as pg
 from plugrad import Tensor
+from plugrad._internal import without_autocast
 from plugrad.extend import widest_float
 from plugrad.optim import checks
 from plugrad.optim.modules.base import Module, Result, State
@@ -54,6 +55,7 @@ class LBFGS(Module):
             "scale": step.scalar(),  # 0 until there is a pair to estimate it from
         }
 
+    @without_autocast
     def apply(self, u: Vector, state: State, step: Step) -> Result:
         has_past = step.each(pg.sign(state["step"]))
         s = (step.params - state["prev_param"]) * has_past
@@ -77,6 +79,7 @@ class LBFGS(Module):
         past = {"step": step.advance(state["step"]), "prev_param": step.params, "prev_update": u}
         return r + _combine(weights, S, u), past | memory
 
+    @without_autocast
     def _remember(self, old: State, s: Vector, y: Vector, sy: Tensor, yy: Tensor) -> State:
         """Drop the oldest pair and add (s, y)."""
         kept = old["inverse"][1:, 1:]
@@ -95,11 +98,13 @@ def _push(rows: Tensor, row: Tensor) -> Tensor:
     return pg.concat([rows[1:], row.reshape(1, *rows.shape[1:])])
 
 
+@without_autocast
 def _project(rows: Vector, v: Vector, example: Tensor) -> Tensor:
     """The inner product of each row with `v`, in the dtype of `example`."""
     return rows.map(lambda matrix, x: like(matrix @ x.flatten(), example), v).fold()
 
 
+@without_autocast
 def _combine(weights: Tensor, rows: Vector, example: Vector) -> Vector:
     """The weighted sum of the rows, in the shapes of `example`."""
     return rows.map(lambda matrix, w, x: (w @ matrix).reshape(x.shape), weights, example)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import plugrad as pg
 from plugrad import Tensor
+from plugrad._internal import without_autocast
 from plugrad.optim import checks
 from plugrad.optim.modules.adaptive import Adam
 from plugrad.optim.modules.base import Module, Result, State
@@ -56,6 +57,7 @@ class Orthogonalize(Module):
     def apply(self, u: Vector, state: State, step: Step) -> Result:
         return u.map(self._orthogonalize, *self.coefficients, self.eps), state
 
+    @without_autocast
     def _orthogonalize(self, u: Tensor, a: Scalar, b: Scalar, c: Scalar, eps: Scalar) -> Tensor:
         if u.ndim < 2 or u.size == 0:
             return u
@@ -72,6 +74,7 @@ class Orthogonalize(Module):
         return x * (0.2 * math.sqrt(max(rows, columns))) if self.scale else x
 
 
+@without_autocast
 def _sandwich(left: Tensor | None, x: Tensor, right: Tensor | None) -> Tensor:
     """left @ x @ right.T, where None is the identity."""
     if left is None and right is None:
@@ -130,6 +133,7 @@ class SOAP(Module):
             return None
         return pg.eye(size, dtype=param.dtype, device=param.device)
 
+    @without_autocast
     def apply(self, u: Vector, state: State, step: Step) -> Result:
         left, right = state["left_basis"], state["right_basis"]  # a row for each eigenvector
         rotated, new = self.adam.apply(_rotate(left, u, right), state, step)

@@ -15,6 +15,9 @@ import plugrad.nn.functional as F
 from tests.fuzz.compiled import THREADS, compiling_for, on_numpy_s_kernels
 
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
+TOLERANCES["autocast"] = TOLERANCES["float32"]
+# The inputs become 16-bit integers, and under autocast the weights may be rounded again.
+QUANTIZED_TOLERANCES = {"float32": 6e-5, "autocast": TOLERANCES["bfloat16"]}
 
 
 def product(rng):
@@ -117,10 +120,25 @@ def attention(rng):
     return attend, shapes
 
 
+def quantized(rng):
+    rows, columns = rng.choice([1, 1, 2, 5, 16, 17, 70]), rng.choice([1, 3, 16, 33, 100, 300, 700])
+    groups, numbers = (
+        rng.choice([1, 3, 4, 5, 7, 18, 40]),
+        np.random.default_rng(rng.getrandbits(32)),
+    )
+    kind, per_group = rng.choice([(np.int8, 32), (np.uint8, 16)])
+    integers = pg.tensor(numbers.integers(256, size=(columns, groups * per_group)).astype(kind))
+    scales = pg.tensor(numbers.standard_normal((columns, groups)) / 64).astype("bfloat16")
+    scales = scales.astype(rng.choice(["bfloat16", "bfloat16", "float16", "float32"]))
+    multiply = pg.extend.get_op("quantized_matmul")
+    return lambda x: multiply(x, integers, scales, transposed=True), [(rows, 32 * groups)]
+
+
 KINDS = product, convolution, attention, after_convolution, product, convolution, wide_convolution
+KINDS += (quantized,)
 
 
-def check(seed, threads, resizes=0):
+def check(seed, threads, resizes=0, dtype=None):
     """Raise unless the layer of this seed has the right value and gradients when compiled.
 
     With `resizes`, it is called so many more times, each with other lengths for the same few axes.
@@ -128,34 +146,49 @@ def check(seed, threads, resizes=0):
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     kind = KINDS[seed % len(KINDS)]
     layer, shapes = kind(rng)
-    dtype = rng.choice(["float32"] * 5 + ["float64", "float64", "float16", "bfloat16"])
+    dtype = dtype or rng.choice(
+        ["float32"] * 4 + ["float64", "float16", "bfloat16", "autocast"] * 2
+    )
     if kind is after_convolution:  # a maximum may be another element in another precision
         dtype = "float64"
 
+    # With `weights`, all operands but the first are tensors that the jitted function closes over.
+    weights = [pg.zeros(()) for _ in shapes[1:]] if rng.random() < 0.3 else []
+
     def with_gradients(*operands):
-        out, pull = pg.vjp(layer, *operands)
+        with pg.autocast(enabled=dtype == "autocast"):
+            out, pull = pg.vjp(layer, *operands)
         cotangent = pg.arange(out.size).reshape(out.shape) * 37 % 11 - 5
         return out, *pull(cotangent.astype(out.dtype))
 
-    jitted, lengths = pg.jit(with_gradients), sorted({*itertools.chain(*shapes)} - {1})
+    jitted = pg.jit(lambda *operands: with_gradients(*operands, *weights))
+    lengths = sorted({*itertools.chain(*shapes)} - {1})
     changing = rng.sample(lengths, min(2, len(lengths)))
     for number in range(1 + resizes):
         new = {n: max(n + rng.choice([-3, -2, -1, 1, 2, 4, 7]), 2) for n in changing if number}
         sized = [[new.get(n, n) for n in shape] for shape in shapes]
-        operands = [pg.tensor(numbers.standard_normal(shape)).astype(dtype) for shape in sized]
+        operands = [pg.tensor(numbers.standard_normal(shape)) for shape in sized]
+        operands = [x.astype("float32" if dtype == "autocast" else dtype) for x in operands]
+        held = [x.astype("bfloat16") if dtype == "autocast" else x for x in operands]
         try:
             with on_numpy_s_kernels():
-                expected = with_gradients(*(x.astype("float64") for x in operands))
+                expected = with_gradients(*(x.astype("float64") for x in held))
         except ValueError:
             if not number:
                 raise
             changing = rng.sample(lengths, 1)  # the layer does not fit those
             continue
+        pg.extend.assign(zip(weights, operands[1:], strict=False))
         with compiling_for(threads):
-            compare(jitted(*operands), expected, kind, dtype, f"seed {seed}, shapes {sized}")
+            actual = jitted(*operands[: len(operands) - len(weights)])
+        compare(actual, expected, kind, dtype, f"seed {seed}, shapes {sized}")
 
 
 def compare(actual, expected, kind, dtype, case):
+    """Under autocast, `expected` is for rounded operands. Only attention rounds anything more."""
+    tolerance = TOLERANCES["bfloat16" if dtype == "autocast" and kind is attention else dtype]
+    if kind is quantized:
+        tolerance = max(tolerance, QUANTIZED_TOLERANCES.get(dtype, 0))
     largest = max(1, *(abs(x).max().item() for x in expected[1:]))
     for number, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
         size = largest if number and kind is attention else max(1, abs(wanted).max().item())
@@ -163,7 +196,7 @@ def compare(actual, expected, kind, dtype, case):
             found.astype("float64").numpy(),
             wanted.numpy(),
             rtol=0,
-            atol=TOLERANCES[dtype] * size,
+            atol=tolerance * size,
             err_msg=f"{case}: result {number} of {kind.__name__} on {dtype}",
         )
 
@@ -174,10 +207,13 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--threads", type=int, nargs="+", default=THREADS)
     parser.add_argument("--resizes", type=int, default=4, help="more calls, at other sizes")
+    parser.add_argument("--dtype", choices=list(TOLERANCES), help="by default, each in its turn")
     options, failures = parser.parse_args(), 0
     for seed in range(options.first, options.first + options.count):
         try:
-            check(seed, options.threads[seed % len(options.threads)], options.resizes)
+            check(
+                seed, options.threads[seed % len(options.threads)], options.resizes, options.dtype
+            )
         except Exception as error:
             failures += 1
             print(f"seed {seed}: {error!r:.400}", flush=True)

@@ -121,12 +121,23 @@ def _scatter_add(indices: Array, updates: Array, size: int) -> Array:
     return totals(indices, terms, size).astype(dtype)
 
 
+def _round_to(x: Array, precision: Any) -> Array:
+    """XLA may drop a cast that is undone at once. `reduce_precision` has no subnormal numbers."""
+    half = jnp.finfo(precision)
+    spacing = float(half.smallest_subnormal)
+    rounded = jax.lax.reduce_precision(x, half.nexp, half.nmant)
+    if half.nexp == jnp.finfo(x.dtype).nexp:
+        return rounded
+    return jnp.where(abs(x) < float(half.tiny), jnp.round(x / spacing) * spacing, rounded)
+
+
 KERNELS: dict[str, Callable[..., Array]] = {
     **{name: getattr(jnp, name) for name in _SAME_NAME.split()},
     "floor_divide": _floor_divide,
     "remainder": _remainder,
     "complex": lambda x, y: jax.lax.complex(*jnp.broadcast_arrays(x, y)),
     "astype": lambda x, dtype, weak: x.astype(dtype),
+    "round_to": _round_to,
     "iota": lambda size, device: jnp.arange(size, dtype=jnp.int64),
     "matmul": lambda x, y: jnp.matmul(x, y, precision="highest"),
     "sum": lambda x, axes, keepdims: jnp.sum(x, axes, x.dtype, keepdims=keepdims),

@@ -14,12 +14,19 @@ from plugrad.backends.fusion import fuse_loops
 from plugrad.backends.fusion.listing import listing
 from plugrad.backends.fusion.tasks import Program
 from plugrad.backends.fusion.verify import verify_program
-from plugrad.backends.fusion.views import Shape
-from plugrad.backends.numpy.compiler import libraries
+from plugrad.backends.fusion.views import Buffer, Shape
+from plugrad.backends.numpy.compiler import libraries, steady
 from plugrad.backends.numpy.compiler.lowering.native import lower
 from plugrad.backends.numpy.compiler.memory import ALIGNMENT, plan_memory, steering
 from plugrad.backends.numpy.compiler.overwriting import overwrite_inputs
-from plugrad.backends.numpy.compiler.schedule import Region, describe, nodes_in, schedule, stages_in
+from plugrad.backends.numpy.compiler.schedule import (
+    Node,
+    Region,
+    describe,
+    nodes_in,
+    schedule,
+    stages_in,
+)
 from plugrad.backends.numpy.compiler.tables import Tables
 from plugrad.backends.numpy.compiler.verify import verify_memory, verify_schedule
 from plugrad.extend import Graph
@@ -41,11 +48,41 @@ def _after(name: str, program: Program, has_free_sizes: bool) -> Program:
     return program
 
 
-class Blueprint:
-    """A prepared `graph` as `c/runtime.c` runs it, on at most `threads`.
+def _buffers_in(nodes: Sequence[Node]) -> list[Buffer]:
+    kernels = [kernel for stage in stages_in(nodes) for kernel in (*stage.setup, *stage.kernels)]
+    regions = [node.task for node in nodes_in(nodes) if isinstance(node, Region)]
+    used = [argument.buffer for kernel in kernels for argument in kernel.arguments]
+    return list(dict.fromkeys([*used, *(b for region in regions for b in steering(region))]))
 
-    The runtime is given the program's inputs and outputs, the `constants`, and an arena of
-    `arena_size` bytes. `strides` and `overwritten` are those of `lowering.native.lower`, and
+
+class Section:
+    """Nodes as `c/runtime.c` runs them.
+
+    It is given the `arrays`, the `constants`, and an arena of `arena_size` bytes.
+    """
+
+    def __init__(self, nodes: list[Node], arrays: Sequence[Buffer], has_free_sizes: bool) -> None:
+        self.nodes, self.arrays, self._layout = nodes, arrays, plan_memory(nodes)
+        self.arena_size = self._layout.size + ALIGNMENT
+        self.kernels = kernels = [k for s in stages_in(nodes) for k in (*s.setup, *s.kernels)]
+        _show("schedule", lambda: "\n".join(describe(nodes)))
+        _show("source", lambda: libraries.source_of([*{k.body: None for k in kernels if k.body}]))
+        if is_verifying() and not has_free_sizes:
+            verify_schedule(nodes)
+            verify_memory(nodes, self._layout)
+        used = _buffers_in(nodes)
+        constants = {b: b.contents for b in used if b.role == "constant" and b.contents is not None}
+        self.constants = list(constants.values())
+        self.tables = Tables(nodes, [*arrays, *constants], self._layout.places)
+
+
+class Blueprint(Section):
+    """A prepared `graph`, on at most `threads`. Its arrays are the program's inputs and outputs.
+
+    If it `keeps_weights`, more follow: the results of the sections that run `ahead`, in order. Each
+    of those is known by the position of an input, which is its first array.
+
+    `strides` and `overwritten` are those of `lowering.native.lower`, and
     `replaces` that of `overwrite_inputs`. An input that is overwritten has the role of an output.
     """
 
@@ -56,33 +93,32 @@ class Blueprint:
         strides: Sequence[Shape] | None = None,
         overwritten: Sequence[int] = (),
         replaces: Mapping[int, int] | None = None,
+        keeps_weights: bool = False,
     ) -> None:
         _show("graph", lambda: graph)
         free: list[Any] = [step for steps in strides or () for step in steps if is_free(step)]
         self.symbols: Symbols | None = free[0].symbols if free else graph.symbols
         after = functools.partial(_after, has_free_sizes=self.symbols is not None)
-        program = after("fuse", fuse_loops(after("lower", lower(graph, strides, overwritten))))
+        weights = steady.steady_inputs(graph) if keeps_weights else []
+        program = after("lower", lower(graph, strides, overwritten, weights))
+        program = after("fuse", fuse_loops(program))
         if replaces:
             program = after("overwrite", overwrite_inputs(program, replaces))
         self.program = program
-        self.nodes = nodes = schedule(program, threads)
-        self._layout = layout = plan_memory(nodes)
-        self.arena_size = layout.size + ALIGNMENT
-        self.kernels = kernels = [k for s in stages_in(nodes) for k in (*s.setup, *s.kernels)]
-        _show("schedule", lambda: "\n".join(describe(nodes)))
-        _show("source", lambda: libraries.source_of([*{k.body: None for k in kernels if k.body}]))
-        if is_verifying() and self.symbols is None:
-            verify_schedule(nodes)
-            verify_memory(nodes, layout)
-
+        rest, preparations = steady.separate(program)
+        nodes, ahead = schedule(rest, threads, preparations)
+        used, kept = set(_buffers_in(nodes) if ahead else ()), []
+        self.ahead: dict[int, Section] = {}
+        for source, own in ahead.items():
+            results = [b for b in _buffers_in(own) if b in used and b.role == "temporary"]
+            for buffer in results:
+                buffer.role = "kept"
+            kept += results
+            self.ahead[program.inputs.index(source)] = Section(own, [source, *results], False)
+        super().__init__(
+            nodes, [*program.inputs, *program.outputs, *kept], self.symbols is not None
+        )
         self.regions = [node.task for node in nodes_in(nodes) if isinstance(node, Region)]
-        used = [
-            *(argument.buffer for kernel in kernels for argument in kernel.arguments),
-            *(buffer for region in self.regions for buffer in steering(region)),
-        ]
-        constants = {b: b.contents for b in used if b.role == "constant" and b.contents is not None}
-        self.constants = list(constants.values())
-        self.tables = Tables(nodes, [*program.inputs, *program.outputs, *constants], layout.places)
 
     def verify_at(self, values: Values) -> None:
         """With free sizes, a check made in passing would only add its own conditions."""

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from plugrad._internal import thread_limit
+from plugrad._internal import Derived, thread_limit
 from plugrad._sizes import Substitution, Values
 from plugrad.backends.fusion.views import Shape
 from plugrad.backends.numpy import pools
 from plugrad.backends.numpy.compiler import libraries
+from plugrad.backends.numpy.compiler.ahead import Ahead, Call
 from plugrad.backends.numpy.compiler.blueprint import Blueprint, is_verifying
 from plugrad.backends.numpy.compiler.formulas import Template
 from plugrad.backends.numpy.compiler.schedule import busy_fraction
@@ -25,7 +26,6 @@ from plugrad.extend import Graph, Spec
 
 MAX_THREADS = 256  # mirrors c/pool.h
 _BAD_LAYOUT = -2  # mirrors c/python.c
-_Call = ctypes.c_int64 * 4  # and so does this
 _CONTIGUOUS, _ALIGNED = 0x1, 0x100  # NumPy's flags
 _BRIEF = 20_000  # cycles: too few to let go of Python's lock for
 
@@ -56,9 +56,17 @@ class Build:
         overwritten: Sequence[int] = (),
         replaces: Mapping[int, int] | None = None,
     ) -> None:
-        blueprint = Blueprint(graph, thread_count(), strides, overwritten, replaces)
+        blueprint = Blueprint(
+            graph, thread_count(), strides, overwritten, replaces, strides is None
+        )
         program, kernels, self.symbols = blueprint.program, blueprint.kernels, blueprint.symbols
-        addresses, self._libraries = libraries.build(kernels)
+        preparing = [kernel for section in blueprint.ahead.values() for kernel in section.kernels]
+        addresses, self._libraries = libraries.build([*kernels, *preparing])
+        self.prepared: list[tuple[int, Derived]] = []
+        for position, section in blueprint.ahead.items():
+            ahead, holder = Ahead(section, addresses), graph.inputs[position].holder
+            assert holder is not None
+            self.prepared.append((position, Derived(holder, ahead.recipe, ahead)))
         words = [*blueprint.tables.image(addresses), blueprint.arena_size]
         self.template, self.arena_word = Template(words, self.symbols), len(words) - 1
         self.steps = [(kernel.label, kernel.lines) for kernel in blueprint.tables.kernels]
@@ -104,7 +112,7 @@ class Executable:
         if build.verify_at:
             build.verify_at(values)
         flags = _ALIGNED | _CONTIGUOUS * build.is_whole_step
-        self._call = _Call(address, flags, build.is_brief, 0)
+        self._call = Call(address, flags, build.is_brief, 0)
         self._run = functools.partial(libraries.runtime().pg_call, ctypes.addressof(self._call))
 
     def _substitution(self) -> Substitution:
@@ -126,6 +134,9 @@ class Executable:
             inputs = self._lend(list(inputs), outputs)
         try:
             rest = (*outputs, *build.constants, arena)
+            if build.prepared:
+                kept = [array for n, derived in build.prepared for array in derived(inputs[n])]
+                rest = (*outputs, *kept, *build.constants, arena)
             status = self._run((*inputs, *rest))
             if status == _BAD_LAYOUT and build.is_whole_step:
                 dense = [np.require(array, requirements=["C", "A", "E"]) for array in inputs]
@@ -162,7 +173,7 @@ class Executable:
         """The results of one run, and each kernel's label, lines and seconds on all threads."""
         nanoseconds = np.zeros(len(self._build.steps), np.int64)
         timed = copy.copy(self)
-        timed._call = _Call(*self._call[:-1], nanoseconds.ctypes.data)
+        timed._call = Call(*self._call[:-1], nanoseconds.ctypes.data)
         timed._run = functools.partial(self._run.func, ctypes.addressof(timed._call))
         results = timed(*inputs)
         times = zip(self._build.steps, nanoseconds.tolist(), strict=True)

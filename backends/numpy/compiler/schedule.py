@@ -13,7 +13,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -48,6 +48,7 @@ from plugrad.backends.numpy.compiler.kernels.scalars import (
     scalar_kernel,
     statements,
 )
+from plugrad.backends.numpy.compiler.steady import Preparation
 
 CYCLES_PER_THREAD = 15_000  # a program with less work than this for a thread does without it
 CYCLES_TO_SHARE = 8_000  # a stage with less runs on one thread
@@ -141,8 +142,19 @@ def describe(nodes: Iterable[Node], indent: str = "") -> Iterator[str]:
             )
 
 
-def schedule(program: Program, max_threads: int) -> list[Node]:
-    return _Scheduler(program, max_threads).block(program.tasks, None, [])
+def schedule(
+    program: Program, max_threads: int, preparations: Mapping[Buffer, Preparation]
+) -> tuple[list[Node], dict[Buffer, list[Node]]]:
+    """The nodes of `program`, and those that run ahead of it when a steady input has changed."""
+    sources = {buffer: source for source, own in preparations.items() for buffer in own.buffers}
+    scheduler = _Scheduler(program, max_threads)
+    packing: list[Kernel] = []
+    nodes = scheduler.block(program.tasks, sources.__contains__, packing)
+    planner = ProductPlanner(max_threads, sources.__contains__, [])
+    ahead = {b: scheduler.kernels(own.tasks, planner, False) for b, own in preparations.items()}
+    for kernel in packing:
+        ahead[sources[next(kernel.reads()).buffer]].append(kernel)
+    return nodes, {b: [*_phases(kernels, max_threads)] for b, kernels in ahead.items() if kernels}
 
 
 def _touches(tasks: Iterable[Task]) -> collections.Counter[Buffer]:
@@ -155,25 +167,21 @@ class _Scheduler:
         self._touches = _touches(program.tasks)
         self._outermost = program.tasks
 
-    def block(self, tasks: Sequence[Task], loop: Repeat | None, before: list[Kernel]) -> list[Node]:
-        """`tasks` are the body of `loop`, if given, and `before` takes what can run ahead of it."""
-        changing = {view.buffer for view in loop.writes()} if loop else set()
-        changing.update(rows.window for rows in (loop.read_rows if loop else ()))
+    def block(
+        self, tasks: Sequence[Task], is_fixed: Callable[[Buffer], bool], before: list[Kernel]
+    ) -> list[Node]:
+        """`before` takes what can run ahead of `tasks`, since it reads only what `is_fixed`."""
         is_nested = tasks is not self._outermost
         nodes: list[Node] = []
         for run in runs_of(tasks):
             if isinstance(run, list):
-                planner = ProductPlanner(
-                    self._max_threads, lambda b: loop is not None and b not in changing, before
-                )
-                kernels = self._kernels(run, planner, is_nested)
-                nodes += _phases(kernels, self._max_threads)
+                planner = ProductPlanner(self._max_threads, is_fixed, before)
+                nodes += _phases(self.kernels(run, planner, is_nested), self._max_threads)
             elif isinstance(run, Repeat | Branch) and _suits_scalars(run, is_nested):
                 nodes += _phases([self._scalar_kernel([run])], 1)
             elif isinstance(run, Repeat | Branch):
                 ahead: list[Kernel] = []
-                inner = run if isinstance(run, Repeat) else None
-                blocks = [self.block(block, inner, ahead) for block in run.blocks]
+                blocks = [self.block(block, _stays_in(run), ahead) for block in run.blocks]
                 nodes += [*_phases(ahead, self._max_threads), Region(run, blocks)]
         return nodes
 
@@ -181,9 +189,7 @@ class _Scheduler:
         own = _touches(tasks)
         return scalar_kernel(tasks, lambda b: b.role in _SCRATCH and own[b] == self._touches[b])
 
-    def _kernels(
-        self, tasks: list[Task], products: ProductPlanner, is_nested: bool
-    ) -> list[Kernel]:
+    def kernels(self, tasks: list[Task], products: ProductPlanner, is_nested: bool) -> list[Kernel]:
         widest = max((view.typical_size for task in tasks for view in task.writes()), default=0)
         kernels = []
         for group in _tiny_groups(tasks) if is_nested else ([task] for task in tasks):
@@ -208,6 +214,14 @@ class _Scheduler:
                 kernel.lines = task.lines
             kernels += made
         return kernels
+
+
+def _stays_in(region: Repeat | Branch) -> Callable[[Buffer], bool]:
+    """Whether a buffer is the same at every step of a loop."""
+    if isinstance(region, Branch):
+        return lambda buffer: False
+    changing = {view.buffer for view in region.writes()} | {x.window for x in region.read_rows}
+    return lambda buffer: buffer not in changing
 
 
 def _suits_scalars(region: Repeat | Branch, is_nested: bool) -> bool:

@@ -148,6 +148,12 @@ def load_all(units: Sequence[Unit]) -> list[ctypes.CDLL]:
     return _load_with(compiler(), units)
 
 
+def holds(condition: str) -> bool:
+    """Whether the preprocessor finds `condition` true for this processor."""
+    library = load(f"int holds(void) {{\n#if {condition}\nreturn 1;\n#endif\nreturn 0; }}")
+    return bool(library.holds())
+
+
 def unload(handle: int) -> None:
     """Close the library of this `_handle`, which nothing may call any more."""
     if sys.platform == "win32":

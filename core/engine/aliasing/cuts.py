@@ -15,7 +15,7 @@ from plugrad.engine.dispatch import bind
 from plugrad.engine.forking import cached_property
 from plugrad.engine.recency import expire_with
 from plugrad.engine.sizes.asking import divides, same
-from plugrad.engine.value import Value
+from plugrad.engine.value import Implicit, Value
 
 if TYPE_CHECKING:
     from plugrad.engine.graph.substitution import Substitution
@@ -103,7 +103,13 @@ class Cut:
         return kernels[0] if len(kernels) == 1 else take
 
     def take(self, whole: Value) -> Value:
-        if whole.node is None and whole.level is None and self.is_fixed and current().is_plain:
+        is_untracked = whole.node is None and whole.level is None
+        if (
+            is_untracked
+            and self.is_fixed
+            and current().is_plain
+            and not isinstance(whole, Implicit)
+        ):
             part = object.__new__(Value)  # quicker than its `__init__`
             part.data, part.spec = self.on_arrays(whole.data), self.spec
             part.node = part.level = None

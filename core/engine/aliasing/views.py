@@ -246,7 +246,7 @@ def settle(cell: Cell) -> bool:
     view = cell._scope
     if type(view) is not View or _passes_writes_on(view.base) or not holds_alone(view, "_base"):
         return False
-    if type(view._base._scope) is View and not settle(view._base):
+    if isinstance(view._base._scope, Detour) and not settle(view._base):
         return False
     if view.trace not in (None, current().trace):
         return False

@@ -174,7 +174,11 @@ def _overwrite(root: Cell, overwrite: Callable[..., bool], *args: Any) -> bool:
         root._scope = BUSY
         if root._place is not None:
             root._place.drop_caches()
-        return is_sole_holder(root) and overwrite(root._value.data, *args)
+        if not is_sole_holder(root):
+            return False
+        # What was derived from the old value goes with it.
+        root._value = Value(root._value.data, root._value.spec, root._value.node)
+        return overwrite(root._value.data, *args)
     finally:
         root._scope = ROOT
 

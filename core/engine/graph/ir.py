@@ -12,7 +12,10 @@ from plugrad.engine.forking import cached_property
 from plugrad.engine.graph import render
 
 if TYPE_CHECKING:
+    import weakref
+
     from plugrad.engine.caller import Line
+    from plugrad.engine.cell import Cell
     from plugrad.engine.op import Op
     from plugrad.engine.plan import Plan
     from plugrad.engine.sizes.symbols import Symbols
@@ -28,13 +31,15 @@ class Var:
     (float64[2], None)
     """
 
-    __slots__ = ("constant", "line", "spec", "trace_order")
+    __slots__ = ("constant", "holder", "line", "spec", "trace_order")
 
     def __init__(self, spec: Spec, constant: Value | None = None, trace_order: int = -1) -> None:
         self.spec = spec
         self.constant = constant
         self.trace_order = trace_order
         self.line: Line | None = None  # of the user's code, where it was computed
+        self.holder: weakref.ref[Cell] | None = None
+        """For an input that is likely to be the same at the next call, the tensor that has it."""
 
     def to_numpy(self) -> np.ndarray:
         """The elements of a constant."""

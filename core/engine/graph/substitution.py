@@ -77,6 +77,8 @@ class Substitution(dict[int, Any]):
 
     def _graph(self, graph: Graph) -> Graph:
         renamed = {var: Var(self(var.spec)) for var in graph.inputs}
+        for old, new in renamed.items():
+            new.holder = old.holder
         equations = []
         for plan, inputs, outputs, taped in graph.equations:
             plan = self.plan(plan)

@@ -17,7 +17,7 @@ from plugrad.engine.graph.evaluate import replay
 from plugrad.engine.graph.ir import Equation, Graph, Var
 from plugrad.engine.graph.substitution import Substitution
 from plugrad.engine.spec import NOWHERE, Device, Spec
-from plugrad.engine.value import Value
+from plugrad.engine.value import Implicit, Value
 
 if TYPE_CHECKING:
     import numpy as np
@@ -123,6 +123,8 @@ class Trace:
 
     def lift(self, value: Value) -> Value:
         """`value` as this trace sees it: one from outside becomes a constant or an input."""
+        if isinstance(value, Implicit):
+            value = value.explicit()
         data = value.data
         if value.level is not None:
             if value.level.trace is self:
@@ -256,7 +258,7 @@ def trace_pure(function: Callable[..., Sequence[Tensor]], specs: Sequence[Spec])
         trace = Trace(is_rule=True)
     try:
         device = specs[0].device if specs else None
-        with trace.running(grad_enabled=True, vmaps=(), device=device):
+        with trace.running(grad_enabled=True, vmaps=(), device=device, autocast=None):
             inputs = [trace.new_input(spec) for spec in specs]
             results = function(*map(cells.wrap, inputs))
             graph = trace.graph([value.data for value in inputs], list(map(cells.read, results)))

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
 from plugrad.engine.dtypes import DType
-from plugrad.engine.kinds import Fused, total
+from plugrad.engine.kinds import total
 from plugrad.engine.spec import Spec, broadcast_shapes, common_dtype
 from plugrad.ops.precision import in_full_precision, widened
+from plugrad.ops.rounding import OfProducts
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -76,7 +77,9 @@ def _vjp(
 
 
 # The attended values, then the weights. A fourth operand is a mask: True keeps, a float is added.
-attention = Fused("attention", _decompose, infer=_infer, promote=_promote, vjp=_vjp, multiple=True)
+attention = OfProducts(
+    "attention", _decompose, infer=_infer, promote=_promote, vjp=_vjp, multiple=True
+)
 
 
 def _infer_attend_grad(g: Spec, *operands: Spec, **params: Any) -> tuple[Spec, ...]:
@@ -103,7 +106,7 @@ def _attend_vjp(g: Tensor, out: Tensor, *operands: Tensor, **params: Any) -> lis
 
 
 # The attended values alone. Its gradient computes the weights again, so no backend need keep them.
-attend = Fused(
+attend = OfProducts(
     "attend",
     lambda *operands, **params: attention.apply(*operands, **params)[0],
     infer=lambda *specs, **params: _infer(*specs)[0],
@@ -112,7 +115,7 @@ attend = Fused(
 )
 # From the cotangent and the operands, the gradients of the first three, before any broadcasting
 # is summed away.
-attend_grad = Fused(
+attend_grad = OfProducts(
     "attend_grad",
     _decompose_attend_grad,
     infer=_infer_attend_grad,

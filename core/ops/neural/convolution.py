@@ -11,8 +11,8 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import plugrad as pg
-from plugrad.engine.kinds import Bilinear
 from plugrad.engine.spec import Shape, Spec
+from plugrad.ops.rounding import Product
 from plugrad.ops.slicing import Window, take_slice, unslice, whole
 from plugrad.ops.windows import fold, unfold
 
@@ -93,7 +93,7 @@ def _decompose(x: Tensor, w: Tensor, **params: Any) -> Tensor:
     return y.reshape((x.shape[0], w.shape[0], *layout.positions(x.shape)))
 
 
-convolution: Bilinear = Bilinear(
+convolution: Product = Product(
     "convolution",
     _infer,
     lambda g, x, w, **params: (
@@ -114,7 +114,7 @@ def _decompose_input_grad(y: Tensor, w: Tensor, shape: Shape, **params: Any) -> 
 
 
 # Also known as the transposed convolution. `shape` is that of one example of `x`.
-input_grad: Bilinear = Bilinear(
+input_grad: Product = Product(
     "convolution_input_grad",
     lambda y, w, shape, **params: y.like((y.shape[0], *shape)),
     lambda g, y, w, shape, **params: (
@@ -140,7 +140,7 @@ def _decompose_weight_grad(x: Tensor, y: Tensor, **params: Any) -> Tensor:
     return pg.sum(per_example, axis=0).reshape(shape)
 
 
-weight_grad: Bilinear = Bilinear(
+weight_grad: Product = Product(
     "convolution_weight_grad",
     lambda x, y, **params: x.like(_weight_shape(x.shape, y.shape, **params)),
     lambda g, x, y, size, **params: (

@@ -6,8 +6,10 @@ import math
 from typing import TYPE_CHECKING
 
 import plugrad as pg
-from plugrad.engine.kinds import Fused, promote_all
+from plugrad.engine.kinds import promote_all
 from plugrad.engine.spec import Spec
+from plugrad.ops.precision import in_full_precision
+from plugrad.ops.rounding import OfProducts
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -31,6 +33,7 @@ def _infer(x: Spec, weight: Spec, *bias: Spec) -> Spec:
     return x.like((*x.shape[:-1], outputs))
 
 
+@in_full_precision
 def _decompose(x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
     return sum(bias, start=_rows(x) @ weight.mT).reshape((*x.shape[:-1], weight.shape[0]))
 
@@ -42,4 +45,4 @@ def _vjp(g: Tensor, out: Tensor, x: Tensor, weight: Tensor, *bias: Tensor) -> li
 
 
 # x @ weight.T, plus a bias if there is a third operand.
-linear = Fused("linear", _decompose, infer=_infer, promote=promote_all, vjp=_vjp)
+linear = OfProducts("linear", _decompose, infer=_infer, promote=promote_all, vjp=_vjp)

@@ -119,6 +119,7 @@ class Arguments:
             outline,
             id(now.device or default_device()),
             now.grad_enabled,
+            now.autocast,
             now.stopped < now.scope.order,  # a transform that began under `no_grad` is not stopped
             defaults.float_dtype,
             defaults.check_indices,

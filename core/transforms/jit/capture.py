@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
@@ -47,8 +48,8 @@ def _fingerprint(cell: Cell) -> tuple[Any, ...]:
 
 
 def _settings() -> tuple[Any, ...]:
-    mode = context.current().grad_enabled
-    return mode, id(default_device()), Defaults.float_dtype, Defaults.check_indices
+    modes = context.current().grad_enabled, context.current().autocast
+    return *modes, id(default_device()), Defaults.float_dtype, Defaults.check_indices
 
 
 def _was_caught_by_user(error: TraceError) -> bool:
@@ -101,7 +102,7 @@ class Capture:
                 if axes is not None and axes.symbols.why_given_up:
                     raise NeedsFixedSizes(axes.symbols.why_given_up)
                 if _settings() != settings:
-                    raise CrossesTrace("it leaves grad mode, the backend or a default changed")
+                    raise CrossesTrace("it leaves a mode, the backend or a default changed")
                 if any(map(_was_caught_by_user, trace.refusals)):
                     raise CrossesTrace("it catches the error from reading a traced tensor's value")
                 if copies.changed_attributes():
@@ -237,9 +238,11 @@ class Capture:
         self._strides = [(n, strides_of(known[n])) for n in exposed if n < wiring.arity]
         self._kinds = [(n, kinds[id(x)]) for n, x in enumerate(known) if id(x) in kinds]
         self.has_more_to_check = any([self.grads_seen, self._kinds, self._strides, self._probes])
-        for number, of_grad in wiring.origins:
+        for var, (number, of_grad) in zip(self.graph.inputs, wiring.origins, strict=False):
             if number >= wiring.arity and not of_grad:
-                _compact(known[number])
+                _compact(cell := known[number])
+                is_trained = self.is_taped and cell._value.node is not None
+                var.holder = None if is_trained or number in changed else weakref.ref(cell)
 
     def finish(self) -> Sequence[Tensor]:
         """Call it after the first run. Returns the arguments' twins, if they may have been kept."""

@@ -62,7 +62,7 @@ def shortcut(entry: Entry, call: Arguments) -> Shortcut:
     def run(args: tuple[Any, ...]) -> Any:
         present = context.current()
         is_alike = present.is_plain and present.grad_enabled is now.grad_enabled
-        if not is_alike or len(args) != count:
+        if not is_alike or present.autocast != now.autocast or len(args) != count:
             return MISSED
         return in_turn(writes, (*reads, *args), attempt, *args)
 

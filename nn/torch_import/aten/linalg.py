@@ -10,6 +10,7 @@ import torch
 
 import plugrad as pg
 from plugrad import Tensor, _internal, extend, fft, linalg
+from plugrad._internal import without_autocast
 from plugrad.nn import functional as F
 from plugrad.nn.torch_import.aten.table import lowers, rows
 
@@ -104,6 +105,8 @@ rows(
 def _add_product(x: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
     if a.dtype.kind in "iu":
         beta, alpha = (np.array(int(n)).astype(a.dtype).item() for n in (beta, alpha))
+    if a.dtype in (pg.bfloat16, pg.float16) and x.ndim == 1 and a.ndim == 2 and beta == alpha == 1:
+        return F.linear(a, b.T, pg.broadcast_to(x, b.shape[1:]))  # which rounds once
     product = a @ b if alpha == 1 else alpha * (a @ b)
     return product if beta == 0 else product + (x if beta == 1 else beta * x)
 
@@ -156,6 +159,7 @@ def _pinv(x: Tensor, atol: Tensor | None, rtol: Tensor | None, hermitian: bool) 
 
 
 @lowers("cholesky_solve")
+@without_autocast
 def _cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Tensor:
     """As in PyTorch, one triangle gives the value, but both get a gradient."""
     whole = pg.conj(factor.mT) if upper else factor
@@ -164,6 +168,7 @@ def _cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Tensor:
 
 
 @lowers("linalg_householder_product")
+@without_autocast
 def _householder_product(x: Tensor, scales: Tensor) -> Tensor:
     """The first columns of the product of every I - τ v vᴴ, with each v below `x`'s diagonal."""
     identity = pg.eye(x.shape[-2], x.shape[-1], dtype=x.dtype)

@@ -5,11 +5,13 @@
 #define COLUMN_GRAIN 16  // and so does this
 #define DOTS 4
 
-INLINE T sum_of_lanes(Vector lanes) {
-    UNROLL for (int width = LANES; width > 1; width /= 2)
-        lanes = ZIP(lanes, lanes, 0) + ZIP(lanes, lanes, LANES / 2);
-    return lanes[0];
-}
+#ifdef PAIRED
+#define DOT(sums, left, right) dot(sums, load_groups(left), load_groups(right))
+#define TERM(left, right) (pair(0, bits_at(left)) * pair(0, bits_at(right)))
+#else
+#define DOT(sums, left, right) ((sums) + *(const Vector *)(left) * load(right))
+#define TERM(left, right) (*(left) * load_one(right))
+#endif
 
 // For a few rows and a transposed right operand, which then streams past once and is not packed.
 static void multiply_by_dots(const Product *p) {
@@ -20,7 +22,7 @@ static void multiply_by_dots(const Product *p) {
     Index share = (p->columns + DOTS - 1) / DOTS, end = p->depth_span.end;
     for (Index j = 0; j < share; j++)
         for (Index i = 0; i < rows; i++) {
-            const T *left = p->left + left_rows[i];
+            const Left *left = p->left + left_rows[i];
             const Source *right[DOTS];
             Vector sums[DOTS];
             UNROLL for (int n = 0; n < DOTS; n++) {
@@ -28,15 +30,15 @@ static void multiply_by_dots(const Product *p) {
                 sums[n] = (Vector){0};
             }
             Index k = p->depth_span.first;
-            for (; k + LANES <= end; k += LANES)
+            for (; k + LANES * GROUP <= end; k += LANES * GROUP)
                 UNROLL for (int n = 0; n < DOTS; n++) {
                     __builtin_prefetch((const char *)((__UINTPTR_TYPE__)(right[n] + k) + 1024));
-                    sums[n] += *(const Vector *)(left + k) * load(right[n] + k);
+                    sums[n] = DOT(sums[n], left + k, right[n] + k);
                 }
             UNROLL for (int n = 0; n < DOTS; n++) {
                 if (j + n * share >= p->columns) break;
                 T sum = sum_of_lanes(sums[n]), *out = p->out + out_rows[i] + j + n * share;
-                for (Index rest = k; rest < end; rest++) sum += left[rest] * load_one(right[n] + rest);
+                for (Index rest = k; rest < end; rest++) sum += TERM(left + rest, right[n] + rest);
                 *out = sum + (p->adds ? *out : 0);
             }
         }
@@ -68,9 +70,9 @@ static Index piece_start(const Params *params, Index piece) {
 // Packs a range of the depth of a whole right operand.
 void pg_pack(char **p, Index lo, Index hi, const Index *numbers) {
     const Params *params = (const Params *)numbers;
-    Index depth = size_of(depth_of(params)), offsets[DEPTH_BLOCK], stride = params->column_stride;
-    Index end = hi * depth / params->pieces;
-    for (Index k = lo * depth / params->pieces; k < end; k += DEPTH_BLOCK) {
+    Index depth = size_of(depth_of(params)), groups = groups_in(depth), offsets[DEPTH_BLOCK];
+    Index end = MIN(depth, hi * groups / params->pieces * GROUP), stride = params->column_stride;
+    for (Index k = lo * groups / params->pieces * GROUP; k < end; k += DEPTH_BLOCK) {
         Index count = MIN(end - k, DEPTH_BLOCK);
         enumerate(offsets, depth_of(params), RIGHT, k, count);
         for (Index piece = 0; piece < params->column_pieces; piece++) {
@@ -78,7 +80,7 @@ void pg_pack(char **p, Index lo, Index hi, const Index *numbers) {
             for (Index panel = 0; panel < panel_count(columns); panel++) {
                 Index j = first + panel_start(panel, columns);
                 Index width = first + panel_start(panel + 1, columns) - j;
-                T *to = (T *)p[0] + j * depth + k * padded(width);
+                T *to = (T *)p[0] + j * groups + k / GROUP * padded(width);
                 pack(to, (const Source *)p[1] + j * stride, offsets, count, width, stride);
             }
         }
@@ -104,13 +106,14 @@ void pg_product(char **p, Index lo, Index hi, const Index *numbers) {
         product.columns = piece_start(params, piece + 1) - column;
         product.depth_span = spans[ALONG_DEPTH];
         for (Index matrix = all_rows.first / rows; matrix * rows < all_rows.end; matrix++) {
-            Index at[3] = {column, 0, column * (params->is_packed ? depth : params->column_stride)};
+            Index at[3] = {column, 0, column * params->column_stride};
+            if (params->is_packed) at[RIGHT] = column * groups_in(depth) * T_BYTES / sizeof(Source);
             for (Index axis = stack.rank - 1, rest = matrix; axis >= 0; axis--) {
                 UNROLL for (int n = OUT; n <= RIGHT; n++)
                     at[n] += rest % stack.axes[axis].length * stack.axes[axis].stride[n];
                 rest /= stack.axes[axis].length;
             }
-            product.out = (T *)p[0] + at[OUT], product.left = (const T *)p[1] + at[LEFT];
+            product.out = (T *)p[0] + at[OUT], product.left = (const Left *)p[1] + at[LEFT];
             product.right = (const Source *)p[2] + at[RIGHT];
             product.row_span = spans[ALONG_ROWS];
             if (all_rows.first > matrix * rows) product.row_span.first = all_rows.first - matrix * rows;

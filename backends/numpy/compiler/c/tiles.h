@@ -3,6 +3,9 @@
 // The left operand is read where it lies, an element at a time, through tables of offsets. Its
 // rows and its depth may therefore each be several axes, as the windows of a convolution are.
 // The right operand is packed a block at a time, and the block stays in the L2 cache.
+//
+// With PAIRED, each lane of a panel holds two steps of depth in bfloat16. So does each element of
+// the left operand, which is packed as well unless it lies that way already.
 #include "vectors.h"
 
 #if defined(__AVX512F__) || defined(__aarch64__)
@@ -13,7 +16,7 @@
 #define PANEL (PANEL_VECTORS * LANES)
 #define HEIGHT 6
 // kernels/products.py sizes the scratch memory by these three.
-#define DEPTH_BLOCK 256
+#define DEPTH_BLOCK 256  // groups
 #define ROW_BLOCK 48
 #define STRIP_BYTES (VECTOR_BYTES == 64 ? 1024 : 512)
 #define BEAT 16  // steps of depth between two rounds of prefetching
@@ -45,6 +48,7 @@ static void enumerate(Index *offsets, Nest nest, int operand, Index first, Index
 }
 
 static Index padded(Index columns) { return (columns + LANES - 1) / LANES * LANES; }
+static Index groups_in(Index depth) { return (depth + GROUP - 1) / GROUP; }
 
 // Panels share the vectors of a row evenly, as a narrow last one would be slow.
 static Index panel_count(Index columns) { return (columns + PANEL - 1) / PANEL; }
@@ -52,21 +56,54 @@ static Index panel_start(Index panel, Index columns) {
     return MIN(panel * (padded(columns) / LANES) / panel_count(columns) * LANES, columns);
 }
 
+// How many of `count` offsets, from the first, are those of neighbours.
+static Index run_length(const Index *offsets, Index count) {
+    Index run = 1;
+    while (run < count && offsets[run] == *offsets + run) run++;
+    return run;
+}
+
+// The group that starts at step `k` of the depth: for a vector of neighbours, or for one.
+#ifdef PAIRED
+static const union { T floats[LANES]; Half halves[LANES]; } zeros;  // what follows an odd depth
+#define SECOND(from, offsets, k, depth) \
+    ((k) + 1 < (depth) ? (from) + (offsets)[(k) + 1] : EITHER(from, zeros.floats, zeros.halves))
+#define ROW_OF_GROUPS(from, offsets, k, depth) \
+    load_zipped((from) + (offsets)[k], SECOND(from, offsets, k, depth))
+#define ONE_GROUP(from, offsets, k, depth) \
+    pair(bits_at((from) + (offsets)[k]), bits_at(SECOND(from, offsets, k, depth)))
+#define ROW_OF_LEFT_GROUPS ROW_OF_GROUPS
+#define ONE_LEFT_GROUP ONE_GROUP
+#else
+#define ROW_OF_GROUPS(from, offsets, k, depth) load((from) + (offsets)[k])
+#define ONE_GROUP(from, offsets, k, depth) load_one((from) + (offsets)[k])
+#define ROW_OF_LEFT_GROUPS(from, offsets, k, depth) *(const Vector *)((from) + (offsets)[k])
+#define ONE_LEFT_GROUP(from, offsets, k, depth) (from)[(offsets)[k]]
+#endif
+
 // Copies the rows at `offsets` as whole vectors. The last vector overlaps the one before if
 // `columns` is ragged, or is padded with zeros if it is the only one.
 __attribute__((noinline)) static void pack(T *to, const Source *from, const Index *offsets,
                                            Index depth, Index columns, Index column_stride) {
     Index width = padded(columns), whole = columns / LANES * LANES, last = columns - LANES;
     if (column_stride == 1 && whole) {
-        for (Index k = 0; k < depth; k++)
+        for (Index k = 0; k < depth; k += GROUP, to += width)
             for (Index j = 0; j < width; j += LANES)
-                *(Vector *)(to + k * width + j) = load(from + offsets[k] + MIN(j, last));
+                *(Vector *)(to + j) = ROW_OF_GROUPS(from + MIN(j, last), offsets, k, depth);
         return;
     }
-    for (Index k = 0, run; k < depth; k += run, to += run * width) {
-        for (run = 1; k + run < depth && offsets[k + run] == offsets[k] + run;) run++;
+    for (Index i = 0; !whole && i < groups_in(depth); i++) *(Vector *)(to + i * width) = (Vector){0};
+    for (Index k = 0, run; k < depth; k += run * GROUP, to += run * width) {
         const Source *start = from + offsets[k];
-        for (Index i = 0; !whole && i < run; i++) *(Vector *)(to + i * width) = (Vector){0};
+        run = run_length(offsets + k, depth - k) / GROUP;
+        if (GROUP > 1 && !run) {
+            for (Index j = 0; j < (whole ? width : columns); j++) {
+                Index column = j < whole || !whole ? j : j - whole + last;
+                to[j] = ONE_GROUP(from + column * column_stride, offsets, k, depth);
+            }
+            run = 1;
+            continue;
+        }
         transpose(to, width, start, column_stride, run, whole ? whole : columns);
         if (whole && whole < columns)
             transpose(to + whole, width, start + last * column_stride, column_stride, run, LANES);
@@ -84,8 +121,18 @@ INLINE void fetch_some(Upcoming *block) {
     }
 }
 
+// The left operand's offsets count these. A pair may start at any bfloat16.
+#ifdef PAIRED
+typedef Half Step;
+#define MULTIPLY_ADD(sums, left, right) dot(sums, (Vector)(*(const Word *)(left) + (Words){0}), right)
+#else
+typedef T Step;
+#define MULTIPLY_ADD(sums, left, right) ((sums) + *(left) * (right))
+#endif
+
 typedef struct {
-    const T *left, *panel;
+    const Step *left;
+    const T *panel;
     T *out;
     const Index *left_rows, *out_rows, *steps;  // offsets: of each row, and along the depth
     Index panel_stride, rows, depth, adds, last;
@@ -99,8 +146,8 @@ typedef struct {
 #define PIN(vector)
 #endif
 
-INLINE void add_outer_product(Vector sums[HEIGHT][PANEL_VECTORS], const T *rows[HEIGHT], Index at,
-                              const T *panel, int height, int vectors) {
+INLINE void add_outer_product(Vector sums[HEIGHT][PANEL_VECTORS], const Step *rows[HEIGHT],
+                              Index at, const T *panel, int height, int vectors) {
     Vector right[PANEL_VECTORS];
     UNROLL for (int j = 0; j < vectors; j++) {
         right[j] = ((const Vector *)panel)[j];
@@ -108,14 +155,15 @@ INLINE void add_outer_product(Vector sums[HEIGHT][PANEL_VECTORS], const T *rows[
     }
     UNROLL for (int i = 0; i < height; i++)
         UNROLL for (int j = 0; j < vectors; j++) {
-            sums[i][j] += rows[i][at] * right[j];
+            sums[i][j] = MULTIPLY_ADD(sums[i][j], rows[i] + at, right[j]);
             PIN(sums[i][j]);
         }
 }
 
 INLINE void multiply_tile(Tile *tile, int height, int vectors) {
     Vector sums[HEIGHT][PANEL_VECTORS];
-    const T *rows[HEIGHT], *panel = tile->panel;
+    const Step *rows[HEIGHT];
+    const T *panel = tile->panel;
     UNROLL for (int i = 0; i < height; i++) {
         Index row = MIN(i, tile->rows - 1);
         rows[i] = tile->left + tile->left_rows[row];
@@ -183,7 +231,7 @@ static void multiply_narrow(const Tile *tile, Index columns) {
 // out = left @ right, or with `adds` out += that. `out` has adjacent columns.
 typedef struct {
     T *out;
-    const T *left;
+    const Left *left;
     const Source *right;  // if `is_packed`, its panels one after another, each of the whole depth
     Nest rows, depth;
     Span row_span, depth_span;
@@ -200,7 +248,7 @@ static Index length_of(Span span) { return span.end - span.first; }
 // Packing does not pay for a few rows, nor for a right operand that is as good as packed.
 static int reads_in_place(const Product *p) {
     Index rows = length_of(p->row_span), stride = p->depth_stride;
-    if (sizeof(Source) != sizeof(T) || p->column_stride != 1 || !stride) return 0;
+    if (GROUP > 1 || sizeof(Source) != sizeof(T) || p->column_stride != 1 || !stride) return 0;
     int is_aligned = ((__UINTPTR_TYPE__)p->right | stride * T_BYTES) % VECTOR_BYTES == 0;
     int is_spread = stride <= PANEL || stride * T_BYTES % 512;  // over the sets of the cache
     return rows <= 8 || (rows <= 64 && is_spread) || (is_aligned && stride <= 2 * PANEL);
@@ -208,26 +256,26 @@ static int reads_in_place(const Product *p) {
 
 // Makes the panels of one strip ready for the `block` of depth.
 static void prepare_panels(const Product *p, Panel *panels, Index count, Span block) {
-    Index offsets[DEPTH_BLOCK], depth = length_of(block), is_in_place = reads_in_place(p);
+    Index offsets[DEPTH_BLOCK * GROUP], depth = length_of(block), is_in_place = reads_in_place(p);
     if (p->depth_stride) {
         _Pragma("omp simd") for (Index k = 0; k < depth; k++)
             offsets[k] = (block.first + k) * p->depth_stride;
-    } else {
+    } else if (!p->is_packed) {
         enumerate(offsets, p->depth, RIGHT, block.first, depth);
     }
     T *room = p->scratch;
     for (Panel *panel = panels; panel < panels + count; panel++) {
         panel->stride = padded(panel->columns);
         if (p->is_packed) {
-            Index start = panel->start * length_of(p->depth_span) + block.first * panel->stride;
-            panel->data = (const T *)p->right + start;
+            Index start = panel->start * groups_in(length_of(p->depth_span));
+            panel->data = (const T *)p->right + start + block.first / GROUP * panel->stride;
         } else if (is_in_place && panel->columns == panel->stride) {
             panel->data = (const T *)p->right + block.first * p->depth_stride + panel->start;
             panel->stride = p->depth_stride;
         } else {
             const Source *from = p->right + panel->start * p->column_stride;
             pack(room, from, offsets, depth, panel->columns, p->column_stride);
-            panel->data = room, room += depth * panel->stride;
+            panel->data = room, room += groups_in(depth) * panel->stride;
         }
     }
 }
@@ -239,10 +287,10 @@ static Upcoming upcoming(const Product *p, Span columns, Span block, Index beats
     __UINTPTR_TYPE__ start = (__UINTPTR_TYPE__)p->right;
     if (width <= 0 || !beats) return (Upcoming){0};
     if (p->is_packed) {
-        Index whole = length_of(p->depth_span), bytes = padded(width) * size;
-        start += columns.first * whole * size + block.first * bytes;
-        int is_one_piece = depth == whole || width <= PANEL;
-        return is_one_piece ? (Upcoming){start, depth, bytes, bytes, beats, 0} : (Upcoming){0};
+        Index whole = groups_in(length_of(p->depth_span)), bytes = padded(width) * T_BYTES;
+        start += columns.first * whole * T_BYTES + block.first / GROUP * bytes;
+        int is_one_piece = groups_in(depth) == whole || width <= PANEL;
+        return (Upcoming){start, is_one_piece * groups_in(depth), bytes, bytes, beats, 0};
     }
     if (!down) return (Upcoming){0};
     start += (columns.first * across + block.first * down) * size;
@@ -251,31 +299,78 @@ static Upcoming upcoming(const Product *p, Span columns, Span block, Index beats
     return (Upcoming){0};
 }
 
+// Copies `height` rows of the left operand so that each group of the depth has them side by side.
+static void pack_across(T *to, const Left *from, const Index *rows, Index height,
+                        const Index *steps, Index depth) {
+    for (Index first = 0, run; first < height; first += run) {
+        const Left *start = from + rows[first];
+        run = run_length(rows + first, height - first);
+        for (Index k = 0; k < depth; k += GROUP) {
+            T *row = to + k / GROUP * ROW_BLOCK + first;
+            for (Index i = 0; run < LANES && i < run; i++)
+                row[i] = ONE_LEFT_GROUP(start + i, steps, k, depth);
+            for (Index next = 0; run >= LANES && next < run; next += LANES) {
+                Index i = MIN(next, run - LANES);
+                *(Vector *)(row + i) = ROW_OF_LEFT_GROUPS(start + i, steps, k, depth);
+            }
+        }
+    }
+}
+
+#ifdef PAIRED
+// The same, but each row keeps its groups side by side.
+static void pack_along(T *to, const Left *from, const Index *rows, Index height,
+                       const Index *steps, Index depth) {
+    for (Index k = 0, run; k < depth; k += run * GROUP) {
+        Index whole = run_length(steps + k, depth - k) / GROUP;
+        run = whole ? whole : 1;
+        for (Index i = 0; i < height; i++) {
+            T *row = to + i * groups_in(depth) + k / GROUP;
+            for (Index n = 0; run < LANES && n < run; n++)
+                row[n] = ONE_LEFT_GROUP(from + rows[i], steps, k + n * GROUP, depth);
+            for (Index next = 0; run >= LANES && next < run; next += LANES) {
+                Index n = MIN(next, run - LANES);
+                *(Vector *)(row + n) = load_groups(from + rows[i] + steps[k] + n * GROUP);
+            }
+        }
+    }
+}
+#endif
+
+typedef enum { IN_PLACE, ACROSS, ALONG } LeftPacking;
+
+static LeftPacking left_packing(const Product *p, Span block) {
+    Axis row = p->rows.axes[p->rows.rank - 1], step = p->depth.axes[p->depth.rank - 1];
+    int is_transposed = row.stride[LEFT] == 1 && length_of(p->row_span) >= LANES;
+    // Far-apart elements of a transposed left operand would fall into a few cache sets.
+    if (GROUP == 1) return is_transposed && p->rows.rank == 1 && step.stride[LEFT] * T_BYTES >= 512;
+    if (step.stride[LEFT] != 1) return is_transposed ? ACROSS : ALONG;
+    int is_even = (step.length | block.first | block.end) % 2 == 0;
+    return is_even && sizeof(Left) == sizeof(Half) ? IN_PLACE : ALONG;
+}
+
 static void multiply_block(const Product *p, Tile *tile, const Panel *panels, Index count,
                            Span block, T *left_room) {
-    Index steps[DEPTH_BLOCK], packed_steps[DEPTH_BLOCK], left_rows[ROW_BLOCK], out_rows[ROW_BLOCK];
-    enumerate(steps, p->depth, LEFT, block.first, tile->depth = length_of(block));
-    // Far-apart elements of a transposed left operand would fall into a few cache sets.
-    Index gap = p->depth.axes[p->depth.rank - 1].stride[LEFT] * T_BYTES;
-    int packs_left = p->rows.rank == 1 && p->rows.axes->stride[LEFT] == 1 && gap >= 512;
-    for (Index k = 0; packs_left && k < tile->depth; k++) packed_steps[k] = k * ROW_BLOCK;
+    Index offsets[DEPTH_BLOCK * GROUP], steps[DEPTH_BLOCK], left_rows[ROW_BLOCK], out_rows[ROW_BLOCK];
+    const Index depth = length_of(block), groups = groups_in(depth);
+    const LeftPacking packing = left_packing(p, block);
+    enumerate(offsets, p->depth, LEFT, block.first, depth);
+    for (Index k = 0; (packing || GROUP > 1) && k < groups; k++)
+        steps[k] = packing ? k * GROUP * (packing == ACROSS ? ROW_BLOCK : 1) : offsets[k * GROUP];
+    tile->steps = packing || GROUP > 1 ? steps : offsets, tile->depth = groups;
+    tile->left = packing ? (const Step *)left_room : (const Step *)p->left;
 
     for (Index first = p->row_span.first, height; first < p->row_span.end; first += height) {
         Index left = p->row_span.end - first;
         height = left <= ROW_BLOCK ? left : left < ROW_BLOCK + 24 ? 24 : ROW_BLOCK;
         enumerate(out_rows, p->rows, OUT, first, height);
         enumerate(left_rows, p->rows, LEFT, first, height);
-        tile->left = p->left, tile->steps = steps;
-        if (packs_left && height >= LANES) {
-            for (Index k = 0; k < tile->depth; k++)
-                for (Index next = 0; next < height; next += LANES) {
-                    Index i = MIN(next, height - LANES);
-                    const T *from = p->left + first + steps[k] + i;
-                    *(Vector *)(left_room + k * ROW_BLOCK + i) = *(const Vector *)from;
-                }
-            for (Index i = 0; i < height; i++) left_rows[i] = i;
-            tile->left = left_room, tile->steps = packed_steps;
-        }
+        if (packing == ACROSS) pack_across(left_room, p->left, left_rows, height, offsets, depth);
+#ifdef PAIRED
+        if (packing == ALONG) pack_along(left_room, p->left, left_rows, height, offsets, depth);
+#endif
+        for (Index i = 0; packing && i < height; i++)
+            left_rows[i] = i * GROUP * (packing == ACROSS ? 1 : groups);
         for (Index i = 0; i < height; i += tile->rows) {
             tile->rows = height - i == 7 || height - i == 8 ? 4 : MIN(height - i, HEIGHT);
             tile->left_rows = left_rows + i, tile->out_rows = out_rows + i;
@@ -294,9 +389,11 @@ static void multiply(const Product *p) {
     Index rows = length_of(p->row_span), depth = length_of(p->depth_span), columns = p->columns;
     // With few rows, a block is used up soon: keep it small, and the next one not far ahead.
     Index total = panel_count(columns), most = rows <= 64 ? 256 / T_BYTES / PANEL : MAX_PANELS;
-    Index strips = (total + most - 1) / most, blocks = (depth + DEPTH_BLOCK - 1) / DEPTH_BLOCK;
-    Index block_depth = MIN(depth, ((depth + blocks - 1) / blocks + BEAT - 1) / BEAT * BEAT);
-    T *left_room = p->scratch + block_depth * MIN(padded(columns), MAX_PANELS * PANEL);
+    Index strips = (total + most - 1) / most, groups = groups_in(depth);
+    Index blocks = (groups + DEPTH_BLOCK - 1) / DEPTH_BLOCK;
+    Index block_groups = MIN(groups, ((groups + blocks - 1) / blocks + BEAT - 1) / BEAT * BEAT);
+    Index block_depth = block_groups * GROUP;
+    T *left_room = p->scratch + block_groups * MIN(padded(columns), MAX_PANELS * PANEL);
 
     for (Index strip = 0; strip < strips; strip++) {
         Index first = strip * total / strips, count = (strip + 1) * total / strips - first;
@@ -313,7 +410,7 @@ static void multiply(const Product *p) {
                 next = p->depth_span.first;
                 next_columns = (Span){own.end, MIN(columns, own.end + length_of(own))};
             }
-            Index beats = (rows + HEIGHT - 1) / HEIGHT * count * (length_of(block) / BEAT);
+            Index beats = (rows + HEIGHT - 1) / HEIGHT * count * (groups_in(length_of(block)) / BEAT);
             Tile tile = {.adds = p->adds || k > p->depth_span.first};
             Span next_block = {next, MIN(end, next + block_depth)};
             tile.upcoming = upcoming(p, next_columns, next_block, beats);

@@ -14,11 +14,23 @@ typedef __INT64_TYPE__ Index;
 #define INLINE __attribute__((always_inline, unused)) static inline
 
 typedef T Vector __attribute__((vector_size(VECTOR_BYTES), aligned(T_BYTES), may_alias));
+typedef __UINT32_TYPE__ Words __attribute__((vector_size(VECTOR_BYTES)));
+typedef __UINT16_TYPE__ Half;
+
+INLINE Words load_halves(const Half *from) {
+    typedef Half Part __attribute__((vector_size(VECTOR_BYTES / 2), aligned(2), may_alias));
+    Words words;
+#if defined(__AVX2__)  // gcc would convert each half of the vector by itself
+    __asm__("vpmovzxwd %1, %0" : "=v"(words) : "m"(*(const Part *)from));
+#else
+    words = __builtin_convertvector(*(const Part *)from, Words);
+#endif
+    return words;
+}
 
 // A `Source` is a T, or a half-precision number that becomes one as it is loaded.
 #if defined(BFLOAT16) || defined(FLOAT16)
-typedef __UINT16_TYPE__ Source;
-typedef __UINT32_TYPE__ Words __attribute__((vector_size(VECTOR_BYTES)));
+typedef Half Source;
 
 INLINE Vector widen(Words half) {
 #ifdef BFLOAT16
@@ -31,17 +43,7 @@ INLINE Vector widen(Words half) {
 #endif
 }
 
-INLINE Vector load(const Source *from) {
-    typedef Source Halves __attribute__((vector_size(VECTOR_BYTES / 2), aligned(2), may_alias));
-    Words words;
-#if defined(__AVX2__)  // gcc would convert each half of the vector by itself
-    __asm__("vpmovzxwd %1, %0" : "=v"(words) : "m"(*(const Halves *)from));
-#else
-    words = __builtin_convertvector(*(const Halves *)from, Words);
-#endif
-    return widen(words);
-}
-
+INLINE Vector load(const Source *from) { return widen(load_halves(from)); }
 INLINE T load_one(const Source *from) { return widen((Words){*from})[0]; }
 #else
 typedef T Source;
@@ -71,9 +73,25 @@ typedef __typeof__(_Generic((T)0, float: 0, double: 0ll)) Positions
 #define ZIP(a, b, i) __builtin_shuffle(a, b, (Positions){PAIRS(i)})
 #endif
 
+INLINE T sum_of_lanes(Vector lanes) {
+    UNROLL for (int width = LANES; width > 1; width /= 2)
+        lanes = ZIP(lanes, lanes, 0) + ZIP(lanes, lanes, LANES / 2);
+    return lanes[0];
+}
+
+// A lane holds a GROUP of neighbours along the depth of a product, whose left operand is a `Left`.
+#ifdef PAIRED
+#include "pairs.h"
+#else
+#define GROUP 1
+typedef T Left;
+#define load_groups load
+#define load_group load_one
+#endif
+
 INLINE void transpose_square(T *to, Index to_stride, const Source *from, Index from_stride) {
     Vector rows[LANES], zipped[LANES];
-    UNROLL for (int i = 0; i < LANES; i++, from += from_stride) rows[i] = load(from);
+    UNROLL for (int i = 0; i < LANES; i++, from += from_stride) rows[i] = load_groups(from);
     UNROLL for (int round = 1; round < LANES; round *= 2) {
         UNROLL for (int i = 0; i < LANES / 2; i++) {
             zipped[2 * i] = ZIP(rows[i], rows[i + LANES / 2], 0);
@@ -84,19 +102,19 @@ INLINE void transpose_square(T *to, Index to_stride, const Source *from, Index f
     UNROLL for (int i = 0; i < LANES; i++, to += to_stride) *(Vector *)to = rows[i];
 }
 
-// to[i * to_stride + j] = from[j * from_stride + i]. Ragged squares overlap the ones before.
+// to[i * to_stride + j] = from[j * from_stride + i * GROUP]. Ragged squares overlap the ones before.
 __attribute__((noinline, unused)) static void transpose(
     T *to, Index to_stride, const Source *from, Index from_stride, Index rows, Index columns) {
     if (rows < LANES || columns < LANES) {
         for (Index i = 0; i < rows; i++)
             for (Index j = 0; j < columns; j++)
-                to[i * to_stride + j] = load_one(from + j * from_stride + i);
+                to[i * to_stride + j] = load_group(from + j * from_stride + i * GROUP);
         return;
     }
     for (Index next_column = 0; next_column < columns; next_column += LANES)
         for (Index next_row = 0; next_row < rows; next_row += LANES) {
             Index i = MIN(next_row, rows - LANES), j = MIN(next_column, columns - LANES);
-            transpose_square(to + i * to_stride + j, to_stride, from + j * from_stride + i,
+            transpose_square(to + i * to_stride + j, to_stride, from + j * from_stride + i * GROUP,
                              from_stride);
         }
 }

@@ -5,10 +5,16 @@ from __future__ import annotations
 from plugrad.backends.fusion import can_lower
 from plugrad.backends.fusion.expressions import C_TYPES
 from plugrad.backends.numpy.compiler.graph import complex_pairs, halves, regions, updates
-from plugrad.backends.numpy.compiler.lowering import attention, convolution, routines
+from plugrad.backends.numpy.compiler.lowering import (
+    attention,
+    convolution,
+    quantized,
+    rounding,
+    routines,
+)
 from plugrad.extend import Backend, Graph, Plan, simplify
 
-_LOWERINGS = can_lower, routines.can_lower, convolution.can_lower, attention.can_lower
+_LOWERINGS = can_lower, *(part.can_lower for part in (routines, convolution, attention, quantized))
 
 
 class Preparer:
@@ -29,7 +35,7 @@ class Preparer:
 
     def _refusal(self, plan: Plan) -> str | None:
         name, specs = plan.op.name, (*plan.inputs, *plan.outputs)
-        if self._backend.offered_kernel(plan):
+        if any(map(self._backend.offered_kernel, {plan, rounding.exact_plan(plan)})):
             return "a plugin supplies its kernel"
         if name == "size":
             return None
@@ -53,7 +59,7 @@ class Preparer:
                 else "it has no generated code for complex numbers"
             )
         wide = halves.in_float32(plan) if halves.has_halves(plan) else plan
-        if wide and any(lowers(wide) for lowers in _LOWERINGS):
+        if wide and any(lowers(rounding.exact_plan(wide)) for lowers in _LOWERINGS):
             return None
         return "it has no generated code"
 

@@ -97,6 +97,8 @@ class _Contraction:
         self._fills_buffer = same(stack * rows * task.out.shape[-1], task.out.buffer.size)
         inner = self.nests[ALONG_DEPTH]
         self.by_dots = bounds(rows)[1] <= DOT_ROWS and len(inner) == 1 and inner[0][2:] == (1, 1)
+        self.group = 1 if task.precision is None else 2  # steps of depth in a lane
+        self.shrinks = self.group > 1 and task.right.buffer.dtype not in HALVES  # as it is packed
 
     def cycles(self, split: _Split) -> float:
         """Of the largest unit."""
@@ -109,7 +111,7 @@ class _Contraction:
             rows = share // matrices
         columns = math.ceil(self.columns / split.column_pieces)
         columns = columns if self.by_dots else _padded(columns)
-        per_step = columns * (rows / PER_CYCLE + _PACKING) + rows * _READING
+        per_step = (columns * (rows / PER_CYCLE + _PACKING) + rows * _READING) / self.group
         return matrices * depth * per_step + (split.along == ALONG_DEPTH) * self.results
 
     def aligned(self, along: int) -> list[bool]:
@@ -154,28 +156,36 @@ class _Contraction:
         ):
             yield _Split(ALONG_DEPTH, threads)
 
-    def params(self, split: _Split, is_packed: bool) -> list[int]:
-        down = _merged([_Axis(axis.length, right=axis.right) for axis in self.nests[ALONG_DEPTH]])
+    def params(self, split: _Split, is_packed: bool, nests: Sequence[Sequence[_Axis]]) -> list[int]:
+        down = _merged([_Axis(axis.length, right=axis.right) for axis in nests[ALONG_DEPTH]])
         strides = self.task.right.strides[-1], down[0].right if len(down) == 1 else 0
         return [
             *(*split, self.task.out.shape[-1], *strides, is_packed, self.by_dots),
-            *map(len, self.nests),
-            *(number for nest in self.nests for axis in nest for number in axis),
+            *map(len, nests),
+            *(number for nest in nests for axis in nest for number in axis),
         ]
+
+    def code(self, function: str, right: Buffer) -> Builtin:
+        macros = [f"{right.dtype.name.upper()}=1"] * (right.dtype in HALVES)
+        macros += ["PAIRED=1"] * (self.group > 1)
+        macros += ["LEFT_BFLOAT16=1"] * (self.task.left.buffer.dtype in HALVES)
+        return builtin("product.c", function, self.task.out.buffer.dtype, *macros)
 
 
 class ProductPlanner:
     """Makes the kernels of each product."""
 
     def __init__(self, threads: int, fixed: Callable[[Buffer], bool], before: list[Kernel]) -> None:
-        """In a loop, an operand that is `fixed` is packed by a kernel that runs `before` it."""
+        """An operand that is `fixed`, in a loop or from call to call, is packed `before` those."""
         self._threads, self._fixed, self._before = threads, fixed, before
-        self._packed: dict[tuple[View, int], Buffer] = {}
+        self._packed: dict[tuple[View, int, int], Buffer] = {}
 
     def kernels(self, task: Product) -> list[Kernel]:
         if _is_small(task):
             return [_small_products(task)]
         product, threads = _Contraction(task), self._threads
+        if product.shrinks and product.stack == 1 and self._fixed(task.right.buffer):
+            product.by_dots = False  # reading half the bytes is worth a tile's idle rows
         along_batch = product.along_batch(threads)
         split = along_batch or min(product.grids(threads), key=product.cycles)
         aligned = product.aligned(split.along) if along_batch else [False] * 3
@@ -198,8 +208,8 @@ class ProductPlanner:
         )
         units, cost = split.pieces * split.column_pieces, product.cycles(_Split(ALONG_STACK, 1))
         kernel = Kernel(units, [out, left, right, scratch], cost, label="product")
-        kernel.builtin = _builtin("pg_product", out.buffer, right.buffer)
-        kernel.params = product.params(split, is_packed)
+        kernel.builtin = product.code("pg_product", right.buffer)
+        kernel.params = product.params(split, is_packed, product.nests)
         if along_batch:
             inner = math.prod(typical(axis.length) for axis in product.nests[split.along][1:])
             kernel.grain = math.ceil(_GRAINS[split.along] / inner / min(product.stack, 3))
@@ -215,30 +225,29 @@ class ProductPlanner:
         if product.right_size < _WORTH_PACKING:
             return False
         if self._fixed(right.buffer):
-            return product.rows > _FEW_ROWS or right.strides[-1] != 1
+            return product.rows > _FEW_ROWS or right.strides[-1] != 1 or product.group > 1
         return is_chunked and product.rows > _GRAINS[ALONG_ROWS] * self._threads
 
     def _pack(self, product: _Contraction, column_pieces: int, kernels: list[Kernel]) -> Buffer:
         right, dtype = product.task.right, product.task.out.buffer.dtype
-        key, depth = (right, column_pieces), product.lengths[ALONG_DEPTH]
+        key, depth = (right, column_pieces, product.group), product.lengths[ALONG_DEPTH]
         if key not in self._packed or right.buffer.role in ("carried", "swapped"):
-            packed = self._packed[key] = Buffer(dtype, _padded(right.shape[-1]) * depth)
+            groups = (depth + product.group - 1) // product.group
+            packed = self._packed[key] = Buffer(dtype, _padded(right.shape[-1]) * groups)
+            steps = [_Axis(axis.length, right=axis.right) for axis in product.nests[ALONG_DEPTH]]
             pieces = max(1, product.depth // 64)
             kernel = Kernel(
                 pieces,
                 [Argument(packed, written=True), Argument(right.buffer, right.offset)],
                 product.right_size * _PACKING,
-                builtin=_builtin("pg_pack", packed, right.buffer),
-                params=product.params(_Split(ALONG_DEPTH, pieces, column_pieces), False),
+                builtin=product.code("pg_pack", right.buffer),
+                params=product.params(
+                    _Split(ALONG_DEPTH, pieces, column_pieces), False, [[], [], steps]
+                ),
                 label="packing",
             )
             (self._before if self._fixed(right.buffer) else kernels).append(kernel)
         return self._packed[key]
-
-
-def _builtin(function: str, out: Buffer, right: Buffer) -> Builtin:
-    source = [f"{right.dtype.name.upper()}=1"] if right.dtype in HALVES else []
-    return builtin("product.c", function, out.dtype, *source)
 
 
 def _is_small(task: Product) -> bool:
@@ -246,7 +255,7 @@ def _is_small(task: Product) -> bool:
     out, left, right = task.out, task.left, task.right
     is_plain = 2 < len(out.shape) == len(left.shape) == len(right.shape) and not out.is_broadcast
     is_short = all(not is_free(n) and n <= _SMALL for n in (*left.shape[-2:], right.shape[-1]))
-    return is_plain and is_short and right.buffer.dtype not in HALVES
+    return is_plain and is_short and right.buffer.dtype not in HALVES and task.precision is None
 
 
 def _small_products(task: Product) -> Kernel:

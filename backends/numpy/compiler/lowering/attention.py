@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def can_lower(plan: Plan) -> bool:
     return plan.outputs[0].kind == "f" and plan.outputs[0].shape[-2] > DOT_ROWS
 
 
-def lower(block: Block, plan: Plan, operands: Sequence[View]) -> list[View]:
+def lower(block: Block, plan: Plan, operands: Sequence[View], precision: Any) -> list[View]:
     is_gradient, stack = plan.op.name == "attend_grad", plan.outputs[0].shape[:-2]
     dtype, is_causal = plan.outputs[0].dtype, plan.params["causal"]
     cotangent, operands = (operands[:1], operands[1:]) if is_gradient else ([], operands)
@@ -52,7 +53,7 @@ def lower(block: Block, plan: Plan, operands: Sequence[View]) -> list[View]:
             len(stack),
             scores * (products / PER_CYCLE + _PER_SCORE),
             pieces=1 if is_gradient else math.ceil(typical(queries) / (2 * _BLOCK)),
-            macros=("GRADIENT=1",) * is_gradient,
+            macros=("GRADIENT=1",) * is_gradient + ("PAIRED=1",) * (precision is not None),
             numbers=(scale_bits, is_causal, len(operands) > 3),
             scratch=for_scores + scratch_size(widest, max(widest, bounds(keys)[1])),
         )

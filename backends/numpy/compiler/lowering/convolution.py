@@ -8,8 +8,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from plugrad._sizes import same
+from plugrad.backends.fusion.padding import with_border
 from plugrad.backends.fusion.tasks import Apply, Loop, Product, Store
 from plugrad.backends.fusion.views import Shape, View
 from plugrad.backends.numpy.compiler.lowering import winograd
@@ -32,10 +34,19 @@ class _Steps(NamedTuple):
     stride: Shape
     dilation: Shape
     groups: int
+    precision: Any = None  # that its products round to
 
     @property
     def is_plain(self) -> bool:
-        return {*self.stride, *self.dilation, self.groups} == {1}
+        return {*self.stride, *self.dilation, self.groups} == {1} and self.precision is None
+
+
+def _weight_shape(plan: Plan) -> Shape:
+    return (plan.outputs[0] if plan.op.name == "convolution_weight_grad" else plan.inputs[1]).shape
+
+
+def is_depthwise(plan: Plan) -> bool:
+    return _is_depthwise(_weight_shape(plan), plan.params["groups"])
 
 
 def can_lower(plan: Plan) -> bool:
@@ -43,8 +54,7 @@ def can_lower(plan: Plan) -> bool:
     name, params = plan.op.name, plan.params
     if name not in OPS or plan.outputs[0].kind != "f":
         return False
-    weight = plan.outputs[0] if name == "convolution_weight_grad" else plan.inputs[1]
-    groups, (outputs, inputs, *size) = params["groups"], weight.shape
+    groups, (outputs, inputs, *size) = params["groups"], _weight_shape(plan)
     columns = outputs // groups
     if name == "convolution_input_grad":
         if math.prod(params["stride"]) > _MAX_PHASES:
@@ -55,9 +65,10 @@ def can_lower(plan: Plan) -> bool:
     return columns >= VECTOR
 
 
-def lower(images: Images, plan: Plan, first: View, second: View) -> View:
+def lower(images: Images, plan: Plan, operands: Sequence[View], precision: Any) -> View:
     params, shape = plan.params, plan.outputs[0].shape
-    steps = _Steps(params["stride"], params["dilation"], params["groups"])
+    steps = _Steps(params["stride"], params["dilation"], params["groups"], precision)
+    first, second = operands
     lowerings = dict(zip(OPS, (_forward, _input_grad, _weight_grad), strict=True))
     return lowerings[plan.op.name](images, first, second, shape, params["padding"], steps)
 
@@ -74,9 +85,26 @@ def _forward(
     out = images.empty(shape, x.buffer.dtype)
     if _is_depthwise(w.shape, steps.groups):
         _correlate_depthwise(images, out, images.padded(x, padding, by_pixel=True), w, steps)
-    else:
-        _contract(images, out, images.padded(x, padding), _filters(w, steps.groups), steps)
+        return out
+    x = images.padded(x, padding, precision=steps.precision)
+    w = _for_pairs(images, w, steps)
+    if steps.groups > 1:
+        x = _first_channels(x, steps.groups * w.shape[1])
+    elif not same(x.shape[1], w.shape[1]):  # it has gained one, of zeros
+        order = [*range(1, len(shape)), 0]
+        even = View.empty_in_order((w.shape[0], x.shape[1], *w.shape[2:]), w.buffer.dtype, order)
+        w = with_border(images.block, even, w, [0] * len(shape))
+    _contract(images, out, x, _filters(w, steps.groups), steps)
     return out
+
+
+def _first_channels(x: View, count: int) -> View:
+    return x._replace(shape=(x.shape[0], count, *x.shape[2:]))
+
+
+def _for_pairs(images: Images, w: View, steps: _Steps) -> View:
+    """Pairs are of two channels, and a weight has its taps between those."""
+    return w if steps.precision is None or math.prod(w.shape[2:]) == 1 else images.by_output(w)
 
 
 def _in_groups(view: View, axis: int, groups: int) -> View:
@@ -112,7 +140,12 @@ def _contract(images: Images, out: View, x: View, filters: View, steps: _Steps) 
     backwards = [n for n, stride in enumerate(filters.strides[2:-1]) if stride < 0]
     filters = flipped(filters, (2 + n for n in backwards))
     windows = flipped(windows, (3 + len(size) + n for n in backwards))
-    images.block.tasks.append(Product(_pixels(out, steps.groups), windows, filters))
+    if steps.precision is not None:  # the channels come last, so that they pair up
+        taps, first = range(2, 2 + len(size)), 1 + len(size)
+        filters = filters.transpose([0, *taps, 1, first + 1])
+        windows = windows.transpose([*range(first + 1), *(first + n for n in taps), first + 1])
+    target = _pixels(out, steps.groups)
+    images.block.tasks.append(Product(target, windows, filters, steps.precision))
 
 
 def _correlate_depthwise(images: Images, out: View, x: View, w: View, steps: _Steps) -> None:
@@ -179,16 +212,17 @@ def _input_grad(
     if steps.is_plain and (tiling := winograd.tiling(shape, turned.shape, dtype)):
         return tiling.correlate(images, y, flipped(turned, (2, 3)), shape, widths)
 
-    is_depthwise = _is_depthwise(w.shape, steps.groups)
-    padded = images.padded(y, widths, is_depthwise)
+    by_channel = _is_depthwise(w.shape, steps.groups)
+    padded = _first_channels(images.padded(y, widths, by_channel, steps.precision), y.shape[1])
+    w = _for_pairs(images, w, steps)
     for phase in itertools.product(*axes):
         part, taps = in_space(out, (p.inputs for p in phase)), in_space(w, (p.taps for p in phase))
         pairs = zip(phase, spans, strict=True)
         source = in_space(
             padded, [(p.first - first, p.end - p.first, 1) for p, (first, _) in pairs]
         )
-        unit = _Steps((1,) * len(phase), tuple(p.gap for p in phase), steps.groups)
-        if is_depthwise:
+        unit = steps._replace(stride=(1,) * len(phase), dilation=tuple(p.gap for p in phase))
+        if by_channel:
             _correlate_depthwise(images, part, source, taps, unit)
         else:
             order = [0, 1, *range(3, len(shape) + 1), 2]
@@ -204,10 +238,11 @@ def _weight_grad(
     block, dtype, rank = images.block, x.buffer.dtype, len(shape) - 2
     if steps.is_plain and (tiling := winograd.tiling(y.shape, shape, dtype)):
         return block.copy(tiling.weight_grad(images, x, y, padding))
-    is_depthwise = _is_depthwise(shape, steps.groups)
-    x, y = images.padded(x, padding, is_depthwise), images.padded(y, [(0, 0)] * rank, by_pixel=True)
+    by_channel = _is_depthwise(shape, steps.groups)
+    x = _first_channels(images.padded(x, padding, by_channel, steps.precision), x.shape[1])
+    y = images.padded(y, [(0, 0)] * rank, by_pixel=True)
     windows = _windows(x, shape[2:], y.shape[2:], steps)
-    if is_depthwise:
+    if by_channel:
         return block.copy(_depthwise_weight_grad(images, windows, y, shape))
     total = View.empty_in_order(shape, dtype, [*range(1, rank + 2), 0])
     pixels, taps = range(1, 2 + rank), range(2, 2 + rank)
@@ -216,7 +251,7 @@ def _weight_grad(
     left = _in_groups(windows, 1 + rank, steps.groups)
     left = left.transpose([0, *(rank + 1 + axis for axis in rows), *pixels])
     out = _filters(total, steps.groups).transpose([0, *rows, rank + 2])
-    block.tasks.append(Product(out, left, _pixels(y, steps.groups)))
+    block.tasks.append(Product(out, left, _pixels(y, steps.groups), steps.precision))
     return block.copy(total)
 
 

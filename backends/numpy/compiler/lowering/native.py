@@ -21,23 +21,36 @@ from plugrad.backends.fusion.views import Buffer, Role, Shape, View
 from plugrad.backends.numpy.compiler.graph.regions import LOOPS
 from plugrad.backends.numpy.compiler.graph.updates import kept_in_place
 from plugrad.backends.numpy.compiler.kernels.scalars import MAX_ELEMENTS
-from plugrad.backends.numpy.compiler.lowering import attention, convolution, routines
+from plugrad.backends.numpy.compiler.lowering import (
+    attention,
+    convolution,
+    quantized,
+    rounding,
+    routines,
+)
 from plugrad.backends.numpy.compiler.lowering.images import Images
 from plugrad.backends.numpy.compiler.lowering.operands import OperandLowering
 from plugrad.extend import Equation, Graph
 
 Errors = list[tuple[type[Exception], str]]
 
+_PRODUCTS = ("matmul", *convolution.OPS, *attention.OPS, *quantized.OPS)
+
 
 def lower(
-    graph: Graph, strides: Sequence[Shape] | None = None, overwritten: Collection[int] = ()
+    graph: Graph,
+    strides: Sequence[Shape] | None = None,
+    overwritten: Collection[int] = (),
+    steady: Collection[int] = (),
 ) -> Program:
     """The tasks that compute `graph`, from inputs that are contiguous or have these `strides`.
 
-    The inputs at the positions `overwritten` may become outputs.
+    The inputs at the positions `overwritten` may become outputs. The `steady` ones seldom change.
     """
     errors: Errors = []
     inputs = input_views(graph, strides)
+    for position in steady:
+        inputs[position].buffer.is_steady = True
     owned = [inputs[position].buffer for position in overwritten]
     for buffer in owned:
         buffer.role = "carried"
@@ -95,11 +108,19 @@ class _NativeLowering(OperandLowering):
             return list(operands)
         if routines.can_lower(equation.plan):
             return routines.lower(self, equation.plan, operands)
-        if name in convolution.OPS:
-            return convolution.lower(self._images, equation.plan, *operands)
-        if name in attention.OPS:
-            return attention.lower(self, equation.plan, operands)
+        if name.removeprefix(rounding.PREFIX) in _PRODUCTS:
+            return self._product(equation, operands)
         return super().lower(equation, *operands)
+
+    def _product(self, equation: Equation, operands: Sequence[View]) -> View | list[View]:
+        plan, factors, precision = self.factors(equation, operands)
+        if plan.op.name in convolution.OPS:
+            return convolution.lower(self._images, plan, factors, precision)
+        if plan.op.name in attention.OPS:
+            return attention.lower(self, plan, factors, precision)
+        if plan.op.name in quantized.OPS:
+            return quantized.lower(self, plan, factors, precision)
+        return self.matmul(equation.outputs[0], factors[0], factors[1], precision)
 
     def _inner(
         self, body: Graph, inputs: Sequence[View], carries: Sequence[_Carry]

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from plugrad._sizes import typical
-from plugrad.backends.fusion.expressions import HALVES
+from plugrad.backends.fusion.expressions import BFLOAT16, HALVES
 from plugrad.backends.fusion.lower import VIEW_OPS
 from plugrad.backends.fusion.tasks import Apply, Combine
 from plugrad.backends.fusion.views import View
+from plugrad.backends.numpy.compiler.lowering import rounding
 from plugrad.backends.numpy.compiler.lowering.in_place import InPlaceLowering
 from plugrad.backends.numpy.compiler.lowering.transposing import transposing_copy
-from plugrad.extend import Equation, Var
+from plugrad.extend import Equation, Plan, Var
 
 _STREAMED = 64  # rows and columns
+_READ_HALVES = ("matmul", "quantized_matmul")
 
 
 class OperandLowering(InPlaceLowering):
@@ -27,16 +31,31 @@ class OperandLowering(InPlaceLowering):
         return super().lower(equation, *operands)
 
     def _is_only_multiplied(self, var: Var) -> bool:
-        """Whether all its uses, through any views, are as the right operand of a product."""
+        """Whether all its uses, through any views, are in products that can read half precision."""
         return all(
             user is not None
             and (
                 self._is_only_multiplied(user.outputs[0])
                 if user.op.name in VIEW_OPS
-                else user.op.name == "matmul" and user.inputs[0] is not var
+                else user.op.name.removeprefix(rounding.PREFIX) in _READ_HALVES
             )
             for user in self.users(var)
         )
+
+    def factors(
+        self, equation: Equation, operands: Sequence[View]
+    ) -> tuple[Plan, list[View], np.dtype[Any] | None]:
+        """A product's exact op, its operands, and the precision that its kernel is to round to.
+
+        Where no kernel does that, the operands come rounded.
+        """
+        plan, asked = rounding.exact_plan(equation.plan), equation.params.get("precision")
+        count = rounding.factor_count(plan)
+        precision = self.precision_of(equation.inputs[:count]) if asked is None else asked
+        if precision is not None and precision == BFLOAT16 and rounding.suits_pairs(plan):
+            wide = [x if x.buffer.dtype == precision else self.widened(x) for x in operands]
+            return plan, wide, precision
+        return plan, [*(self.rounded(x, asked) for x in operands[:count]), *operands[count:]], None
 
     def is_thin(self, left: View, right: View) -> bool:
         """One row times a large, transposed matrix has a kernel of its own."""
