@@ -116,8 +116,8 @@ def _verify_own_rules(task: Task) -> None:
         require(len(dtypes - HALVES) == 1 and reads_halves, "dtypes", task)
     elif isinstance(task, Call):
         views = [*task.outputs, *task.inputs]
-        stacks = {(v.shape[: task.rank], v.buffer.storage) for v in views}
-        require(len(stacks) == 1 or not task.rank, "stacks", task)
+        require(len({view.shape[: task.rank] for view in views}) == 1, "stacks", task)
+        require(not any(view.buffer.is_widened for view in views), "a widened operand", task)
     elif isinstance(task, Routine):
         for view in (*task.inputs, *task.outputs):
             require(view.is_whole and not view.buffer.is_widened, "a routine's operand", view)

@@ -36,7 +36,7 @@ _FORMATS = {"bfloat16": None, "8 bits": 8, "4 bits": 4}
 
 
 def _race(workload, entries, options, steps):
-    """A row of times, and the first results. `entries` has a contender and sizes for each column."""
+    """A row of times, and the first results. Each of `entries` is a contender and its sizes."""
     row = {}
     with contextlib.ExitStack() as stack:
         workers = {

@@ -36,7 +36,11 @@ class Library(Builder):
         return nn.quantize(model, bits)
 
     def product(self, x, w):
-        return Step(self.compile(lambda x, w: x @ w.T), [(x, w)], lambda result: (result,))
+        return Step(
+            self.compile(lambda x, w: x @ w.T),
+            [(x.to(pg.bfloat16), w.to(pg.bfloat16))],
+            lambda result: (result,),
+        )
 
     def inference(self, model, batches):
         @pg.no_grad()

@@ -59,7 +59,7 @@ class Library(Builder):
         return module
 
     def product(self, x, w):
-        return Step(lambda x, w: x @ w.T, [(x, w)], lambda result: (result,))
+        return Step(lambda x, w: x @ w.T, [(x.bfloat16(), w.bfloat16())], lambda result: (result,))
 
     def optimizer(self, name, parameters, **settings):
         return getattr(torch.optim, name)(parameters, fused=True, **settings)

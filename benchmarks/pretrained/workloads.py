@@ -87,23 +87,26 @@ def minilm_training(library, odd, sizes=None):
     return library.training(_classification_loss(library, model), optimizer, batches)
 
 
+def _timm():
+    """It imports torchvision for its data loaders, which its models do not need."""
+    import torch
+
+    parts = ["", ".ops", ".ops.misc", ".datasets", ".transforms", ".transforms.functional"]
+    stand_in = mock.MagicMock(FrozenBatchNorm2d=type("Frozen", (torch.nn.Module,), {}))
+    names = [] if importlib.util.find_spec("torchvision") else [f"torchvision{x}" for x in parts]
+    sys.modules.update(dict.fromkeys(names, stand_in))
+    try:
+        return importlib.import_module("timm")
+    finally:
+        for name in names:
+            del sys.modules[name]
+
+
 def mobile(library, odd, name, batch=1):
     """One of timm's networks of depthwise convolutions, with the same random weights each time."""
     import torch
 
-    if not importlib.util.find_spec("torchvision"):  # timm imports it for its data loaders
-        for part in (
-            "",
-            ".models",
-            ".models.feature_extraction",
-            ".ops",
-            ".ops.misc",
-            ".transforms",
-            ".transforms.functional",
-        ):
-            sys.modules.setdefault(f"torchvision{part}", mock.MagicMock())
-    import timm
-
+    timm = _timm()
     torch.manual_seed(0)
     size, model = 203 if odd else 224, timm.create_model(name)
     images = _normal(np.random.default_rng(0), batch, 3, size, size)
@@ -122,7 +125,7 @@ def half_operands(sizes, odd):
 
 
 def half_product(library, odd, sizes):
-    return library.product(*(x.bfloat16() for x in library.tensors(*half_operands(sizes, odd))))
+    return library.product(*library.tensors(*half_operands(sizes, odd)))
 
 
 def _language_model(library, dtype, bits):

@@ -95,8 +95,8 @@ def after_convolution(rng):
 
 def attention(rng):
     batch, shared, group = rng.choice([1, 2]), rng.choice([1, 3]), rng.choice([1, 1, 2])
-    queries, keys = (rng.choice([1, 3, 5, 9, 16, 17, 64, 70, 130, 300]) for _ in range(2))
-    features, values = (rng.choice([4, 16, 24, 64]) for _ in range(2))
+    queries, keys = (rng.choice([1, 1, 3, 5, 9, 16, 17, 64, 70, 130, 300]) for _ in range(2))
+    features, values = (rng.choice([4, 16, 24, 64, 80]) for _ in range(2))
     shapes = [
         (batch, queries, shared * group, features),
         (batch, keys, shared, features),

@@ -228,7 +228,7 @@ class Jitted(Generic[Parameters, Result]):
         """
         call, entry = self._inspect(args, kwargs, frees_axes=True)
         arrays = entry.capture.input_arrays(call.by_value(entry.device))
-        print(report.timings(entry.capture.graph, entry.values, arrays))
+        print(report.timings(entry.capture.graph, entry.values, arrays, entry.runner.compiled()))
 
     def _inspect(
         self, args: Sequence[Any], kwargs: dict[str, Any], frees_axes: bool = False

@@ -10,12 +10,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from plugrad.engine.caller import Line
+from plugrad.engine.catalog import get_op
 from plugrad.engine.graph.executable import Step, for_backends, partition
 from plugrad.engine.graph.ir import Equation, Graph
 from plugrad.engine.graph.resizing import instance, resized
 from plugrad.engine.sizes.asking import is_free
 from plugrad.engine.sizes.formulas import Values, conditions
 from plugrad.transforms.jit.free_axes import FreeAxes
+from plugrad.transforms.jit.in_place import Compiled
 
 _LOOPS_AND_BRANCHES = {"loop": "loop", "bounded_loop": "loop", "branch": "branch"}
 _STEERED = {"run_loop": "loop", "run_branch": "branch"}
@@ -99,11 +101,19 @@ def _explain(steps: Iterable[Step], values: Values, indent: str) -> Iterator[str
                 yield from _explain(_steps(body, values)[1], values, indent + "    ")
 
 
-def timings(graph: Graph, values: Values, arrays: Sequence[Any]) -> str:
+def timings(graph: Graph, values: Values, arrays: Sequence[Any], compiled: Compiled) -> str:
     """Run `graph` on `arrays`, and list the time of each kernel by the user's line."""
-    graph, steps = _steps(graph, values)
+    if compiled.overwritten:  # as real calls do, but on copies
+        steps, arrays = [Step(compiled.run, graph.inputs, graph.outputs, True, graph)], list(arrays)
+        specs = [var.spec for var in instance(graph, values).inputs]
+        for position in compiled.overwritten:
+            copy = get_op("materialize").plan([specs[position]])
+            arrays[position] = copy.kernel(arrays[position])
+    else:
+        graph, steps = _steps(graph, values)
     for _ in range(2):  # the first run warms the caches, and compiles what is left
         seconds: collections.defaultdict[tuple[str, str], float] = collections.defaultdict(float)
+        results: Sequence[Any] = ()  # the last ones go, so that their memory serves again
         scope = dict(zip(graph.inputs, arrays, strict=True))
         for step in steps:
             operands = [var.constant.data if var.constant else scope[var] for var in step.inputs]

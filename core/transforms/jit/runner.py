@@ -27,7 +27,7 @@ from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms.jit.arguments import Arguments
 from plugrad.transforms.jit.call import call as call_op
 from plugrad.transforms.jit.capture import Capture
-from plugrad.transforms.jit.in_place import compile_step
+from plugrad.transforms.jit.in_place import Compiled, compile_step
 from plugrad.transforms.jit.obstacles import Obstacle
 from plugrad.transforms.jit.replay import History, replayer
 from plugrad.transforms.trees import is_mutable_array, write_to_array
@@ -85,6 +85,11 @@ class Runner:
         """The compiled step, if a call on plain tensors needs nothing around it."""
         step, overwritten = vars(self).get("_on_arrays", (None, ()))
         return step if self._only_returns and not overwritten else None
+
+    def compiled(self) -> Compiled:
+        """The function of arrays that a call outside the tape and any transform runs."""
+        with collector_paused():
+            return Compiled(*resized(self._steps.compiled, self._values))
 
     def run(self, call: Arguments, arguments: list[Tensor], compile: bool = True) -> Any:
         """Read the cells, run the graph, commit the writes and return the result."""
@@ -155,8 +160,7 @@ class Runner:
     @cached_property
     def _on_arrays(self) -> tuple[Replay, list[int]]:
         """With the numbers of the cells whose arrays it overwrites."""
-        with collector_paused():
-            run, overwritten = resized(self._steps.compiled, self._values)
+        run, overwritten = self.compiled()
         if lent := [value.data for value in self.capture.borrowed]:
             run = functools.partial(_unaliased, run, lent)
         origins = self.capture.wiring.origins

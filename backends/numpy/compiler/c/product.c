@@ -32,7 +32,7 @@ static void multiply_by_dots(const Product *p) {
             Index k = p->depth_span.first;
             for (; k + LANES * GROUP <= end; k += LANES * GROUP)
                 UNROLL for (int n = 0; n < DOTS; n++) {
-                    __builtin_prefetch((const char *)((__UINTPTR_TYPE__)(right[n] + k) + 1024));
+                    fetch_ahead(right[n] + k, 1024);
                     sums[n] = DOT(sums[n], left + k, right[n] + k);
                 }
             UNROLL for (int n = 0; n < DOTS; n++) {

@@ -9,12 +9,14 @@
 #define PER_LANE (2 * PARTS)
 #define STEP (LANES * PER_LANE)
 #define STREAMS 4  // rows of the weight that lie far apart, which memory serves faster than one
+#define AHEAD 2048  // bytes
 #define LARGEST 32767
+#define ROUNDER 0x1.8p23f  // adding it leaves the nearest integer in the low bits
 
 typedef __INT32_TYPE__ Ints __attribute__((vector_size(VECTOR_BYTES)));
 typedef __INT16_TYPE__ Shorts __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 typedef Half Unsigned __attribute__((vector_size(VECTOR_BYTES)));
-typedef struct { Shorts parts[PARTS]; Vector scale; } Inputs;  // for one step
+typedef struct { Shorts parts[PARTS]; Ints start; Vector scale; } Inputs;  // for one step
 
 // sums + a.first * b.first + a.second * b.second
 INLINE Ints dot(Ints sums, Shorts a, Shorts b) {
@@ -52,12 +54,14 @@ static void prepare(Inputs *to, const T *x, Index depth) {
         }
         Ints is_usable = (peak > 0) & (peak <= __FLT_MAX__);
         Words integers[PER_LANE];
+        Ints total = {0};
         UNROLL for (int n = 0; n < PER_LANE; n++) {
             Vector scaled = (Vector)(is_usable & (Ints)(own[n] / peak)) * LARGEST;
-            integers[n] = (Words)(scaled + 0x1.8p23f) & 0xffff;  // the addition rounds
+            Ints nearest = (Ints)(scaled + ROUNDER) - (Ints)((Vector){0} + ROUNDER);
+            integers[n] = (Words)nearest & 0xffff, total += nearest;
         }
         UNROLL for (int n = 0; n < PARTS; n++) to->parts[n] = (Shorts)(integers[n] | integers[PARTS + n] << 16);
-        to->scale = peak / LARGEST;
+        to->start = total * -8, to->scale = peak / (BITS == 8 ? LARGEST : 16 * LARGEST);
     }
 }
 
@@ -76,9 +80,14 @@ INLINE Vector spread(const Source *scales) {
 
 INLINE Vector step(const Inputs *x, const char *integers, const Source *scales) {
     const Unsigned packed = (Unsigned)*(const Shorts *)integers;
-    Ints sums = {0};
-    UNROLL for (int n = 0; n < PARTS; n++)
-        sums = dot(sums, (Shorts)(packed << (16 - BITS * (n + 1))) >> (16 - BITS), x->parts[n]);
+#if BITS == 8
+    Ints sums = dot(dot((Ints){0}, (Shorts)(packed << 8) >> 8, x->parts[0]), (Shorts)packed >> 8, x->parts[1]);
+#else  // masks are quicker than shifts. These leave each weight plus 8, and every second times 16
+    const Unsigned low = packed ^ 0x8888, high = low >> 8;
+    Ints sums = dot(dot(x->start, (Shorts)(low & 0xf), x->parts[0]), (Shorts)(high & 0xf), x->parts[2]);
+    sums = (Ints)((Words)sums << 4);
+    sums = dot(dot(sums, (Shorts)(low & 0xf0), x->parts[1]), (Shorts)(high & 0xf0), x->parts[3]);
+#endif
     return __builtin_convertvector(sums, Vector) * (spread(scales) * x->scale);
 }
 
@@ -98,6 +107,7 @@ static void run(const Core *core, char **at, Index first, Index end) {
             Index row = MIN(j + n * share, end - 1);
             integers[n] = at[INTEGERS] + row * core->of[INTEGERS].row;
             scales[n] = (const Source *)at[SCALES] + row * of_scales.row;
+            fetch_ahead(scales[n], AHEAD / 8);
             if ((of_scales.rows - 1 - row) * of_scales.row < LANES)  // `spread` would read too far
                 scales[n] = __builtin_memcpy(spare + n * (of_scales.columns + LANES), scales[n],
                                              of_scales.columns * sizeof(Source));
@@ -109,7 +119,7 @@ static void run(const Core *core, char **at, Index first, Index end) {
                 const __UINT64_TYPE__ k = MIN(next, depth - STEP);
                 UNROLL for (int n = 0; n < STREAMS; n++) {
                     const char *from = integers[n] + k * BITS / 8;
-                    __builtin_prefetch((const char *)((__UINTPTR_TYPE__)from + 1024));
+                    fetch_ahead(from, AHEAD);
                     sums[n] += step(x, from, scales[n] + k / SCALED);
                 }
             }

@@ -1,6 +1,6 @@
 // The stack axes of a `Call` task. Whoever includes it defines OPERANDS, and a `run` for one entry.
 // kernels/calls.py writes the parameters: the function's own `Core`, then these.
-typedef struct { Index length, stride[OPERANDS]; } StackAxis;
+typedef struct { Index length, stride[OPERANDS]; } StackAxis;  // in bytes
 typedef struct { Core core; Index per_step, rank; StackAxis axes[]; } Stack;
 
 // Each entry of the stack comes in `pieces`, which are the last axis.
@@ -12,7 +12,8 @@ void pg_each(char **p, Index lo, Index hi, const Index *numbers) {
         for (int n = 0; n < OPERANDS; n++) at[n] = (T *)p[n];
         for (Index axis = stack->rank - 1, rest = unit; axis >= 0; axis--) {
             const StackAxis *own = stack->axes + axis;
-            for (int n = 0; n < OPERANDS; n++) at[n] += rest % own->length * own->stride[n];
+            for (int n = 0; n < OPERANDS; n++)
+                at[n] = (T *)((char *)at[n] + rest % own->length * own->stride[n]);
             rest /= own->length;
         }
         run(&stack->core, at, unit % pieces, pieces);

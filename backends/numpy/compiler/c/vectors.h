@@ -17,6 +17,11 @@ typedef T Vector __attribute__((vector_size(VECTOR_BYTES), aligned(T_BYTES), may
 typedef __UINT32_TYPE__ Words __attribute__((vector_size(VECTOR_BYTES)));
 typedef __UINT16_TYPE__ Half;
 
+// It may reach past the end of an array.
+INLINE void fetch_ahead(const void *from, Index bytes) {
+    __builtin_prefetch((const char *)((__UINTPTR_TYPE__)from + bytes));
+}
+
 INLINE Words load_halves(const Half *from) {
     typedef Half Part __attribute__((vector_size(VECTOR_BYTES / 2), aligned(2), may_alias));
     Words words;
@@ -77,6 +82,14 @@ INLINE T sum_of_lanes(Vector lanes) {
     UNROLL for (int width = LANES; width > 1; width /= 2)
         lanes = ZIP(lanes, lanes, 0) + ZIP(lanes, lanes, LANES / 2);
     return lanes[0];
+}
+
+// Lane `i` gets the sum of the lanes of vector `i`. It uses them up.
+INLINE Vector sums_of_lanes(Vector each[LANES]) {
+    UNROLL for (int half = LANES / 2; half; half /= 2)
+        UNROLL for (int i = 0; i < half; i++)
+            each[i] = ZIP(each[i], each[i + half], 0) + ZIP(each[i], each[i + half], LANES / 2);
+    return each[0];
 }
 
 // A lane holds a GROUP of neighbours along the depth of a product, whose left operand is a `Left`.

@@ -35,7 +35,8 @@ def call_kernel(task: Call, threads: int) -> Kernel:
         Argument(view.buffer, view.offset, is_aligned(view, outer), number < len(task.outputs))
         for number, view in enumerate(stacks)
     ]
-    dtype, strides = views[0].buffer.dtype, [view.strides for view in stacks]
+    dtype = views[0].buffer.dtype
+    strides = [tuple(n * view.buffer.dtype.itemsize for n in view.strides) for view in stacks]
     if task.scratch:
         arguments.append(private(dtype, task.scratch))
         strides.append((0,) * len(lengths))

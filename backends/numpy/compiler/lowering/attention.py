@@ -1,4 +1,4 @@
-"""`attend` and its gradient as calls to `c/attention.c`, which never holds all the scores."""
+"""`attend` and its gradient as calls to C that never holds all the scores."""
 
 from __future__ import annotations
 
@@ -8,32 +8,43 @@ from typing import Any
 
 import numpy as np
 
-from plugrad._sizes import bounds, typical
+from plugrad._sizes import bounds, divides, typical
 from plugrad.backends.fusion.block import Block
+from plugrad.backends.fusion.expressions import HALVES
 from plugrad.backends.fusion.tasks import Call
 from plugrad.backends.fusion.views import Shape, View
 from plugrad.backends.numpy.compiler.kernels.products import DOT_ROWS, PER_CYCLE, scratch_size
+from plugrad.backends.numpy.compiler.lowering.images import VECTOR
 from plugrad.extend import Plan
 
 OPS = ("attend", "attend_grad")
 _BLOCK, _PITCH = 64, 80  # mirror c/attention.c
 _PER_SCORE = 1.5  # cycles of softmax
+_STREAMING = 0.15  # cycles for an element of a key or a value, in c/decoding.c
 
 
 def can_lower(plan: Plan) -> bool:
-    """Queries lie across the lanes of a vector, so the very few of decoding go by products."""
-    if plan.op.name not in OPS:
+    if plan.op.name not in OPS or plan.outputs[0].kind != "f":
         return False
-    return plan.outputs[0].kind == "f" and plan.outputs[0].shape[-2] > DOT_ROWS
+    widths = (spec.shape[-1] for spec in plan.inputs[1:3])
+    has_whole_vectors = plan.op.name == "attend" and all(divides(VECTOR, n) for n in widths)
+    return has_whole_vectors or not _is_decoding(plan)
+
+
+def _is_decoding(plan: Plan) -> bool:
+    """Whether the queries are too few to lie across the lanes of a vector."""
+    return plan.outputs[0].shape[-2] <= DOT_ROWS
 
 
 def lower(block: Block, plan: Plan, operands: Sequence[View], precision: Any) -> list[View]:
     is_gradient, stack = plan.op.name == "attend_grad", plan.outputs[0].shape[:-2]
     dtype, is_causal = plan.outputs[0].dtype, plan.params["causal"]
     cotangent, operands = (operands[:1], operands[1:]) if is_gradient else ([], operands)
-    q, k, v, *cotangent = (
-        block.in_memory(x).broadcast((*stack, *x.shape[-2:])) for x in (*operands[:3], *cotangent)
-    )
+    factors, is_decoding = [*operands[:3], *cotangent], _is_decoding(plan)
+    keeps_halves = is_decoding and factors[1].buffer.dtype == factors[2].buffer.dtype
+    factors = [x if keeps_halves and n else block.widened(x) for n, x in enumerate(factors)]
+    factors = [block.copy(x) if is_decoding and x.strides[-1] != 1 else x for x in factors]
+    q, k, v, *cotangent = (block.in_memory(x).broadcast((*stack, *x.shape[-2:])) for x in factors)
     (queries, features), (keys, values) = q.shape[-2:], v.shape[-2:]
     bias = _bias(block, operands[3:], (*stack, queries, keys), dtype)
     results = [
@@ -42,21 +53,21 @@ def lower(block: Block, plan: Plan, operands: Sequence[View], precision: Any) ->
 
     products = typical(3 * features + 2 * values if is_gradient else features + values)
     scores = typical(math.prod(stack) * queries * keys) / (2 if is_causal else 1)
-    for_scores = (1 + is_gradient) * keys * _PITCH
-    widest = max(_BLOCK, bounds(features)[1], bounds(values)[1])
-    scale_bits = int(np.float64(plan.params["scale"]).view(np.int64))
+    macros = ["GRADIENT=1"] * is_gradient + ["PAIRED=1"] * (precision is not None)
+    if is_decoding:
+        name, pieces, scratch = "decoding", 1, keys + VECTOR
+        cycles = scores * (products * _STREAMING + _PER_SCORE)
+        macros += [f"{k.buffer.dtype.name.upper()}=1"] * (k.buffer.dtype in HALVES)
+    else:
+        name, cycles = "attention", scores * (products / PER_CYCLE + _PER_SCORE)
+        pieces = 1 if is_gradient else math.ceil(typical(queries) / (2 * _BLOCK))
+        widest = max(_BLOCK, bounds(features)[1], bounds(values)[1])
+        scratch = (1 + is_gradient) * keys * _PITCH
+        scratch += scratch_size(widest, max(widest, bounds(keys)[1]))
+    numbers = int(np.float64(plan.params["scale"]).view(np.int64)), is_causal, len(operands) > 3
+    inputs = [q, k, v, bias, *cotangent]
     block.tasks.append(
-        Call(
-            "attention",
-            results,
-            [q, k, v, bias, *cotangent],
-            len(stack),
-            scores * (products / PER_CYCLE + _PER_SCORE),
-            pieces=1 if is_gradient else math.ceil(typical(queries) / (2 * _BLOCK)),
-            macros=("GRADIENT=1",) * is_gradient + ("PAIRED=1",) * (precision is not None),
-            numbers=(scale_bits, is_causal, len(operands) > 3),
-            scratch=for_scores + scratch_size(widest, max(widest, bounds(keys)[1])),
-        )
+        Call(name, results, inputs, len(stack), cycles, pieces, tuple(macros), numbers, scratch)
     )
     return results
 
@@ -71,7 +82,7 @@ def _laid_out_like(model: View, shape: Shape) -> View:
 def _bias(block: Block, masks: Sequence[View], scores: Shape, dtype: np.dtype[np.generic]) -> View:
     """What to add to the scores, with a row for each key."""
     zero, hidden = (View.constant(np.array(number, dtype)) for number in (0, -math.inf))
-    mask = (masks[0] if masks else zero).broadcast(scores)
+    mask = (block.widened(masks[0]) if masks else zero).broadcast(scores)
     own = mask._replace(
         shape=tuple(n if s else 1 for n, s in zip(scores, mask.strides, strict=True))
     )

@@ -36,9 +36,12 @@ class _Steps(NamedTuple):
     groups: int
     precision: Any = None  # that its products round to
 
-    @property
-    def is_plain(self) -> bool:
-        return {*self.stride, *self.dilation, self.groups} == {1} and self.precision is None
+    def tiling(self, result: Shape, weight: Shape, operand: View) -> winograd.Tiling | None:
+        """Winograd's, if it pays. It works in float32, also on operands that have been rounded."""
+        if {*self.stride, *self.dilation, self.groups} != {1}:
+            return None
+        buffer, is_paired = operand.buffer, self.precision is not None
+        return winograd.tiling(result, weight, buffer.dtype, buffer.is_steady, is_paired)
 
 
 def _weight_shape(plan: Plan) -> Shape:
@@ -80,7 +83,8 @@ def _is_depthwise(weight: Shape, groups: int) -> bool:
 def _forward(
     images: Images, x: View, w: View, shape: Shape, padding: Padding, steps: _Steps
 ) -> View:
-    if steps.is_plain and (tiling := winograd.tiling(shape, w.shape, x.buffer.dtype)):
+    if tiling := steps.tiling(shape, w.shape, w):
+        x, w = (images.block.rounded(each, steps.precision) for each in (x, w))
         return tiling.correlate(images, x, w, shape, padding)
     out = images.empty(shape, x.buffer.dtype)
     if _is_depthwise(w.shape, steps.groups):
@@ -209,7 +213,8 @@ def _input_grad(
         return out
     widths = tuple((-first, end - n) for (first, end), n in zip(spans, y.shape[2:], strict=True))
     turned = w.transpose([1, 0, *range(2, len(shape))])
-    if steps.is_plain and (tiling := winograd.tiling(shape, turned.shape, dtype)):
+    if tiling := steps.tiling(shape, turned.shape, w):
+        y, turned = (images.block.rounded(each, steps.precision) for each in (y, turned))
         return tiling.correlate(images, y, flipped(turned, (2, 3)), shape, widths)
 
     by_channel = _is_depthwise(w.shape, steps.groups)
@@ -236,7 +241,8 @@ def _weight_grad(
     images: Images, x: View, y: View, shape: Shape, padding: Padding, steps: _Steps
 ) -> View:
     block, dtype, rank = images.block, x.buffer.dtype, len(shape) - 2
-    if steps.is_plain and (tiling := winograd.tiling(y.shape, shape, dtype)):
+    if tiling := steps.tiling(y.shape, shape, y):
+        x, y = (block.rounded(each, steps.precision) for each in (x, y))
         return block.copy(tiling.weight_grad(images, x, y, padding))
     by_channel = _is_depthwise(shape, steps.groups)
     x = _first_channels(images.padded(x, padding, by_channel, steps.precision), x.shape[1])

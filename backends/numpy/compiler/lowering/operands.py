@@ -19,7 +19,7 @@ from plugrad.backends.numpy.compiler.lowering.transposing import transposing_cop
 from plugrad.extend import Equation, Plan, Var
 
 _STREAMED = 64  # rows and columns
-_READ_HALVES = ("matmul", "quantized_matmul")
+_READ_HALVES = ("attend", "matmul", "quantized_matmul")
 
 
 class OperandLowering(InPlaceLowering):

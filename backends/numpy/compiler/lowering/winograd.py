@@ -21,6 +21,8 @@ from plugrad.backends.numpy.compiler.lowering.images import VECTOR, Images, Padd
 
 _MIN_CHANNELS = 64
 _PER_PIXEL, _PER_WEIGHT = 0.35, 2.5  # cycles for each transformed element
+_PER_KEPT_WEIGHT = 0.6  # one that is transformed ahead of the call, and only read
+_PAIRED_SPEED = 2.4  # of direct sums in bfloat16, whose tiles are also busier than these
 
 
 class _Direct(NamedTuple):
@@ -52,9 +54,9 @@ class Tiling:
         """How far the last tile reaches beyond it."""
         return rounded_up(length, self.size) - length
 
-    def cycles(self, result: Shape, weight: Shape) -> float:
+    def cycles(self, result: Shape, weight: Shape, is_steady: bool) -> float:
         tiles, (outputs, inputs) = result[0] * math.prod(self.counts(result)), weight[:2]
-        per_weight = tiles / PER_CYCLE + _PER_WEIGHT
+        per_weight = tiles / PER_CYCLE + (_PER_KEPT_WEIGHT if is_steady else _PER_WEIGHT)
         return self.span**2 * (
             outputs * inputs * per_weight + tiles * (outputs + inputs) * _PER_PIXEL
         )
@@ -141,14 +143,18 @@ class Tiling:
 _TILINGS = Tiling(0, 1, -1), Tiling(0, 0.625, -0.625, 1.5, -1.5)
 
 
-def tiling(result: Shape, weight: Shape, dtype: np.dtype[Any]) -> Tiling | None:
+def tiling(
+    result: Shape, weight: Shape, dtype: np.dtype[Any], is_steady: bool, is_paired: bool
+) -> Tiling | None:
     """The quickest for a plain convolution, or None if it is better done directly."""
     if weight[2:] != (3, 3) or dtype != np.float32 or any(n < _MIN_CHANNELS for n in weight[:2]):
         return None
     result, weight = tuple(map(typical, result)), tuple(map(typical, weight))
-    best = min(_TILINGS, key=lambda each: each.cycles(result, weight))
-    direct = math.prod(weight) * (math.prod(result) / result[1] / PER_CYCLE + 0.4)
-    return best if best.cycles(result, weight) < 0.85 * direct else None
+    costs = {each: each.cycles(result, weight, is_steady) for each in _TILINGS}
+    best = min(costs, key=costs.__getitem__)
+    speed = PER_CYCLE * (_PAIRED_SPEED if is_paired else 1)
+    direct = math.prod(weight) * (math.prod(result) / result[1] / speed + 0.4)
+    return best if costs[best] < 0.85 * direct else None
 
 
 def _by_output(images: Images, w: View) -> View:

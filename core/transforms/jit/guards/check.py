@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import operator
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from plugrad.engine.graph.codegen import Source
+from plugrad.transforms.jit.guards import versions
 from plugrad.transforms.jit.guards.effects import Effects, has_bytes
 from plugrad.transforms.jit.guards.slots import (
     COLLECTED,
@@ -97,6 +99,34 @@ def _bulk_test(slots: list[Slot]) -> tuple[Callable[[], bool], list[Slot]]:
     return test, rest
 
 
+def _version_test(slots: list[Slot]) -> tuple[Callable[[], bool], list[Slot]]:
+    """The same for the slots of plain dicts. It looks only into those that have changed."""
+    by_dict: dict[int, list[Slot]] = collections.defaultdict(list)
+    rest = []
+    for slot in slots:
+        get, holder, _ = slot.location
+        # An OrderedDict can change its order and keep its version.
+        is_ordered = type(holder) is collections.OrderedDict
+        is_plain = type(holder) is dict or (is_ordered and (get is not items or not slot.value))
+        (by_dict[id(holder)] if is_plain and get in (entry, items, length) else rest).append(slot)
+    groups = list(by_dict.values())
+    if not groups:
+        return _bulk_test(rest)
+    read = versions.reader([group[0].location.holder for group in groups])
+    checked = np.zeros(len(groups), np.uint64)  # the versions at which the slots held
+
+    def test() -> bool:
+        present = read()
+        for number in (present != checked).nonzero()[0].tolist():
+            if not all(slot.holds() for slot in groups[number]):
+                return False
+            checked[number] = present[number]
+        return others_hold()
+
+    others_hold, rest = _bulk_test(rest)
+    return test, rest
+
+
 class Guards:
     """What must stay as it was for a trace to be replayed."""
 
@@ -105,7 +135,7 @@ class Guards:
         self.holder_ids = {id(slot.location.holder) for slot in self._slots}
         source, spelled, first = Source(), self._slots, "True"
         if len(spelled) > _MANY:
-            test, spelled = _bulk_test(spelled)
+            test, spelled = (_version_test if versions.are_kept() else _bulk_test)(spelled)
             first = f"{source.name(test)}()"
         tests = [_quick_test(slot, source) for slot in spelled]
         source.lines.append(f"return {' and '.join([first, *tests])}")
