@@ -39,6 +39,7 @@ class Block:
         An image has its channels innermost, and an array with a short last axis its longest.
         What is computed from such a result follows suit.
         """
+        self.from_loops: set[Buffer] = set()  # results of elementwise ops, which may be fused away
         self._mapped: dict[tuple[Any, ...], Buffer] = {}
 
     def store(self, view: View, value: Apply | View, combine: Combine | None = None) -> None:
@@ -133,6 +134,7 @@ class Block:
         else:
             out = self.empty_like(needed, dtype, views)
         self.store(out, Apply(op, tuple(views), dtype, params))
+        self.from_loops.add(out.buffer)
         return out.broadcast(shape)
 
     def rotated_empty(self, shape: Shape, dtype: np.dtype[Any], order: Sequence[int]) -> View:

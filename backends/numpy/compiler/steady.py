@@ -74,9 +74,7 @@ def separate(program: Program) -> tuple[Program, dict[Buffer, Preparation]]:
 def _weights_of(task: Task) -> Sequence[Buffer]:
     if isinstance(task, Product):
         return [task.right.buffer]
-    if isinstance(task, Call):
-        return [view.buffer for view in task.inputs]
-    return [view.buffer for view in task.reads() if view.is_broadcast] if type(task) is Loop else []
+    return [view.buffer for view in task.inputs] if isinstance(task, Call) else []
 
 
 def _leading_to(result: Buffer, writers: dict[Buffer, list[Task]]) -> tuple[set[Task], set[Buffer]]:

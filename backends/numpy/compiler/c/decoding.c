@@ -2,7 +2,6 @@
 //
 // Their rows are whole vectors. Keys at either end that the query may not see are skipped.
 #include "vectors.h"
-#include "math.h"
 
 #define EXP(x) _Generic((T)0, float: expf, double: exp)(x)
 #define KEY_BLOCK 256  // a long sum stays accurate in two levels
@@ -23,12 +22,6 @@ INLINE Vector operand(const Source *from) {
     return sizeof(Source) < sizeof(T) ? load(from) : rounded(load(from));
 }
 
-INLINE void fetch_rows(const Source *matrix, Layout layout, Index first) {
-    for (Index row = first; row < first + LANES; row++)
-        for (Index column = 0; column < layout.columns; column += 64 / sizeof(Source))
-            fetch_ahead(matrix, (row * layout.row + column) * sizeof(Source));
-}
-
 // The values are fetched meanwhile, since memory serves two streams faster than one.
 static void score(T *scores, const T *query, const Source *keys, Layout key, const Source *values,
                   Layout value, Index count) {
@@ -36,18 +29,37 @@ static void score(T *scores, const T *query, const Source *keys, Layout key, con
         Vector sums[LANES] = {{0}};
         for (Index k = 0; k < key.columns; k += LANES) {
             const Vector part = rounded(*(const Vector *)(query + k));
-            const Source *row = keys + first * key.row + k;
-            if (first + LANES <= count) {
-                UNROLL for (int n = 0; n < LANES; n++) sums[n] += part * operand(row + n * key.row);
-            } else {
-                UNROLL for (int n = 0; n < LANES; n++)
-                    sums[n] += part * operand(row + MIN(n, count - first - 1) * key.row);
+            const Source *row = keys + first * key.row + k, *later = values + first * value.row + k;
+            UNROLL for (int n = 0; n < LANES; n++) {
+                sums[n] += part * operand(row);
+                if (k * sizeof(Source) % 64 == 0)
+                    fetch_ahead(row, AHEAD * key.row * sizeof(Source)), fetch_ahead(later, 0);
+                if (first + n + 1 < count) row += key.row, later += value.row;
+                __asm__("" : "+r"(row), "+r"(later));  // or every row gets a pointer of its own
             }
         }
         *(Vector *)(scores + first) = sums_of_lanes(sums);
-        fetch_rows(keys, key, first + AHEAD), fetch_rows(values, value, first);
     }
 }
+
+static void mix(T *out, const T *weights, const Source *values, Layout value, Index count, T share) {
+    for (Index j = 0; j < value.columns; j += VALUE_VECTORS * LANES) {
+        Index at[VALUE_VECTORS];
+        Vector totals[VALUE_VECTORS] = {{0}};
+        UNROLL for (int v = 0; v < VALUE_VECTORS; v++) at[v] = MIN(j + v * LANES, value.columns - LANES);
+        for (Index first = 0; first < count; first += KEY_BLOCK) {
+            Vector sums[VALUE_VECTORS] = {{0}};
+            for (Index n = first; n < MIN(count, first + KEY_BLOCK); n++)
+                UNROLL for (int v = 0; v < VALUE_VECTORS; v++)
+                    sums[v] += weights[n] * operand(values + n * value.row + at[v]);
+            UNROLL for (int v = 0; v < VALUE_VECTORS; v++) totals[v] += sums[v];
+        }
+        UNROLL for (int v = 0; v < VALUE_VECTORS; v++) *(Vector *)(out + at[v]) = totals[v] * share;
+    }
+}
+
+// Only now, since it keeps what follows from fusing multiplications with additions.
+#include "math.h"
 
 // Turns scores into exponentials, and returns their sum.
 static T exponentiate(const Core *core, T *restrict scores, const T *bias, Index count) {
@@ -68,22 +80,6 @@ static T exponentiate(const Core *core, T *restrict scores, const T *bias, Index
         total += sum;
     }
     return total;
-}
-
-static void mix(T *out, const T *weights, const Source *values, Layout value, Index count, T share) {
-    for (Index j = 0; j < value.columns; j += VALUE_VECTORS * LANES) {
-        Index at[VALUE_VECTORS];
-        Vector totals[VALUE_VECTORS] = {{0}};
-        UNROLL for (int v = 0; v < VALUE_VECTORS; v++) at[v] = MIN(j + v * LANES, value.columns - LANES);
-        for (Index first = 0; first < count; first += KEY_BLOCK) {
-            Vector sums[VALUE_VECTORS] = {{0}};
-            for (Index n = first; n < MIN(count, first + KEY_BLOCK); n++)
-                UNROLL for (int v = 0; v < VALUE_VECTORS; v++)
-                    sums[v] += weights[n] * operand(values + n * value.row + at[v]);
-            UNROLL for (int v = 0; v < VALUE_VECTORS; v++) totals[v] += sums[v];
-        }
-        UNROLL for (int v = 0; v < VALUE_VECTORS; v++) *(Vector *)(out + at[v]) = totals[v] * share;
-    }
 }
 
 // The bias has a row for each key.

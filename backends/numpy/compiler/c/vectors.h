@@ -102,9 +102,8 @@ typedef T Left;
 #define load_group load_one
 #endif
 
-INLINE void transpose_square(T *to, Index to_stride, const Source *from, Index from_stride) {
-    Vector rows[LANES], zipped[LANES];
-    UNROLL for (int i = 0; i < LANES; i++, from += from_stride) rows[i] = load_groups(from);
+INLINE void store_transposed(T *to, Index to_stride, Vector rows[LANES]) {
+    Vector zipped[LANES];
     UNROLL for (int round = 1; round < LANES; round *= 2) {
         UNROLL for (int i = 0; i < LANES / 2; i++) {
             zipped[2 * i] = ZIP(rows[i], rows[i + LANES / 2], 0);
@@ -113,6 +112,12 @@ INLINE void transpose_square(T *to, Index to_stride, const Source *from, Index f
         UNROLL for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
     }
     UNROLL for (int i = 0; i < LANES; i++, to += to_stride) *(Vector *)to = rows[i];
+}
+
+INLINE void transpose_square(T *to, Index to_stride, const Source *from, Index from_stride) {
+    Vector rows[LANES];
+    UNROLL for (int i = 0; i < LANES; i++, from += from_stride) rows[i] = load_groups(from);
+    store_transposed(to, to_stride, rows);
 }
 
 // to[i * to_stride + j] = from[j * from_stride + i * GROUP]. Ragged squares overlap the ones before.

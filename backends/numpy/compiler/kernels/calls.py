@@ -35,7 +35,7 @@ def call_kernel(task: Call, threads: int) -> Kernel:
         Argument(view.buffer, view.offset, is_aligned(view, outer), number < len(task.outputs))
         for number, view in enumerate(stacks)
     ]
-    dtype = views[0].buffer.dtype
+    dtype = task.inputs[0].buffer.dtype
     strides = [tuple(n * view.buffer.dtype.itemsize for n in view.strides) for view in stacks]
     if task.scratch:
         arguments.append(private(dtype, task.scratch))

@@ -148,7 +148,10 @@ class _LoopWriter:
     def _inner_header(self, stop: str) -> list[str]:
         *outer, length = self._loop.shape
         index, written = f"i{len(outer)}", {view.buffer for view in self._loop.writes()}
-        width = min(LANES, 1 << max(bounds(length)[0], 1).bit_length() - 1)
+        # Fewer halves would not fill a vector, and the compiler would narrow the floats' to match.
+        has_halves = any(buffer.dtype in HALVES for buffer in self.arguments)
+        is_wide = has_halves and not self._after_block and divides(2 * LANES, length)
+        width = min(LANES << is_wide, 1 << max(bounds(length)[0], 1).bit_length() - 1)
         is_ragged = not divides(width, length)
         repeatable = written.isdisjoint(view.buffer for view in self._loop.reads()) and all(
             store.combine is None or store.view.strides[-1] == 0 for store in self._loop.stores

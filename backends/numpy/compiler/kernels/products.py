@@ -128,7 +128,7 @@ class _Contraction:
     def along_batch(self, threads: int) -> _Split | None:
         """A split that lets the product share a stage with its neighbours, if that is good."""
         stack, rows, _ = (nest[0] for nest in self.nests)
-        is_right_small = self.stack * self.right_size <= max(
+        is_right_small = self.stack * self.right_size / self.group <= max(
             _CACHED, self.results * (self.stack > 1)
         )
         if self.stack > 1 and typical(stack.out) > typical(rows.out):

@@ -10,10 +10,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from plugrad._sizes import same
+from plugrad._sizes import largest, rounded_up, same, typical
+from plugrad.backends.fusion.block import is_long_sum
 from plugrad.backends.fusion.padding import with_border
-from plugrad.backends.fusion.tasks import Apply, Loop, Product, Store
+from plugrad.backends.fusion.tasks import Apply, Call, Product
 from plugrad.backends.fusion.views import Shape, View
+from plugrad.backends.numpy.compiler.kernels.products import PER_CYCLE
 from plugrad.backends.numpy.compiler.lowering import winograd
 from plugrad.backends.numpy.compiler.lowering.images import (
     VECTOR,
@@ -27,7 +29,9 @@ from plugrad.extend import Plan
 
 OPS = ("convolution", "convolution_input_grad", "convolution_weight_grad")
 _MAX_PHASES = 8
-_MAX_UNROLLED_TAPS = 49
+_TAP_AXES = 3  # mirrors c/depthwise.c
+_PER_PIXEL = 8  # taps' worth of time that a depthwise result takes besides
+_LONG_ROW = 256  # pixels
 
 
 class _Steps(NamedTuple):
@@ -38,9 +42,11 @@ class _Steps(NamedTuple):
 
     def tiling(self, result: Shape, weight: Shape, operand: View) -> winograd.Tiling | None:
         """Winograd's, if it pays. It works in float32, also on operands that have been rounded."""
-        if {*self.stride, *self.dilation, self.groups} != {1}:
-            return None
         buffer, is_paired = operand.buffer, self.precision is not None
+        if {*self.stride, *self.dilation, self.groups} != {1} or (
+            is_paired and not buffer.is_steady
+        ):
+            return None
         return winograd.tiling(result, weight, buffer.dtype, buffer.is_steady, is_paired)
 
 
@@ -64,7 +70,7 @@ def can_lower(plan: Plan) -> bool:
             return False
         columns = inputs
     if outputs == groups and inputs == 1:
-        return groups >= VECTOR and math.prod(size) <= _MAX_UNROLLED_TAPS
+        return groups >= VECTOR and len(size) <= _TAP_AXES and not is_long_sum(math.prod(size))
     return columns >= VECTOR
 
 
@@ -108,7 +114,11 @@ def _first_channels(x: View, count: int) -> View:
 
 def _for_pairs(images: Images, w: View, steps: _Steps) -> View:
     """Pairs are of two channels, and a weight has its taps between those."""
-    return w if steps.precision is None or math.prod(w.shape[2:]) == 1 else images.by_output(w)
+    return (
+        w
+        if steps.precision is None or math.prod(w.shape[2:]) == 1
+        else images.by_output(w, steps.precision)
+    )
 
 
 def _in_groups(view: View, axis: int, groups: int) -> View:
@@ -153,21 +163,24 @@ def _contract(images: Images, out: View, x: View, filters: View, steps: _Steps) 
 
 
 def _correlate_depthwise(images: Images, out: View, x: View, w: View, steps: _Steps) -> None:
-    """One loop, with a term for each tap."""
-    size, dtype = w.shape[2:], out.buffer.dtype
-    pixels = out.transpose(channels_last(len(out.shape)))
+    """A call for each row of pixels."""
+    size, rank, channels = w.shape[2:], len(w.shape) - 2, w.shape[0]
     windows = _windows(x, size, out.shape[2:], steps)
-    taps = images.block.dense(w.transpose([*range(1, len(w.shape)), 0]), math.prod(size))
-    corner = windows._replace(shape=pixels.shape, strides=windows.strides[: len(pixels.shape)])
-    offsets = View(x.buffer, size, windows.strides[len(pixels.shape) :], corner.offset).positions()
-    body: list[Apply] = []
-    for number, offset in enumerate(offsets):
-        tap = View(taps.buffer, taps.shape[1:], (1,), number * taps.shape[1])
-        factors = corner._replace(offset=offset), tap.broadcast(pixels.shape)
-        body.append(Apply("multiply", factors, dtype, {}))
-        if number:
-            body.append(Apply("add", (body[-2], body[-1]), dtype, {}))
-    images.block.tasks.append(Loop(pixels.shape, body, [Store(pixels, body[-1])]))
+    windows = windows.transpose([*range(1 + rank), *range(2 + rank, 2 + 2 * rank), 1 + rank])
+    stack, spare = windows.shape[:rank], _TAP_AXES - rank
+    windows = windows._replace(
+        shape=(*windows.shape[: 1 + rank], *[1] * spare, *windows.shape[1 + rank :]),
+        strides=(*windows.strides[: 1 + rank], *[0] * spare, *windows.strides[1 + rank :]),
+    )
+    taps = View.empty((*size, rounded_up(channels, VECTOR)), w.buffer.dtype)
+    taps = taps._replace(shape=(*size, channels))
+    images.block.store(taps, w._replace(shape=taps.shape, strides=(*w.strides[2:], w.strides[0])))
+    rows = View(taps.buffer, (math.prod(size), channels), taps.strides[-2:])
+    inputs = [windows, rows.broadcast((*stack, *rows.shape))]
+    cycles = out.typical_size * (typical(math.prod(size)) + _PER_PIXEL) / PER_CYCLE
+    pieces = largest([1, out.shape[-1] // _LONG_ROW])
+    pixels = out.transpose(channels_last(len(out.shape)))
+    images.block.tasks.append(Call("depthwise", [pixels], inputs, rank, cycles, pieces))
 
 
 class _Phase(NamedTuple):
@@ -241,16 +254,17 @@ def _weight_grad(
     images: Images, x: View, y: View, shape: Shape, padding: Padding, steps: _Steps
 ) -> View:
     block, dtype, rank = images.block, x.buffer.dtype, len(shape) - 2
-    if tiling := steps.tiling(y.shape, shape, y):
-        x, y = (block.rounded(each, steps.precision) for each in (x, y))
+    if steps.precision is None and (tiling := steps.tiling(y.shape, shape, y)):
         return block.copy(tiling.weight_grad(images, x, y, padding))
     by_channel = _is_depthwise(shape, steps.groups)
-    x = _first_channels(images.padded(x, padding, by_channel, steps.precision), x.shape[1])
+    channels, x = x.shape[1], images.padded(x, padding, by_channel, steps.precision)
+    x = x if steps.groups == 1 else _first_channels(x, channels)  # or its runs would be broken
     y = images.padded(y, [(0, 0)] * rank, by_pixel=True)
     windows = _windows(x, shape[2:], y.shape[2:], steps)
     if by_channel:
         return block.copy(_depthwise_weight_grad(images, windows, y, shape))
-    total = View.empty_in_order(shape, dtype, [*range(1, rank + 2), 0])
+    roomy = (shape[0], x.shape[1] // steps.groups, *shape[2:])
+    total = View.empty_in_order(roomy, dtype, [*range(1, rank + 2), 0])
     pixels, taps = range(1, 2 + rank), range(2, 2 + rank)
     # The rows of a tile are to be adjacent in the image.
     rows: Sequence[int] = [*taps, 1] if x.strides[1] == 1 else [1, *taps]
@@ -258,7 +272,7 @@ def _weight_grad(
     left = left.transpose([0, *(rank + 1 + axis for axis in rows), *pixels])
     out = _filters(total, steps.groups).transpose([0, *rows, rank + 2])
     block.tasks.append(Product(out, left, _pixels(y, steps.groups), steps.precision))
-    return block.copy(total)
+    return block.copy(_first_channels(total, shape[1]))
 
 
 def _depthwise_weight_grad(images: Images, windows: View, y: View, shape: Shape) -> View:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from plugrad._sizes import is_free
+from plugrad._sizes import is_free, rounded_up
 from plugrad.backends.fusion.block import Block
 from plugrad.backends.fusion.padding import with_border
 from plugrad.backends.fusion.views import Shape, View
+from plugrad.backends.numpy.compiler.lowering.transposing import transposing_copy
 
 Padding = tuple[tuple[int, int], ...]
 
@@ -77,15 +78,23 @@ class Images:
                 channels += channels % 2
             # Pixels a multiple of 512 bytes apart would fall into a few sets of the cache.
             is_crowded = is_free(channels) or channels % (128 << in_pairs) == 0
-            out = self.empty((batch, channels + (VECTOR << in_pairs) * is_crowded, *outer), dtype)
+            room = channels + (VECTOR << in_pairs) * is_crowded
+            if not is_free(channels) and channels > VECTOR:
+                room = rounded_up(room, VECTOR)  # so that no vector straddles two cache lines
+            out = self.empty((batch, room, *outer), dtype)
             out = out._replace(shape=(batch, channels, *outer))
         else:
             out = View.empty((batch, channels, *outer), dtype)
         return with_border(self.block, out, x, [0, 0, *(before for before, _ in widths)])
 
-    def by_output(self, w: View) -> View:
+    def by_output(self, w: View, precision: np.dtype[Any]) -> View:
         """A weight in a copy whose outputs are adjacent. It too serves a convolution's gradient."""
         if w not in self._by_output or w.buffer.role in ("carried", "swapped"):
-            copy = self.block.copy(w.transpose([*range(1, len(w.shape)), 0]))
+            source = w.transpose([*range(1, len(w.shape)), 0])
+            copy = View.empty(source.shape, precision)
+            if call := transposing_copy(copy, source):
+                self.block.tasks.append(call)
+            else:
+                copy = self.block.copy(source)
             self._by_output[w] = copy.transpose([len(w.shape) - 1, *range(len(w.shape) - 1)])
         return self._by_output[w]

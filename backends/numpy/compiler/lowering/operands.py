@@ -53,9 +53,15 @@ class OperandLowering(InPlaceLowering):
         count = rounding.factor_count(plan)
         precision = self.precision_of(equation.inputs[:count]) if asked is None else asked
         if precision is not None and precision == BFLOAT16 and rounding.suits_pairs(plan):
-            wide = [x if x.buffer.dtype == precision else self.widened(x) for x in operands]
-            return plan, wide, precision
+            factors = [x if x.buffer.dtype == precision else self.widened(x) for x in operands]
+            if plan.op.name == "matmul":  # the loop that makes an operand may as well round it
+                factors = [self._narrowed(x) if x.buffer in self.from_loops else x for x in factors]
+            return plan, factors, precision
         return plan, [*(self.rounded(x, asked) for x in operands[:count]), *operands[count:]], None
+
+    def _narrowed(self, view: View) -> View:
+        is_shared = view.is_permutation and view.buffer.dtype != BFLOAT16
+        return self.mapped("astype", view, BFLOAT16) if is_shared else view
 
     def is_thin(self, left: View, right: View) -> bool:
         """One row times a large, transposed matrix has a kernel of its own."""

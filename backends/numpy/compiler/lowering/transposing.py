@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from plugrad._sizes import largest, typical
+from plugrad._sizes import bounds, divides, largest, typical
 from plugrad.backends.fusion.tasks import Call
 from plugrad.backends.fusion.views import View, shape_from_cuts
 
 _WORTHWHILE = 4096  # elements
 _NARROWEST = 8
+_SQUARE = 16  # lanes of the widest vector
 _BLOCK = 64  # mirrors c/transpose.c
 
 
 def transposing_copy(target: View, source: View) -> Call | None:
-    """The task for `target = source`, or None where a plain loop is as good."""
-    dtype = target.buffer.dtype
+    """The task for `target = source`, or None where a plain loop is as good.
+
+    It may round float32 to bfloat16.
+    """
+    dtype = source.buffer.dtype
     if target.typical_size < _WORTHWHILE or dtype.name not in ("float32", "float64"):
         return None
     if source.runs()[-1][1] in (0, 1) or source.is_broadcast or source.buffer.role == "counter":
@@ -26,7 +30,11 @@ def transposing_copy(target: View, source: View) -> Call | None:
     rows, columns = origin.strides.index(1), len(shape) - 1
     if min(typical(shape[rows]), typical(shape[columns])) < _NARROWEST:
         return None
+    narrows = target.buffer.dtype != dtype
+    if narrows and not (divides(2 * _SQUARE, shape[columns]) and bounds(shape[rows])[0] >= _SQUARE):
+        return None
     order = [*(axis for axis in range(columns) if axis != rows), rows, columns]
     pieces = largest([1, shape[rows] // _BLOCK])
     operands = [to.transpose(order)], [origin.transpose(order)]
-    return Call("transpose", *operands, len(shape) - 2, target.typical_size / 2, pieces)
+    macros = ("PAIRED=1",) * narrows
+    return Call("transpose", *operands, len(shape) - 2, target.typical_size / 2, pieces, macros)
