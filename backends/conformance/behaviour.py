@@ -92,6 +92,24 @@ def full_precision(wrap: Wrap) -> None:
 
 
 @both_ways
+def autocast(wrap: Wrap) -> None:
+    """`autocast` rounds the operands of products, those of derivatives too, and nothing else."""
+    whole = np.arange(3 * 20 * 20).reshape(3, 20, 20) % 13 + 1
+    x, w, g = (pg.tensor(part * (1 + 2**-10), "float32") for part in whole)  # they round to `whole`
+
+    def results(x: pg.Tensor, w: pg.Tensor, g: pg.Tensor) -> list[pg.Tensor]:
+        y, pull = pg.vjp(pg.matmul, x, w)
+        return [y, *pull(g), pg.jvp(lambda x: x @ w, (x,), (g,))[1], x + 0]
+
+    function, (a, b, c) = wrap(results), whole
+    with pg.autocast():
+        found = function(x, w, g)
+    for result, expected in zip(found, (a @ b, c @ b.T, a.T @ c, c @ b, x.numpy()), strict=True):
+        expect(result, expected, "float32")
+    expect(function(x, w, g)[0], a @ b * (1 + 2**-10) ** 2, "float32", ROUNDING)
+
+
+@both_ways
 def no_aliasing(wrap: Wrap) -> None:
     """A write to a tensor or to a NumPy array is seen by nothing else."""
     source = np.array([1, 2, 3])

@@ -64,14 +64,13 @@ def is_worth_compiling(graph: Graph) -> bool:
     """Under `jit`. Of single ops, those that NumPy is slow at or lacks are compiled too."""
     from plugrad.backends.fusion.expressions import TRANSCENDENTAL
 
+    def is_slow(plan: Plan) -> bool:
+        if plan.op.name == "matmul":
+            return _multiplications(plan) >= _LARGE_PRODUCT
+        return plan.op.name in TRANSCENDENTAL and plan.outputs[0].size >= _LARGE
+
     plans = [equation.plan for equation in graph.equations]
     is_lacking = any(p.subgraphs or p.op.name.endswith("quantized_matmul") for p in plans)
-    is_lacking |= any(
-        p.op.name in _PRODUCTS and (p.op.decomposition or _is_ours_quicker(p)) for p in plans
-    )
-    slow = (plan for plan in plans if plan.op.name in TRANSCENDENTAL)
-    return is_lacking or has_much_to_fuse(graph) or any(p.outputs[0].size >= _LARGE for p in slow)
-
-
-def _is_ours_quicker(product: Plan) -> bool:
-    return _multiplications(product) >= _LARGE_PRODUCT
+    is_lacking |= any(p.op.name in _PRODUCTS and p.op.decomposition for p in plans)
+    # Sizes come last, since a question about a free one splits its bucket.
+    return is_lacking or has_much_to_fuse(graph) or any(map(is_slow, plans))

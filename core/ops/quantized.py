@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
-from plugrad.engine import dtypes
+from plugrad.engine import batching, dtypes
 from plugrad.engine.dtypes import DType
 from plugrad.engine.kinds import Fused, total
 from plugrad.engine.spec import Spec
@@ -79,8 +79,9 @@ def _vjp(g: Tensor, out: Tensor, *operands: Tensor, transposed: bool) -> list[Te
 def _batch(batched: Sequence[bool], *operands: Tensor, transposed: bool) -> Tensor:
     x, integers, scales = operands
     if any(batched[1:]):
-        axes = tuple(0 if flag else None for flag in batched)
-        mapped: Tensor = pg.vmap(lambda *each: _decompose(*each, transposed), axes)(*operands)
+        (mapped,), _ = batching.map_flat(
+            lambda *xs: [_decompose(*xs, transposed)], operands, batched
+        )
         return mapped
     rows = quantized_matmul(x.flatten(0, 1), integers, scales, transposed=transposed)
     return rows.reshape((*x.shape[:2], rows.shape[1]))

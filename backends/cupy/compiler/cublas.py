@@ -22,11 +22,27 @@ WORKSPACE_BYTES = 32 * 2**20
 _LETTERS: dict[np.dtype[Any], str] = {np.dtype("float32"): "S", np.dtype("float64"): "D"}
 _ZERO_AND_ONE = {dtype: np.array([0, 1], dtype) for dtype in _LETTERS}
 
+# From library_types.h and cublas_api.h.
+_DATA_TYPES = {pg.float32: 0, pg.float16: 2, pg.bfloat16: 14}
+_COMPUTE_32F, _ANY_ALGORITHM = 68, -1
+
 # After the handle: two transposes and three sizes; then alpha, A, B, beta, C, and the count.
 _LISTED, _STRIDED = [c_void_p, c_int], [c_void_p, c_int, c_longlong]
+_TYPED = [c_void_p, c_int, c_int, c_longlong]
 _PARAMETERS: dict[str, list[Any]] = {
     "SetStream_v2": [c_void_p],
     "SetWorkspace_v2": [c_void_p, c_size_t],
+    "GemmStridedBatchedEx": [
+        *[c_int] * 5,
+        c_void_p,
+        *_TYPED,
+        *_TYPED,
+        c_void_p,
+        *_TYPED,
+        c_int,
+        c_int,
+        c_int,
+    ],
     **{
         f"{letter}gemm{kind}": [*[c_int] * 5, c_void_p, *matrix, *matrix, c_void_p, *matrix, c_int]
         for letter in _LETTERS.values()
@@ -51,21 +67,26 @@ def use_stream(stream: int, workspace: int | None = None) -> int:
 def multiply(handle: int, gemm: Gemm, addresses: Mapping[Buffer, int]) -> None:
     """cuBLAS reads matrices by columns, and so sees outᵀ = rightᵀ @ leftᵀ."""
     dtype = gemm.out.buffer.dtype
+    is_mixed = gemm.left.buffer.dtype != dtype
 
     def arguments(number: int, operand: Matrices) -> tuple[int | None, ...]:
         if gemm.table is not None:
             listed = number * gemm.matrices * gemm.table.dtype.itemsize
             return addresses[gemm.table] + listed, operand.pitch
-        first = addresses[operand.buffer] + operand.offset * dtype.itemsize
-        return first, operand.pitch, operand.step
+        own = operand.buffer.dtype
+        first = addresses[operand.buffer] + operand.offset * own.itemsize
+        return first, *([_DATA_TYPES[own]] if is_mixed else []), operand.pitch, operand.step
 
     left, right, out = map(arguments, range(3), (gemm.left, gemm.right, gemm.out))
     zero = _ZERO_AND_ONE[dtype].ctypes.data
     one = zero + dtype.itemsize
-    name = f"{_LETTERS[dtype]}gemm{'StridedBatched' if gemm.table is None else 'Batched'}"
     transposes = gemm.right.transposed, gemm.left.transposed
     sizes = gemm.columns, gemm.rows, gemm.depth
-    _call(name, handle, *transposes, *sizes, one, *right, *left, zero, *out, gemm.matrices)
+    shared = handle, *transposes, *sizes, one, *right, *left, zero, *out, gemm.matrices
+    if is_mixed:
+        _call("GemmStridedBatchedEx", *shared, _COMPUTE_32F, _ANY_ALGORITHM)
+    else:
+        _call(f"{_LETTERS[dtype]}gemm{'Strided' * (gemm.table is None)}Batched", *shared)
 
 
 def _call(name: str, *arguments: int | None) -> None:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
+import cupy
 import numpy as np
 
 from plugrad.backends.cupy.compiler import products, rows
@@ -15,6 +17,8 @@ from plugrad.backends.fusion.lower import Lowering, input_views
 from plugrad.backends.fusion.tasks import Product, Program
 from plugrad.backends.fusion.views import Buffer, View
 from plugrad.extend import Equation, Graph, Plan
+
+_FIRST_WITH_BFLOAT16 = 80  # compute capability. Older cards multiply the rounded float32
 
 
 def can_compile(plan: Plan) -> bool:
@@ -67,9 +71,8 @@ def _add_in_arena(block: Block, task: Product, stand_ins: dict[Buffer, Buffer]) 
     if out.role == "output":
         stand_ins[out] = Buffer(out.dtype, out.size)
     views = (task.out, task.left, task.right)
-    block.tasks.append(
-        Product(*(view._replace(buffer=stand_ins.get(view.buffer, view.buffer)) for view in views))
-    )
+    result, left, right = (x._replace(buffer=stand_ins.get(x.buffer, x.buffer)) for x in views)
+    block.tasks.append(Product(result, left, right, task.precision))
     if out.role == "output":
         block.store(_flat(out), _flat(stand_ins[out]))
 
@@ -95,6 +98,12 @@ class _GpuLowering(Lowering):
         self.store(View(self._flags, (), (), len(self._errors)), operands[0])
         self._errors.append((equation.params["error"], equation.params["message"]))
         return []
+
+    def product_precision(self, equation: Equation) -> np.dtype[Any] | None:
+        precision = self.precision_of(equation.inputs)
+        if precision is None or int(cupy.cuda.Device().compute_capability) < _FIRST_WITH_BFLOAT16:
+            return None
+        return precision
 
     def program(self) -> Program:
         program = super().program()

@@ -67,12 +67,14 @@ def add_product(block: Block, task: Product) -> None:
     stack = range(len(out.shape) - 2)
     summed = tuple(axis for axis in stack if out.shape[axis] > 1 and out.strides[axis] == 0)
     total = _without_repeats(out)
-    if not summed:
+    if not summed and task.precision is not None:
+        _add_narrow_product(block, task, task.precision)
+    elif not summed:
         block.tasks.append(Product(out, _readable(block, left), _readable(block, right)))
     elif out.typical_size <= left.typical_size + right.typical_size:
         # Small results of deep products: apart, they give the GPU more to do at once.
         terms = View.empty(out.shape, out.buffer.dtype)
-        add_product(block, Product(terms, left, right))
+        add_product(block, Product(terms, left, right, task.precision))
         block.store(total, block.reduce(terms, summed, "add"))
     else:
         kept = [axis for axis in stack if axis not in summed]
@@ -83,7 +85,22 @@ def add_product(block: Block, task: Product) -> None:
             outer = (*total.shape[:-2], operand.shape[-2])
             return block.reshape(moved, (*outer, operand.size // math.prod(outer)))
 
-        add_product(block, Product(total, deepened(left), deepened(right.mT).mT))
+        add_product(block, Product(total, deepened(left), deepened(right.mT).mT, task.precision))
+
+
+def _add_narrow_product(block: Block, task: Product, precision: np.dtype[Any]) -> None:
+    """Every stack is evenly spaced: cuBLAS wants the addresses in a list of halves aligned."""
+
+    def narrowed(view: View) -> View:
+        own = block.mapped("astype", _without_repeats(view), precision)
+        readable = _readable(block, own.broadcast(view.shape))
+        return block.copy(readable) if _matrices(readable).step is None else readable
+
+    is_even = _matrices(task.out).step is not None
+    out = task.out if is_even else View.empty(task.out.shape, task.out.buffer.dtype)
+    block.tasks.append(Product(out, narrowed(task.left), narrowed(task.right), precision))
+    if not is_even:
+        block.store(task.out, out)
 
 
 def steps(task: Product) -> Iterator[Launch | Gemm]:

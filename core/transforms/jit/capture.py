@@ -102,7 +102,9 @@ class Capture:
                 if axes is not None and axes.symbols.why_given_up:
                     raise NeedsFixedSizes(axes.symbols.why_given_up)
                 if _settings() != settings:
-                    raise CrossesTrace("it leaves a mode, the backend or a default changed")
+                    raise CrossesTrace(
+                        "it leaves grad mode, autocast, the backend or a default changed"
+                    )
                 if any(map(_was_caught_by_user, trace.refusals)):
                     raise CrossesTrace("it catches the error from reading a traced tensor's value")
                 if copies.changed_attributes():

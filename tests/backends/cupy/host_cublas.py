@@ -7,9 +7,13 @@ import ctypes
 import types
 from ctypes import POINTER, c_char, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
 
+import ml_dtypes
+import numpy as np
 from scipy.linalg import cython_blas
 
 INVALID_VALUE = 7
+HALVES = {2: np.float16, 14: ml_dtypes.bfloat16}
+FLOAT, COMPUTE_32F = 0, 68
 MESSAGE = ctypes.create_string_buffer(b"an unsupported value or parameter was passed")
 
 
@@ -57,6 +61,39 @@ def products(letter, real, submit):
     return {f"cublas{letter}gemmStridedBatched": strided, f"cublas{letter}gemmBatched": listed}
 
 
+def of_halves(submit):
+    """`cublasGemmStridedBatchedEx`, for half precision into float32."""
+    matrix = [c_void_p, c_int, c_int, c_longlong]
+    scalar = POINTER(c_float)
+
+    def stack(count, rows, columns, address, code, pitch, step):
+        dtype = np.dtype(HALVES.get(code, np.float32))
+        extent = (count - 1) * step + (columns - 1) * pitch + rows
+        memory = np.frombuffer((c_char * (extent * dtype.itemsize)).from_address(address), dtype)
+        strides = [n * dtype.itemsize for n in (step, 1, pitch)]
+        return np.ndarray((count, rows, columns), dtype, memory.view(np.uint8), strides=strides)
+
+    @ctypes.CFUNCTYPE(
+        c_int, c_void_p, *[c_int] * 5, scalar, *matrix, *matrix, scalar, *matrix, *[c_int] * 3
+    )
+    def strided(handle, transa, transb, m, n, k, alpha, *rest):
+        a, b, beta, c, (count, compute, _) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
+        shapes = (k, m) if transa else (m, k), (n, k) if transb else (k, n), (m, n)
+        is_known = a[1] == b[1] in HALVES and (c[1], compute) == (FLOAT, COMPUTE_32F)
+        is_short = any(x[2] < rows for x, (rows, _) in zip((a, b, c), shapes, strict=True))
+        if not is_known or is_short or (alpha[0], beta[0]) != (1, 0):
+            return INVALID_VALUE
+
+        def work():
+            x, y, out = (stack(count, *s, *z) for s, z in zip(shapes, (a, b, c), strict=True))
+            x, y = x.astype(np.float32), y.astype(np.float32)
+            out[...] = (x.mT if transa else x) @ (y.mT if transb else y)
+
+        return submit(handle, work)
+
+    return strided
+
+
 def install(enqueue, is_capturing):
     """Have the backend's products go to `enqueue(stream, work)`."""
     from plugrad.backends.cupy.compiler import cublas
@@ -87,6 +124,7 @@ def install(enqueue, is_capturing):
         cublasSetStream_v2=set_stream,
         cublasSetWorkspace_v2=set_workspace,
         cublasGetStatusString=describe,
+        cublasGemmStridedBatchedEx=of_halves(submit),
         **products("S", c_float, submit),
         **products("D", c_double, submit),
     )

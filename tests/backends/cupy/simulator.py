@@ -112,6 +112,16 @@ def setting(**values):
         vars(state).update(before)
 
 
+class Device(contextlib.ExitStack):
+    def __init__(self, ordinal=None):
+        super().__init__()
+        self.id = state.device if ordinal is None else ordinal
+        self.compute_capability = ("80", "75")[self.id]
+
+    def __enter__(self):
+        self.enter_context(setting(device=self.id))
+
+
 class Array:
     __array_ufunc__ = None
 
@@ -304,7 +314,7 @@ SIMULATED = {
     "cupy.argsort": on_device(functools.partial(np.argsort, stable=True)),
     "cupy.linalg.cholesky": silent_unless_asked(np.linalg.cholesky),
     "cupy.linalg.solve": silent_unless_asked(np.linalg.solve),
-    "cupy.cuda.Device": lambda ordinal: setting(device=ordinal),
+    "cupy.cuda.Device": Device,
     "cupy.cuda.runtime.getDeviceCount": lambda: 2,
     "cupy.cuda.Stream": Stream,
     "cupy.cuda.Event": lambda disable_timing: mock.Mock(["record"]),

@@ -92,8 +92,9 @@ def test_products_of_views(either_launch):
     assert_matches_numpy_backend(program, rng.normal(size=(2, 3, 5)), rng.normal(size=(4, 5)))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_products_in_every_layout(either_launch, dtype):
+@pytest.mark.parametrize("precision", ["float32", "float64", "bfloat16", "float16"])
+def test_products_in_every_layout(either_launch, precision):
+    @pg.autocast(dtype=precision, enabled=precision != "float64")
     def program(a, w):
         heads = a.transpose((0, 2, 1, 3))  # no one stride leads from matrix to matrix
         square = w[0] @ w[0].mT
@@ -112,8 +113,25 @@ def test_products_in_every_layout(either_launch, dtype):
             (w[:, :1].mT[None][..., [0, 0]] @ a[:, :, :2]).sum(1),
         ]
 
+    dtype = "float64" if precision == "float64" else "float32"
     a, w = (rng.integers(-3, 4, shape).astype(dtype) for shape in [(2, 3, 5, 4), (3, 4, 6)])
     assert_matches_numpy_backend(program, a, w, tolerance=0)
+
+
+def test_autocast_gives_cublas_halves_where_the_card_has_them(gpus, monkeypatch):
+    import cupy
+
+    from plugrad.backends.cupy.compiler import cublas
+
+    names, call = [], cublas._call
+    monkeypatch.setattr(cublas, "_call", lambda name, *a: names.append(name) or call(name, *a))
+    whole = rng.integers(1, 9, (2, 40, 24)).astype("float32")
+    for ordinal, gpu in enumerate(gpus):
+        a, b = pg.tensor(whole * (1 + 2**-10), device=gpu)
+        product = pg.jit(pg.autocast()(lambda a, b: a @ b.T))(a, b)
+        np.testing.assert_array_equal(product.numpy(), whole[0] @ whole[1].T, strict=True)
+        has_them = int(cupy.cuda.Device(ordinal).compute_capability) >= 80
+        assert names[-1] == ("GemmStridedBatchedEx" if has_them else "SgemmStridedBatched")
 
 
 @pytest.mark.parametrize(("outputs", "groups"), [(3, 1), (24, 2)])

@@ -11,6 +11,7 @@ import plugrad.nn.functional as F
 from plugrad import nn, optim
 from plugrad.backends.fusion.expressions import HALVES
 from plugrad.backends.numpy.compiler import toolchain
+from plugrad.backends.numpy.compiler.lowering.rounding import has_paired_dots
 from tests.fuzz import layers
 from tests.fuzz.compiled import THREADS, compiling_for
 
@@ -66,6 +67,8 @@ def test_every_half_precision_number_is_widened_exactly(dtype):
             product = pg.jit(lambda a, b: (a @ (b.mT if turned else b))[::-1])  # noqa: B023
             found = product(picks, pg.tensor(matrix)).numpy()[::-1].astype(np.float32)
             wanted = (matrix.T if turned else matrix)[:rows].astype(np.float32)
+            if dtype == pg.bfloat16 and has_paired_dots():  # which read a subnormal number as 0
+                wanted[(abs(wanted) < 2.0**-126) & (found == 0)] = 0
             np.testing.assert_array_equal(found, wanted)
 
 
