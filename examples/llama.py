@@ -2,6 +2,8 @@
 
 pip install huggingface_hub tokenizers tqdm
 python examples/llama.py "Why is the sky blue?"
+python examples/llama.py "Why is the sky blue?" --bits 8
+python examples/llama.py "Chapter 1" --plain --bits 4 --fine-tune book.txt
 python examples/llama.py "Chapter 1" --plain --fine-tune book.txt --save tuned
 python examples/llama.py "Chapter 2" --plain --model tuned
 """
@@ -19,7 +21,7 @@ from tqdm import tqdm
 import plugrad as pg
 from gpt_model import passages_of, read_text, replace_file
 from llama_model import Llama, add_lora, merge_lora
-from plugrad import optim
+from plugrad import nn, optim
 from plugrad.nn.data import DataLoader
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -75,7 +77,7 @@ def generate(model, prompt, count, temperature=0.3):
 
 
 def fine_tune(model, tokens, steps, lr=1e-3, length=128):
-    """Train adapters on a tokenised text and merge them into `model`. Returns each step's loss."""
+    """Train adapters on a tokenised text and leave them in `model`. Returns each step's loss."""
     loader = DataLoader(passages_of(tokens, length), batch_size=1, shuffle=True)
     optimizer = optim.AdamW(add_lora(model).values(), lr=lr)
 
@@ -91,7 +93,6 @@ def fine_tune(model, tokens, steps, lr=1e-3, length=128):
     for batch in (progress := tqdm(itertools.islice(epochs, steps), total=steps, unit="step")):
         losses.append(step(batch).item())
         progress.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
-    merge_lora(model)
     return losses
 
 
@@ -102,6 +103,7 @@ def main(argv=None):
     add("--plain", action="store_true", help="continue the prompt instead of answering it")
     add("--model", default=SMOLLM, help="a name on Hugging Face, or a folder")
     add("--dtype", choices=["float32", "bfloat16"], default="float32")
+    add("--bits", type=int, choices=[8, 4], help="quantize the weights to so many")
     add("--tokens", type=int, default=200, help="the most to generate")
     add("--temperature", type=float, default=0.3, help="0 always takes the likeliest token")
     add("--fine-tune", type=Path, metavar="TEXT", help="a UTF-8 file to train on first")
@@ -113,6 +115,8 @@ def main(argv=None):
         parser.error("the prompt is empty")
     if min(args.tokens, args.temperature, args.steps) < 0 or args.length < 1:
         parser.error("--length must be positive, and no other number may be negative")
+    if args.bits and args.save:
+        parser.error("--save writes floats for transformers to load, so it excludes --bits")
     text = args.fine_tune and read_text(args.fine_tune)
 
     folder = locate(args.model)
@@ -120,8 +124,12 @@ def main(argv=None):
     if not args.plain and tokenizer.token_to_id("<|im_start|>") is None:
         parser.error("this model does not chat in SmolLM2's format; pass --plain")
     model = load_model(folder, args.dtype)
+    if args.bits:
+        nn.quantize(model, args.bits)
     if args.fine_tune:
         fine_tune(model, tokenizer.encode(text).ids, args.steps, length=args.length)
+        if not args.bits:  # a quantized weight cannot take the correction
+            merge_lora(model)
     if args.save:
         save_model(model, folder, args.save)
 

@@ -159,7 +159,9 @@ class Lowering(Block):
                 reduced = self.reduce(operands[0], params["axes"], _COMBINES[name])
                 return self.reshape(reduced, spec.shape)
             case "matmul":
-                return self.matmul(equation.outputs[0], *operands, self.product_precision(equation))
+                left, right = operands
+                precision = self.product_precision(equation)
+                return self.matmul(equation.outputs[0], left, right, precision)
             case "concat":
                 out = self.empty_like(spec.shape, spec.dtype, operands)
                 return self._concat(out, operands, params["axis"])

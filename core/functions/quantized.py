@@ -130,8 +130,8 @@ class QuantizedTensor(Tensor):
     """It shows the present elements of its parts. Products and look-ups read only those."""
 
     _parts: _Parts
-    _scope = property(lambda self: self._parts, _refuse)  # type: ignore[assignment]
-    _value = property(lambda self: self._parts.read(self), _refuse)  # type: ignore[assignment]
+    _scope = property(lambda self: self._parts, _refuse)
+    _value = property(lambda self: self._parts.read(self), _refuse)
 
     def __init__(self, integers: Tensor, scales: Tensor, like: Tensor, width: int) -> None:
         self._parts = _Parts(integers, scales, like, width)

@@ -5,6 +5,7 @@ int8 has one to a byte. uint8 has two of 4 bits, in two's complement, the first 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -79,10 +80,8 @@ def _vjp(g: Tensor, out: Tensor, *operands: Tensor, transposed: bool) -> list[Te
 def _batch(batched: Sequence[bool], *operands: Tensor, transposed: bool) -> Tensor:
     x, integers, scales = operands
     if any(batched[1:]):
-        (mapped,), _ = batching.map_flat(
-            lambda *xs: [_decompose(*xs, transposed)], operands, batched
-        )
-        return mapped
+        decompose = functools.partial(quantized_matmul.decompose, params={"transposed": transposed})
+        return batching.map_flat(lambda *each: decompose(each), operands, batched)[0][0]
     rows = quantized_matmul(x.flatten(0, 1), integers, scales, transposed=transposed)
     return rows.reshape((*x.shape[:2], rows.shape[1]))
 

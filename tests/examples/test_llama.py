@@ -80,6 +80,15 @@ def test_lora_learns_through_two_projections_and_its_folder_loads_in_transformer
     assert_matches_transformers(tuned, [3, 1, 4, 1, 5, 9])
 
 
+@pytest.mark.extended
+def test_lora_learns_over_a_4_bit_model(tmp_path, capsys):
+    (text := tmp_path / "text.txt").write_text("abcd" * 6)
+    options = [f"--fine-tune={text}", "--length=12", "--steps=100", "--tokens=6", "--temperature=0"]
+    folder = write_tiny(tmp_path, hidden_size=64)
+    llama.main(["ab", "--plain", f"--model={folder}", "--bits=4", *options])
+    assert capsys.readouterr().out == "abcdabcd\n"
+
+
 @pytest.mark.slow
 def test_smollm2_matches_transformers():
     folder = llama.locate(llama.SMOLLM)

@@ -105,8 +105,11 @@ rows(
 def _add_product(x: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
     if a.dtype.kind in "iu":
         beta, alpha = (np.array(int(n)).astype(a.dtype).item() for n in (beta, alpha))
-    if a.dtype in (pg.bfloat16, pg.float16) and x.ndim == 1 and a.ndim == 2 and beta == alpha == 1:
-        return F.linear(a, b.T, pg.broadcast_to(x, b.shape[1:]))  # which rounds once
+    if a.dtype in (pg.bfloat16, pg.float16):  # the result is rounded only once
+        if x.ndim == 1 and a.ndim == 2 and beta == alpha == 1:
+            return F.linear(a, b.T, pg.broadcast_to(x, b.shape[1:]))
+        wide = without_autocast(_add_product)(x.float(), a.float(), b.float(), beta, alpha)
+        return wide.to(a.dtype)
     product = a @ b if alpha == 1 else alpha * (a @ b)
     return product if beta == 0 else product + (x if beta == 1 else beta * x)
 

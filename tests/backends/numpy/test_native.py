@@ -14,6 +14,7 @@ import plugrad as pg
 from plugrad import linalg, special
 from plugrad.backends.fusion import fuse_loops
 from plugrad.backends.fusion.tasks import Loop, walk
+from plugrad.backends.numpy.compiler.executable import Executable
 from plugrad.backends.numpy.compiler.graph.prepare import Preparer
 from plugrad.backends.numpy.compiler.lowering.native import lower
 from tests.fuzz.compiled_control import InPython
@@ -280,6 +281,19 @@ def test_profile_gives_time_by_line_and_commits_nothing(capsys):
     rows = capsys.readouterr().out.splitlines()
     assert any("product" in row[:35] and row.endswith("# the product") for row in rows)
     assert any(row.endswith("# the rest") for row in rows) and total.item() == 0
+
+
+def test_profile_writes_a_window_in_place_as_real_calls_do_but_in_a_copy(monkeypatch):
+    cache, profile, were_in_place = pg.zeros((256, 256)), Executable.profile, []
+
+    def noting(self, *inputs):
+        results, times = profile(self, *inputs)
+        were_in_place.append(any(np.shares_memory(x, y) for x in inputs for y in results))
+        return results, times
+
+    monkeypatch.setattr(Executable, "profile", noting)
+    pg.jit(lambda at, row: cache.__setitem__(at, row)).profile(pg.tensor(3), pg.ones(256))
+    assert were_in_place == [True, True] and not cache.any()
 
 
 PRODUCT = """

@@ -11,6 +11,7 @@ import plugrad as pg
 import plugrad.nn.functional as F
 from plugrad import linalg, sparse, special
 from plugrad.backends.numpy.compiler import libraries, toolchain
+from plugrad.backends.numpy.compiler.lowering import rounding
 from plugrad.backends.numpy.compiler.toolchain import Unit, read_c
 from tests.backends.numpy.export.building import Toolchain, run_exported, zig
 from tests.fuzz import compiled, layers
@@ -23,6 +24,7 @@ ARM = Toolchain(
     ["aarch64-linux-gnu-gcc", "-static", *(flag for flag in toolchain.FLAGS if flag != "-shared")],
     ["qemu-aarch64"],
 )
+ARM_WITH_DOTS = Toolchain([*ARM.compiler, "-march=armv8.6-a"], ["qemu-aarch64", "-cpu", "max"])
 
 
 def in_ci_and_beyond(in_ci, beyond):
@@ -38,6 +40,11 @@ def of_every_kind(image, weight, small, large):
         results += [linalg.cholesky(a), linalg.det(a), linalg.solve_triangular(a, a, lower=True)]
     results += [linalg.eigh(small), linalg.qr(small), linalg.svd(small)]
     results += [pg.grad(linalg.det)(small), sparse.eye_array(3, dtype="float64") @ small]
+    rows, multiply = y.reshape(-1, 128), pg.extend.get_op("quantized_matmul")
+    parts = pg.zeros((64, 64), "uint8"), pg.ones((64, 4), "bfloat16")
+    results += [multiply(x, *parts, transposed=True) for x in (rows, rows[:1])]
+    results += [F.scaled_dot_product_attention(y[:, :, :1], y, y)]
+    results += [F.conv2d(y, weight[:, :1], groups=64), pg.autocast()(F.conv2d)(y, weight)]
     row = small[0]
     results += [pg.sort(row), pg.top_k(row, 2), pg.cumsum(row, 0), pg.searchsorted(row, row)]
     return [*results, special.gammaln(row), special.polygamma(2, row)]
@@ -50,6 +57,7 @@ def units():
     arguments = image, weight, pg.eye(3, dtype="float64"), pg.eye(80, dtype="float64")
     with (
         mock.patch.object(libraries, "build", side_effect=InterruptedError) as build,
+        mock.patch.object(rounding, "has_paired_dots", lambda: True),
         pytest.raises(InterruptedError),
     ):
         pg.jit(of_every_kind)(*arguments)
@@ -99,15 +107,20 @@ def test_every_library_links_and_exports_its_functions(units, target, tmp_path):
 
 
 @pytest.fixture
-def jit_on_arm(tmp_path, monkeypatch):
-    """Make `pg.jit` export its function, build that for ARM and run it under QEMU."""
+def target():
+    return ARM
+
+
+@pytest.fixture
+def exporting_jit(target, tmp_path, monkeypatch):
+    """Make `pg.jit` export its function, and build and run that with the `target` toolchain."""
 
     def run(function, *arguments):
         threads = int(os.environ["PLUGRAD_NUM_THREADS"])
         pg.export(function, arguments, tmp_path / "model.c", threads=threads)
         layout = function(*arguments)
         call, like = ([x.numpy() for x in pg.tree_leaves(tree)] for tree in (arguments, layout))
-        [results] = run_exported(tmp_path, [call], like, ARM)
+        [results] = run_exported(tmp_path, [call], like, target)
         assert not isinstance(results, str), results
         arrays = iter(results)
         return pg.tree_map(lambda _: pg.tensor(next(arrays)), layout)
@@ -116,7 +129,7 @@ def jit_on_arm(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("first", in_ci_and_beyond([0], range(16, 160, 16)))
-def test_random_programs_on_arm(first, jit_on_arm, tmp_path):
+def test_random_programs_on_arm(first, exporting_jit, tmp_path):
     def exports(seed):
         program = compiled.Program(seed)
         try:
@@ -130,5 +143,14 @@ def test_random_programs_on_arm(first, jit_on_arm, tmp_path):
 
 
 @pytest.mark.parametrize("seed", in_ci_and_beyond([2, 6], [0, 1, 3, 4, 5, *range(7, 28)]))
-def test_random_layers_on_arm(seed, jit_on_arm):
+def test_random_layers_on_arm(seed, exporting_jit):
     layers.check(seed, threads=3)
+
+
+@pytest.mark.parametrize(
+    "target", [ARM_WITH_DOTS, Toolchain(["cc", "-O2", "-DPLAIN_DOTS"])], ids=["bfdot", "plain"]
+)
+@pytest.mark.parametrize("seed", in_ci_and_beyond([1, 2, 7], [0, 4, 5, 6, *range(8, 48)]))
+def test_dot_products_that_this_processor_may_lack(seed, exporting_jit, monkeypatch):
+    monkeypatch.setattr(rounding, "has_paired_dots", lambda: True)
+    layers.check(seed, threads=3, dtype="autocast")

@@ -29,10 +29,6 @@ DIFFERENCES = {
     ("strided", "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu"): (
         "PyTorch's reads the memory between the elements of the last axis"
     ),
-    **{
-        (kind, "nn.functional.multi_head_attention_forward"): "we round a product, then its bias"
-        for kind in HALVES
-    },
 }
 
 

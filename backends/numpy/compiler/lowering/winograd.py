@@ -69,7 +69,9 @@ class Tiling:
         padded = self._padded(images, x, shape, padding)
         tiles = self._image_tiles(images, padded)
         products = View.empty((*tiles.shape[:-1], outputs), dtype)
-        images.block.tasks.append(Product(*map(_by_point, (products, tiles, filters))))
+        images.block.tasks.append(
+            Product(_by_point(products), _by_point(tiles), _by_point(filters))
+        )
         whole = [count * self.size for count in self.counts(shape)]
         out, stack = images.empty((*shape[:2], *whole), dtype), tiles.shape[:3]
         inside = _ones((1, 1, *shape[2:]), dtype)

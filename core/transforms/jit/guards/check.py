@@ -102,7 +102,7 @@ def _bulk_test(slots: list[Slot]) -> tuple[Callable[[], bool], list[Slot]]:
 def _version_test(slots: list[Slot]) -> tuple[Callable[[], bool], list[Slot]]:
     """The same for the slots of plain dicts. It looks only into those that have changed."""
     by_dict: dict[int, list[Slot]] = collections.defaultdict(list)
-    rest = []
+    rest: list[Slot] = []
     for slot in slots:
         get, holder, _ = slot.location
         # An OrderedDict can change its order and keep its version.

@@ -24,7 +24,7 @@ def reader(dicts: Sequence[dict[Any, Any]]) -> Callable[[], np.ndarray]:
     first = int(addresses.min())
     words = (addresses - first) // _WORD
     span = (ctypes.c_uint64 * (int(words.max()) + 1)).from_address(first)
-    return functools.partial(np.frombuffer(span, np.uint64).take, words)
+    return functools.partial(np.ctypeslib.as_array(span).take, words)
 
 
 @functools.cache

@@ -48,6 +48,15 @@ def test_one_change_among_thousands_of_guards_is_noticed(change, counted):
     assert jitted(1.0).item() == function(1.0) != 600
 
 
+def test_a_change_that_is_undone_among_thousands_of_guards_needs_no_trace(counted):
+    parts = [Part() for _ in range(200)]
+    jitted = counted(lambda x: x * sum(part.total() for part in parts))
+    for gain in [1, 2, 1, 2, 2, 1]:
+        parts[77].gain = gain
+        assert jitted(1.0).item() == 599 + gain
+    assert jitted.traces == 2
+
+
 @pytest.mark.parametrize("size", [None, 2])
 def test_a_cache_may_grow_but_not_change(size, counted):
     source = types.SimpleNamespace(gain=2)
