@@ -6,6 +6,7 @@
 | lower | `lowering/`, `backends.fusion` | ops to loops, products, calls, routines and regions |
 | fuse | `backends.fusion` | merge loops over the same elements |
 | overwrite | `overwriting` | results into the inputs that they replace |
+| steady | `steady`, `ahead` | the packing of weights, out of the call |
 | kernels | `kernels/` | each task as a C function; a small region as one, on registers |
 | schedule | `schedule` | kernels into stages that run chunk by chunk, in cache |
 | memory | `memory` | every temporary to a reused place in one arena |
