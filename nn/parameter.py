@@ -37,6 +37,10 @@ class Buffer(Tensor):
         self.persistent = persistent
 
 
+class UncastBuffer(Buffer):
+    """One that keeps its dtype when its module is cast, as a scale that float16 could not hold."""
+
+
 def _take_over(tensor: Tensor, data: pg.ArrayLike) -> None:
     source = pg.asarray(data)
     Tensor.__init__(tensor, 0, source.dtype, device=source.device)

@@ -11,12 +11,12 @@ import plugrad as pg
 from plugrad import Tensor, _internal
 from plugrad.nn.layers.dense import Embedding, Linear
 from plugrad.nn.module import Module
-from plugrad.nn.parameter import Parameter
+from plugrad.nn.parameter import Parameter, UncastBuffer
 from plugrad.nn.utils import derived
 
 Model = TypeVar("Model", bound=Module)
 
-_PARTS = ("integers", "scales", "dtype")
+_PARTS = ("integers", "scales", "like")
 _CHUNK = 2**20  # weights at a time, so that no float copy of a whole matrix is made
 _PEAK_CODES = (7.0, 7.25, 7.5, 7.75, 8.0)  # at 4 bits, what a group's largest may stand for
 
@@ -26,17 +26,17 @@ class Dequantized:
     """The formula of a quantized weight."""
 
     name: str
-    width: int
 
     def __call__(self, module: Module) -> Tensor:
-        integers, scales, like = (getattr(module, f"{self.name}_{part}") for part in _PARTS)
-        return _internal.QuantizedTensor(integers, scales, like, self.width)
+        parts = (getattr(module, f"{self.name}_{part}") for part in _PARTS)
+        return _internal.QuantizedTensor(*parts)
 
 
 def quantize(model: Model, bits: Literal[4, 8] = 8) -> Model:
     """Round the weights of every `Linear` and `Embedding` in `model` to integers, in place.
 
-    Each 32 weights of a row share a scale. An embedding keeps 8 bits even where `bits` is 4.
+    Each 32 weights of a row share a scale. An embedding keeps 8 bits even where `bits` is 4, and
+    so does a layer that has been given 8 before.
     `layer.weight` still reads as a float matrix, but it is no parameter and cannot be written to.
     To load a quantized checkpoint, quantize a new model first.
 
@@ -65,12 +65,12 @@ def quantize(model: Model, bits: Literal[4, 8] = 8) -> Model:
         for name, weight in module._own(Parameter)
         if _identity(weight) in parts
     ]
-    for module, name, weight, tensors in members:
+    for module, name, _, tensors in members:
         for part, tensor in zip(_PARTS, tensors, strict=True):
-            module.register_buffer(f"{name}_{part}", tensor, persistent=part != "dtype")
-        derived.derive(module, name, Dequantized(name, weight.shape[1]))
+            module.register_buffer(f"{name}_{part}", tensor)
+        derived.derive(module, name, Dequantized(name))
     for weight, tensors in {id(x): (x, tensors) for _, _, x, tensors in members}.values():
-        _internal.QuantizedTensor(*tensors, weight.shape[1]).take_place_of(weight)
+        _internal.QuantizedTensor(*tensors).take_place_of(weight)
     return model
 
 
@@ -89,11 +89,11 @@ def _identity(weight: Tensor) -> int:
 
 def _weight_of(layer: Any, name: str, bits: int) -> Tensor | None:
     """None if there is nothing to do."""
-    if isinstance(derived.formulas(layer).get("weight"), Dequantized):
-        if bits == 8 and layer.weight_integers.dtype != pg.int8:
+    weight: Tensor | None = dict(layer._own(Parameter)).get("weight")
+    if weight is None and isinstance(done := layer.weight, _internal.QuantizedTensor):
+        if done.bits < bits:
             raise ValueError(f"quantize: {name} has only 4 bits left. Load its floats again")
         return None
-    weight: Tensor | None = dict(layer._own(Parameter)).get("weight")
     if weight is None:
         raise ValueError(f"quantize: {name} is computed. Remove its parametrization first")
     if weight.dtype.kind == "c":
@@ -122,7 +122,7 @@ def _rounded(
     )
     if not pg.all(pg.isfinite(scales)):
         raise ValueError(f"quantize: {name} has NaN, infinity or a number beyond float32")
-    return integers, scales, weight.new_zeros((0,))
+    return integers, UncastBuffer(scales), weight.new_zeros((0, width))
 
 
 def _round_groups(groups: Tensor, bits: int, scale_dtype: Any) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import plugrad as pg
 from plugrad import Tensor, extend
+from plugrad.nn.parameter import UncastBuffer
 
 
 class IncompatibleKeys(NamedTuple):
@@ -64,7 +65,7 @@ def move(tensors: Sequence[Tensor], convert: Callable[[Tensor], Tensor]) -> None
     moved = []
     for tensor in tensors:
         result = extend.lazily(convert, tensor)
-        if not is_floating(tensor):
+        if not is_floating(tensor) or isinstance(tensor, UncastBuffer):
             result = tensor.to(result.device)
         elif not is_floating(result):
             raise TypeError(f"a module can only be cast to a floating dtype, not {result.dtype}")

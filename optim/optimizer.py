@@ -232,7 +232,14 @@ def follow_gradients(groups: list[ParamGroup], is_pure: bool = False) -> None:
         _internal.add_changes(writes)
 
     params = [param for group in _guarded(groups) for param in group.params]
+    _refuse_quantized(params)  # they may have become so since the optimizer was made
     _internal.as_writer(params, functools.partial(_internal.unwatched, step) if is_pure else step)
+
+
+def _refuse_quantized(params: Sequence[Tensor]) -> None:
+    if _internal.QuantizedTensor in (kinds := list(map(type, params))):
+        position = kinds.index(_internal.QuantizedTensor)
+        raise TypeError(f"parameter {position} is a quantized weight, which cannot be trained")
 
 
 def _in_order(params: Any) -> list[Any]:
@@ -248,14 +255,13 @@ def _in_order(params: Any) -> list[Any]:
 def _check_parameters(params: Sequence[Any], earlier: Iterable[Tensor]) -> None:
     if not params:
         raise ValueError("the optimizer got an empty parameter list (was it a used-up generator?)")
+    _refuse_quantized(params)
     seen = set(map(id, earlier))
     for position, param in enumerate(params):
         if not isinstance(param, Tensor):
             raise TypeError(f"parameter {position} is a {type(param).__name__}, not a tensor")
         if param.dtype.kind in "biu":
             raise TypeError(f"parameter {position} is {param.dtype.name}, which has no gradient")
-        if isinstance(param, _internal.QuantizedTensor):
-            raise TypeError(f"parameter {position} is a quantized weight, which cannot be trained")
         if not param.is_leaf:
             raise ValueError(
                 f"parameter {position} is not a leaf: it was computed from other tensors. "

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 from plugrad.engine import context, dtypes
 from plugrad.engine.dtypes import DType, DTypeLike
+from plugrad.engine.modes import Function, Mode
 from plugrad.engine.spec import Device
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _KINDS = {"cpu": "cpu", **dict.fromkeys(["cuda", "gpu", "mps", "tpu", "xpu"], "accelerator")}
 
@@ -25,7 +23,7 @@ class Precisions(NamedTuple):
         return self.cpu if device.name.startswith("cpu") else self.accelerator
 
 
-class autocast:
+class autocast(Mode):
     """Round the operands of float32 products, convolutions and attention: a block, or a decorator.
 
     Their results stay float32, as does everything else, gradients included. The products of the
@@ -44,6 +42,8 @@ class autocast:
     (1.0, dtype('float32'))
     """
 
+    _field = "autocast"
+
     def __init__(
         self,
         device_type: str | None = None,
@@ -51,6 +51,7 @@ class autocast:
         enabled: bool = True,
         cache_enabled: bool | None = None,
     ) -> None:
+        super().__init__()
         if callable(device_type):
             raise TypeError('autocast: as a decorator it needs a call, as in @pg.autocast("cpu")')
         kind = _KINDS.get(str(device_type).partition(":")[0])
@@ -64,25 +65,10 @@ class autocast:
             raise ValueError(f"autocast: dtype must be bfloat16 or float16, not {precision.name}")
         kinds = Precisions._fields if kind is None else [kind]
         self._changes = dict.fromkeys(kinds, precision if enabled and is_half else None)
-        self._outer: list[Precisions | None] = []
 
     def _inner(self) -> Precisions | None:
         inner = (context.current().autocast or Precisions())._replace(**self._changes)
         return None if all(precision is None for precision in inner) else inner
-
-    def __enter__(self) -> None:
-        self._outer.append(context.current().autocast)
-        context.update(autocast=self._inner())
-
-    def __exit__(self, *exception: object) -> None:
-        context.update(autocast=self._outer.pop())
-
-    def __call__(self, function: Function) -> Function:
-        @functools.wraps(function)
-        def in_mode(*args: Any, **kwargs: Any) -> Any:
-            return context.run(lambda: function(*args, **kwargs), autocast=self._inner())
-
-        return cast(Function, in_mode)
 
 
 def without_autocast(function: Function) -> Function:

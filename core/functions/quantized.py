@@ -107,15 +107,15 @@ def _first_columns(x: Tensor, count: int) -> Tensor:
 
 
 class _Parts(Detour):
-    """The scope of a quantized tensor. `like` is a float tensor that has its dtype."""
+    """The scope of a quantized tensor. `like` has its dtype and its columns, and no rows."""
 
-    def __init__(self, integers: Tensor, scales: Tensor, like: Tensor, width: int) -> None:
+    def __init__(self, integers: Tensor, scales: Tensor, like: Tensor) -> None:
         super().__init__(context.current().scope)
-        self.tensors, self.width = (integers, scales, like), width
+        self.tensors = integers, scales, like
 
     def read(self, cell: Cell) -> Value:
         integers, scales, like = map(read, self.tensors)
-        packed = _Packed(integers, scales, self.width, like.spec.dtype)
+        packed = _Packed(integers, scales, like.spec.shape[1], like.spec.dtype)
         return packed.explicit() if is_tracked(integers) or is_tracked(scales) else packed
 
 
@@ -133,9 +133,13 @@ class QuantizedTensor(Tensor):
     _scope = property(lambda self: self._parts, _refuse)
     _value = property(lambda self: self._parts.read(self), _refuse)
 
-    def __init__(self, integers: Tensor, scales: Tensor, like: Tensor, width: int) -> None:
-        self._parts = _Parts(integers, scales, like, width)
+    def __init__(self, integers: Tensor, scales: Tensor, like: Tensor) -> None:
+        self._parts = _Parts(integers, scales, like)
         self._grad = self._place = None
+
+    @property
+    def bits(self) -> int:
+        return 8 if self._parts.tensors[0].dtype == dtypes.int8 else 4
 
     def take_place_of(self, tensor: Tensor) -> None:
         """Turn `tensor` into one like this, so that its floats go and its users follow."""
@@ -146,7 +150,7 @@ class QuantizedTensor(Tensor):
 
     def _copied(self, memo: dict[int, Any] | None) -> Tensor:
         parts = self._parts.tensors if memo is None else copy.deepcopy(self._parts.tensors, memo)
-        return QuantizedTensor(*parts, self._parts.width)
+        return QuantizedTensor(*parts)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return QuantizedTensor, (*self._parts.tensors, self._parts.width)
+        return QuantizedTensor, self._parts.tensors

@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 import plugrad as pg
 from plugrad import Tensor, _internal, extend
 from plugrad._sizes import Free
-from plugrad.nn.torch_import import calls, kernels, sizes
+from plugrad.nn.torch_import import autocasting, calls, kernels, sizes
 from plugrad.nn.torch_import.arrays import as_array, as_torch, flat, mapped, register_pytree
 from plugrad.nn.torch_import.questions import QUESTIONS
 from plugrad.nn.torch_import.scope import guard_settings, scope, takes_derivatives
@@ -119,7 +119,7 @@ def inside(run: Callable[[], Result], device: pg.Device, records: bool | None = 
         scope.device = device
         _set_recording(takes_derivatives() if records is None else records)
         with _internal.changed_context(device=device), _FUNCTIONS:
-            return _catching_ops(run)
+            return autocasting.mirrored(functools.partial(_catching_ops, run), device)
     finally:
         _set_recording(was_recording)
         scope.device = outer
@@ -131,11 +131,11 @@ def _set_recording(flag: bool) -> None:
 
 
 def outside(run: Callable[[], Result]) -> Result:
-    """`run()`, which is plugrad's code that PyTorch's calls, with the grad mode of that."""
+    """`run()`, which is plugrad's code that PyTorch's calls, with the modes of that."""
     outer = scope.device
     try:
         scope.device = None
-        return _in_their_grad_mode(run)
+        return autocasting.followed(_in_their_grad_mode, run)
     finally:
         scope.device = outer
 
@@ -165,6 +165,9 @@ _FUNCTIONS = _Functions()
 def _on_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if (substitute := _SUBSTITUTES.get(function)) is not None:
         return substitute(*args, **kwargs)
+    if scope.mirrors_autocast:
+        call = _below_autograd, function, args, kwargs
+        return _internal.unwatched(autocasting.followed, autocasting.without_casts, *call)
     return _internal.unwatched(_below_autograd, function, args, kwargs)
 
 

@@ -194,7 +194,8 @@ class Imported(Module):
         self._give(getattr(type(self._source), method), name, value)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        crossing.attribute(self, "register_buffer")(name, tensor, persistent)
+        register = type(self._source).register_buffer
+        crossing.call(register, (self, name, tensor, persistent), owner=self)
 
     def _own(self, kind: type[T]) -> list[tuple[str, T]]:
         source = self._source

@@ -14,6 +14,7 @@ from plugrad import _internal, extend
 class _Scope(threading.local):
     device: pg.Device | None = None  # for new tensors. None outside the scope
     catches_ops = False  # whether our dispatch mode is on PyTorch's stack
+    mirrors_autocast = False  # whether PyTorch's flag stands for our mode
 
 
 scope = _Scope()

@@ -25,7 +25,10 @@ def _with_properties(plain: type[Module], names: tuple[str, ...]) -> type[Module
     """A subclass, since only a class can hold a property."""
 
     def computed(name: str) -> property:
-        return property(lambda module: formulas(module)[name](module))
+        def refuse(module: Module, value: Any) -> None:
+            raise AttributeError(f"{name} is parametrized or quantized, so it cannot be assigned")
+
+        return property(lambda module: formulas(module)[name](module), refuse)
 
     def reduce(module: Module, protocol: int) -> tuple[Any, ...]:
         return _blank, (plain, names), module.__getstate__()

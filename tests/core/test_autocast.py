@@ -25,6 +25,11 @@ def assert_near(found, wanted):
     assert_allclose(found, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max())
 
 
+def is_rounded():
+    x = pg.tensor([[1.001]], pg.float32)
+    return (x @ x).item() == 1
+
+
 PRODUCTS = {
     "matmul": lambda x, w: x @ w,
     "vector": lambda x, w: x[0] @ w,
@@ -114,10 +119,6 @@ def test_jit_follows_the_mode_of_each_call():
 
 
 def test_blocks_nest_and_keep_to_their_thread_and_kind_of_device():
-    def is_rounded():
-        x = pg.tensor([[1.001]], pg.float32)
-        return (x @ x).item() == 1
-
     seen = []
     with pytest.raises(KeyError), pg.autocast("cpu"):
         with pg.autocast("cpu", enabled=False):
@@ -230,3 +231,61 @@ def test_export_to_c(tmp_path):
 def test_mistakes(arguments, error, words):
     with pytest.raises(error, match=words):
         pg.autocast(*arguments)
+
+
+def test_threads_may_share_one_block():
+    shared, seen, meeting = pg.autocast(enabled=False), {}, threading.Barrier(2, timeout=30)
+
+    def enter_first_and_leave_first():
+        with shared:
+            meeting.wait()
+            meeting.wait()
+        seen["plain"] = is_rounded()
+        meeting.wait()
+
+    (thread := threading.Thread(target=enter_first_and_leave_first)).start()
+    meeting.wait()
+    with pg.autocast():
+        with shared:
+            meeting.wait()
+            meeting.wait()
+        seen["inside"] = is_rounded()
+    thread.join()
+    assert seen == {"plain": False, "inside": True}
+
+
+@pytest.mark.parametrize(
+    ("mode", "is_on"), [(pg.autocast(), is_rounded), (pg.no_grad, lambda: not pg.is_grad_enabled())]
+)
+def test_a_decorated_generator_has_the_mode_only_while_it_runs(mode, is_on):
+    @mode
+    def steps():
+        try:
+            yield (yield is_on()), is_on()
+        except KeyError:
+            return is_on()
+
+    generator = steps()
+    assert next(generator) and not is_on()
+    assert generator.send(7) == (7, True) and not is_on()
+    with pytest.raises(StopIteration, match="True"):
+        generator.throw(KeyError())
+
+
+def test_an_imported_model_can_ask_for_the_mode_and_turn_it_off(maybe_jit):
+    torch = pytest.importorskip("torch")
+
+    class Guarded(torch.nn.Module):
+        def forward(self, x, w):
+            with torch.autocast("cpu", enabled=not torch.is_autocast_enabled("cpu")):
+                exact = x @ w, self.ours(x)
+            return *exact, x @ w, self.ours(x)
+
+    model = nn.from_torch(Guarded())
+    model.ours = nn.Linear(24, 24, bias=False)
+    model.ours.weight.data = pg.tensor(W.T)
+    with pg.autocast():
+        found = maybe_jit(model)(pg.tensor(X), pg.tensor(W))
+    for y, operand in zip(found, [np.float64] * 2 + [rounded] * 2, strict=True):
+        assert_near(y, operand(X) @ operand(W))
+    assert not torch.is_autocast_enabled("cpu")

@@ -169,3 +169,38 @@ def test_a_refusal_leaves_the_whole_model_as_it_was():
     with pytest.raises(ValueError, match="bits must be 8 or 4, not 2"):
         nn.quantize(model, 2)
     assert len(list(model.parameters())) == 3
+
+
+def test_float16_leaves_small_scales_alone():
+    layer = nn.Linear(32, 4)
+    layer.weight.data *= 1e-5
+    before = unpacked(nn.quantize(layer))
+    for twin in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        assert_array_equal(unpacked(twin.half()), before)
+        assert twin.weight.dtype == pg.float16
+
+
+def test_a_checkpoint_of_another_width_is_refused():
+    with pytest.raises(RuntimeError, match=r"\(0, 60\), but the module's is \(0, 40\)"):
+        nn.quantize(nn.Linear(40, 4)).load_state_dict(nn.quantize(nn.Linear(60, 4)).state_dict())
+
+
+def test_an_earlier_optimizer_refuses_to_go_on():
+    layer = nn.Linear(32, 4)
+    optimizer = optim.SGD(layer.parameters(), lr=0.1)
+    nn.quantize(layer)(pg.ones(32)).sum().backward()
+    with pytest.raises(TypeError, match="parameter 0 is a quantized weight"):
+        optimizer.step()
+
+
+def test_a_part_may_be_quantized_first():
+    model = nn.Sequential(nn.Embedding(50, 32), nn.Linear(32, 32), nn.Linear(32, 50))
+    model[2].weight = model[0].weight
+    nn.quantize(model[2], 8)
+    nn.quantize(model, 4)
+    assert [layer.weight_integers.dtype for layer in model[1:]] == [pg.uint8, pg.int8]
+    assert_array_equal(model[0].weight.numpy(), unpacked(model[2]))
+    with pytest.raises(ValueError, match=r"1\.weight has only 4 bits left"):
+        nn.quantize(model, 8)
+    with pytest.raises(AttributeError, match="quantized"):
+        model[1].weight = nn.Parameter(pg.ones((32, 32)))

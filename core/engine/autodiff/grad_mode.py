@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast, overload
+from typing import Any, overload
 
 from plugrad.engine import context
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from plugrad.engine.modes import Function, Mode
 
 
 def is_grad_enabled() -> bool:
@@ -16,26 +14,17 @@ def is_grad_enabled() -> bool:
     return context.current().grad_enabled
 
 
-class GradMode:
+class GradMode(Mode):
     """A context manager, or a decorator, under which the tape is on or off."""
 
+    _field = "stopped"
+
     def __init__(self, mode: bool) -> None:
+        super().__init__()
         self._mode = mode
-        self._outer: list[int] = []
 
-    def __enter__(self) -> None:
-        self._outer.append(context.current().stopped)
-        context.update(grad_enabled=self._mode)
-
-    def __exit__(self, *exception: object) -> None:
-        context.update(stopped=self._outer.pop())
-
-    def __call__(self, function: Function) -> Function:
-        @functools.wraps(function)
-        def in_mode(*args: Any, **kwargs: Any) -> Any:
-            return context.run(lambda: function(*args, **kwargs), grad_enabled=self._mode)
-
-        return cast(Function, in_mode)
+    def _inner(self) -> int:
+        return -1 if self._mode else context.current().scope.order
 
 
 @overload

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any, overload
 
 import plugrad as pg
-from plugrad.engine.autodiff.grad_mode import Function, GradMode
+from plugrad.engine.autodiff.grad_mode import GradMode
+from plugrad.engine.modes import Function
 from plugrad.engine.plugins.selection import resolve_device
 from plugrad.engine.spec import Device
 

@@ -282,7 +282,8 @@ class Snapshot:
         attributes = _static(obj, "__dict__")
         if isinstance(attributes, dict) and (attributes or cls is not collections.OrderedDict):
             # A new attribute may hide one of the class's, or satisfy a hasattr.
-            yield self.slot(length, attributes, None, f"the attributes of a {cls.__name__}")
+            get = items if _lists_members(obj, attributes) else length
+            yield self.slot(get, attributes, None, f"the attributes of a {cls.__name__}")
             names = [name for name in attributes if name not in _UNUSED_BY_TORCH_CALLS]
             yield from filter(None, (self.attribute_slot(obj, name) for name in names))
         for slot in self.classes[cls]:
@@ -301,6 +302,13 @@ class Snapshot:
             ways: list[tuple[Getter, Any]] = [(class_of, None), (attribute, "__dict__")]
             self.frames[id(attributes)] = [Slot(Location(get, obj, key), what) for get, key in ways]
         return self.slot(entry, attributes, name)
+
+
+def _lists_members(obj: Any, attributes: dict[str, Any]) -> bool:
+    """Whether the order of its attributes counts, as for a module's children or a container's."""
+    return isinstance(obj, Guarded) and (
+        hasattr(type(obj), "__iter__") or any(isinstance(x, Guarded) for x in attributes.values())
+    )
 
 
 @functools.lru_cache(maxsize=512)

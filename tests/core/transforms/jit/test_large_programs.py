@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import plugrad as pg
+from plugrad import nn
 
 
 class Part(pg.extend.Guarded):
@@ -113,3 +114,23 @@ def test_a_trace_that_is_given_up_leaves_no_lock_held():
     jitted = pg.jit(function)
     assert [jitted(pg.ones(n))[0].item() for n in (2, 3)] == [1, 2]
     assert len(is_free) > 1 and all(is_free)
+
+
+@pytest.mark.parametrize("spare", [0, 400])
+@pytest.mark.parametrize("kind", ["modules", "parameters", "children"])
+def test_members_that_change_places_are_noticed(kind, spare):
+    model = nn.ModuleList(nn.Identity() for _ in range(spare))
+    holder = {"modules": nn.ModuleDict, "parameters": nn.ParameterDict, "children": nn.Module}[kind]
+    model.append(holder := holder())
+    for name, value in [("a", 2.0), ("b", 3.0)]:
+        member = (
+            nn.Parameter(value) if kind == "parameters" else nn.ParameterList([pg.tensor(value)])
+        )
+        setattr(holder, name, member)
+
+    jitted = pg.jit(lambda x: x * next(model.parameters()))
+    assert [jitted(1.0).item() for _ in range(2)] == [2, 2]
+    first = holder.a
+    del holder.a
+    holder.a = first
+    assert jitted(1.0).item() == 3
