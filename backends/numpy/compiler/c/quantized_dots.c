@@ -18,11 +18,15 @@ typedef __INT16_TYPE__ Shorts __attribute__((vector_size(VECTOR_BYTES), aligned(
 typedef Half Unsigned __attribute__((vector_size(VECTOR_BYTES)));
 typedef struct { Shorts parts[PARTS]; Ints start; Vector scale; } Inputs;  // for one step
 
+#if defined(__AVX2__) && (defined(__AVX512BW__) || !defined(__AVX512F__)) && !defined(PLAIN_DOTS)
+#define X86_DOTS
+#endif
+
 // sums + a.first * b.first + a.second * b.second
 INLINE Ints dot(Ints sums, Shorts a, Shorts b) {
-#if defined(__AVX512VNNI__) && !defined(PLAIN_DOTS)
+#if defined(X86_DOTS) && defined(__AVX512VNNI__)
     __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-#elif defined(__AVX2__) && (defined(__AVX512BW__) || !defined(__AVX512F__)) && !defined(PLAIN_DOTS)
+#elif defined(X86_DOTS)
     Ints terms;
     __asm__("vpmaddwd %2, %1, %0" : "=v"(terms) : "v"(a), "v"(b));
     sums += terms;
@@ -65,20 +69,29 @@ static void prepare(Inputs *to, const T *x, Index depth) {
     }
 }
 
-// Each lane gets the scale of its group. A whole vector of them is read.
-INLINE Vector spread(const Source *scales) {
-    Vector own = load(scales), lanes;
-#if defined(__clang__)
-    UNROLL for (int lane = 0; lane < LANES; lane++) lanes[lane] = own[lane * PER_LANE / SCALED];
+// Each lane gets the scale of its group, which is a bfloat16.
+INLINE Vector spread(const Half *scales) {
+    Words lanes;
+#ifdef X86_DOTS
+    typedef __UINT64_TYPE__ Longs __attribute__((vector_size(VECTOR_BYTES)));
+    const Half one = *scales;
+    __UINT32_TYPE__ two;
+    __UINT64_TYPE__ four;
+    Words all, bytes;
+    if (STEP == SCALED) return (Vector)((Words)((Unsigned){0} + one) & 0xffff0000);
+    if (STEP == 2 * SCALED) __builtin_memcpy(&two, scales, 4), all = (Words){0} + two;
+    else __builtin_memcpy(&four, scales, 8), all = (Words)((Longs){0} + four);
+    UNROLL for (int lane = 0; lane < LANES; lane++)  // a byte of 0x80 asks for a zero
+        bytes[lane] = 0x01008080 + lane * PER_LANE / SCALED * 0x02020000;
+    __asm__("vpshufb %2, %1, %0" : "=v"(lanes) : "v"(all), "v"(bytes));
 #else
-    Ints groups;
-    UNROLL for (int lane = 0; lane < LANES; lane++) groups[lane] = lane * PER_LANE / SCALED;
-    lanes = __builtin_shuffle(own, groups);
+    UNROLL for (int lane = 0; lane < LANES; lane++) lanes[lane] = scales[lane * PER_LANE / SCALED];
+    lanes <<= 16;
 #endif
-    return lanes;
+    return (Vector)lanes;
 }
 
-INLINE Vector step(const Inputs *x, const char *integers, const Source *scales) {
+INLINE Vector step(const Inputs *x, const char *integers, const Half *scales) {
     const Unsigned packed = (Unsigned)*(const Shorts *)integers;
 #if BITS == 8
     Ints sums = dot(dot((Ints){0}, (Shorts)(packed << 8) >> 8, x->parts[0]), (Shorts)packed >> 8, x->parts[1]);
@@ -91,40 +104,46 @@ INLINE Vector step(const Inputs *x, const char *integers, const Source *scales) 
     return __builtin_convertvector(sums, Vector) * (spread(scales) * x->scale);
 }
 
+// The sums of one row of inputs with each stream's row of weights. Sum `n` is in lane `n * SPACING`.
+#define SPACING (LANES / STREAMS)
+__attribute__((noinline)) static Vector multiply(const Inputs *x, __UINT64_TYPE__ depth,
+                                                 const char **rows, const Half **scales) {
+    Vector sums[STREAMS] = {{0}};
+    for (__UINT64_TYPE__ next = 0; next < depth; next += STEP, x++) {
+        __UINT64_TYPE__ byte = MIN(next, depth - STEP) * BITS / 8, group = byte * 8 / BITS / SCALED;
+        __asm__("" : "+r"(byte), "+r"(group));  // or each address takes a register
+        UNROLL for (int n = 0; n < STREAMS; n++) {
+            fetch_ahead(rows[n] + byte, AHEAD);
+            sums[n] += step(x, rows[n] + byte, scales[n] + group);
+        }
+    }
+    Vector all = fold(fold(sums[0], sums[2]), fold(sums[1], sums[3]));
+    UNROLL for (int width = LANES; width > STREAMS; width /= 2) all = fold(all, all);
+    return all;
+}
+
 static void run(const Core *core, char **at, Index first, Index end) {
-    const Layout out = core->of[PRODUCT], of_scales = core->of[SCALES];
+    const Layout out = core->of[PRODUCT];
     const Index depth = core->of[INPUT].columns, steps = (depth + STEP - 1) / STEP;
     Inputs *inputs = (Inputs *)at[SCRATCH];
-    Source *spare = (Source *)(inputs + out.rows * steps);
     for (Index i = 0; i < out.rows; i++)
         prepare(inputs + i * steps, (const T *)at[INPUT] + i * core->of[INPUT].row, depth);
 
     const Index share = (end - first + STREAMS - 1) / STREAMS;
     for (Index j = first; j < first + share; j++) {
-        const char *integers[STREAMS];
-        const Source *scales[STREAMS];
+        Index columns[STREAMS];  // past the end, the last is computed again
+        const char *rows[STREAMS];
+        const Half *scales[STREAMS];
         UNROLL for (int n = 0; n < STREAMS; n++) {
-            Index row = MIN(j + n * share, end - 1);
-            integers[n] = at[INTEGERS] + row * core->of[INTEGERS].row;
-            scales[n] = (const Source *)at[SCALES] + row * of_scales.row;
+            columns[n] = MIN(j + n * share, end - 1);
+            rows[n] = at[INTEGERS] + columns[n] * core->of[INTEGERS].row;
+            scales[n] = (const Half *)at[SCALES] + columns[n] * core->of[SCALES].row;
             fetch_ahead(scales[n], AHEAD / 8);
-            if ((of_scales.rows - 1 - row) * of_scales.row < LANES)  // `spread` would read too far
-                scales[n] = __builtin_memcpy(spare + n * (of_scales.columns + LANES), scales[n],
-                                             of_scales.columns * sizeof(Source));
         }
         for (Index i = 0; i < out.rows; i++) {
-            Vector sums[STREAMS] = {{0}};
-            const Inputs *x = inputs + i * steps;
-            for (Index next = 0; next < depth; next += STEP, x++) {
-                const __UINT64_TYPE__ k = MIN(next, depth - STEP);
-                UNROLL for (int n = 0; n < STREAMS; n++) {
-                    const char *from = integers[n] + k * BITS / 8;
-                    fetch_ahead(from, AHEAD);
-                    sums[n] += step(x, from, scales[n] + k / SCALED);
-                }
-            }
+            const Vector sums = multiply(inputs + i * steps, depth, rows, scales);
             UNROLL for (int n = 0; n < STREAMS; n++)
-                if (j + n * share < end) ((T *)at[PRODUCT])[i * out.row + j + n * share] = sum_of_lanes(sums[n]);
+                ((T *)at[PRODUCT])[i * out.row + columns[n]] = sums[n * SPACING];
         }
     }
 }

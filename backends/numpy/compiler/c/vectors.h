@@ -78,17 +78,18 @@ typedef __typeof__(_Generic((T)0, float: 0, double: 0ll)) Positions
 #define ZIP(a, b, i) __builtin_shuffle(a, b, (Positions){PAIRS(i)})
 #endif
 
+// Adds the two halves of each vector, and interleaves the sums.
+INLINE Vector fold(Vector a, Vector b) { return ZIP(a, b, 0) + ZIP(a, b, LANES / 2); }
+
 INLINE T sum_of_lanes(Vector lanes) {
-    UNROLL for (int width = LANES; width > 1; width /= 2)
-        lanes = ZIP(lanes, lanes, 0) + ZIP(lanes, lanes, LANES / 2);
+    UNROLL for (int width = LANES; width > 1; width /= 2) lanes = fold(lanes, lanes);
     return lanes[0];
 }
 
 // Lane `i` gets the sum of the lanes of vector `i`. It uses them up.
 INLINE Vector sums_of_lanes(Vector each[LANES]) {
     UNROLL for (int half = LANES / 2; half; half /= 2)
-        UNROLL for (int i = 0; i < half; i++)
-            each[i] = ZIP(each[i], each[i + half], 0) + ZIP(each[i], each[i + half], LANES / 2);
+        UNROLL for (int i = 0; i < half; i++) each[i] = fold(each[i], each[i + half]);
     return each[0];
 }
 

@@ -9,15 +9,15 @@ import numpy as np
 
 from plugrad._sizes import bounds, is_free, typical
 from plugrad.backends.fusion.block import Block
-from plugrad.backends.fusion.expressions import HALVES
+from plugrad.backends.fusion.expressions import BFLOAT16
 from plugrad.backends.fusion.tasks import Call
 from plugrad.backends.fusion.views import View
 from plugrad.backends.numpy.compiler.kernels.products import PER_CYCLE, scratch_size
 from plugrad.extend import Plan
 
 OPS = ("quantized_matmul",)
-_GROUP, _PIECE, _BLOCK = 32, 32, 256  # mirror c/quantized.h and c/quantized_tiles.c
-_LONGEST_STEP, _WIDEST, _STREAMS = 128, 16, 4  # mirror c/quantized_dots.c, for the widest vectors
+_PIECE, _BLOCK = 32, 256  # mirror c/quantized.h and c/quantized_tiles.c
+_LONGEST_STEP, _WIDEST = 128, 16  # mirror c/quantized_dots.c, for the widest vectors
 _FEW_ROWS = 16  # with more, tiles repay the unpacking
 _STREAMING, _UNPACKING = 0.1, 0.7  # cycles for a weight
 
@@ -37,10 +37,10 @@ def lower(block: Block, plan: Plan, operands: Sequence[View], precision: Any) ->
     (rows, depth), columns = x.shape, out.shape[1]
     macros = [f"BITS={8 if integers.buffer.dtype == np.int8 else 4}"]
     weights, most_rows = typical(depth * columns), bounds(rows)[1]
-    if is_transposed and most_rows <= _FEW_ROWS and not is_free(depth) and depth >= _LONGEST_STEP:
+    is_streamed = is_transposed and most_rows <= _FEW_ROWS and scales.buffer.dtype == BFLOAT16
+    if is_streamed and not is_free(depth) and depth >= _LONGEST_STEP:
         name, cycles = "quantized_dots", weights * typical(rows) * _STREAMING
-        scratch = most_rows * (depth + _LONGEST_STEP) + _STREAMS * (depth // _GROUP + _WIDEST)
-        macros += [f"{scales.buffer.dtype.name.upper()}=1"] * (scales.buffer.dtype in HALVES)
+        scratch = most_rows * (depth + _LONGEST_STEP)
     else:
         name, cycles = "quantized_tiles", weights * (typical(rows) / PER_CYCLE + _UNPACKING)
         scratch, scales = (
