@@ -1,7 +1,7 @@
 """Each elementwise op as an expression that is valid both in C and in CUDA.
 
-Operands are plain names. The source must define the `<stdint.h>` types, `INFINITY`, `NAN` and
-`PG_INLINE` (the qualifiers of a helper function), and then include `HELPERS`.
+Operands are plain names. The source must define the `<stdint.h>` types, `INFINITY`, `NAN`,
+`sigmoid` and `PG_INLINE` (the qualifiers of a helper function), and then include `HELPERS`.
 """
 
 from __future__ import annotations
@@ -29,9 +29,10 @@ C_TYPES: dict[np.dtype[Any], str] = {
 _CIRCULAR = [
     f"{arc}{name}{h}" for arc in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h")
 ]
-TRANSCENDENTAL = frozenset(
+OF_LIBM = frozenset(
     [*_CIRCULAR, "atan2", "erf", "erfc", "exp", "expm1", "log", "log10", "log1p", "log2", "pow"]
 )
+TRANSCENDENTAL = OF_LIBM | {"sigmoid"}
 
 # By op, then by the kinds of operand dtype. {T} is the type, {U} an unsigned type that is safe to
 # overflow, {bits} the width, and {f} the suffix of libm's functions.

@@ -12,6 +12,7 @@ from plugrad.extend import Graph, Plan
 
 _LARGE = 2**14  # elements
 _LARGE_PRODUCT = 2**18  # multiplications: where BLAS starts to use its threads
+_THIN = 8  # rows, columns or depth
 # One op by itself gains threads, and for these the result rounds as NumPy's does.
 _EXACT_OPS = frozenset(
     "add divide gather maximum multiply negative scatter_add subtract where".split()  # noqa: SIM905
@@ -41,6 +42,16 @@ def _multiplications(product: Plan) -> int:
     return product.outputs[0].size * product.inputs[0].shape[-1]
 
 
+def _beats_blas(plan: Plan) -> bool:
+    """Whether a float64 product fills our tiles, and repays the call.
+
+    Eager mode leaves it to BLAS, whose threads spin against ours after each factorization.
+    """
+    if plan.outputs[0].dtype != "float64" or _multiplications(plan) < 4 * _LARGE_PRODUCT:
+        return False
+    return all(n >= _THIN for n in (*plan.inputs[0].shape[-2:], plan.outputs[0].shape[-1]))
+
+
 def pays_alone(plan: Plan) -> bool:
     """Whether one op by itself is better compiled."""
     name = plan.op.name
@@ -66,7 +77,7 @@ def is_worth_compiling(graph: Graph) -> bool:
 
     def is_slow(plan: Plan) -> bool:
         if plan.op.name == "matmul":
-            return _multiplications(plan) >= _LARGE_PRODUCT
+            return pays_alone(plan) or _beats_blas(plan)
         return plan.op.name in TRANSCENDENTAL and plan.outputs[0].size >= _LARGE
 
     plans = [equation.plan for equation in graph.equations]

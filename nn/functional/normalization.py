@@ -116,8 +116,12 @@ def _channel_norm(
         raise ValueError(f"{caller}: give both running statistics, or in training neither")
     shaped = [per_channel(caller, "running statistic", value, x) for value in running]
     if not training:
-        result = (widened(x) - shaped[0]) * (1 / pg.sqrt(widened(shaped[1]) + eps))
-        return _channel_affine(caller, narrowed(result, x), weight, bias)
+        gain, dtype = 1 / pg.sqrt(widened(shaped[1]) + eps), x.dtype
+        if weight is not None:
+            weight = per_channel(caller, "weight", weight, x)
+            gain, dtype = gain * weight, pg.result_type(x, weight)
+        result = pg.asarray((widened(x) - shaped[0]) * gain, dtype)
+        return _channel_affine(caller, result, None, bias)
 
     pooled = caller == "batch_norm"
     axes = (0, *range(2, x.ndim)) if pooled else tuple(range(2, x.ndim))

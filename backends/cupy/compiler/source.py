@@ -29,6 +29,8 @@ typedef long long int64_t; typedef unsigned long long uint64_t;
 #define NAN __int_as_float(0x7fc00000)
 #endif
 #define PG_INLINE static __device__ inline
+PG_INLINE float sigmoidf(float x) {{ return 1 / (1 + expf(-x)); }}
+PG_INLINE double sigmoid(double x) {{ return 1 / (1 + exp(-x)); }}
 {expressions.HELPERS}"""
 
 

@@ -47,6 +47,13 @@ PG_INLINE REAL FN(expm1)(REAL x) {
     return FABS(x) < NEGLIGIBLE ? x : y;
 }
 
+// Unlike exp, it needs no care for tiny exponentials.
+PG_INLINE REAL FN(sigmoid)(REAL x) {
+    REAL y = (REAL)0.5 / ((REAL)0.5 + FN(scaled_exp)(-x, 1));
+    y = x < -EXP_OVERFLOWS ? 0 : y;
+    return x > EXP_SWAMPS_ONE ? 1 : y;
+}
+
 PG_INLINE REAL FN(tanh)(REAL x) {
     REAL size = FABS(x), grown = FN(scaled_expm1)(size + size, 0), y = grown / (grown + 2);
     return COPYSIGN(size > EXP_SWAMPS_ONE / 2 ? 1 : y, x);

@@ -79,6 +79,8 @@ PG_INLINE double as_double(int64_t x) { return (union { int64_t i; double f; }){
 #define log2f pg_log2f
 #define pow pg_pow
 #define powf pg_powf
+#define sigmoid pg_sigmoid
+#define sigmoidf pg_sigmoidf
 #define sin pg_sin
 #define sinf pg_sinf
 #define sinh pg_sinh

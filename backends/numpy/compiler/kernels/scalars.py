@@ -17,7 +17,7 @@ import numpy as np
 from plugrad._sizes import is_free
 from plugrad.backends.fusion.expressions import (
     C_TYPES,
-    TRANSCENDENTAL,
+    OF_LIBM,
     expression,
     identity_value,
     literal,
@@ -216,7 +216,7 @@ class _Writer:
                 folded: np.generic = _FOLDS[apply.op](*operands)
             return folded
         text = expression(apply, list(map(_text, operands)))
-        if apply.op in TRANSCENDENTAL:  # one at a time, the C library's are the quicker
+        if apply.op in OF_LIBM:  # one at a time, the C library's are the quicker
             text = f"__builtin_{text}"
         key = f"{apply.dtype} {text}"
         if key not in self._computed:
