@@ -9,16 +9,17 @@ import collections
 import dataclasses
 from collections.abc import Sequence
 
-from plugrad._sizes import is_free
+from plugrad._sizes import is_free, typical
 from plugrad.backends.fusion.expressions import BFLOAT16
 from plugrad.backends.fusion.lower import VIEW_OPS
 from plugrad.backends.fusion.tasks import Call, Loop, Product, Program, Task
 from plugrad.backends.fusion.views import Buffer
 from plugrad.backends.numpy.compiler.lowering import rounding
-from plugrad.extend import Graph, Var
+from plugrad.extend import Equation, Graph, Var
 
 MAX_BYTES = 128 * 2**20  # of one program's weights. A larger model is not held twice
 _FEWEST = 512  # elements
+_MOST_USES = 200  # of the average weight in a call. With more, packing takes little of the time
 _MAX_TASKS = 8  # in a preparation. The search from an activation stops there
 _WITH_WEIGHTS = ("matmul", "convolution", "convolution_input_grad")
 
@@ -27,6 +28,7 @@ def steady_inputs(graph: Graph) -> list[int]:
     """The positions of the weights whose prepared form is worth keeping."""
     origins = {var: var for var in graph.inputs if var.holder and not var.spec.symbols}
     rounded: dict[Var, bool] = {}
+    multiplications = 0.0
     for equation in graph.equations if origins else ():
         name, inputs = equation.op.name, equation.inputs
         if inputs and inputs[0] in origins and name in (*VIEW_OPS, "astype"):
@@ -35,9 +37,18 @@ def steady_inputs(graph: Graph) -> list[int]:
             is_rounded = name.startswith(rounding.PREFIX) and rounding.has_paired_dots()
             if (weight := origins[inputs[1]]).spec.size >= _FEWEST:
                 rounded[weight] = is_rounded and equation.params["precision"] == BFLOAT16
+                multiplications += weight.spec.size * _rows_of(equation)
+    pays = sum(var.spec.nbytes for var in rounded) <= MAX_BYTES
+    pays &= multiplications <= _MOST_USES * sum(var.spec.size for var in rounded)
     # Without a narrow copy, `autocast` would read as many bytes as float32 does.
-    fits = sum(var.spec.nbytes for var in rounded) <= MAX_BYTES
-    return [n for n, var in enumerate(graph.inputs) if var in rounded and (fits or rounded[var])]
+    return [n for n, var in enumerate(graph.inputs) if var in rounded and (pays or rounded[var])]
+
+
+def _rows_of(product: Equation) -> float:
+    """How many rows or pixels meet the weight."""
+    result = product.outputs[0].spec
+    width = result.shape[-1 if product.op.name.endswith("matmul") else 1]
+    return typical(result.size) / max(1, typical(width))
 
 
 @dataclasses.dataclass

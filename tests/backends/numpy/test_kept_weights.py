@@ -57,7 +57,7 @@ def changes(layer, x):
 
 LAYERS = {
     "linear": (lambda: nn.Linear(64, 96), (20, 64), F.linear),
-    "winograd": (lambda: nn.Conv2d(64, 64, 3), (1, 64, 18, 18), F.conv2d),
+    "winograd": (lambda: nn.Conv2d(64, 64, 3), (1, 64, 14, 14), F.conv2d),
 }
 
 
@@ -88,3 +88,9 @@ def test_a_copy_is_shared_and_goes_with_the_weights_value(packings):
     layer.weight += 1
     gc.collect()
     assert packed() is None
+
+
+@pg.no_grad()
+def test_no_copy_is_kept_where_many_rows_share_the_packing(packings):
+    pg.jit(nn.Linear(64, 96))(pg.ones((1000, 64), "float32"))
+    assert not packings
