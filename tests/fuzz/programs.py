@@ -74,7 +74,16 @@ host_sine.defjvps(lambda tangent, result, x: tangent * pg.cos(x))
 
 
 # Each maps two arrays of SHAPE to another, and is smooth almost everywhere.
+def through_integers(x):
+    """By a quantized weight with 32 columns, and back by its floats."""
+    integers = pg.asarray(np.arange(32 * x.shape[1]).reshape(-1, 32) % 7 - 3, pg.int8)
+    scales = pg.full((x.shape[1], 1), 1 / 16, x.dtype)
+    wide = pg.extend.get_op("quantized_matmul")(x, integers, scales, transposed=False)
+    return wide @ pg.extend.get_op("dequantize")(integers, scales, dtype=x.dtype).T
+
+
 OPERATIONS = [
+    lambda x, y: through_integers(x) * y,
     lambda x, y: x * y - x / positive(y),
     lambda x, y: positive(x) ** y + x**3,
     lambda x, y: pg.exp(-positive(x)) + pg.log(positive(y)) + pg.log1p(x * x) * pg.expm1(y),

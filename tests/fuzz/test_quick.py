@@ -63,4 +63,5 @@ def test_the_programs_draw_on_every_op():
     for step in [*OPERATIONS, drawn, *(functools.partial(t, pg.sin) for t in TRANSFORMS)]:
         both = pg.value_and_grad(lambda x, step=step: step(x, 2 * x).sum())
         unused -= set(ops_in(pg.jit(both).graph(pg.ones(SHAPE))))
-    assert unused == PLUMBING
+    # What rounds has no finite differences. The layers' fuzzer has those ops.
+    assert {op for op in unused if not op.startswith(("round_to", "rounded_", "half_"))} == PLUMBING

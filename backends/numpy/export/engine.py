@@ -14,7 +14,7 @@ from plugrad.backends.numpy.export import spelling, units
 
 _LAPACK_TYPES = {"s": "float", "d": "double"}
 _OWN_LAPACK = "#undef FORTRAN\n#define FORTRAN PG_CALL_WITH_ARRAY\n"
-_SIMD = re.compile(r'#pragma omp simd$|_Pragma\("omp simd"\)', re.MULTILINE)
+_SIMD = re.compile(r'#pragma omp simd$|_Pragma\("omp simd[^"]*"\)', re.MULTILINE)
 
 
 class _Unit(NamedTuple):

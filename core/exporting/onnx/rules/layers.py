@@ -152,8 +152,8 @@ def _layer_norm(g: Translator, y: Term, *affine: Term) -> Wire | None:
 @special_rule("add")
 def _norm_with_bias(g: Translator, scaled: Term, bias: Term) -> Wire | None:
     match scaled:
-        case Term("multiply", [Term("multiply", factors), scale]):
-            return _batch_norm(g, *factors, scale, bias)
+        case Term("multiply", [centered, Term("multiply", [factor, scale])]):
+            return _batch_norm(g, centered, factor, scale, bias)
         case Term("multiply", [y, scale]):
             return _layer_norm(g, y, scale, bias)
     return None

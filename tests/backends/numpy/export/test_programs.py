@@ -120,6 +120,7 @@ def mixed_training():
         pg.random.normal(size=(n, 64, m, m)).float() / 8 for n, m in [(2, 16), (64, 3)]
     )
     narrow = pg.tensor(RNG.integers(-2, 3, (70, 40))).astype(pg.bfloat16)  # so sums are exact
+    quantized = nn.quantize(nn.Linear(128, 40), bits=4).requires_grad_(False)
     optimizer = optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
 
     def step(tokens):
@@ -133,7 +134,10 @@ def mixed_training():
         matrix = attended[:20, :20] + 5 * pg.eye(20)
         decayed = pg.scan(lambda total, row: (total / 2 + row, None), attended[0], attended)[0]
         routines = pg.sort(decayed), linalg.solve(matrix, decayed[:20]), special.gammaln(loss)
-        return loss, routines, F.conv2d(image, filters, padding=1), (narrow @ narrow.T).float()
+        rows = image.reshape(-1, 128)
+        layers = F.conv2d(image, filters, padding=1), F.conv2d(image, filters[:, :1], groups=64)
+        decoded = F.scaled_dot_product_attention(rows[:1], rows, rows), quantized(rows[:1])
+        return loss, routines, layers, decoded, quantized(rows), (narrow @ narrow.T).float()
 
     return step, [(RNG.integers(11, size=(6, 37)),) for _ in range(3)]
 
