@@ -29,10 +29,8 @@ C_TYPES: dict[np.dtype[Any], str] = {
 _CIRCULAR = [
     f"{arc}{name}{h}" for arc in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h")
 ]
-OF_LIBM = frozenset(
-    [*_CIRCULAR, "atan2", "erf", "erfc", "exp", "expm1", "log", "log10", "log1p", "log2", "pow"]
-)
-TRANSCENDENTAL = OF_LIBM | {"sigmoid"}
+_EXPONENTIAL = ["erf", "erfc", "exp", "expm1", "log", "log10", "log1p", "log2", "pow", "sigmoid"]
+TRANSCENDENTAL = frozenset([*_CIRCULAR, "atan2", *_EXPONENTIAL])
 
 # By op, then by the kinds of operand dtype. {T} is the type, {U} an unsigned type that is safe to
 # overflow, {bits} the width, and {f} the suffix of libm's functions.

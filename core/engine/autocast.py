@@ -64,11 +64,11 @@ class autocast(Mode):
         if enabled and not is_half and precision != dtypes.float32:
             raise ValueError(f"autocast: dtype must be bfloat16 or float16, not {precision.name}")
         kinds = Precisions._fields if kind is None else [kind]
-        self._changes = dict.fromkeys(kinds, precision if enabled and is_half else None)
+        self._by_kind = dict.fromkeys(kinds, precision if enabled and is_half else None)
 
-    def _inner(self) -> Precisions | None:
-        inner = (context.current().autocast or Precisions())._replace(**self._changes)
-        return None if all(precision is None for precision in inner) else inner
+    def _change(self) -> dict[str, Any]:
+        inner = (context.current().autocast or Precisions())._replace(**self._by_kind)
+        return {"autocast": None if all(precision is None for precision in inner) else inner}
 
 
 def without_autocast(function: Function) -> Function:

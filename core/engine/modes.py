@@ -21,14 +21,14 @@ class Mode:
     def __init__(self) -> None:
         self._outer: dict[int, list[Any]] = {}  # by thread, the field before each open block
 
-    def _inner(self) -> Any:
-        """The field's value in this mode, given the present context."""
+    def _change(self) -> dict[str, Any]:
+        """What to replace in the present context."""
         raise NotImplementedError
 
     def __enter__(self) -> None:
         before = getattr(context.current(), self._field)
         self._outer.setdefault(threading.get_ident(), []).append(before)
-        context.update(**{self._field: self._inner()})
+        context.update(**self._change())
 
     def __exit__(self, *exception: object) -> None:
         thread = threading.get_ident()
@@ -41,14 +41,14 @@ class Mode:
 
     def __call__(self, function: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
-            return self._run(lambda: function(*args, **kwargs))
+            return context.run(lambda: function(*args, **kwargs), **self._change())
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             generator = function(*args, **kwargs)
             resume = functools.partial(generator.send, None)
             while True:
                 try:
-                    item = self._run(resume)
+                    item = context.run(resume, **self._change())
                 except StopIteration as stop:
                     return stop.value
                 try:
@@ -58,6 +58,3 @@ class Mode:
 
         in_mode = generate if inspect.isgeneratorfunction(function) else call
         return cast(Function, functools.wraps(function)(in_mode))
-
-    def _run(self, function: Callable[[], Any]) -> Any:
-        return context.run(function, **{self._field: self._inner()})

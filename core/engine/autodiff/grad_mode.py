@@ -23,8 +23,8 @@ class GradMode(Mode):
         super().__init__()
         self._mode = mode
 
-    def _inner(self) -> int:
-        return -1 if self._mode else context.current().scope.order
+    def _change(self) -> dict[str, Any]:
+        return {"grad_enabled": self._mode}
 
 
 @overload

@@ -17,10 +17,11 @@ import numpy as np
 from plugrad._sizes import is_free
 from plugrad.backends.fusion.expressions import (
     C_TYPES,
-    OF_LIBM,
+    TRANSCENDENTAL,
     expression,
     identity_value,
     literal,
+    spell,
 )
 from plugrad.backends.fusion.tasks import (
     Apply,
@@ -216,7 +217,11 @@ class _Writer:
                 folded: np.generic = _FOLDS[apply.op](*operands)
             return folded
         text = expression(apply, list(map(_text, operands)))
-        if apply.op in OF_LIBM:  # one at a time, the C library's are the quicker
+        # One at a time, the C library's functions are the quicker. It has no sigmoid.
+        if apply.op == "sigmoid":
+            grown = spell("exp", apply.dtype, [f"-({_text(operands[0])})"])
+            text = f"1 / (1 + __builtin_{grown})"
+        elif apply.op in TRANSCENDENTAL:
             text = f"__builtin_{text}"
         key = f"{apply.dtype} {text}"
         if key not in self._computed:
