@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
-from plugrad.engine import batching, dtypes
+from plugrad.engine import batching, context, dtypes
 from plugrad.engine.dtypes import DType
 from plugrad.engine.kinds import Fused, total
 from plugrad.engine.spec import Spec
 from plugrad.ops.precision import cast, widened
-from plugrad.ops.rounding import OfProducts
+from plugrad.ops.rounding import OfProducts, round_to
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -59,8 +59,13 @@ def _infer(x: Spec, integers: Spec, scales: Spec, transposed: bool) -> Spec:
 
 
 def _decompose(x: Tensor, integers: Tensor, scales: Tensor, transposed: bool) -> Tensor:
+    """`autocast` rounds only `x`: integer dot products could not round the weight again."""
+    precisions = context.current().autocast
+    if precisions is not None and (precision := precisions.on(x.device)) is not None:
+        x = round_to(x, precision=precision)
     weight = dequantize(integers, scales, dtype=x.dtype)
-    return x @ (weight.mT if transposed else weight)
+    with context.changed(autocast=None):
+        return x @ (weight.mT if transposed else weight)
 
 
 def _jvp(tangents: Sequence[Any], out: Tensor, *operands: Tensor, **params: Any) -> Any:

@@ -16,8 +16,7 @@ from tests.fuzz.compiled import THREADS, compiling_for, on_numpy_s_kernels
 
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
 TOLERANCES["autocast"] = TOLERANCES["float32"]
-# The inputs become 16-bit integers, and under autocast the weights may be rounded again.
-QUANTIZED_TOLERANCES = {"float32": 6e-5, "autocast": TOLERANCES["bfloat16"]}
+QUANTIZED_TOLERANCE = 6e-5  # the inputs become 16-bit integers
 
 
 def product(rng):
@@ -193,8 +192,8 @@ def check(seed, threads, resizes=0, dtype=None):
 def compare(actual, expected, kind, dtype, case):
     """Under autocast, `expected` is for rounded operands. Only attention rounds anything more."""
     tolerance = TOLERANCES["bfloat16" if dtype == "autocast" and kind is attention else dtype]
-    if kind is quantized:
-        tolerance = max(tolerance, QUANTIZED_TOLERANCES.get(dtype, 0))
+    if kind is quantized and dtype in ("float32", "autocast"):
+        tolerance = max(tolerance, QUANTIZED_TOLERANCE)
     largest = max(1, *(abs(x).max().item() for x in expected[1:]))
     for number, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
         size = largest if number and kind is attention else max(1, abs(wanted).max().item())

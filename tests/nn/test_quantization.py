@@ -69,6 +69,21 @@ def test_a_tied_model_and_its_gradients(backend, maybe_jit, bits):
     assert_near(slopes, np.cos(x.numpy() @ weight.T + model.hidden.bias.detach().numpy()) @ weight)
 
 
+@pytest.mark.parametrize("rows", [1, 40])
+def test_autocast_rounds_the_input_and_not_the_weight(backend, maybe_jit, rows):
+    layer = nn.quantize(nn.Linear(128, 128, bias=False))
+    x, g = np.random.default_rng(0).standard_normal((2, rows, 128), np.float32)
+
+    @pg.autocast()
+    def with_gradient(x, g):
+        y, pull = pg.vjp(layer, x)
+        return y, *pull(g)
+
+    y, slope = maybe_jit(with_gradient)(pg.tensor(x), pg.tensor(g))
+    assert_near(y, x.astype(pg.bfloat16).astype(float) @ unpacked(layer).T)
+    assert_near(slope, g.astype(pg.bfloat16).astype(float) @ unpacked(layer))
+
+
 def test_a_shared_parameter_stays_shared_and_keeps_8_bits():
     model = nn.Sequential(nn.Embedding(50, 32), nn.Linear(32, 50))
     held = model[1].weight = model[0].weight

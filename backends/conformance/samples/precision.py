@@ -32,11 +32,6 @@ def quantized_matmul(x: Array, integers: Array, scales: Array, transposed: bool)
     return x @ (weight.T if transposed else weight)
 
 
-def rounded_quantized_matmul(x: Array, *parts: Array, transposed: bool, precision: Any) -> Any:
-    weight = round_to(dequantize(parts[0], parts[1], x.dtype), precision).astype(float)
-    return (round_to(x, precision) @ (weight.T if transposed else weight)).astype(x.dtype)
-
-
 def rounded_attend_grad(*operands: Array, precision: Any, **params: Any) -> Any:
     g, q, k, v = (round_to(x, precision) for x in operands)
     weights, of_weights = neural.attention(q, k, v, **params)[1], g @ v.mT
@@ -129,7 +124,7 @@ ROWS = [
         call=lambda integers, scales: get_op("dequantize")(integers, scales, dtype=scales.dtype),
     ),
     QUANTIZED,
-    twin(QUANTIZED, reference=rounded_quantized_matmul),
+    twin(QUANTIZED, factors=1),
     *(twin(EXACT[name]) for name in PRODUCTS),
     twin(Row("einsum", EXACT["einsum"].reference, PAIR, large=EXACT["einsum"].large)),
     *(twin(Row(name, EXACT[name].reference, EVEN), 3) for name in ("attention", "attend")),

@@ -52,7 +52,7 @@ class OperandLowering(InPlaceLowering):
         plan, asked = rounding.exact_plan(equation.plan), equation.params.get("precision")
         count = rounding.factor_count(plan)
         precision = self.precision_of(equation.inputs[:count]) if asked is None else asked
-        if precision is not None and precision == BFLOAT16 and rounding.suits_pairs(plan):
+        if precision is not None and precision == BFLOAT16 and rounding.suits_pairs(equation.plan):
             factors = [x if x.buffer.dtype == precision else self.widened(x) for x in operands]
             if plan.op.name == "matmul":  # the loop that makes an operand may as well round it
                 factors = [self._narrowed(x) if x.buffer in self.from_loops else x for x in factors]

@@ -38,7 +38,10 @@ def factor_count(plan: Plan) -> int:
     return {"attend": 3, "attend_grad": 4, "quantized_matmul": 1}.get(plan.op.name, 2)
 
 
-def suits_pairs(plan: Plan) -> bool:
+def suits_pairs(asked: Plan) -> bool:
+    if asked.op.name == "rounded_quantized_matmul":  # pairs would round its weight too
+        return False
+    plan = exact_plan(asked)
     if plan.op.name == "matmul":
         return typical(plan.inputs[0].shape[-1]) >= _SHALLOW and has_paired_dots()
     is_depthwise = plan.op.name in convolution.OPS and convolution.is_depthwise(plan)
