@@ -11,7 +11,7 @@ from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normal
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.operands import as_matrices
 from plugrad.linalg.solvers import inv
-from plugrad.ops.linalg import functions
+from plugrad.ops.linalg import exponential
 from plugrad.ops.linalg.matrices import identity_like
 
 
@@ -57,4 +57,4 @@ def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
 
 def expm(x: ArrayLike, /) -> Tensor:
     """The matrix exponential."""
-    return functions.expm(as_matrices("expm", x, square=True))
+    return exponential.expm(as_matrices("expm", x, square=True))
