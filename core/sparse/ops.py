@@ -6,7 +6,7 @@ The dense operand is a vector or a matrix.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,11 +72,27 @@ sparse_matmul: Op = Bilinear(
 )
 
 
+class _Factored(NamedTuple):
+    pattern: Pattern
+    values: np.ndarray
+    factors: Any
+
+    def is_of(self, values: np.ndarray, pattern: Pattern) -> bool:
+        is_alike = self.values.dtype == values.dtype and self.pattern == pattern
+        return is_alike and np.array_equal(self.values, values)
+
+
 class _Factorizer:
-    """SuperLU. It keeps the latest factors, as a solve's derivatives need the same ones."""
+    """SuperLU. It keeps the latest factors, as a solve's derivatives need the same ones.
+
+    Radau alternates between two matrices, so one would not do. The list is replaced and never
+    changed, so the worst that threads can do to each other is to factor a matrix again.
+    """
+
+    KEPT = 3
 
     def __init__(self) -> None:
-        self._latest: tuple[Any, Any, Any] = None, None, None
+        self._latest: tuple[_Factored, ...] = ()
 
     def solve(
         self, values: np.ndarray, b: np.ndarray, pattern: Pattern, transposed: bool
@@ -90,10 +106,10 @@ class _Factorizer:
         """Of the transpose, whose columns are the pattern's rows. None if there are none."""
         from scipy.sparse.linalg import splu
 
-        known, old, factors = self._latest
-        if known == pattern and old.dtype == values.dtype and np.array_equal(old, values):
-            return factors
-        self._latest, factors = (None, None, None), None  # frees the old factors first
+        if found := next((it for it in self._latest if it.is_of(values, pattern)), None):
+            self._latest = found, *(it for it in self._latest if it is not found)
+            return found.factors
+        self._latest, factors = self._latest[: self.KEPT - 1], None  # frees old factors first
         values = np.array(values, order="C")
         if np.isfinite(values).all():
             try:
@@ -101,7 +117,7 @@ class _Factorizer:
             except RuntimeError as error:
                 if "singular" not in str(error):
                     raise
-        self._latest = pattern, values, factors
+        self._latest = _Factored(pattern, values, factors), *self._latest[: self.KEPT - 1]
         return factors
 
 
