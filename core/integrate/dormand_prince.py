@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import plugrad as pg
 from plugrad import Tensor
 from plugrad.integrate.method import (
     Attempt,
@@ -13,8 +12,9 @@ from plugrad.integrate.method import (
     Slopes,
     Step,
     Tolerance,
+    advanced,
+    as_factor,
     combine,
-    detached,
 )
 
 # The last stage is the end of the step, so its slope is the next step's first.
@@ -42,12 +42,7 @@ _QUARTIC = (
 class DormandPrince(Method):
     weights = (*_STAGES[-1], 0)
     error_power = 5
-
-    def _slopes(self, f: Field, last: Step, h: Tensor) -> Slopes:
-        y, slopes = self.outcome(last), [last.slopes[-1]]
-        for node, row in zip(_NODES, _STAGES, strict=True):
-            slopes.append(f(last.end + node * h, y + h * combine(row, slopes)))
-        return slopes
+    quadrature = weights, _ERROR
 
     def mean_slope(self, slopes: Slopes, fraction: Tensor) -> Tensor:
         """Hermite's cubic through both ends, and a quartic term that vanishes at both."""
@@ -59,18 +54,12 @@ class DormandPrince(Method):
         self, f: Field, last: Step, tolerance: Tolerance
     ) -> Callable[[Tensor, Tensor], Attempt]:
         def attempt(h: Tensor, _: Tensor) -> Attempt:
-            y, slopes = self.outcome(last), self._slopes(detached(f), last, h)
-            reached = y + h * combine(self.weights, slopes)
-            return Attempt(slopes, tolerance.measure(h * combine(_ERROR, slopes), y, reached), 6)
+            y = self.outcome(last)
+            points, slopes = [(last.end, y)], [last.slopes[-1]]
+            for node, row in zip(_NODES, _STAGES, strict=True):
+                points.append((last.end + node * h, advanced(y, h, row, slopes)))
+                slopes.append(f(*points[-1]))
+            error = as_factor(h, y) * combine(_ERROR, slopes)
+            return Attempt(slopes, tolerance.measure(error, y, points[-1][1]), 6, points)
 
         return attempt
-
-    def with_derivatives(self, f: Field, last: Step, h: Tensor, slopes: Slopes) -> Slopes:
-        # As a root, the slopes are computed again only for a derivative.
-        known: Slopes = pg.custom_root(
-            lambda slopes: list(map(pg.subtract, slopes, self._slopes(f, last, h))),
-            slopes,
-            solve=lambda _, slopes: slopes,
-            tangent_solve=lambda _, change: change,
-        )
-        return known

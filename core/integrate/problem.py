@@ -2,120 +2,98 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import plugrad as pg
 from plugrad import Tensor
 from plugrad.engine import context
-from plugrad.engine.cell import wrap
+from plugrad.engine.cell import read, wrap
+from plugrad.engine.dispatch import convert
 from plugrad.engine.errors import TraceError
 from plugrad.engine.graph.evaluate import evaluate
 from plugrad.engine.graph.ir import Graph, Var
 from plugrad.engine.op import Tensors
-from plugrad.integrate.method import Field, Method, Tolerance
-from plugrad.integrate.stepping import Progress, Stepper
+from plugrad.engine.spec import Spec
+from plugrad.integrate.method import Method, Tolerance
 from plugrad.transforms.body import repeated_body
 
 
-class Samples(NamedTuple):
-    """A solution at some times."""
-
-    t: Tensor
-    y: Tensor  # a row for each time; NaN where the solver did not get
-    success: Tensor
-    steps: Tensor
-    evaluations: Tensor
+def detached(tree: Any) -> Any:
+    return pg.tree_map(lambda x: x.detach() if isinstance(x, Tensor) else x, tree)
 
 
-def trace_field(f: Field, t: Tensor, y: Tensor) -> tuple[Graph, list[Tensor]]:
-    """`f` as a graph of t, y and parameters, and the values of those."""
-    body = repeated_body(lambda t, y: [f(t, y)], [t._spec, y._spec], "solve_ivp", f)
-    if body.writes:
-        raise TraceError(
-            "solve_ivp: fun cannot draw random numbers or write to tensors from outside, as it "
-            "must give the same slope each time. Do that before the call"
-        )
-    graph, parameters = body.closed(), list(map(wrap, body.closure.values()))
-    if context.current().trace is not None:
-        return graph, parameters
-    # Numbers become parameters too, or each new value would be a new program to compile.
-    read = dict.fromkeys(var for equation in graph.equations for var in equation.inputs)
-    numbers = {var: var.constant for var in read if var.constant and var.spec.inexact}
-    inputs = {var: Var(var.spec) for var in numbers}
-    equations = [
-        e._replace(inputs=tuple(inputs.get(v, v) for v in e.inputs)) for e in graph.equations
-    ]
-    graph = Graph([*graph.inputs, *inputs.values()], equations, graph.outputs)
-    return graph, [*parameters, *map(wrap, numbers.values())]
+class Traced(NamedTuple):
+    """A function of t and y, whose graph also takes the `parameters`. It is a pytree."""
+
+    graph: Graph
+    parameters: Tensors
+
+    @classmethod
+    def of(
+        cls, f: Callable[[Tensor, Tensor], Tensor], t: Tensor, y: Tensor, given: Any, name: str
+    ) -> Traced:
+        """`f` calls the user's function `given`."""
+        # Like SciPy's Python float, t does not widen y.
+        specs = [Spec((), t.dtype, t.device, weak=True), y._spec]
+        body = repeated_body(lambda t, y: [f(t, y)], specs, "solve_ivp", f, given)
+        if body.writes:
+            raise TraceError(
+                f"solve_ivp: {name} cannot draw random numbers or write to tensors from outside, "
+                "as it must give the same result each time. Do that before the call"
+            )
+        graph, parameters = body.closed(), list(map(wrap, body.closure.values()))
+        if context.current().trace is not None:
+            return cls(graph, parameters)
+        # Numbers become parameters too, or each new value would be a new program to compile.
+        read = dict.fromkeys(var for equation in graph.equations for var in equation.inputs)
+        numbers = {var: var.constant for var in read if var.constant and var.spec.inexact}
+        inputs = {var: Var(var.spec) for var in numbers}
+        equations = [
+            e._replace(inputs=tuple(inputs.get(v, v) for v in e.inputs)) for e in graph.equations
+        ]
+        graph = Graph([*graph.inputs, *inputs.values()], equations, graph.outputs)
+        return cls(graph, [*parameters, *map(wrap, numbers.values())])
+
+    def operands(self, t: Tensor, y: Tensor) -> list[Tensor]:
+        """For the graph. An op that has stood between may have made weak numbers strong."""
+        pairs = zip([t, y, *self.parameters], self.graph.inputs, strict=True)
+        return [wrap(convert(read(x), var.spec)) for x, var in pairs]
+
+    def __call__(self, t: Tensor, y: Tensor) -> Tensor:
+        return evaluate(self.graph, self.operands(t, y))[0]
 
 
 class Problem(NamedTuple):
-    """A pytree. Its first three fields are part of the program, and the others are operands."""
+    """A pytree. Its times are on a clock that ascends, and reads `sign` times the user's."""
 
     method: Method
-    field: Graph
     max_steps: int
-    parameters: Tensors
+    field: Traced
     y0: Tensor
-    t0: Tensor
-    tf: Tensor
+    start: Tensor
+    end: Tensor  # the fields from here on steer the steps, and have no derivative
+    sign: Tensor
     tolerance: Tolerance
-    first_step: Tensor | None
+    first_step: Tensor  # 0 to have it chosen
     max_step: Tensor
 
-    def sample(self, times: Tensor | int) -> Samples:
-        """The solution at these times, or this many rows: t0, the end of each step, then tf."""
-        leaves = pg.tree_leaves((self, times))
-        key = tuple(leaf._spec if isinstance(leaf, Tensor) else leaf for leaf in leaves)
-        return _compiled(key)(self, times)
+    def f(self, t: Tensor, y: Tensor) -> Tensor:
+        slope = self.field(self.sign * t, y)
+        return pg.where(self.sign < 0, -slope, slope)
 
+    def with_parameters(self, parameters: Tensors) -> Problem:
+        return self._replace(field=self.field._replace(parameters=parameters))
 
-@functools.lru_cache(maxsize=32)
-def _compiled(key: tuple[Any, ...]) -> Callable[[Problem, Tensor | int], Samples]:
-    """A jitted function for each program, as one for all would warn of its many traces."""
-    jitted: Callable[..., Samples] = pg.jit(_sample)
-    return jitted
+    def as_operands(self) -> tuple[list[Tensor], dict[str, Any]]:
+        """For an op: its tensors, with the parameters last, and the rest."""
+        steering = [self.end, self.sign, *self.tolerance, self.first_step, self.max_step]
+        program = {"method": self.method, "max_steps": self.max_steps, "field": self.field.graph}
+        return [self.y0, self.start, *steering, *self.field.parameters], program
 
-
-def _sample(problem: Problem, times: Tensor | int) -> Samples:
-    # The stepper's clock ascends, and has no derivative. The whole grid moves with t0 instead.
-    t0, tf, method = problem.t0, problem.tf, problem.method
-    sign, shift = pg.where(tf < t0, -1, 1).astype(t0.dtype), t0 - t0.detach()
-
-    def clock(t: Tensor) -> Tensor:
-        return sign * (t - shift)
-
-    def f(s: Tensor, y: Tensor) -> Tensor:
-        return sign * evaluate(problem.field, [sign * s + shift, y, *problem.parameters])[0]
-
-    start, end = clock(t0).detach(), clock(tf).detach()
-    stepper = Stepper(
-        method, f, problem.y0, start, end, problem.tolerance, problem.max_step, problem.max_steps
-    )
-
-    def row(progress: Progress, s: Tensor) -> tuple[Progress, Any]:
-        reached = s <= progress.last.end
-        return progress, (s, method.interpolate(progress.last, s), reached)
-
-    def at_time(progress: Progress, s: Tensor) -> tuple[Progress, Any]:
-        return row(stepper.advance(progress, lambda now: now.last.end < s), s)
-
-    def after_steps(progress: Progress, count: Tensor) -> tuple[Progress, Any]:
-        progress = stepper.advance(progress, lambda now: now.count < count)
-        is_within = (progress.count == count) & (progress.last.end < end)
-        s = pg.where(is_within, progress.last.end, clock(tf))
-        return row(progress, pg.where(count == 0, clock(t0), s))
-
-    progress = stepper.begin(problem.first_step)
-    if isinstance(times, int):
-        progress, (s, y, reached) = pg.scan(
-            after_steps, progress, pg.arange(times, device=t0.device)
-        )
-    else:
-        progress, (s, y, reached) = pg.scan(at_time, progress, clock(times))
-    # A product, since `where` would give the NaN a derivative of zero.
-    y = y * pg.where(reached, 1, pg.nan).astype(t0.dtype)[:, None]
-    steps, evaluations = pg.maximum(progress.count, 0), progress.ahead.evaluations
-    return Samples(sign * s + shift, y, pg.isfinite(y).all(), steps, evaluations)
+    @classmethod
+    def from_operands(cls, operands: Any, method: Method, max_steps: int, field: Graph) -> Problem:
+        """The inverse of `as_operands`. It also sorts what goes with operands, such as tangents."""
+        y0, start, end, sign, rtol, atol, first_step, max_step, *parameters = operands
+        steering = end, sign, Tolerance(rtol, atol), first_step, max_step
+        return cls(method, max_steps, Traced(field, parameters), y0, start, *steering)

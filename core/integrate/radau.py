@@ -20,10 +20,13 @@ from plugrad.integrate.method import (
     Slopes,
     Step,
     Tolerance,
+    advanced,
+    as_factor,
     combine,
-    detached,
+    rounding_of,
 )
-from plugrad.ops.linalg import solvers
+from plugrad.integrate.newton import Jacobian
+from plugrad.ops.arithmetic import make_complex
 
 _NODES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1])
 _SLOPE = np.linalg.inv(np.vander(_NODES, increasing=True))  # from K to a polynomial's coefficients
@@ -31,16 +34,17 @@ _MEAN_SLOPE = _SLOPE / [[1], [2], [3]]
 _STAGES = np.vander(_NODES, 4, increasing=True)[:, 1:] @ _MEAN_SLOPE  # A
 
 
-def _real_eigenbasis(matrix: np.ndarray) -> np.ndarray:
+def _eigenbasis(matrix: np.ndarray) -> tuple[float, complex, np.ndarray]:
+    """The real eigenvalue, one of the complex pair, and a real basis of their spaces."""
     values, vectors = np.linalg.eig(matrix)
-    _, real, paired = vectors.T[np.argsort(values.imag)]
-    return np.column_stack([real.real, paired.real, paired.imag])
+    _, real, paired = np.argsort(values.imag)
+    basis = [vectors[:, real].real, vectors[:, paired].real, -vectors[:, paired].imag]
+    return float(values[real].real), complex(values[paired]), np.column_stack(basis)
 
 
-# In this basis A has blocks of one row and of two, so Newton's system splits into n and 2n rows.
-_BASIS = _real_eigenbasis(_STAGES)
+# In this basis, Newton's system of 3n rows splits into a real and a complex one of n.
+_REAL, _COMPLEX, _BASIS = _eigenbasis(_STAGES)
 _TO_BASIS = np.linalg.inv(_BASIS)
-_BLOCKS = (_TO_BASIS @ _STAGES @ _BASIS).tolist()
 
 _MAX_ITERATIONS = 7
 _ERROR_IF_DIVERGED = 10.0  # for which the driver halves the step
@@ -52,29 +56,21 @@ def _polynomial(to_coefficients: np.ndarray, slopes: Slopes, x: Any) -> Tensor:
     return value
 
 
-def _defects(f: Field, t: Tensor, y: Tensor, h: Tensor, slopes: Slopes) -> list[Tensor]:
-    stages = zip(_NODES.tolist(), _STAGES, slopes, strict=True)
-    return [f(t + node * h, y + h * combine(row, slopes)) - slope for node, row, slope in stages]
-
-
-def _solve(matrix: Tensor, b: Tensor) -> Tensor:
-    """A singular matrix gives NaN, which rejects the step."""
-    return solvers.solve(matrix, b[:, None])[:, 0]
+def _points(t: Tensor, y: Tensor, h: Tensor, slopes: Slopes) -> list[tuple[Tensor, Tensor]]:
+    stages = zip(_NODES.tolist(), _STAGES, strict=True)
+    return [(t + node * h, advanced(y, h, row, slopes)) for node, row in stages]
 
 
 class _NewtonSystem:
     """I - h A ⊗ J."""
 
-    def __init__(self, h: Tensor, jacobian: Tensor) -> None:
-        n, scaled = len(jacobian), h * jacobian
-        rows = [pg.concat([entry * scaled for entry in row[1:]], axis=1) for row in _BLOCKS[1:]]
-        self.single = pg.eye(n, dtype=h.dtype, device=h.device) - _BLOCKS[0][0] * scaled
-        self.double = pg.eye(2 * n, dtype=h.dtype, device=h.device) - pg.concat(rows)
+    def __init__(self, h: Tensor, jacobian: Jacobian) -> None:
+        self.single, self._paired = jacobian.solver(_REAL * h), jacobian.solver(_COMPLEX * h)
 
     def solve(self, defects: Slopes) -> list[Tensor]:
-        first, *others = (combine(row, defects) for row in _TO_BASIS)
-        pair = _solve(self.double, pg.concat(others)).reshape((2, first.size))
-        parts = _solve(self.single, first), pair[0], pair[1]
+        first, second, third = (combine(row, defects) for row in _TO_BASIS)
+        pair = self._paired(make_complex(second, third))
+        parts = self.single(first), pg.real(pair), pg.imag(pair)
         return [combine(row, parts) for row in _BASIS]
 
 
@@ -86,7 +82,7 @@ def _collocate(
     rtol: Tensor,
 ) -> tuple[Slopes, Tensor, Tensor]:
     """The slopes without defects, whether they were found, and the number of iterations."""
-    rounding = 10 * float(pg.finfo(rtol.dtype).eps) / rtol
+    rounding = rounding_of(rtol) / 10 / rtol
     enough = pg.maximum(rounding, pg.minimum(0.03, pg.sqrt(rtol)))
 
     def iterate(state: Any) -> Any:
@@ -107,6 +103,7 @@ def _collocate(
 class Radau(Method):
     weights = tuple(_STAGES[-1])
     error_power = 4
+    quadrature = (0, *weights), (_REAL, *(-_REAL * _SLOPE[0]))
 
     def mean_slope(self, slopes: Slopes, fraction: Tensor) -> Tensor:
         return _polynomial(_MEAN_SLOPE, slopes, fraction)
@@ -115,43 +112,36 @@ class Radau(Method):
         self, f: Field, last: Step, tolerance: Tolerance
     ) -> Callable[[Tensor, Tensor], Attempt]:
         t, y, last_h = last.end, self.outcome(last), last.end - last.start
-        jacobian, f = pg.jacfwd(f, argnums=1)(t, y).detach(), detached(f)
-        # An infinite entry, as of a square root at 0, would make every step size fail.
-        jacobian = pg.where(pg.isfinite(jacobian), jacobian, 0)
+        jacobian = Jacobian(lambda first: f(t, pg.concat([first[None], y[1:]]))[0], y[0])
 
-        def attempt(h: Tensor, retried: Tensor) -> Attempt:
+        def attempt(duration: Tensor, retried: Tensor) -> Attempt:
+            def defects(slopes: Slopes) -> Slopes:
+                pairs = zip(_points(t, y, duration, slopes), slopes, strict=True)
+                return [f(*point) - slope for point, slope in pairs]
+
             def measure(changes: Slopes) -> Tensor:
                 return tolerance.measure(h * pg.stack([combine(a, changes) for a in _STAGES]), y)
 
+            h, growth = as_factor(duration, y), as_factor(duration / last_h, y)
             system = _NewtonSystem(h, jacobian)
-            beyond = (_polynomial(_SLOPE, last.slopes, 1 + c * h / last_h) for c in _NODES.tolist())
+            beyond = (_polynomial(_SLOPE, last.slopes, 1 + c * growth) for c in _NODES.tolist())
+            guess = [pg.where(last_h > 0, slope, 0) for slope in beyond]
             slopes, converged, count = _collocate(
-                lambda slopes: _defects(f, t, y, h, slopes),
-                system,
-                [pg.where(last_h > 0, slope, 0) for slope in beyond],
-                measure,
-                pg.min(tolerance.rtol),
+                defects, system, guess, measure, pg.min(tolerance.rtol)
             )
 
             def estimate(start: Tensor) -> Tensor:
                 """From the defect at the start, damped so that stiff modes do not inflate it."""
-                defect = f(t, start) - combine(_SLOPE[0], slopes)
-                return _solve(system.single, _BLOCKS[0][0] * h * defect)
+                return system.single(_REAL * h * (f(t, start) - combine(_SLOPE[0], slopes)))
 
-            reached, rough = y + h * combine(self.weights, slopes), estimate(y)
+            points, rough = [(t, y), *_points(t, y, duration, slopes)], estimate(y)
+            reached = points[-1][1]
             error = tolerance.measure(rough, y, reached)
             in_doubt = retried & converged & (error > 1)
             error = pg.cond(
                 in_doubt, lambda: tolerance.measure(estimate(y + rough), y, reached), lambda: error
             )
-            evaluations = 3 * count + 1 + in_doubt
-            return Attempt(slopes, pg.where(converged, error, _ERROR_IF_DIVERGED), evaluations)
+            error = pg.where(converged, error, _ERROR_IF_DIVERGED)
+            return Attempt(slopes, error, 3 * count + 1 + in_doubt, points)
 
         return attempt
-
-    def with_derivatives(self, f: Field, last: Step, h: Tensor, slopes: Slopes) -> Slopes:
-        y = self.outcome(last)
-        known: Slopes = pg.custom_root(
-            lambda slopes: _defects(f, last.end, y, h, slopes), slopes, lambda _, slopes: slopes
-        )
-        return known

@@ -1,122 +1,112 @@
-"""Adaptive stepping, arranged so that only accepted steps are differentiated.
-
-Each turn of the loop takes the step that the turn before it found, and then searches for the
-next on detached values. So derivatives see no rejected step, and no change in a step's size.
-"""
+"""Adaptive steps. No loop here is ever differentiated."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import plugrad as pg
 from plugrad import Tensor
-from plugrad.integrate.method import Field, Method, Slopes, Step, Tolerance
+from plugrad.integrate.method import Step, as_factor
+from plugrad.integrate.problem import Problem
 
-_SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.9, 0.2, 10.0
-
-
-class Search(NamedTuple):
-    """The search for one step."""
-
-    found: Any
-    end: Tensor
-    slopes: Slopes
-    h: Tensor  # the size to try next
-    evaluations: Any  # since the start
+_MOST_HALVINGS = 64
 
 
 class Progress(NamedTuple):
     last: Step
-    ahead: Search
-    count: Any  # of steps taken
+    h: Tensor  # the size to try next
+    count: Tensor  # of steps
+    evaluations: Tensor
+    is_stuck: Tensor  # no step was short enough, and `last` has size 0
 
 
-class Stepper(NamedTuple):
-    """An initial value problem from `start` up to `end`, neither of which has a derivative."""
+def begin(problem: Problem) -> Progress:
+    last = problem.method.at_rest(problem.f, problem.start, problem.y0)
+    is_given, zero = problem.first_step > 0, pg.zeros((), pg.int64, device=last.y.device)
+    h = pg.where(is_given, problem.first_step, _first_size(problem, last.slopes[0]))
+    return Progress(last, h, zero, 2 - is_given.astype(pg.int64), zero > 0)
 
-    method: Method
-    f: Field
-    y0: Tensor
-    start: Tensor
-    end: Tensor
-    tolerance: Tolerance
-    max_step: Tensor
-    max_steps: int
 
-    def begin(self, first_step: Tensor | None) -> Progress:
-        """Before a step of size 0, whose turn of the loop searches for the first real one."""
-        y = self.y0
-        slopes = [self.f(self.start, y)] * len(self.method.weights)
-        h = self._first_size(y.detach(), slopes[0].detach()) if first_step is None else first_step
-        ahead = Search(True, self.start, pg.stop_gradient(slopes), h, 1 + (first_step is None))
-        return Progress(Step(self.start, self.start, y, slopes), ahead, -1)
+def _first_size(problem: Problem, slope: Tensor) -> Tensor:
+    """From the sizes of y, y' and y'' (Hairer, Nørsett and Wanner, Solving ODEs I, II.4)."""
+    y, measure = problem.y0, problem.tolerance.measure
+    size, speed = measure(y, y), measure(slope, y)
+    probe = pg.where((size < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * size / speed)
+    probe = pg.minimum(probe, problem.end - problem.start)
+    change = problem.f(problem.start + probe, y + as_factor(probe, y) * slope) - slope
+    bend = measure(change, y) / probe
+    largest = pg.where(bend > speed, bend, speed)
+    h = pg.where(largest > 1e-15, (0.01 / largest) ** (1 / problem.method.error_power), 1e-6)
+    return pg.minimum(100 * probe, h)
 
-    def advance(self, progress: Progress, wanted: Callable[[Progress], Tensor]) -> Progress:
-        """Take steps while they are `wanted` and possible."""
 
-        def going(now: Progress) -> Any:
-            possible = now.ahead.found & (now.last.end < self.end) & (now.count < self.max_steps)
-            return possible & (wanted(now) | (now.count < 1))
+def shortest_step(t: Tensor) -> Tensor:
+    limits = pg.finfo(t.dtype)
+    return pg.maximum(10 * float(limits.eps) * abs(t), float(limits.smallest_normal))
 
-        def take(now: Progress) -> Progress:
-            last, ahead, count = now
-            slopes = self.method.with_derivatives(self.f, last, ahead.end - last.end, ahead.slopes)
-            step = Step(last.end, ahead.end, self.method.outcome(last), slopes)
-            return Progress(step, self._search(pg.stop_gradient(step), ahead), count + 1)
 
-        # Reverse mode reserves room for every turn of a loop, so this is a loop of short loops.
-        turns = math.isqrt(self.max_steps) + 1
+def falls_short(problem: Problem, now: Progress, t: Tensor) -> Tensor:
+    """Whether another step is needed to reach `t`, and possible."""
+    return (now.last.end < t) & ~now.is_stuck & (now.count < problem.max_steps)
 
-        def take_several(now: Progress) -> Any:
-            stop = now.count + turns
-            return pg.while_loop(lambda p: going(p) & (p.count < stop), take, now, max_steps=turns)
 
-        advanced: Progress = pg.while_loop(going, take_several, progress, max_steps=turns)
-        return advanced
+def take_step(problem: Problem, now: Progress) -> Progress:
+    method, t, shortest = problem.method, now.last.end, shortest_step(now.last.end)
+    attempt = method.after(problem.f, now.last, problem.tolerance)
 
-    def _first_size(self, y: Tensor, slope: Tensor) -> Tensor:
-        """From the sizes of y, y' and y'' (Hairer, Nørsett and Wanner, Solving ODEs I, II.4)."""
-        size, speed = self.tolerance.measure(y, y), self.tolerance.measure(slope, y)
-        probe = pg.where((size < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * size / speed)
-        probe = pg.minimum(probe, self.end - self.start)
-        change = self.f(self.start + probe, y + probe * slope).detach() - slope
-        bend = self.tolerance.measure(change, y) / probe
-        largest = pg.where(bend > speed, bend, speed)
-        h = pg.where(largest > 1e-15, (0.01 / largest) ** (1 / self.method.error_power), 1e-6)
-        return pg.minimum(100 * probe, h)
+    def try_once(search: Any) -> Any:
+        _, _, _, h, spent = search
+        end, retried = pg.minimum(t + h, problem.end), spent > 0
+        slopes, error, evaluations, _ = attempt(end - t, retried)
+        return (
+            error < 1,
+            end,
+            slopes,
+            method.next_size(end - t, error, retried),
+            spent + evaluations,
+        )
 
-    def _longest(self, last: Step) -> Tensor:
-        """The longest step allowed after `last`.
+    h = pg.minimum(pg.maximum(now.h, shortest), problem.max_step)
+    found, end, slopes, h, spent = pg.while_loop(
+        lambda search: ~search[0] & (search[3] >= shortest),
+        try_once,
+        (now.is_stuck, t, now.last.slopes, h, pg.zeros_like(now.count)),
+    )
+    slopes = [pg.where(found, slope, 0) for slope in slopes]
+    step = Step(t, pg.where(found, end, t), method.outcome(now.last), slopes)
+    return Progress(step, h, now.count + found, now.evaluations + spent, ~found)
 
-        A solution that rests at its initial value shows no error for any step, but its
-        derivatives do move. They get 80 steps at rtol=1e-3, and 800 at 1e-8.
-        """
-        span, y = self.end - self.start, self.method.outcome(last)
-        drift = abs(y - self.y0.detach()) + span * abs(last.slopes[-1])
-        cautious = pg.minimum(self.max_step, span * pg.min(self.tolerance.rtol) ** 0.2 / 20)
-        return pg.where(self.tolerance.measure(drift, y) < 1, cautious, self.max_step)
 
-    def _search(self, last: Step, before: Search) -> Search:
-        t, limits = last.end, pg.finfo(last.end.dtype)
-        shortest = pg.maximum(10 * float(limits.eps) * abs(t), float(limits.smallest_normal))
-        attempt = self.method.after(self.f, last, self.tolerance)
+def advance(problem: Problem, start: Progress, wanted: Callable[[Progress], Tensor]) -> Progress:
+    return pg.while_loop(wanted, lambda now: take_step(problem, now), start)
 
-        def going(search: Search) -> Any:
-            return ~search.found & (search.h >= shortest) & (t < self.end)
 
-        def try_once(search: Search) -> Search:
-            end = pg.minimum(t + search.h, self.end)
-            retried = search.evaluations > before.evaluations
-            slopes, error, evaluations = attempt(end - t, retried)
-            factor = _SAFETY * error ** (-1 / self.method.error_power)
-            factor = pg.where(factor > _MOST_SHRINKING, factor, _MOST_SHRINKING)  # also for NaN
-            factor = pg.minimum(factor, _MOST_GROWTH)
-            h = (end - t) * pg.where(retried, pg.minimum(factor, 1), factor)
-            return Search(error < 1, end, slopes, h, search.evaluations + evaluations)
+def sample(problem: Problem, times: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The state at ascending times, NaN where none was reached; the steps; the evaluations."""
 
-        h = pg.minimum(pg.maximum(before.h, shortest), self._longest(last))
-        start = before._replace(found=pg.zeros_like(before.found), h=h)
-        search: Search = pg.while_loop(going, try_once, start)
-        return search
+    def at_time(progress: Progress, t: Tensor) -> tuple[Progress, Tensor]:
+        progress = advance(problem, progress, lambda now: falls_short(problem, now, t))
+        last = progress.last
+        y = pg.where(t > last.start, problem.method.interpolate(last, t - last.start), last.y)
+        return progress, pg.where(t <= last.end, y, pg.nan)
+
+    progress, y = pg.scan(at_time, begin(problem), times)
+    return y, progress.count, progress.evaluations
+
+
+def bisect(is_past: Callable[[Tensor], Tensor], low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    """Neighbouring times around the one at which `is_past` turns true."""
+
+    def halve(state: Any) -> Any:
+        low, high, count = state
+        middle = (low + high) / 2
+        past = is_past(middle)
+        return pg.where(past, low, middle), pg.where(past, middle, high), count + 1
+
+    def is_wide(state: Any) -> Any:
+        low, high, count = state
+        return (low < (low + high) / 2) & ((low + high) / 2 < high) & (count < _MOST_HALVINGS)
+
+    low, high, _ = pg.while_loop(is_wide, halve, (low, high, 0))
+    return low, high

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import plugrad as pg
 from plugrad.engine.catalog import get_op
+from plugrad.engine.cell import wrap
 from plugrad.engine.graph.evaluate import evaluate
 from plugrad.engine.graph.ir import Graph
 from plugrad.engine.graph.trace import trace_pure
@@ -16,6 +17,8 @@ from plugrad.engine.plan import Params
 from plugrad.engine.sizes.asking import is_free
 from plugrad.engine.spec import Spec
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.transforms import trees
+from plugrad.transforms.body import Body
 from plugrad.transforms.control.derive import Flags, specs_of, split
 
 Step = Callable[[list[Tensor], list[Tensor], list[Tensor]], Tensors]
@@ -142,3 +145,29 @@ def at_most(
         counted, start, [], constants
     )
     return [going, *rest]
+
+
+def recorded_while(
+    going: Callable[[Any], Tensor], step: Callable[[Any], tuple[Any, Any]], start: Any, room: int
+) -> tuple[Any, Tensor, Any]:
+    """Repeat `state, row = step(state)` while `going(state)`, `room` times at most.
+
+    Returns the state, the count and the stacked rows, of which the spare ones are unspecified.
+    All are pytrees of tensors. The functions may read tensors from outside, but write to none.
+    """
+    leaves, structure = trees.flatten(start)
+    row_structures = []
+
+    def flat(_: Tensor, count: Tensor, *state: Tensor) -> Tensors:
+        following, row = step(structure.unflatten(state))
+        rows, row_structure = trees.flatten(row)
+        row_structures.append(row_structure)
+        return [going(following), count + 1, *structure.flatten_up_to(following), *rows]
+
+    carry = [going(start), pg.zeros((), pg.int64, device=leaves[0].device), *leaves]
+    body = Body(flat, specs_of(carry), "while_loop")
+    it = Loop(body.closed(), len(carry), 0, room, is_bounded=True)
+    (_, count, *state), rows = split(
+        it.apply([*carry, *map(wrap, body.closure.values())]), len(carry)
+    )
+    return structure.unflatten(state), count, row_structures[0].unflatten(rows)

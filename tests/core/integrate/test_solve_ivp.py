@@ -195,12 +195,32 @@ def test_max_steps_is_a_failure():
     assert found.t.shape == (5,) and pg.isnan(found.y[0, -1])
 
 
-@pytest.mark.slow
-def test_without_t_eval_a_transform_gets_both_ends():
-    for transform in pg.vmap, pg.jit:
-        found = transform(blow_up)(np.array([0.25]))
-        assert found.t.ravel().tolist() == [0, 2]
-        assert_allclose(found.y.numpy(), [[0.25, 0.5]], rtol=1e-5)
+@pytest.mark.parametrize("transform", [pg.jit, pytest.param(pg.vmap, marks=pytest.mark.extended)])
+def test_without_t_eval_a_transform_can_read_only_the_ends(transform):
+    found = transform(blow_up)(np.array([0.25]))
+    assert (found.t[..., 0].item(), found.t.T[-1].item()) == (0, 2)
+    (row,) = found.y
+    for last in found.y[0, -1], found.y[:, -1], found.y[..., -1:], row[-1], found.y.T[-1]:
+        assert last.item() == pytest.approx(0.5, rel=1e-5)
+    uses = [
+        *(lambda y: y[0].max(), lambda y: y[0, 1], lambda y: y[:, 1:], lambda y: y[0, -2]),
+        *(lambda y: y.shape, lambda y: len(y[0]), lambda y: 2 * y, lambda y: pg.ones(2) - y),
+        *(pg.sum, pg.sin, np.asarray, np.max, lambda y: list(y.T), lambda y: pg.stack([y, y])),
+    ]
+    for use in uses:
+        with pytest.raises(ValueError, match="t_eval"):
+            use(found.y)
+
+
+def test_float32_states_keep_wide_times(maybe_jit):
+    def final(y0):
+        field = lambda t, y: -0.01 * y + 0 * (t - 1.7e9)  # noqa: E731
+        found = solve_ivp(field, (1.7e9, 1.7e9 + 60), y0)
+        return found.y[0, -1], found.t[-1]
+
+    y, t = maybe_jit(final)(pg.ones(1, pg.float32))
+    assert y.dtype == pg.float32 and y.item() == pytest.approx(np.exp(-0.6), rel=1e-3)
+    assert t.item() == 1.7e9 + 60
 
 
 def test_an_empty_span():
@@ -221,7 +241,9 @@ def test_the_state_keeps_its_dtype(dtype):
     ("change", "error", "words"),
     [
         ({"method": "LSODA"}, ValueError, "'RK45' or 'Radau'"),
-        ({"events": abs}, NotImplementedError, "events"),
+        ({"events": 1}, TypeError, "an event must be a function"),
+        ({"events": lambda t, y: y}, ValueError, "one real number"),
+        ({"events": lambda t, y: y[0] > 1}, ValueError, "changes its sign"),
         ({"args": 1.5}, TypeError, "tuple"),
         ({"t_span": (0, 1, 2)}, ValueError, "pair"),
         ({"t_span": (0, np.inf)}, ValueError, "finite"),
