@@ -186,7 +186,9 @@ CURVES = {
         lambda x: pg.hypot(x, 0.75), lambda x: mp.hypot(x, 0.75), limits={-inf: (inf, -1)}
     ),
     "logaddexp": Curve(lambda x: pg.logaddexp(0.0, x), _softplus, limits=_ramp(0)),
-    "xlogy": Curve(lambda x: special.xlogy(x, x), lambda x: x * mp.log(x), _positive, {0: (0, 0)}),
+    "xlogy": Curve(
+        lambda x: special.xlogy(x, x), lambda x: x * mp.log(x), _positive, {0: (0, -inf)}
+    ),
     "xlog1py": Curve(
         lambda y: special.xlog1py(3.0, y), lambda y: 3 * mp.log1p(y), lambda y: y > -1
     ),

@@ -9,16 +9,17 @@ from typing import ClassVar
 import plugrad as pg
 from plugrad import random
 from plugrad.distributions import constraints
-from plugrad.distributions.counts import along_first_axis
+from plugrad.distributions.counts import along_first_axis, log_binomial, outcome_term
 from plugrad.distributions.distribution import Parametric, the_one_given
 from plugrad.engine.spec import broadcast_shapes
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape
 from plugrad.functions.inspection import widest_float
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.ops.special import masked_divide
 from plugrad.special import gammaln
+from plugrad.special.edges import undefined, weighted
 from plugrad.special.operands import evaluated
-from plugrad.stats.discrete import log_binomial, weighted
-from plugrad.stats.multivariate import log_multinomial
+from plugrad.stats.multivariate import log_multinomial_ways
 
 
 def _are_logits(x: Tensor) -> Tensor:
@@ -52,7 +53,9 @@ class _OverCategories(Parametric):
     def probs(self) -> Tensor:
         """The probabilities, which sum to 1."""
         x = self._weights()
-        return x / pg.sum(x, -1, keepdims=True) if "probs" in self._given else pg.softmax(x, -1)
+        if "logits" in self._given:
+            return pg.softmax(x, -1)
+        return masked_divide(x, pg.sum(x, -1, keepdims=True))
 
     @property
     def logits(self) -> Tensor:
@@ -60,7 +63,7 @@ class _OverCategories(Parametric):
         return pg.log(self.probs) if "probs" in self._given else pg.log_softmax(self._weights(), -1)
 
     def entropy(self) -> Tensor:
-        return -pg.sum(weighted(self.probs, self.logits), -1)
+        return -pg.sum(outcome_term(self, self.probs, self.logits), -1)
 
     def _indices(self, sample_shape: ShapeLike) -> Tensor:
         shape = as_shape(sample_shape, type(self).__name__)
@@ -91,7 +94,7 @@ class Categorical(_OverCategories):
 
     @property
     def mean(self) -> Tensor:
-        return pg.full_like(self._weights()[..., 0], math.nan)
+        return undefined(pg.sum(self._weights(), -1))
 
     @property
     def mode(self) -> Tensor:
@@ -185,12 +188,15 @@ class Multinomial(_OverCategories):
             log_masses = log_binomial(k, n, log_p, log_q)  # each count alone is binomial
             masses = pg.where(log_masses == -math.inf, 0, pg.exp(log_masses))
             of_counts = pg.sum(masses * gammaln(k + 1), (-2, -1))
-            return of_counts - gammaln(n + 1) - n * pg.sum(weighted(p, pg.log(p)), -1)
+            return of_counts - gammaln(n + 1) - n * pg.sum(outcome_term(self, p, pg.log(p)), -1)
 
         return evaluated("Multinomial", formula, self.probs, self.total_count)
 
     def log_prob(self, value: ArrayLike) -> Tensor:
-        return evaluated("Multinomial", log_multinomial, self._value(value), self.logits)
+        def formula(counts: Tensor, log_p: Tensor) -> Tensor:
+            return log_multinomial_ways(counts) + pg.sum(weighted(counts, log_p), -1)
+
+        return evaluated("Multinomial", formula, self._value(value), self.logits)
 
     def sample(self, sample_shape: ShapeLike = ()) -> Tensor:
         """Split the count between two halves of the categories, then each half, and so on."""

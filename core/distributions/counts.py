@@ -10,15 +10,24 @@ from plugrad.distributions import constraints
 from plugrad.distributions.distribution import Parameter, Parametric, the_one_given
 from plugrad.functions.arguments import ArrayLike, ShapeLike
 from plugrad.functions.tensor.tensor import Tensor
-from plugrad.special import expit, log_expit, logit
+from plugrad.special import expit, gammaln, log_expit, logit
+from plugrad.special.edges import weighted
 from plugrad.special.operands import evaluated
-from plugrad.stats.discrete import (
-    log_bernoulli,
-    log_binomial,
-    log_negative_binomial,
-    log_poisson,
-    weighted,
-)
+from plugrad.stats.discrete import log_binomial_ways, log_negative_binomial_ways
+
+
+def outcome_term(distribution: Parametric, probability: Tensor, logarithm: Tensor) -> Tensor:
+    """One outcome's share of an entropy or a divergence.
+
+    At a probability of 0 it is infinitely steep in that probability, but flat in a logit.
+    """
+    if "logits" in distribution._given:
+        logarithm = pg.where(probability == 0, 0, logarithm)
+    return weighted(probability, logarithm)
+
+
+def log_binomial(k: Tensor, n: Tensor, log_p: Tensor, log_q: Tensor) -> Tensor:
+    return log_binomial_ways(k, n) + weighted(k, log_p) + weighted(n - k, log_q)
 
 
 def along_first_axis(values: Tensor, distribution: Parametric, expand: bool) -> Tensor:
@@ -66,7 +75,7 @@ class _Trials(Parametric):
 
     def _trial_entropy(self) -> Tensor:
         log_p, log_q = self._logs(self._chance())
-        return -weighted(self.probs, log_p) - weighted(self._failure(), log_q)
+        return -outcome_term(self, self.probs, log_p) - outcome_term(self, self._failure(), log_q)
 
 
 class Bernoulli(_Trials):
@@ -92,7 +101,8 @@ class Bernoulli(_Trials):
 
     def log_prob(self, value: ArrayLike) -> Tensor:
         k, chance = self._tensors(self._value(value))
-        return log_bernoulli(k, *self._logs(chance))
+        log_p, log_q = self._logs(chance)
+        return weighted(k, log_p) + weighted(1 - k, log_q)
 
     def sample(self, sample_shape: ShapeLike = ()) -> Tensor:
         unit = random.random(**self._wide_layout(sample_shape))
@@ -177,7 +187,7 @@ class Binomial(_Trials):
     def entropy(self) -> Tensor:
         """A sum over the support. Under `jit`, `total_count` must be a Python number."""
         log_masses = self._log_mass(along_first_axis(self._counts(), self, expand=True))
-        return -pg.sum(weighted(pg.exp(log_masses), log_masses), 0)
+        return -pg.sum(outcome_term(self, pg.exp(log_masses), log_masses), 0)
 
     def log_prob(self, value: ArrayLike) -> Tensor:
         return self._log_mass(self._value(value))
@@ -245,7 +255,8 @@ class NegativeBinomial(_Trials):
 
     def log_prob(self, value: ArrayLike) -> Tensor:
         def formula(k: Tensor, n: Tensor, chance: Tensor) -> Tensor:
-            return log_negative_binomial(k, n, *reversed(self._logs(chance)))
+            log_p, log_q = self._logs(chance)
+            return log_negative_binomial_ways(k, n) + weighted(n, log_q) + weighted(k, log_p)
 
         return evaluated("NegativeBinomial", formula, self._value(value), *self._given.values())
 
@@ -278,7 +289,10 @@ class Poisson(Parametric):
         return self.rate
 
     def log_prob(self, value: ArrayLike) -> Tensor:
-        return evaluated("Poisson", log_poisson, self._value(value), *self._given.values())
+        def formula(k: Tensor, rate: Tensor) -> Tensor:
+            return weighted(k, pg.log(rate)) - rate - gammaln(k + 1)
+
+        return evaluated("Poisson", formula, self._value(value), *self._given.values())
 
     def sample(self, sample_shape: ShapeLike = ()) -> Tensor:
         return random.poisson(self.rate, self._extended_shape(sample_shape)).astype(self.rate.dtype)

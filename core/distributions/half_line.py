@@ -15,6 +15,7 @@ from plugrad.distributions.real_line import Scalar
 from plugrad.functions.arguments import ArrayLike, ShapeLike
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.special import digamma, erf, erfinv, gamma, gammaln
+from plugrad.special.edges import Power, product
 from plugrad.special.operands import evaluated
 from plugrad.stats.univariate import Continuous
 
@@ -156,7 +157,8 @@ class Weibull(Scalar):
 
     def _quantile(self, level: Tensor, *parameters: Tensor) -> Tensor:
         scale, concentration = parameters
-        return scale * (-pg.log1p(-level)) ** (1 / concentration)
+        hazard = -pg.log1p(-level)
+        return scale * product(pg.zeros_like(scale), [Power(hazard, 1 / concentration)])
 
     def rsample(self, sample_shape: ShapeLike = ()) -> Tensor:
         return above_zero(super().rsample(sample_shape))

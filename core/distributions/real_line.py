@@ -14,6 +14,7 @@ from plugrad.distributions.distribution import Parameter, Parametric
 from plugrad.functions.arguments import ArrayLike, ShapeLike
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.special import betaln, digamma, ndtri
+from plugrad.special.edges import nan_unless, undefined
 from plugrad.special.operands import evaluated
 from plugrad.stats.continuous import LOG_SQRT_TAU
 from plugrad.stats.univariate import Continuous
@@ -39,7 +40,8 @@ class Scalar(Parametric):
     def icdf(self, value: ArrayLike) -> Tensor:
         level, *parameters = self._tensors(value)
         level = level + pg.zeros(self.batch_shape, level.dtype, device=level.device)
-        return evaluated("icdf", self._quantile, level, *parameters, at_least=pg.float32)
+        x = evaluated("icdf", self._quantile, level, *parameters, at_least=pg.float32)
+        return nan_unless(~pg.isnan(x), x)  # for the sake of the derivatives
 
     def rsample(self, sample_shape: ShapeLike = ()) -> Tensor:
         dtype = self._tensors()[0].dtype
@@ -122,7 +124,7 @@ class Cauchy(_LocationScale):
 
     @property
     def mean(self) -> Tensor:
-        return pg.full_like(self.loc, math.nan)
+        return undefined(self.loc, self.scale)
 
     def _frozen(self, *parameters: Tensor | float) -> Continuous:
         return stats.cauchy(*parameters)
@@ -173,7 +175,7 @@ class StudentT(Scalar):
 
     @property
     def mean(self) -> Tensor:
-        return pg.where(self.df > 1, self.loc, math.nan)
+        return pg.where(self.df > 1, self.loc, undefined(*self._tensors()))
 
     @property
     def mode(self) -> Tensor:
@@ -182,7 +184,7 @@ class StudentT(Scalar):
     @property
     def variance(self) -> Tensor:
         df = self.df
-        unbounded = pg.where(df > 1, math.inf, pg.full_like(df, math.nan))
+        unbounded = pg.where(df > 1, math.inf, undefined(*self._tensors()))
         return pg.where(df > 2, self.scale**2 / (1 - 2 / df), unbounded)
 
     def entropy(self) -> Tensor:
@@ -223,7 +225,7 @@ class Uniform(Scalar):
 
     @property
     def mode(self) -> Tensor:
-        return pg.full_like(self.low, math.nan)
+        return undefined(self.low, self.high)
 
     @property
     def variance(self) -> Tensor:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import plugrad as pg
 from plugrad.engine import dtypes
 from plugrad.engine.kinds import Binary, Elementwise, Unary
+from plugrad.ops.arithmetic import masked_multiply
 from plugrad.ops.precision import cast, in_full_precision, widened
 
 if TYPE_CHECKING:
@@ -103,22 +104,67 @@ def _decompose_logit(p: Tensor) -> Tensor:
 
 logit = _Composed(
     "logit",
-    lambda t, out, p: t * (1 / p + 1 / (1 - p)),
+    lambda t, out, p: t * pg.where(pg.isnan(out), out * p, 1 / p + 1 / (1 - p)),
     decomposition=_decompose_logit,
     doc="log(p / (1 - p)), the inverse of expit.",
 )
 
+
+def _slope_by_weight(x: Tensor, logarithm: Tensor) -> Tensor:
+    """Of x * log(y), by x. It jumps at 0 unless log(y) is finite, so no further slope is finite."""
+    return logarithm * pg.where((x == 0) & ~pg.isfinite(logarithm), 1 + x, 1)
+
+
+def _slope_by_argument(out: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """Of out = x * log(y), by y. It is NaN where `out` is, and otherwise 0 where `x` is."""
+    y = pg.where(pg.isnan(out), out, y)
+    return pg.where(y == 0, masked_multiply(x, 1 / y, both=False), x / y)
+
+
 xlogy = _Guarded(
     "xlogy",
-    lambda t, out, x, y: t * pg.where((x == 0) & (y <= 0), 0, pg.log(y)),
-    lambda t, out, x, y: t * pg.where((x == 0) & (y == 0), 0, x / y),
+    lambda t, out, x, y: t * _slope_by_weight(x, pg.log(y)),
+    lambda t, out, x, y: t * _slope_by_argument(out, x, y),
     decomposition=lambda x, y: pg.where((x == 0) & ~pg.isnan(y), 0, x * pg.log(y)),
-    doc="x * log(y), but 0 where x is 0. At (0, 0) both derivatives are 0.",
+    doc="x * log(y), but 0 where x is 0. At (0, 0) the slope is -inf by x, and 0 by y.",
 )
 xlog1py = _Guarded(
     "xlog1py",
-    lambda t, out, x, y: t * pg.where((x == 0) & (y <= -1), 0, pg.log1p(y)),
-    lambda t, out, x, y: t * pg.where((x == 0) & (y == -1), 0, x / (1 + y)),
+    lambda t, out, x, y: t * _slope_by_weight(x, pg.log1p(y)),
+    lambda t, out, x, y: t * _slope_by_argument(out, x, 1 + y),
     decomposition=lambda x, y: pg.where((x == 0) & ~pg.isnan(y), 0, x * pg.log1p(y)),
-    doc="x * log1p(y), but 0 where x is 0. At (0, -1) both derivatives are 0.",
+    doc="x * log1p(y), but 0 where x is 0. At (0, -1) the slope is -inf by x, and 0 by y.",
+)
+
+masked_divide: Binary = _Guarded(
+    "masked_divide",
+    lambda t, out, x, y: t / y,
+    lambda t, out, x, y: masked_multiply(masked_divide(-out, y), t, both=True),
+    decomposition=lambda x, y: x / y,
+    doc="x / y. Where x is 0, y gets no derivative, even through an infinite slope.",
+)
+
+
+def _decompose_power_of_zero(x: Tensor, y: Tensor, logs: int) -> Tensor:
+    limit = pg.where(y > 0, pg.zeros_like(y), (-1) ** logs * math.inf)
+    if logs:
+        return pg.where(x == 0, limit, 0)
+    return pg.where((x == 0) & (y != 0), limit, 1)
+
+
+def _power_of_zero_by_base(t: Tensor, out: Tensor, x: Tensor, y: Tensor, logs: int) -> Tensor:
+    slope = masked_multiply(y, power_of_zero(x, y - 1, logs=logs), both=False)
+    if logs:
+        slope = slope + logs * power_of_zero(x, y - 1, logs=logs - 1)
+    return pg.where(x == 0, t * slope, 0)
+
+
+power_of_zero: Elementwise = Elementwise(
+    "power_of_zero",
+    _power_of_zero_by_base,
+    lambda t, out, x, y, logs: t * power_of_zero(x, y, logs=logs + 1),
+    floating=True,
+    takes="f",
+    decomposition=_decompose_power_of_zero,
+    doc="x ** y * log(x) ** logs at x = 0, with its slopes from above. Any other x counts as 1.",
 )

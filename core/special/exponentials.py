@@ -10,6 +10,7 @@ from plugrad.functions.arguments import ArrayLike, AxisLike
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.arithmetic import masked_multiply
 from plugrad.ops.special import erfc, xlogy
+from plugrad.special.edges import nan_unless
 from plugrad.special.operands import as_floats, evaluated
 from plugrad.special.series import looping, power_series
 
@@ -76,6 +77,6 @@ def logsumexp(
     # A weight of zero removes its term, even an infinite one, but still has a derivative.
     terms = masked_multiply(weights, pg.exp(a - shift), both=False)
     total = pg.sum(terms, axis, keepdims=keepdims)
-    logarithm = pg.log(pg.abs(total) if return_sign else total)
+    logarithm = pg.log(pg.abs(total) if return_sign else nan_unless(total >= 0, total))
     result = (logarithm + shift.reshape(total.shape)).astype(dtype)
     return (result, pg.sign(total).astype(dtype)) if return_sign else result

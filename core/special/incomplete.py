@@ -16,7 +16,9 @@ import math
 import plugrad as pg
 from plugrad.functions.arguments import ArrayLike
 from plugrad.functions.tensor.tensor import Tensor
-from plugrad.ops.special import digamma, gammaln
+from plugrad.ops.arithmetic import masked_multiply
+from plugrad.ops.special import digamma, gammaln, power_of_zero
+from plugrad.special.edges import nan_unless, scaled, unknown_multiple
 from plugrad.special.operands import evaluated
 from plugrad.special.series import NEGLIGIBLE, continued_fraction, looping, partial_of
 from plugrad.special.stirling import (
@@ -96,16 +98,17 @@ def _gamma_fraction(a: Tensor, x: Tensor) -> Tensor:
 def gamma_tail(a: Tensor, x: Tensor) -> Tail:
     """The tail at `x` of the gamma distribution with shape `a`."""
     is_inside = _is_ordinary(a) & _is_ordinary(x)
+    is_valid = (a >= 0) & (x >= 0) & ((a != x) | is_inside)
+    a, x = nan_unless(is_valid, a), nan_unless(is_valid, x)
     fraction = _gamma_fraction(pg.where(is_inside, a, 1), pg.where(is_inside, x, 0))
     is_lower = _is_lower(a, x)
     is_tiny = is_inside & is_lower & (a < TINY)
     if_tiny = a * pg.log(x) + _log_mass_of_tiny(a, pg.zeros_like(x), x, is_tiny)
     log_mass = pg.where(is_tiny, if_tiny, log_gamma_kernel(a, x) - pg.log(fraction))
     tail = Tail.from_log(log_mass, is_lower)
-    onset = pg.pow(x, a) * pg.exp(-gammaln(a + 1)) * (1 - a / (a + 1) * x)
-    tail = tail.emptied(x == 0, True, onset).emptied(a == math.inf, True)
-    is_valid = (a >= 0) & (x >= 0) & ((a != x) | is_inside)
-    return tail.emptied((x == math.inf) | (a == 0), False).only(is_valid)
+    onset = power_of_zero(x, a, logs=0) * pg.exp(-gammaln(a + 1)) * (1 - a / (a + 1) * x)
+    tail = tail.starting(x, True, onset).emptied(a == 0, False, unknown_multiple(a, a, x))
+    return tail.emptied(a == math.inf, True).emptied(x == math.inf, False)
 
 
 def gamma_quantile_slope(a: Tensor, log_x: Tensor) -> Tensor:
@@ -150,12 +153,14 @@ def beta_fraction(a: Tensor, b: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, T
 
 def beta_tail(a: Tensor, b: Tensor, x: Tensor) -> Tail:
     """The tail at `x` of the beta distribution."""
+    is_at_zero, is_at_one = (a == 0) | (b == math.inf), (b == 0) | (a == math.inf)
+    is_valid = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & ~(is_at_zero & is_at_one)
+    x = nan_unless(is_valid, x)
     y, log_norm = 1 - x, log_beta(a, b)
 
     def onset(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
-        ceiling = math.log(pg.finfo(x.dtype).max) - 10
-        height = pg.exp(pg.minimum(-log_norm, ceiling)) / a  # finite, so that 0 times it is 0
-        return pg.pow(x, a) * height * (1 + a * (1 - b) / (a + 1) * x)
+        leading = scaled(power_of_zero(x, a, logs=0), -log_norm)
+        return leading * (1 / a + (1 - b) / (a + 1) * x)
 
     fraction, is_lower = beta_fraction(a, b, x, y)
     near, far = pg.where(is_lower, a, b), pg.where(is_lower, b, a)
@@ -168,8 +173,11 @@ def beta_tail(a: Tensor, b: Tensor, x: Tensor) -> Tail:
     )
     log_mass = pg.where(is_tiny, if_tiny, log_beta_kernel(a, b, x, y) - pg.log(fraction))
     tail = Tail.from_log(log_mass, is_lower)
-    is_at_zero, is_at_one = (a == 0) | (b == math.inf), (b == 0) | (a == math.inf)
-    is_point = is_at_zero | is_at_one
-    tail = tail.emptied(x == 0, True, onset(a, b, x)).emptied(y == 0, False, onset(b, a, y))
-    tail = tail.emptied(is_point, (x == 0) | (is_at_one & (y > 0)))
-    return tail.only((a >= 0) & (b >= 0) & (x >= 0) & (y >= 0) & ~(is_at_zero & is_at_one))
+    tail = tail.starting(x, True, onset(a, b, x)).starting(y, False, onset(b, a, y))
+    # All the mass may lie at one end. The tail jumps there, and elsewhere grows with a shape of 0.
+    is_jump = (is_at_zero & (x == 0)) | (is_at_one & (y == 0))
+    shape = pg.minimum(a, b)
+    growth = pg.where(shape == 0, masked_multiply(shape, x * y, both=True), 0)
+    zero = pg.where(is_jump, x * y, growth)
+    is_point = (is_at_zero | is_at_one) & is_valid
+    return tail.emptied(is_point, (x == 0) | (is_at_one & (y > 0)), unknown_multiple(zero, a, b, x))

@@ -54,7 +54,11 @@ class Tail(NamedTuple):
             pg.where(where, is_lower, self.is_lower),
         )
 
-    def only(self, is_valid: Tensor) -> Tail:
-        """This tail where `is_valid`, and NaN elsewhere."""
-        mass, log_mass = (pg.where(is_valid, x, math.nan) for x in (self.mass, self.log_mass))
-        return Tail(mass, log_mass, self.is_lower)
+    def starting(self, distance: Tensor, is_lower: bool, mass: Tensor | float) -> Tail:
+        """This tail, but growing as `mass` does where the distance from the support's end is 0."""
+        is_end = distance == 0
+        return Tail(
+            pg.where(is_end, mass, self.mass),
+            pg.where(is_end, pg.log(distance), self.log_mass),  # -inf, and infinitely steep
+            pg.where(is_end, is_lower, self.is_lower),
+        )

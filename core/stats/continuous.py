@@ -10,7 +10,9 @@ import plugrad as pg
 from plugrad.functions.arguments import ArrayLike
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.arithmetic import plain_abs
-from plugrad.special import expit, gammaln, log_expit, log_ndtr, ndtr, xlog1py, xlogy
+from plugrad.ops.special import power_of_zero
+from plugrad.special import expit, gammaln, log_expit, log_ndtr, ndtr
+from plugrad.special.edges import Power
 from plugrad.special.incomplete import beta_fraction, beta_tail, gamma_tail
 from plugrad.special.stirling import log_beta, log_rising
 from plugrad.special.tails import Tail
@@ -43,7 +45,7 @@ class _Shapeless(Continuous):
 class Norm(_Shapeless):
     """The normal distribution, with mean `loc` and standard deviation `scale`."""
 
-    def _log_density(self, z: Tensor) -> Tensor:
+    def _log_regular(self, z: Tensor) -> Tensor:
         return -0.5 * z * z - LOG_SQRT_TAU
 
     def _tail(self, z: Tensor) -> Tail:
@@ -53,7 +55,7 @@ class Norm(_Shapeless):
 class Cauchy(_Shapeless):
     """The Cauchy distribution."""
 
-    def _log_density(self, z: Tensor) -> Tensor:
+    def _log_regular(self, z: Tensor) -> Tensor:
         return -math.log(math.pi) - _log1p_square(z)
 
     def _tail(self, z: Tensor) -> Tail:
@@ -67,7 +69,7 @@ class Cauchy(_Shapeless):
 class Laplace(_Shapeless):
     """The Laplace, or double exponential, distribution."""
 
-    def _log_density(self, z: Tensor) -> Tensor:
+    def _log_regular(self, z: Tensor) -> Tensor:
         return -math.log(2) - plain_abs(z)
 
     def _tail(self, z: Tensor) -> Tail:
@@ -77,7 +79,7 @@ class Laplace(_Shapeless):
 class Logistic(_Shapeless):
     """The logistic distribution."""
 
-    def _log_density(self, z: Tensor) -> Tensor:
+    def _log_regular(self, z: Tensor) -> Tensor:
         return log_expit(z) + log_expit(-z)
 
     def _tail(self, z: Tensor) -> Tail:
@@ -89,8 +91,8 @@ class Uniform(_Shapeless):
 
     _support = _UNIT_INTERVAL
 
-    def _log_density(self, z: Tensor) -> Tensor:
-        return 0 * z  # NaN stays NaN
+    def _log_regular(self, z: Tensor) -> Tensor:
+        return pg.where(pg.isnan(z), z, 0)
 
     def _tail(self, z: Tensor) -> Tail:
         mass = pg.where(z < 0.5, z, 1 - z)
@@ -102,7 +104,7 @@ class Expon(_Shapeless):
 
     _support = _HALF_LINE
 
-    def _log_density(self, z: Tensor) -> Tensor:
+    def _log_regular(self, z: Tensor) -> Tensor:
         return -z
 
     def _tail(self, z: Tensor) -> Tail:
@@ -118,13 +120,13 @@ class Lognorm(Continuous):
     scale: ArrayLike = 1.0
     _support = _HALF_LINE
 
-    def _log_density(self, z: Tensor, s: Tensor) -> Tensor:
+    def _log_regular(self, z: Tensor, s: Tensor) -> Tensor:
         log_z = pg.log(z)
         value = -0.5 * (log_z / s) ** 2 - log_z - (pg.log(s) + LOG_SQRT_TAU)
-        return pg.where(z == 0, -math.inf, value)
+        return pg.where(z == 0, log_z, value)  # -inf, and infinitely steep
 
     def _tail(self, z: Tensor, s: Tensor) -> Tail:
-        return _normal_tail(pg.log(z) / s)
+        return _normal_tail(pg.log(z) / s).starting(z, True, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,13 +138,18 @@ class WeibullMin(Continuous):
     scale: ArrayLike = 1.0
     _support = _HALF_LINE
 
-    def _log_density(self, z: Tensor, c: Tensor) -> Tensor:
-        return pg.log(c) + xlogy(c - 1, z) - z**c
+    def _log_regular(self, z: Tensor, c: Tensor) -> Tensor:
+        return pg.log(c) - z**c
+
+    def _powers(self, z: Tensor, c: Tensor) -> list[Power]:
+        return [Power(z, c - 1)]
 
     def _tail(self, z: Tensor, c: Tensor) -> Tail:
         hazard = z**c
         is_lower = hazard < 1e-18  # it then equals the mass below z, and may underflow
-        return Tail.from_log(pg.where(is_lower, c * pg.log(z), -hazard), is_lower)
+        log_mass = pg.where(is_lower, c * pg.log(z), -hazard)
+        onset = -pg.expm1(-power_of_zero(z, c, logs=0))
+        return Tail(pg.where(z == 0, onset, pg.exp(log_mass)), log_mass, is_lower)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +161,7 @@ class T(Continuous):
     scale: ArrayLike = 1.0
     _precision = pg.float64
 
-    def _log_density(self, z: Tensor, df: Tensor) -> Tensor:
+    def _log_regular(self, z: Tensor, df: Tensor) -> Tensor:
         df = _finite(df)
         height = log_rising(df / 2, pg.full_like(df, 0.5)) - pg.log(math.pi * df) / 2
         return height - (df + 1) / 2 * _log1p_square(z / pg.sqrt(df))
@@ -163,7 +170,7 @@ class T(Continuous):
         # z² / (df + z²) has a beta distribution, whose kernel is |z| times our density.
         df, half = _finite(df), pg.full_like(df, 0.5)
         fraction, is_far = beta_fraction(df / 2, half, df, z * z)
-        log_share = self._log_density(z, df) - pg.log(2 * fraction)
+        log_share = self._log_regular(z, df) - pg.log(2 * fraction)
         log_far, central = pg.log(plain_abs(z)) + log_share, 0.5 + z * pg.exp(log_share)
         return Tail(
             pg.where(is_far, pg.exp(log_far), central),
@@ -177,10 +184,6 @@ def _finite(df: Tensor) -> Tensor:
     return pg.where(df == math.inf, 1e30, df)
 
 
-def _gamma_log_density(z: Tensor, a: Tensor) -> Tensor:
-    return xlogy(a - 1, z) - z - gammaln(a)
-
-
 @dataclass(frozen=True, eq=False)
 class Gamma(Continuous):
     """The gamma distribution, with shape `a` and rate 1 / scale."""
@@ -190,8 +193,11 @@ class Gamma(Continuous):
     scale: ArrayLike = 1.0
     _support, _precision = _HALF_LINE, pg.float64
 
-    def _log_density(self, z: Tensor, a: Tensor) -> Tensor:
-        return _gamma_log_density(z, a)
+    def _log_regular(self, z: Tensor, a: Tensor) -> Tensor:
+        return -z - gammaln(a)
+
+    def _powers(self, z: Tensor, a: Tensor) -> list[Power]:
+        return [Power(z, a - 1)]
 
     def _tail(self, z: Tensor, a: Tensor) -> Tail:
         return gamma_tail(a, z)
@@ -206,8 +212,11 @@ class Chi2(Continuous):
     scale: ArrayLike = 1.0
     _support, _precision = _HALF_LINE, pg.float64
 
-    def _log_density(self, z: Tensor, df: Tensor) -> Tensor:
-        return _gamma_log_density(z / 2, df / 2) - math.log(2)
+    def _log_regular(self, z: Tensor, df: Tensor) -> Tensor:
+        return -z / 2 - (gammaln(df / 2) + math.log(2))
+
+    def _powers(self, z: Tensor, df: Tensor) -> list[Power]:
+        return [Power(z / 2, df / 2 - 1)]
 
     def _tail(self, z: Tensor, df: Tensor) -> Tail:
         return gamma_tail(df / 2, z / 2)
@@ -223,8 +232,11 @@ class Beta(Continuous):
     scale: ArrayLike = 1.0
     _support, _precision = _UNIT_INTERVAL, pg.float64
 
-    def _log_density(self, z: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        return xlogy(a - 1, z) + xlog1py(b - 1, -z) - log_beta(a, b)
+    def _log_regular(self, z: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return -log_beta(a, b)
+
+    def _powers(self, z: Tensor, a: Tensor, b: Tensor) -> list[Power]:
+        return [Power(z, a - 1), Power(z, b - 1, of_complement=True)]
 
     def _tail(self, z: Tensor, a: Tensor, b: Tensor) -> Tail:
         return beta_tail(a, b, z)

@@ -1,7 +1,4 @@
-"""The distributions of counts.
-
-The `log_*` formulas take the logarithms of probabilities, so that logits can use them too.
-"""
+"""The distributions of counts."""
 
 from __future__ import annotations
 
@@ -12,34 +9,25 @@ import plugrad as pg
 from plugrad.functions.arguments import ArrayLike
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.special import gammaln
+from plugrad.special.edges import Power, PowerOfCount, nan_unless
 from plugrad.special.incomplete import beta_tail, gamma_tail
 from plugrad.special.stirling import log_beta
 from plugrad.special.tails import Tail
 from plugrad.stats.univariate import Discrete
 
 
-def weighted(weight: Tensor, logarithm: Tensor) -> Tensor:
-    """weight * logarithm, but 0, with no derivative, where that is 0 times infinity."""
-    return pg.where((weight == 0) & pg.isinf(logarithm), 0, weight * logarithm)
+def log_binomial_ways(k: Tensor, n: Tensor) -> Tensor:
+    """Of `k` successes in `n` trials."""
+    return -pg.log1p(n) - log_beta(k + 1, n - k + 1)
 
 
-def log_bernoulli(k: Tensor, log_p: Tensor, log_q: Tensor) -> Tensor:
-    return weighted(k, log_p) + weighted(1 - k, log_q)
-
-
-def log_binomial(k: Tensor, n: Tensor, log_p: Tensor, log_q: Tensor) -> Tensor:
-    log_ways = -pg.log1p(n) - log_beta(k + 1, n - k + 1)
-    return log_ways + weighted(k, log_p) + weighted(n - k, log_q)
-
-
-def log_negative_binomial(k: Tensor, n: Tensor, log_p: Tensor, log_q: Tensor) -> Tensor:
+def log_negative_binomial_ways(k: Tensor, n: Tensor) -> Tensor:
     """Of `k` failures before the `n`th success."""
-    log_ways = pg.where(k == 0, 0, -pg.log(k) - log_beta(k, n))
-    return log_ways + weighted(n, log_p) + weighted(k, log_q)
+    return pg.where(k == 0, 0, -pg.log(k) - log_beta(k, n))
 
 
-def log_poisson(k: Tensor, mean: Tensor) -> Tensor:
-    return weighted(k, pg.log(mean)) - mean - gammaln(k + 1)
+def _trials(p: Tensor, successes: Tensor, failures: Tensor) -> list[Power]:
+    return [PowerOfCount(p, successes), PowerOfCount(p, failures, of_complement=True)]
 
 
 def _is_probability(p: Tensor) -> Tensor:
@@ -60,10 +48,14 @@ class Bernoulli(Discrete):
     def _highest(self, *shapes: Tensor) -> float:
         return 1
 
-    def _log_density(self, k: Tensor, p: Tensor) -> Tensor:
-        return log_bernoulli(k, pg.log(p), pg.log1p(-p))
+    def _log_regular(self, k: Tensor, p: Tensor) -> Tensor:
+        return pg.zeros((), p.dtype, device=p.device)
+
+    def _powers(self, k: Tensor, p: Tensor) -> list[Power]:
+        return _trials(p, k, 1 - k)
 
     def _tail(self, k: Tensor, p: Tensor) -> Tail:
+        p = nan_unless(~pg.isnan(k), p)
         mass = pg.where(p < 0.5, p, 1 - p)
         return Tail(mass, pg.log(mass), p >= 0.5)
 
@@ -82,8 +74,11 @@ class Binom(Discrete):
     def _highest(self, *shapes: Tensor) -> Tensor:
         return shapes[0]
 
-    def _log_density(self, k: Tensor, n: Tensor, p: Tensor) -> Tensor:
-        return log_binomial(k, n, pg.log(p), pg.log1p(-p))
+    def _log_regular(self, k: Tensor, n: Tensor, p: Tensor) -> Tensor:
+        return log_binomial_ways(k, n)
+
+    def _powers(self, k: Tensor, n: Tensor, p: Tensor) -> list[Power]:
+        return _trials(p, k, n - k)
 
     def _tail(self, k: Tensor, n: Tensor, p: Tensor) -> Tail:
         return beta_tail(k + 1, n - k, p).mirrored()
@@ -100,8 +95,11 @@ class Nbinom(Discrete):
     def _is_valid(self, n: Tensor, p: Tensor) -> Tensor:
         return (n > 0) & (p > 0) & (p <= 1)
 
-    def _log_density(self, k: Tensor, n: Tensor, p: Tensor) -> Tensor:
-        return log_negative_binomial(k, n, pg.log(p), pg.log1p(-p))
+    def _log_regular(self, k: Tensor, n: Tensor, p: Tensor) -> Tensor:
+        return log_negative_binomial_ways(k, n)
+
+    def _powers(self, k: Tensor, n: Tensor, p: Tensor) -> list[Power]:
+        return _trials(p, n, k)
 
     def _tail(self, k: Tensor, n: Tensor, p: Tensor) -> Tail:
         return beta_tail(n, k + 1, p)
@@ -117,8 +115,11 @@ class Poisson(Discrete):
     def _is_valid(self, mu: Tensor) -> Tensor:
         return mu >= 0
 
-    def _log_density(self, k: Tensor, mu: Tensor) -> Tensor:
-        return pg.where(mu == math.inf, -math.inf, log_poisson(k, mu))
+    def _log_regular(self, k: Tensor, mu: Tensor) -> Tensor:
+        return -mu - gammaln(k + 1)
+
+    def _powers(self, k: Tensor, mu: Tensor) -> list[Power]:
+        return [PowerOfCount(pg.where(mu == math.inf, 1, mu), k)]  # exp(-mu) outweighs any power
 
     def _tail(self, k: Tensor, mu: Tensor) -> Tail:
         return gamma_tail(k + 1, mu).mirrored()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import plugrad as pg
@@ -13,9 +14,9 @@ from plugrad.extend import Guarded, raise_if
 from plugrad.functions.arguments import ArrayLike
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.special import gammaln, xlogy
+from plugrad.special.edges import Power, nan_unless, scaled
 from plugrad.special.operands import as_floats, evaluated
 from plugrad.stats.continuous import LOG_SQRT_TAU
-from plugrad.stats.discrete import weighted
 
 
 def whitened(residual: Tensor, lower: Tensor) -> Tensor:
@@ -60,9 +61,17 @@ def log_dirichlet(x: Tensor, alpha: Tensor) -> Tensor:
     return pg.sum(xlogy(alpha - 1, x), -1) - log_multivariate_beta(alpha)
 
 
-def log_multinomial(counts: Tensor, log_p: Tensor) -> Tensor:
-    log_ways = gammaln(pg.sum(counts, -1) + 1) - pg.sum(gammaln(counts + 1), -1)
-    return log_ways + pg.sum(weighted(counts, log_p), -1)
+def _dirichlet(x: Tensor, alpha: Tensor) -> Tensor:
+    return _product_of_components(-log_multivariate_beta(alpha), Power(x, alpha - 1))
+
+
+def log_multinomial_ways(counts: Tensor) -> Tensor:
+    return gammaln(pg.sum(counts, -1) + 1) - pg.sum(gammaln(counts + 1), -1)
+
+
+def _product_of_components(log_regular: Tensor, powers: Power) -> Tensor:
+    regular, zeros = powers.split()
+    return scaled(pg.prod(zeros, -1), log_regular + pg.sum(regular.log(), -1))
 
 
 def is_on_simplex(x: Tensor) -> Tensor:
@@ -123,6 +132,13 @@ class Dirichlet(Guarded):
 
         As in SciPy, components lie along the first axis of `x`, and the last may be left out.
         """
+        return self._at(x, log_dirichlet)
+
+    def pdf(self, x: ArrayLike) -> Tensor:
+        """The density."""
+        return self._at(x, _dirichlet)
+
+    def _at(self, x: ArrayLike, formula: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         point, alpha = as_floats("dirichlet", x, self.alpha)
         if alpha.ndim != 1 or not point.ndim or len(alpha) - len(point) not in (0, 1):
             raise ValueError(
@@ -136,11 +152,7 @@ class Dirichlet(Guarded):
         point = pg.moveaxis(point, 0, -1)
         message = "dirichlet: x must not be negative, and must sum to 1 along its first axis"
         raise_if(~is_on_simplex(point), ValueError, message)
-        return evaluated("dirichlet", log_dirichlet, point, alpha).astype(dtype)
-
-    def pdf(self, x: ArrayLike) -> Tensor:
-        """The density."""
-        return pg.exp(self.logpdf(x))
+        return evaluated("dirichlet", formula, point, alpha).astype(dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,14 +168,22 @@ class Multinomial(Guarded):
 
     def pmf(self, x: ArrayLike) -> Tensor:
         """The probability."""
-        return pg.exp(self.logpmf(x))
+        return evaluated("multinomial", self._mass, x, self.n, self.p)
 
     def _log_mass(self, x: Tensor, n: Tensor, p: Tensor) -> Tensor:
+        x, is_outside = self._checked(x, n, p)
+        return pg.where(is_outside, -math.inf, log_multinomial_ways(x) + pg.sum(xlogy(x, p), -1))
+
+    def _mass(self, x: Tensor, n: Tensor, p: Tensor) -> Tensor:
+        x, is_outside = self._checked(x, n, p)
+        return pg.where(is_outside, 0, _product_of_components(log_multinomial_ways(x), Power(p, x)))
+
+    def _checked(self, x: Tensor, n: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
+        """The counts, which are NaN for invalid parameters, and whether they are impossible."""
         if not p.ndim or x.shape[-1:] != p.shape[-1:]:
             raise ValueError(
                 f"multinomial: x and p need last axes of one length; got {x.shape} and {p.shape}"
             )
-        x, (as_given,) = pg.stop_gradient(x), as_floats("p", pg.asarray(self.p, device=p.device))
-        is_outside = pg.any((x < 0) | (x > pg.floor(x)), -1) | (pg.abs(pg.sum(x, -1) - n) > 0)
-        value = pg.where(is_outside, -math.inf, log_multinomial(x, pg.log(p)))
-        return pg.where(is_on_simplex(as_given) & (n >= 0), value, math.nan)
+        (as_given,) = as_floats("p", pg.asarray(self.p, device=p.device))
+        x = nan_unless((is_on_simplex(as_given) & (n >= 0))[..., None], pg.stop_gradient(x))
+        return x, pg.any((x < 0) | (x > pg.floor(x)), -1) | (pg.abs(pg.sum(x, -1) - n) > 0)

@@ -50,7 +50,7 @@ def test_zero_times_a_logarithm(backend, name, pole):
     x, y = np.array([0.0, 0, 2, 0]), pole + np.array([0, 2, 4, NAN])
     np.testing.assert_allclose(function(x, y).numpy(), getattr(scipy.special, name)(x, y))
     by_x, by_y = pg.grad(lambda x, y: function(x, y).sum(), (0, 1))(x[:3], y[:3])
-    np.testing.assert_allclose(by_x.numpy(), np.log([1, 2, 4]))
+    np.testing.assert_allclose(by_x.numpy(), [-INF, np.log(2), np.log(4)])
     assert by_y.tolist() == [0, 0, 0.5]
 
 

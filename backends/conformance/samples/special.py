@@ -11,6 +11,12 @@ LINE = np.array([-np.inf, -30.0, 0.0, 30.0, np.inf, np.nan])
 UNIT = np.array([-2.0, -1.0, 0.0, 0.5, 1.0, 2.0, np.nan])
 POLES = np.array([-2.5, -1.0, 0.0, 100.0, np.inf, np.nan])
 
+
+def _power_of_zero(x: np.ndarray, y: np.ndarray, logs: int) -> np.ndarray:
+    x = np.where(x == 0, x, 1)
+    return np.where((x == 0) & (y > 0), 0, x**y * np.log(x) ** logs)
+
+
 ROWS = [
     *(
         Row(
@@ -45,5 +51,17 @@ ROWS = [
             edges=[Case([[0.0], [2.0]], [-1.0, 0.0, np.inf, np.nan])],
         )
         for name in ("xlogy", "xlog1py")
+    ),
+    Row(
+        "masked_divide",
+        np.divide,
+        cases=[Case(draw.normal(2, 3), draw.uniform(0.5, 3, 3))],
+        edges=[Case([[0.0], [2.0]], [-1.0, 0.0, np.inf, np.nan])],
+    ),
+    Row(
+        "power_of_zero",
+        _power_of_zero,
+        cases=[Case(draw.uniform(0.5, 3, 2, 3), draw.normal(3), logs=0)],
+        edges=[Case([[0.0], [2.0]], [-1.0, 0.0, 0.5, 2.0], logs=logs) for logs in range(3)],
     ),
 ]

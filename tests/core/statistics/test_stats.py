@@ -141,7 +141,7 @@ def test_the_slope_of_a_symmetric_cdf_at_its_centre(frozen):
 @pytest.mark.parametrize("name", CONTINUOUS)
 def test_points_outside_the_support_have_no_gradient(name):
     family, (_, *parameters) = getattr(stats, name), all_methods(name)[1]
-    ends = [-INF, INF] if getattr(scipy.stats, name).a < 0 else [-5, 0.2]
+    ends = [-INF, INF] if getattr(scipy.stats, name).a < 0 else [-5, 0.19]
     slopes = pg.grad(lambda xs: family.cdf(ends, *xs).sum())(parameters)
     assert [slope.item() for slope in slopes] == [0] * len(parameters)
 
