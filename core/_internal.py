@@ -31,6 +31,7 @@ from plugrad.functions.pytorch.strides import (
 from plugrad.functions.quantized import QuantizedTensor
 from plugrad.ops.quantized import GROUP
 from plugrad.random.default import drawing_from
+from plugrad.sparse.solving import sparse_solver
 from plugrad.transforms.jit.guards.effects import attempt
 from plugrad.transforms.jit.guards.purity import VOUCHERS
 
@@ -68,6 +69,7 @@ __all__ = [
     "root_of",
     "settle",
     "snapshot_of",
+    "sparse_solver",
     "strided_view",
     "subgraph",
     "thread_limit",

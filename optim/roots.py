@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import plugrad as pg
 from plugrad import Tensor
-from plugrad._internal import without_autocast
+from plugrad._internal import hides_values, sparse_solver, without_autocast
 from plugrad.linalg import gmres, vector_norm as norm
 from plugrad.optim import checks
 
@@ -59,20 +60,70 @@ class _Problem:
             )
         return pg.concat(parts)
 
-    def solve(
-        self, residual: Map, search: Callable[[Map, Tensor], Any], linear_solve: LinearSolve
+    def linear_solver(self, residual: Map, matrix_free: bool | None, most: int) -> LinearSolve:
+        """By default, a dense Jacobian is formed for `most` unknowns at most."""
+        if matrix_free:
+            return _solve_by_products
+        iterates = matrix_free is None and self.start.size > most
+        other = _solve_by_products if iterates else _solve_densely
+        return sparse_solver(residual, self.start, self._caller, if_cheap=iterates) or other
+
+    def result(
+        self,
+        found: RootResult,
+        residual: Map,
+        linear_solve: LinearSolve,
+        is_multiple: Callable[[], Tensor],
     ) -> RootResult:
-        """`search(residual, start)` returns `x, (success, its residual, iterations)`."""
-        x, (success, r, count) = pg.custom_root(residual, self.start, search, linear_solve, True)
-        # A product, since `where` would give the NaN a derivative of zero.
-        x = x * pg.where(success, 1, pg.nan).astype(x.dtype)
-        return RootResult(self.tree(x), success, self.tree(r), count)
+        """Give derivatives to what a search has found. A multiple root has none."""
+
+        def tangent_solve(linear: Map, b: Tensor) -> Tensor:
+            is_singular = is_multiple()
+            if linear_solve is _solve_densely and b.size > 1:  # the others notice by themselves
+                is_singular |= _is_singular_up_to_rounding(_matrix_of(linear, b))
+            return _nan_unless(~is_singular, linear_solve(linear, b))
+
+        x = pg.custom_root(residual, found.x, lambda _, x: x, tangent_solve)
+        return found._replace(x=self.tree(_nan_unless(found.success, x)), fun=self.tree(found.fun))
+
+
+def _nan_unless(condition: Tensor, x: Tensor) -> Tensor:
+    """A product, since `where` would give the NaN a derivative of zero."""
+    return x * pg.where(condition, 1, pg.nan).astype(x.dtype)
+
+
+def _slope(f: Map, x: Tensor, direction: Tensor) -> Tensor:
+    slope: Tensor = pg.jvp(f, (x,), (direction,))[1]
+    return slope
+
+
+def _irregular_like(x: Tensor) -> Tensor:
+    """Numbers between -1 and 1 that no structure of a problem is likely to cancel."""
+    return pg.sin((pg.arange(1, x.size + 1, device=x.device) ** 2 % 1009).astype(x.dtype))
+
+
+def _matrix_of(linear: Map, like: Tensor) -> Tensor:
+    basis = pg.eye(like.size, dtype=like.dtype, device=like.device)
+    matrix: Tensor = pg.vmap(linear, out_axes=1)(basis)
+    return matrix
+
+
+def _divide(matrix: Tensor, b: Tensor) -> Tensor:
+    # The op gives NaN for a singular matrix, where `linalg.solve` would raise.
+    return pg.extend.get_op("solve")(matrix, b[:, None])[:, 0]
+
+
+@without_autocast
+def _is_singular_up_to_rounding(matrix: Tensor) -> Tensor:
+    """Whether a few ulps of its entries would give it a null vector (Oettli and Prager, 1964)."""
+    eps = float(pg.finfo(matrix.dtype).eps)
+    v = _divide(matrix, abs(matrix).sum(axis=1) * (2 + _irregular_like(matrix[0])))
+    v = pg.where(abs(v) < eps**0.5 * abs(v).max(), 0, v)  # what belongs to blocks that are regular
+    return ~(abs(matrix @ v) > 8 * eps * (abs(matrix) @ abs(v))).any()  # true of NaN too
 
 
 def _solve_densely(linear: Map, b: Tensor) -> Tensor:
-    matrix = pg.vmap(linear, out_axes=1)(pg.eye(b.size, dtype=b.dtype, device=b.device))
-    # The op gives NaN for a singular matrix, where `linalg.solve` would raise.
-    return pg.extend.get_op("solve")(matrix, b[:, None])[:, 0]
+    return _divide(_matrix_of(linear, b), b)
 
 
 def _solve_by_products(linear: Map, b: Tensor) -> Tensor:
@@ -98,17 +149,18 @@ def _dogleg(newton: Tensor, cauchy: Tensor, radius: Tensor) -> Tensor:
 
 def _trust_region_newton(
     f: Map, x: Tensor, linear_solve: LinearSolve, tol: Any, maxiter: int
-) -> tuple[Tensor, Any]:
+) -> tuple[RootResult, Tensor]:
+    """The result, and the last step that it took."""
+    ulps = 4 * float(pg.finfo(x.dtype).eps) * _irregular_like(x)
+
     def unfinished(state: Any) -> Tensor:
-        _, r, radius, converged, count = state
-        return ~converged & (radius > 0) & pg.isfinite(r).all() & (count < maxiter)
+        (_, converged, r, count), _, radius = state
+        going: Tensor = ~converged & (radius > 0) & pg.isfinite(r).all() & (count < maxiter)
+        return going
 
     def iterate(state: Any) -> Any:
-        x, r, radius, _, count = state
-
-        def jacobian(v: Tensor) -> Any:
-            return pg.jvp(f, (x,), (v,))[1]
-
+        (x, _, r, count), last, radius = state
+        jacobian = functools.partial(_slope, f, x)
         newton, (slope,) = linear_solve(jacobian, -r), pg.vjp(f, x)[1](r)
         step = _dogleg(newton, -((norm(slope) / norm(jacobian(slope))) ** 2) * slope, radius)
         trial = f(x + step)
@@ -117,15 +169,27 @@ def _trust_region_newton(
         # Near a root at 0, rounding in `f` may stop the progress before a relative test is met.
         is_short = (abs(newton) <= tol * (abs(x) + pg.where(improved, tol, 1))).all()
         is_newtons = norm(r + jacobian(newton)) < norm(r) / 2  # not so at an infinite slope
-        x, r = pg.where(improved, x + step, x), pg.where(improved, trial, r)
-        growth = pg.where(improved & (gain > 0.25), pg.where(gain > 0.75, 4, 1), 0.25)
-        radius = growth.astype(x.dtype) * norm(step)
-        return x, r, radius, (is_short & is_newtons) | (r == 0).all(), count + 1
+        # On a fine grid, the rounding of x drowns the residual well before the error is gone.
+        is_drowned = is_newtons & (norm(trial) < norm(jacobian(ulps * x)))
+        is_taken = improved | is_drowned
+        x, r, last = (
+            pg.where(is_taken, *pair) for pair in ((x + step, x), (trial, r), (step, last))
+        )
+        growth = pg.where(
+            is_drowned | (improved & (gain > 0.25)), pg.where(gain > 0.75, 4, 1), 0.25
+        )
+        converged = (is_short & is_newtons) | (r == 0).all()
+        return RootResult(x, converged, r, count + 1), last, growth.astype(x.dtype) * norm(step)
 
-    r = f(x)
-    start = x, r, 100 * pg.maximum(norm(x), 1), (r == 0).all(), 0
-    x, r, _, converged, count = pg.while_loop(unfinished, iterate, start)
-    return x, (converged, r, count)
+    r, count = f(x), pg.zeros((), pg.int64, device=x.device)
+    state = RootResult(x, (r == 0).all(), r, count), pg.zeros_like(x), 100 * pg.maximum(norm(x), 1)
+    # A sparse solve leaves the compiled code at every step, so there is little to compile for.
+    if hides_values() or linear_solve in (_solve_densely, _solve_by_products):
+        state = pg.while_loop(unfinished, iterate, state)
+    else:
+        while unfinished(state):
+            state = iterate(state)
+    return state[:2]
 
 
 def root(
@@ -140,13 +204,14 @@ def root(
     """Solve f(x, *args) = 0 by Newton's method in a trust region (Powell's dogleg, 1970).
 
     The result has `x`, `success`, the last residual `fun` and the count `nit`. If the search
-    fails, `x` and its derivatives are NaN. Derivatives reach `args` and what `f` closes over.
+    fails, `x` and its derivatives are NaN. Derivatives reach `args` and what `f` closes over, and
+    are NaN at a multiple root. From 200 unknowns on, a Jacobian that is sparse is factored so.
 
     Args:
         x0: The first guess: a real array or a pytree of them. `f` returns as many numbers.
         tol: It ends with a Newton step of at most this, relative to `x`; by default √eps.
         matrix_free: Whether to use GMRES rather than form the Jacobian; by default, for more
-            than 1,000 unknowns.
+            than 1,000 unknowns, unless the Jacobian and its factors are sparse.
 
     >>> cube_root = lambda a: pg.optim.root(lambda x: x**3 - a, 1.0).x
     >>> round(1 / pg.grad(cube_root)(8.0).item(), 9)
@@ -154,14 +219,22 @@ def root(
     """
     problem, limit = _Problem("root", f, x0, args), checks.count("maxiter", maxiter)
     tolerance = problem.eps**0.5 if tol is None else checks.positive("tol", tol)
-    if matrix_free is None:
-        matrix_free = problem.start.size > 1000
-    linear_solve = _solve_by_products if matrix_free else _solve_densely
-    return problem.solve(
-        lambda x: problem(x).astype(x.dtype),
-        lambda f, x: _trust_region_newton(f, x, linear_solve, tolerance, limit),
-        linear_solve,
-    )
+
+    def residual(x: Tensor) -> Tensor:
+        return problem(x).astype(x.dtype)
+
+    linear_solve = problem.linear_solver(residual, matrix_free, 1000)
+    with pg.no_grad():
+        found, step = _trust_region_newton(residual, problem.start, linear_solve, tolerance, limit)
+
+    def is_multiple() -> Tensor:
+        """Only then does the slope change by its own size within a step that is short."""
+        slope = functools.partial(_slope, residual, found.x)
+        change = linear_solve(slope, _slope(residual, found.x - step, step) - slope(step))
+        is_short = norm(step) <= max(tolerance, problem.eps**0.25) * (1 + norm(found.x))
+        return is_short & (norm(change) > norm(step) / 4)
+
+    return problem.result(found, residual, linear_solve, is_multiple)
 
 
 def fixed_point(
@@ -179,7 +252,8 @@ def fixed_point(
 
     Args:
         tol: It ends when no element moves by more than tol (1 + |x|); by default eps^¾.
-        matrix_free: Whether derivatives use GMRES; by default, for more than 100 unknowns.
+        matrix_free: Whether derivatives use GMRES; by default, for more than 100 unknowns,
+            unless the Jacobian and its factors are sparse.
 
     >>> round(pg.optim.fixed_point(pg.cos, 1.0).x.item(), 6)
     0.739085
@@ -196,8 +270,9 @@ def fixed_point(
     problem = _Problem("fixed_point", f_in_order, x0, args)
     limit = checks.count("maxiter", maxiter)
     tolerance = problem.eps**0.75 if tol is None else checks.positive("tol", tol)
-    if matrix_free is None:
-        matrix_free = problem.start.size > 100
+
+    def residual(x: Tensor) -> Tensor:
+        return problem(x).astype(x.dtype) - x
 
     def excess(x: Tensor, image: Tensor) -> Tensor:
         return pg.max(abs(image - x) / (1 + abs(x))) - tolerance  # NaN once x has overflowed
@@ -205,13 +280,20 @@ def fixed_point(
     def advance(x: Tensor, count: Any) -> Any:
         return x, problem(x).astype(x.dtype), count + 1
 
-    def search(_: Map, start: Tensor) -> Any:
+    with pg.no_grad():
         x, image, count = pg.while_loop(
             lambda state: (excess(*state[:2]) > 0) & (state[2] < limit),
             lambda state: advance(*state[1:]),
-            advance(start, 0),
+            advance(problem.start, 0),
         )
-        return image, (excess(x, image) <= 0, image - x, count)
+        found = RootResult(image, excess(x, image) <= 0, image - x, count)
 
-    linear_solve = _solve_by_products if matrix_free else _solve_densely
-    return problem.solve(lambda x: problem(x).astype(x.dtype) - x, search, linear_solve)
+    def is_multiple() -> Tensor:
+        """Whether the slope changes by its own size over the distance that may remain."""
+        slope = _slope(residual, image, found.fun)
+        remaining = found.fun * (norm(found.fun) / norm(slope))
+        change = _slope(residual, image + remaining, found.fun) - slope
+        return (norm(slope) < norm(found.fun) / 10) & (norm(change) > norm(slope) / 4)
+
+    linear_solve = problem.linear_solver(residual, matrix_free, 100)
+    return problem.result(found, residual, linear_solve, is_multiple)

@@ -15,7 +15,8 @@ def for_scipy(fun: Callable[..., Any]) -> Callable[..., Any]:
     """`fun`, a function of tensors, as one that takes and returns NumPy arrays.
 
     It serves as any callback of `scipy.optimize`: objective, Jacobian, Hessian or constraint.
-    Array arguments go to the default backend, and a sparse result becomes SciPy's matrix.
+    Array arguments go to the default backend, and a sparse result, such as that of
+    `sparse.jacobian`, becomes SciPy's matrix.
 
     >>> from scipy.optimize import minimize
     >>> both = pg.optim.for_scipy(pg.value_and_grad(lambda x: ((x - 3) ** 2).sum()))
@@ -41,11 +42,14 @@ def _to_tensor(x: np.ndarray) -> pg.Tensor:
     return pg.asarray(x, pg.extend.widest_float(device) if x.dtype == np.float64 else None)
 
 
+def _widened(array: Any) -> Any:
+    """SciPy's compiled solvers work in double precision."""
+    return array.astype(np.promote_types(array.dtype, np.float64), copy=False)
+
+
 def _to_host(result: Any) -> Any:
     if isinstance(result, pg.Tensor):
-        array = result.numpy()
-        # SciPy's compiled solvers work in double precision.
-        return array.astype(np.promote_types(array.dtype, np.float64), copy=False)[()]
+        return _widened(result.numpy())[()]
     if isinstance(result, pg.sparse.csr_array | pg.sparse.csc_array):
-        return result.to_scipy()
+        return _widened(result.to_scipy())
     return tuple(map(_to_host, result)) if isinstance(result, tuple | list) else result

@@ -68,8 +68,6 @@ def _divided(sets: Sets, shapes: Sequence[Shape]) -> list[Sets]:
 
 @rule("branch")
 def _branch(names: Names, plan: Plan, flag: Operand, *operands: Operand) -> list[Sets]:
-    if flag.sets is not None:
-        return NotImplemented
     sides = [propagate(names, graph, operands) for graph in plan.params["branches"]]
     return [union([x.rows, y.rows]) for x, y in zip(*sides, strict=True)]
 
@@ -164,8 +162,6 @@ def _at_any_step(names: Names, loop: Loop, operands: Sequence[Operand]) -> list[
             raise TooDense
     else:
         raise TooDense
-    if (loop.length is None or loop.is_bounded) and state[:1].nnz:
-        raise TooDense  # the number of steps depends on the inputs too
     shapes = [spec.shape for spec in loop.body.output_specs]
     ys = list(map(Operand, shapes, _divided(results, shapes)))[loop.carries :]
     final = _divided(state, shapes[: loop.carries])

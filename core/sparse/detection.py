@@ -20,8 +20,10 @@ from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.evaluate import evaluate
 from plugrad.engine.graph.ir import Graph, Var
 from plugrad.engine.graph.trace import trace_pure
+from plugrad.engine.host import lent
 from plugrad.engine.op import Tensors
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.ops.checks import raise_if
 from plugrad.sparse.control import pattern_of
 from plugrad.sparse.dependence import MOST_ENTRIES, TooDense
 from plugrad.sparse.known import Known, at_fixed_sizes, known_from
@@ -41,13 +43,18 @@ class Traced:
     """A function of one vector as a graph. Calls evaluate that, so the pattern is surely theirs."""
 
     def __init__(self, f: Callable[[Tensor], Tensor], x: Tensor, caller: str) -> None:
-        body = Body(lambda x: [f(x)], [x._spec], caller)
+        with context.changed(grad_enabled=True):  # or `no_grad` around it would stop every op
+            body = Body(lambda x: [f(x)], [x._spec], caller)
         if body.writes:
             raise TraceError(
                 f"{caller}: its function cannot draw random numbers or write to tensors from "
                 "outside, as it is evaluated more than once. Do that before the call"
             )
-        self._graph, self._closure = body.closed(), list(body.closure.values())
+        self._caller, self._graph, self._closure = (
+            caller,
+            body.closed(),
+            list(body.closure.values()),
+        )
         self.shape = body.results[0].spec.size, x.size
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -58,9 +65,15 @@ class Traced:
         trace = context.current().trace
         graph, constants = _without_constants(at_fixed_sizes(self._graph))
         known = [None, *(known_from(value, trace) for value in self._closure), *constants]
-        outcome = while_tracing(_look_up, graph, known, limit)
+        outcome, premises = while_tracing(_look_up, graph, known, limit)
         if isinstance(outcome, str):
             raise TooDense(outcome)
+        # The guards of `jit` notice a change between calls, but none sees one between two steps.
+        for position, value in enumerate(self._closure, 1):
+            if trace and position in premises and (it := known[position]) and not it.is_constant:
+                message = "the loop around it changes the indices that its pattern was found from"
+                differs = wrap(value) != wrap(lent(premises[position], value.spec.device))
+                raise_if(differs, ValueError, f"{self._caller}: {message}; carry them instead")
         return outcome
 
 
@@ -81,19 +94,20 @@ def _findings(graph: Graph, kinds: tuple[object, ...], limit: int) -> collection
     return collections.deque(maxlen=2)
 
 
-def _look_up(graph: Graph, known: Sequence[Known | None], limit: int) -> Pattern | str:
+def _look_up(graph: Graph, known: Sequence[Known | None], limit: int) -> _Finding:
     findings = _findings(graph, tuple(x and x.is_constant for x in known), limit)
     given = {position: x for position, x in enumerate(known) if x is not None}
-    for outcome, premises in tuple(findings):
-        if all(np.array_equal(given[position].array(), old) for position, old in premises.items()):
-            return outcome
+    for finding in tuple(findings):
+        if all(np.array_equal(given[i].array(), old) for i, old in finding.premises.items()):
+            return finding
+    outcome: Pattern | str
     try:
         outcome = _detect(graph, known, limit)
     except TooDense as reason:
         outcome = str(reason)
     premises = {position: x.array().copy() for position, x in given.items() if x.result is not None}
-    findings.appendleft(_Finding(outcome, premises))
-    return outcome
+    findings.appendleft(finding := _Finding(outcome, premises))
+    return finding
 
 
 def _detect(graph: Graph, known: Sequence[Known | None], limit: int) -> Pattern:

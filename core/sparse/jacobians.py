@@ -7,8 +7,6 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 import plugrad as pg
 from plugrad.engine.autodiff import forward, reverse
 from plugrad.engine.batching import map_flat
@@ -22,6 +20,7 @@ from plugrad.sparse.colouring import Colouring, Colours, colour
 from plugrad.sparse.dependence import MOST_ENTRIES, TooDense
 from plugrad.sparse.detection import Traced
 from plugrad.sparse.matrix import Compressed, csr_array
+from plugrad.sparse.ops import irregular
 from plugrad.sparse.pattern import Pattern
 from plugrad.transforms import trees
 from plugrad.transforms.control.derive import with_batch
@@ -100,8 +99,7 @@ def _require_complete(f: Map, x: Tensor, matrix: Compressed, caller: str) -> Non
     """Compare one product with the derivative itself, in a direction that has no regularity."""
 
     def direction(like: Tensor) -> Tensor:
-        steps = np.arange(int(like.size))
-        return pg.asarray(1.5 + np.sin(1.0 + steps**2) / 2, like.dtype, device=like.device)
+        return pg.asarray(irregular(int(like.size)), like.dtype, device=like.device)
 
     try:
         exact = _push(f, x, probe := direction(x))
@@ -184,7 +182,7 @@ def jacobian(
     Args:
         argnums: The position of an argument, or a tuple of them.
         pattern: To use instead: the stored entries of a sparse matrix, or the nonzeros of a dense
-            one. Each call checks it with one more product, and raises ValueError if it is too small.
+            one. If one more product shows it to be too small, the call raises ValueError.
 
     >>> matrix = pg.sparse.jacobian(lambda x: x[1:] * x[:-1])(pg.tensor([1.0, 2.0, 3.0]))
     >>> matrix.nnz, matrix.toarray().tolist()

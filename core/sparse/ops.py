@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import plugrad as pg
-from plugrad.engine.batching import map_by_looping
-from plugrad.engine.kinds import Bilinear, promote_all, total
+from plugrad.engine.kinds import Bilinear, broadcast_batch, promote_all, total
 from plugrad.engine.op import MaybeTensors, Op
 from plugrad.engine.spec import Spec
 from plugrad.functions.tensor.tensor import Tensor
@@ -72,6 +71,25 @@ sparse_matmul: Op = Bilinear(
 )
 
 
+def _is_singular_up_to_rounding(matrix: Any, factors: Any) -> bool:
+    """Whether a few ulps of its entries would give it a null vector (Oettli and Prager, 1964).
+
+    Unlike a condition number, this does not mistake a bad scaling for singularity.
+    """
+    eps, magnitudes = np.finfo(matrix.dtype).eps, abs(matrix)
+    with np.errstate(all="ignore"):
+        v = factors.solve((magnitudes @ irregular(matrix.shape[0])).astype(matrix.dtype))
+        v[abs(v) < eps**0.5 * abs(v).max()] = 0  # what belongs to blocks that are regular
+        return bool(
+            np.isfinite(v).all() and (abs(matrix @ v) <= 8 * eps * (magnitudes @ abs(v))).all()
+        )
+
+
+def irregular(size: int) -> np.ndarray:
+    """Numbers between 1 and 2, in which no structure of a matrix is likely to find its like."""
+    return 1 + np.arange(1, size + 1) ** 2 * 0.6180339887498949 % 1
+
+
 class _Factored(NamedTuple):
     pattern: Pattern
     values: np.ndarray
@@ -85,7 +103,7 @@ class _Factored(NamedTuple):
 class _Factorizer:
     """SuperLU. It keeps the latest factors, as a solve's derivatives need the same ones.
 
-    Radau alternates between two matrices, so one would not do. The list is replaced and never
+    Radau alternates between two matrices, so one would not do. The tuple is replaced and never
     changed, so the worst that threads can do to each other is to factor a matrix again.
     """
 
@@ -113,10 +131,12 @@ class _Factorizer:
         values = np.array(values, order="C")
         if np.isfinite(values).all():
             try:
-                factors = splu(pattern.filled(values, transposed=True))
+                factors = splu(matrix := pattern.filled(values, transposed=True))
             except RuntimeError as error:
                 if "singular" not in str(error):
                     raise
+        if factors is not None and _is_singular_up_to_rounding(matrix, factors):
+            factors = None
         self._latest = _Factored(pattern, values, factors), *self._latest[: self.KEPT - 1]
         return factors
 
@@ -137,9 +157,12 @@ def _solve_vjp(g: Tensor, x: Tensor, values: Tensor, b: Tensor, **params: Any) -
 def _batch_solve(batched: Sequence[bool], values: Tensor, b: Tensor, **params: Any) -> Tensor:
     if not batched[0]:
         return _as_more_columns(sparse_solve, values, b, params)
-    return map_by_looping(lambda *each: sparse_solve.apply(*each, **params), [values, b], batched)[
-        0
-    ]
+
+    def solve(_: None, pair: Sequence[Tensor]) -> tuple[None, Tensor]:
+        return None, sparse_solve(*pair, **params)
+
+    solutions: Tensor = pg.scan(solve, None, broadcast_batch(batched, [values, b]))[1]
+    return solutions
 
 
 # A singular matrix gives NaN.

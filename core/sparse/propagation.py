@@ -30,6 +30,7 @@ from plugrad.sparse.dependence import (
     taken,
     union,
 )
+from plugrad.sparse.indices import Ends, ends_of, ranges
 from plugrad.sparse.known import Known, results_of
 
 
@@ -39,6 +40,7 @@ class Operand(NamedTuple):
     shape: Shape
     sets: Sets | None = None  # None if no element depends on an input
     known: Known | None = None
+    ends: Ends | None = None  # of indices that are not known
 
     @property
     def size(self) -> int:
@@ -86,8 +88,10 @@ def _apply(names: Names, equation: Equation, operands: Sequence[Operand]) -> lis
     if op.forwards is not None:
         return [operands[op.forwards]]
     if all(x.sets is None for x in operands):
-        known = results_of(equation, [x.known for x in operands])
-        return [Operand(shape, None, x) for shape, x in zip(shapes, known, strict=True)]
+        known = [x.known for x in operands]
+        ends = ends_of(equation, known, [x.ends for x in operands])
+        pairs = zip(shapes, results_of(equation, known), strict=True)
+        return [Operand(shape, None, x, ends) for shape, x in pairs]
     own = RULES.get(op.name) or next((r for kind, r in _KINDS if isinstance(op, kind)), None)
     if own is None and op.decomposition is not None:
         return propagate(names, plan.decomposition, operands)
@@ -96,9 +100,10 @@ def _apply(names: Names, equation: Equation, operands: Sequence[Operand]) -> lis
         results = dense(names, shapes, operands)
     elif not isinstance(results, list):
         results = [results]
+    # A flag or an index only chooses among tangents, as a solver's test for convergence does.
     return [
-        Operand(shape, names.shorten(sets) if sets.nnz else None)
-        for shape, sets in zip(shapes, results, strict=True)
+        Operand(spec.shape, names.shorten(sets) if spec.inexact and sets.nnz else None)
+        for spec, sets in zip(plan.outputs, results, strict=True)
     ]
 
 
@@ -193,31 +198,36 @@ def _along_axes(names: Names, plan: Plan, x: Operand) -> Sets:
     return broadcast(reduced(names, x, plan.params["axes"]), plan.outputs[0].shape)
 
 
+def _mix_rows(names: Names, links: Sets, x: Operand) -> Operand:
+    """For each row of `links`, the union of the rows of `x` that it names."""
+    shape, (rows, columns) = (links.shape[0], *x.shape[1:]), links.nonzero()
+    require_room(rows.size * math.prod(shape[1:]))
+    links = relation(numbered(shape)[rows], numbered(x.shape)[columns], (math.prod(shape), x.size))
+    return Operand(shape, names.shorten(linked(links, x.rows)))
+
+
 @rule("gather")
 def _gather(names: Names, plan: Plan, x: Operand, indices: Operand) -> Sets:
-    if indices.sets is not None:
-        return NotImplemented
     if indices.known is not None:
         rows = indices.known.array()
         return moved(lambda x: x[rows], x)
-    any_row = reduced(names, x, [0])
-    return broadcast(any_row._replace(shape=x.shape[1:]), plan.outputs[0].shape)
+    numbers, members = ranges(indices.ends, indices.size, x.shape[0])
+    of_ranges = _mix_rows(names, members, x)
+    return moved(lambda of_ranges: of_ranges[numbers], of_ranges)
 
 
 @rule("scatter_add")
 def _scatter_add(names: Names, plan: Plan, indices: Operand, updates: Operand) -> Sets:
     (result,) = plan.outputs
-    if indices.sets is not None:
-        return NotImplemented
     if indices.known is not None:
         return merged(updates.rows, numbered(result.shape)[indices.known.array()], result.size)
-    return broadcast(reduced(names, updates, [0]), result.shape)
+    numbers, members = ranges(indices.ends, indices.size, result.shape[0])
+    owners = relation(numbers, numbered(indices.shape), (members.shape[0], indices.size))
+    return _mix_rows(names, members.T, _mix_rows(names, owners, updates)).sets
 
 
 @rule("scatter")
 def _scatter(names: Names, plan: Plan, x: Operand, indices: Operand, updates: Operand) -> Sets:
-    if indices.sets is not None:
-        return NotImplemented
     if indices.known is not None:
         rows = indices.known.array()
         return moved(lambda x, updates: _written(x, rows, updates), x, updates)

@@ -89,6 +89,102 @@ def test_hard_problems(name):
     assert_allclose(found.x.numpy(), expected, 1e-6, 1e-13 * (np.min(expected) == 0))
 
 
+def bratu(u, strength):
+    padded = pg.pad(u, (1, 1))
+    return (padded[2:] - 2 * u + padded[:-2]) * (u.size + 1) ** 2 + strength * pg.exp(u)
+
+
+def bratus_peak(strength):
+    theta = scipy.optimize.brentq(lambda t: t - np.sqrt(2 * strength) * np.cosh(t / 4), 0, 4.79)
+    return 2 * np.log(np.cosh(theta / 4))
+
+
+@pytest.mark.parametrize("size", [1999, 99_999])
+@pytest.mark.parametrize("strength", [1.0, 3.5])
+def test_a_large_sparse_system_and_its_derivatives(size, strength):
+    def peak(strength):
+        return optim.root(bratu, pg.zeros(size), (strength,)).x[size // 2]
+
+    value, slope = pg.value_and_grad(peak)(strength)
+    expected = (bratus_peak(strength + 1e-6) - bratus_peak(strength - 1e-6)) / 2e-6
+    assert_allclose(value.item(), bratus_peak(strength), rtol=20 / size**2)
+    assert_allclose(slope.item(), expected, rtol=1e-3)
+    assert_allclose(pg.jvp(peak, (strength,), (1.0,))[1].item(), slope.item(), rtol=1e-5)
+
+
+@pytest.mark.extended
+def test_a_batch_of_sparse_systems_with_a_failure(backend):
+    def peak(strength):
+        return optim.root(bratu, pg.zeros(299), (strength,), maxiter=20).x[149]
+
+    curvatures = pg.jit(pg.vmap(pg.grad(pg.grad(peak))))(pg.tensor([1.0, 4.0]))
+    expected = np.diff([bratus_peak(1 + step) for step in (-1e-3, 0, 1e-3)], 2)[0] / 1e-6
+    assert_allclose(curvatures.numpy(), [expected, np.nan], rtol=1e-4)
+
+
+LINKS = RNG.integers(0, 4000, (5, 4000))
+
+
+@pytest.mark.parametrize(
+    ("f", "size", "matrix_free", "is_sparse"),
+    [
+        (lambda x: bratu(x, 1), 4000, None, True),
+        (lambda x: bratu(x, 1), 4000, False, True),
+        (lambda x: bratu(x, 1), 4000, True, False),
+        (lambda x: bratu(x, 1), 100, None, False),
+        (lambda x: x - pg.softmax(x), 4000, None, False),
+        (lambda x: x - pg.cos(x[LINKS]).mean(axis=0), 4000, None, False),  # its factors are dense
+    ],
+)
+def test_which_systems_are_factored_sparsely(f, size, matrix_free, is_sparse):
+    graph = pg.jit(lambda x: optim.root(f, x, matrix_free=matrix_free).x).graph(pg.zeros(size))
+    assert any(equation.op.name == "sparse_solve" for equation in graph.walk()) == is_sparse
+
+
+def test_the_derivative_of_a_large_fixed_point():
+    def total(load):  # Jacobi's iteration, which contracts too slowly for GMRES
+        def sweep(u):
+            padded = pg.pad(u, (1, 1))
+            return (padded[2:] + padded[:-2] + load) / 2
+
+        return optim.fixed_point(sweep, pg.zeros(3000)).x.sum()
+
+    assert_allclose(pg.grad(total)(0.0).item(), 3000 * 3001 * 3002 / 12, rtol=1e-8)
+
+
+SINGULAR = {
+    "double": (lambda x, a: x * x - a * a, 1.0),
+    "double, from the root": (lambda x, a: x * x - a, 0.0),
+    "fold": (lambda x, a: x * x - 2 * x + 1 - a, 3.0),
+    "tangent to a circle": (lambda x, a: [x @ x - 1, x.sum() - 2**0.5 - a], [1.0, 0.2]),
+    "a line of roots": (lambda x, a: (x @ pg.tensor([0.1, 0.3]) - a) * np.array([1, 0.7]), [0, 0]),
+    "one of many": (lambda x, a: x * x - np.arange(300) - a, np.ones(300)),
+}
+
+
+@pytest.mark.parametrize("name", SINGULAR)
+def test_a_singular_root_has_no_derivative(name):
+    def solution(a):
+        return optim.root(*SINGULAR[name], (a,)).x.sum()
+
+    value, slope = pg.value_and_grad(solution)(0.0)
+    assert pg.isfinite(value) and pg.isnan(slope) and pg.isnan(pg.jvp(solution, (0.0,), (1.0,))[1])
+
+
+def test_a_root_near_a_fold_has_one():
+    slope = pg.grad(lambda a: optim.root(lambda x, a: x * x - a, 1.0, (a,)).x)(1e-20)
+    assert_allclose(slope.item(), 0.5e10)
+
+
+def test_a_neutral_fixed_point_has_no_derivative():
+    def limit(a):
+        return optim.fixed_point(lambda x: x - x * x + a, 0.5, tol=1e-6).x
+
+    value, slope = pg.value_and_grad(limit)(0.0)
+    assert value < 1e-3 and pg.isnan(slope)
+    assert_allclose(pg.grad(limit)(1e-4).item(), 50, rtol=1e-2)
+
+
 def test_pytrees_in_single_precision():
     start = {"a": pg.ones(2, pg.float32), "b": pg.ones((), pg.float32)}
     found = optim.fixed_point(lambda x: {"b": pg.cos(x["b"]), "a": x["a"] / 2 + x["b"]}, start)

@@ -144,6 +144,25 @@ def test_spsolve_matches_scipy_and_factors_once_for_a_jacobian(kind, monkeypatch
     assert len(calls) == 1
 
 
+def test_three_matrices_in_turn_are_factored_once_each(monkeypatch):
+    calls, splu = [], scipy.sparse.linalg.splu
+    monkeypatch.setattr(scipy.sparse.linalg, "splu", lambda a: calls.append(a) or splu(a))
+    for scale in [3, 3j, 5] * 2:
+        x = sparse.spsolve(scale * SQUARE, VALUES[:4]).numpy()
+        assert_allclose(scale * SQUARE @ x, VALUES[:4])
+    assert len(calls) == 3
+
+
+def test_a_matrix_that_only_rounding_makes_regular_raises():
+    k = np.random.default_rng(1).uniform(0.1, 1, 49)
+    springs = sparse.diags_array([-k, np.r_[k, 0] + np.r_[0, k], -k], offsets=[-1, 0, 1])
+    with pytest.raises(pg.linalg.LinAlgError, match="singular"):
+        sparse.spsolve(springs, springs @ np.arange(50.0))
+    scales = np.logspace(-30, 30, 50)
+    anchored = (springs + 1e-9 * sparse.eye_array(50)) * scales
+    assert_allclose(sparse.spsolve(anchored, np.full(50, 1e-9)).numpy(), 1 / scales, rtol=1e-5)
+
+
 def test_a_singular_matrix_raises_and_nan_propagates(maybe_jit):
     solve = maybe_jit(lambda d: sparse.spsolve(sparse.diags_array(d), pg.ones(2)))
     with pytest.raises(pg.linalg.LinAlgError, match="singular"):
