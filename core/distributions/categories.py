@@ -15,9 +15,9 @@ from plugrad.engine.spec import broadcast_shapes
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape
 from plugrad.functions.inspection import widest_float
 from plugrad.functions.tensor.tensor import Tensor
-from plugrad.ops.special import masked_divide
+from plugrad.ops.special import masked_divide, power_of_zero
 from plugrad.special import gammaln
-from plugrad.special.edges import undefined, weighted
+from plugrad.special.edges import log_unless_zero, undefined, weighted
 from plugrad.special.operands import evaluated
 from plugrad.stats.multivariate import log_multinomial_ways
 
@@ -65,6 +65,19 @@ class _OverCategories(Parametric):
     def entropy(self) -> Tensor:
         return -pg.sum(outcome_term(self, self.probs, self.logits), -1)
 
+    def log_prob(self, value: ArrayLike) -> Tensor:
+        return self._log_mass(value, self.logits)
+
+    def _log_mass(self, value: ArrayLike, logits: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _factored(self, value: ArrayLike) -> tuple[Tensor, Tensor | None]:
+        if "logits" in self._given:
+            return super()._factored(value)
+        probs = self.probs
+        zeros = pg.prod(power_of_zero(probs, self._value(value), logs=0), -1)
+        return self._log_mass(value, log_unless_zero(probs)), zeros
+
     def _indices(self, sample_shape: ShapeLike) -> Tensor:
         shape = as_shape(sample_shape, type(self).__name__)
         drawn = random.categorical(self.logits, math.prod(shape))
@@ -104,15 +117,23 @@ class Categorical(_OverCategories):
     def variance(self) -> Tensor:
         return self.mean
 
-    def log_prob(self, value: ArrayLike) -> Tensor:
-        logits = self.logits
-        index = value if isinstance(value, Tensor) else pg.asarray(value, device=logits.device)
+    def _factored(self, value: ArrayLike) -> tuple[Tensor, Tensor | None]:
+        if "logits" in self._given:
+            return super()._factored(value)
+        chosen = self._chosen(value, self.probs)
+        return log_unless_zero(chosen), power_of_zero(chosen, 1, logs=0)
+
+    def _log_mass(self, value: ArrayLike, logits: Tensor) -> Tensor:
+        return self._chosen(value, logits)
+
+    def _chosen(self, value: ArrayLike, table: Tensor) -> Tensor:
+        index = value if isinstance(value, Tensor) else pg.asarray(value, device=table.device)
         if self._validate_args:
             self._validate_sample(index)
         shape = broadcast_shapes(index.shape, self.batch_shape)
-        logits = logits.reshape((*[1] * (len(shape) + 1 - logits.ndim), *logits.shape))
+        table = table.reshape((*[1] * (len(shape) + 1 - table.ndim), *table.shape))
         index = pg.broadcast_to(index.astype(pg.int64), shape)
-        return pg.take_along_axis(logits, index[..., None], -1)[..., 0]
+        return pg.take_along_axis(table, index[..., None], -1)[..., 0]
 
     def sample(self, sample_shape: ShapeLike = ()) -> Tensor:
         return self._indices(sample_shape)
@@ -142,8 +163,8 @@ class OneHotCategorical(_OverCategories):
     def variance(self) -> Tensor:
         return self.probs * (1 - self.probs)
 
-    def log_prob(self, value: ArrayLike) -> Tensor:
-        return pg.sum(weighted(self._value(value), self.logits), -1)
+    def _log_mass(self, value: ArrayLike, logits: Tensor) -> Tensor:
+        return pg.sum(weighted(self._value(value), logits), -1)
 
     def sample(self, sample_shape: ShapeLike = ()) -> Tensor:
         return self._one_hot(self._indices(sample_shape))
@@ -192,11 +213,11 @@ class Multinomial(_OverCategories):
 
         return evaluated("Multinomial", formula, self.probs, self.total_count)
 
-    def log_prob(self, value: ArrayLike) -> Tensor:
+    def _log_mass(self, value: ArrayLike, logits: Tensor) -> Tensor:
         def formula(counts: Tensor, log_p: Tensor) -> Tensor:
             return log_multinomial_ways(counts) + pg.sum(weighted(counts, log_p), -1)
 
-        return evaluated("Multinomial", formula, self._value(value), self.logits)
+        return evaluated("Multinomial", formula, self._value(value), logits)
 
     def sample(self, sample_shape: ShapeLike = ()) -> Tensor:
         """Split the count between two halves of the categories, then each half, and so on."""

@@ -62,6 +62,15 @@ class Independent(Distribution):
     def log_prob(self, value: ArrayLike) -> Tensor:
         return sum_last(self.base_dist.log_prob(value), self.reinterpreted_batch_ndims)
 
+    def _factored(self, value: ArrayLike) -> tuple[Tensor, Tensor | None]:
+        (log_regular, zeros), count = (
+            self.base_dist._factored(value),
+            self.reinterpreted_batch_ndims,
+        )
+        if zeros is not None:
+            zeros = pg.prod(zeros, tuple(range(-count, 0)))
+        return sum_last(log_regular, count), zeros
+
     def entropy(self) -> Tensor:
         return sum_last(self.base_dist.entropy(), self.reinterpreted_batch_ndims)
 
@@ -135,11 +144,12 @@ class MixtureSameFamily(Distribution):
         return pg.squeeze(pg.take_along_axis(drawn, chosen, self._axis), self._axis)
 
     def log_prob(self, value: ArrayLike) -> Tensor:
-        log_probs = self.component_distribution.log_prob(self._for_each_component(value))
+        logs, zeros = self.component_distribution._factored(self._for_each_component(value))
         mixture = self.mixture_distribution
         if "probs" in mixture._given:  # a weight of 0 has a derivative, but no logarithm
-            return logsumexp(log_probs, -1, b=mixture.probs)
-        return logsumexp(log_probs + mixture.logits, -1)
+            weights = mixture.probs if zeros is None else mixture.probs * zeros
+            return logsumexp(logs, -1, b=weights)
+        return logsumexp(logs + mixture.logits, -1, b=zeros)
 
     def cdf(self, value: ArrayLike) -> Tensor:
         return self._average(self.component_distribution.cdf(self._for_each_component(value)))

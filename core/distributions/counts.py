@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import plugrad as pg
@@ -10,10 +11,13 @@ from plugrad.distributions import constraints
 from plugrad.distributions.distribution import Parameter, Parametric, the_one_given
 from plugrad.functions.arguments import ArrayLike, ShapeLike
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.ops.special import power_of_zero
 from plugrad.special import expit, gammaln, log_expit, logit
-from plugrad.special.edges import weighted
+from plugrad.special.edges import log_unless_zero, weighted
 from plugrad.special.operands import evaluated
 from plugrad.stats.discrete import log_binomial_ways, log_negative_binomial_ways
+
+_Logs = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 def outcome_term(distribution: Parametric, probability: Tensor, logarithm: Tensor) -> Tensor:
@@ -73,6 +77,30 @@ class _Trials(Parametric):
             return pg.log(chance), pg.log1p(-chance)
         return log_expit(chance), log_expit(-chance)
 
+    def log_prob(self, value: ArrayLike) -> Tensor:
+        return self._log_mass(self._value(value), self._logs)
+
+    def _log_mass(self, k: Tensor, logs: _Logs) -> Tensor:
+        raise NotImplementedError
+
+    def _failures(self, k: Tensor) -> Tensor:
+        """How many go with the value `k`."""
+        raise NotImplementedError
+
+    def _successes(self, k: Tensor) -> Tensor | float:
+        return k
+
+    def _factored(self, value: ArrayLike) -> tuple[Tensor, Tensor | None]:
+        def logs(p: Tensor) -> tuple[Tensor, Tensor]:
+            return log_unless_zero(p), pg.log1p(pg.where(p == 1, 0, -p))
+
+        if "logits" in self._given:
+            return super()._factored(value)
+        k = self._value(value)
+        zeros = power_of_zero(self.probs, self._successes(k), logs=0)
+        zeros = zeros * power_of_zero(self._failure(), self._failures(k), logs=0)
+        return self._log_mass(k, logs), zeros.astype(k.dtype)
+
     def _trial_entropy(self) -> Tensor:
         log_p, log_q = self._logs(self._chance())
         return -outcome_term(self, self.probs, log_p) - outcome_term(self, self._failure(), log_q)
@@ -99,9 +127,12 @@ class Bernoulli(_Trials):
     def entropy(self) -> Tensor:
         return self._trial_entropy()
 
-    def log_prob(self, value: ArrayLike) -> Tensor:
-        k, chance = self._tensors(self._value(value))
-        log_p, log_q = self._logs(chance)
+    def _failures(self, k: Tensor) -> Tensor:
+        return 1 - k
+
+    def _log_mass(self, k: Tensor, logs: _Logs) -> Tensor:
+        k, chance = self._tensors(k)
+        log_p, log_q = logs(chance)
         return weighted(k, log_p) + weighted(1 - k, log_q)
 
     def sample(self, sample_shape: ShapeLike = ()) -> Tensor:
@@ -137,9 +168,15 @@ class Geometric(_Trials):
     def entropy(self) -> Tensor:
         return self._trial_entropy() / self.probs
 
-    def log_prob(self, value: ArrayLike) -> Tensor:
-        k, chance = self._tensors(self._value(value))
-        log_p, log_q = self._logs(chance)
+    def _successes(self, k: Tensor) -> float:
+        return 1
+
+    def _failures(self, k: Tensor) -> Tensor:
+        return k
+
+    def _log_mass(self, k: Tensor, logs: _Logs) -> Tensor:
+        k, chance = self._tensors(k)
+        log_p, log_q = logs(chance)
         return log_p + weighted(k, log_q)
 
     def sample(self, sample_shape: ShapeLike = ()) -> Tensor:
@@ -186,15 +223,15 @@ class Binomial(_Trials):
 
     def entropy(self) -> Tensor:
         """A sum over the support. Under `jit`, `total_count` must be a Python number."""
-        log_masses = self._log_mass(along_first_axis(self._counts(), self, expand=True))
+        log_masses = self._log_mass(along_first_axis(self._counts(), self, expand=True), self._logs)
         return -pg.sum(outcome_term(self, pg.exp(log_masses), log_masses), 0)
 
-    def log_prob(self, value: ArrayLike) -> Tensor:
-        return self._log_mass(self._value(value))
+    def _failures(self, k: Tensor) -> Tensor:
+        return pg.maximum(self.total_count - k, 0)
 
-    def _log_mass(self, k: Tensor) -> Tensor:
+    def _log_mass(self, k: Tensor, logs: _Logs) -> Tensor:
         def formula(k: Tensor, n: Tensor, chance: Tensor) -> Tensor:
-            return pg.where(k > n, -pg.inf, log_binomial(k, n, *self._logs(chance)))
+            return pg.where(k > n, -pg.inf, log_binomial(k, n, *logs(chance)))
 
         return evaluated("Binomial", formula, k, *self._given.values())
 
@@ -253,12 +290,15 @@ class NegativeBinomial(_Trials):
     def variance(self) -> Tensor:
         return self.mean / self._failure()
 
-    def log_prob(self, value: ArrayLike) -> Tensor:
+    def _failures(self, k: Tensor) -> Tensor:
+        return self.total_count
+
+    def _log_mass(self, k: Tensor, logs: _Logs) -> Tensor:
         def formula(k: Tensor, n: Tensor, chance: Tensor) -> Tensor:
-            log_p, log_q = self._logs(chance)
+            log_p, log_q = logs(chance)
             return log_negative_binomial_ways(k, n) + weighted(n, log_q) + weighted(k, log_p)
 
-        return evaluated("NegativeBinomial", formula, self._value(value), *self._given.values())
+        return evaluated("NegativeBinomial", formula, k, *self._given.values())
 
     def sample(self, sample_shape: ShapeLike = ()) -> Tensor:
         n, odds = pg.stop_gradient((self.total_count, self._odds()))
@@ -289,10 +329,17 @@ class Poisson(Parametric):
         return self.rate
 
     def log_prob(self, value: ArrayLike) -> Tensor:
-        def formula(k: Tensor, rate: Tensor) -> Tensor:
-            return weighted(k, pg.log(rate)) - rate - gammaln(k + 1)
+        return self._log_mass(self._value(value), pg.log)
 
-        return evaluated("Poisson", formula, self._value(value), *self._given.values())
+    def _factored(self, value: ArrayLike) -> tuple[Tensor, Tensor]:
+        k, rate = self._tensors(self._value(value))
+        return self._log_mass(k, log_unless_zero), power_of_zero(rate, k, logs=0)
+
+    def _log_mass(self, k: Tensor, log: Callable[[Tensor], Tensor]) -> Tensor:
+        def formula(k: Tensor, rate: Tensor) -> Tensor:
+            return weighted(k, log(rate)) - rate - gammaln(k + 1)
+
+        return evaluated("Poisson", formula, k, *self._given.values())
 
     def sample(self, sample_shape: ShapeLike = ()) -> Tensor:
         return random.poisson(self.rate, self._extended_shape(sample_shape)).astype(self.rate.dtype)

@@ -42,6 +42,12 @@ class Distribution(Guarded):
             for name, value in self._arguments().items():
                 self._require(name, value, self.arg_constraints[name])
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "log_prob" in vars(cls) and "_factored" not in vars(cls):
+            # The inherited factors are those of another `log_prob`.
+            cls._factored = Distribution._factored  # type: ignore[method-assign]
+
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
         """Turn validation on or off, for distributions that do not say."""
@@ -115,6 +121,13 @@ class Distribution(Guarded):
 
     def _arguments(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in self.arg_constraints if name in vars(self)}
+
+    def _factored(self, value: ArrayLike) -> tuple[Tensor, Tensor | None]:
+        """`log_prob` without the factors of the probability that are 0, and their product if any.
+
+        An impossible value may have a probability with a slope, which its logarithm has lost.
+        """
+        return self.log_prob(value), None
 
     def _lacks(self, name: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} has no {name}")

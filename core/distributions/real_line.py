@@ -154,7 +154,7 @@ class Gumbel(_LocationScale):
         return pg.exp(-pg.exp((loc - x) / scale))
 
     def _standard_quantile(self, level: Tensor) -> Tensor:
-        return -pg.log(-pg.log(level))
+        return -pg.log(0 - pg.log(level))  # -0 would turn the slope at 1 around
 
 
 class StudentT(Scalar):

@@ -33,6 +33,11 @@ def unknown_multiple(zero: Tensor, *operands: Tensor) -> Tensor:
     return masked_multiply(zero, undefined(*operands), both=False)
 
 
+def log_unless_zero(x: Tensor) -> Tensor:
+    """The logarithm of what `power_of_zero` leaves of x."""
+    return pg.log(pg.where(x == 0, 1, x))
+
+
 def weighted(weight: Tensor, logarithm: Tensor) -> Tensor:
     """weight * logarithm, but 0 where the weight is, even if the logarithm is infinite."""
     return masked_multiply(weight, logarithm, both=False)

@@ -92,7 +92,7 @@ class Uniform(_Shapeless):
     _support = _UNIT_INTERVAL
 
     def _log_regular(self, z: Tensor) -> Tensor:
-        return pg.where(pg.isnan(z), z, 0)
+        return pg.where(pg.isnan(z), z * z, 0)  # NaN stays NaN, and so does its slope
 
     def _tail(self, z: Tensor) -> Tail:
         mass = pg.where(z < 0.5, z, 1 - z)

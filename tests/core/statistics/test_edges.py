@@ -169,6 +169,22 @@ def over_counts(p, q):
 ENDS, PAIRS = {"p": [0, 0.25, 1]}, {"p": [0, 0.25, 1], "q": [0, 0.5, 1]}
 COUNTED = {"k": [0, 1], **ENDS}
 LEVELS = {"x": CHANCE, "scale": [2]}
+
+
+def mixed(component, mass, event=lambda k: k):
+    """An even mixture, of which some components rule the value out."""
+
+    def function(k, p, q):
+        even = D.Categorical(logits=np.zeros(3))
+        return D.MixtureSameFamily(even, component(weights(p, q))).log_prob(event(k))
+
+    return (
+        function,
+        lambda k, p, q: np.log(mass(k[:, None], weights(p, q)).mean(-1)),
+        COUNTED | PAIRS,
+    )
+
+
 OBJECTS = {
     "Bernoulli.log_prob": (
         lambda k, p: D.Bernoulli(p).log_prob(k),
@@ -211,6 +227,39 @@ OBJECTS = {
         ).log_prob(1),
         lambda p, q: np.log(shares(p, q) @ scipy.stats.poisson.pmf(1, [1, 2, 3])),
         PAIRS,
+    ),
+    **{
+        f"mixture.{name}": mixed(component, mass)
+        for name, component, mass in [
+            ("Poisson", D.Poisson, scipy.stats.poisson.pmf),
+            ("Bernoulli", D.Bernoulli, scipy.stats.bernoulli.pmf),
+            ("Binomial", lambda p: D.Binomial(2, p), lambda k, p: scipy.stats.binom.pmf(k, 2, p)),
+            (
+                "Geometric",
+                lambda p: D.Geometric(1 - p / 2),
+                lambda k, p: scipy.stats.geom.pmf(k + 1, 1 - p / 2),
+            ),
+            (
+                "NegativeBinomial",
+                lambda p: D.NegativeBinomial(2, p / 2),
+                lambda k, p: scipy.stats.nbinom.pmf(k, 2, 1 - p / 2),
+            ),
+            (
+                "Categorical",
+                lambda p: D.Categorical(pg.stack([1 - p, p], -1)),
+                scipy.stats.bernoulli.pmf,
+            ),
+        ]
+    },
+    "mixture.Independent": mixed(
+        lambda p: D.Independent(D.Bernoulli(pg.stack([p, p], -1)), 1),
+        lambda k, p: scipy.stats.bernoulli.pmf(k, p) * p,
+        lambda k: pg.stack([k, pg.ones_like(k)], -1),
+    ),
+    "mixture.Multinomial": mixed(
+        lambda p: D.Multinomial(2, pg.stack([p, 1 - p], -1)),
+        lambda k, p: scipy.stats.binom.pmf(k, 2, p),
+        lambda k: pg.stack([k, 2 - k], -1),
     ),
     "Bernoulli.entropy": (lambda p: D.Bernoulli(p).entropy(), scipy.stats.bernoulli.entropy, ENDS),
     "Binomial.entropy": (
@@ -377,3 +426,12 @@ def test_narrow_dtypes_have_the_same_slopes(dtype):
         value, slope = pg.value_and_grad(function)(pg.zeros((), dtype))
         assert value.dtype == dtype and value == 0
         assert_allclose(slope.item(), expected, 1e-6)
+
+
+def test_a_mixture_uses_the_log_prob_of_a_users_class():
+    class Shifted(D.Poisson):
+        def log_prob(self, value):
+            return super().log_prob(value - 1)
+
+    mixture = D.MixtureSameFamily(D.Categorical([0.5, 0.5]), Shifted([2.0, 2.0]))
+    assert_allclose(mixture.log_prob(1).item(), -2)
