@@ -172,12 +172,10 @@ def _trust_region_newton(
         # On a fine grid, the rounding of x drowns the residual well before the error is gone.
         is_drowned = is_newtons & (norm(trial) < norm(jacobian(ulps * x)))
         is_taken = improved | is_drowned
-        x, r, last = (
-            pg.where(is_taken, *pair) for pair in ((x + step, x), (trial, r), (step, last))
-        )
-        growth = pg.where(
-            is_drowned | (improved & (gain > 0.25)), pg.where(gain > 0.75, 4, 1), 0.25
-        )
+        x, r = pg.where(is_taken, x + step, x), pg.where(is_taken, trial, r)
+        last = pg.where(is_taken, step, last)
+        is_trusted = is_drowned | (improved & (gain > 0.25))
+        growth = pg.where(is_trusted, pg.where(gain > 0.75, 4, 1), 0.25)
         converged = (is_short & is_newtons) | (r == 0).all()
         return RootResult(x, converged, r, count + 1), last, growth.astype(x.dtype) * norm(step)
 

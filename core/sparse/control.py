@@ -185,7 +185,7 @@ def _sparse_solve(names: Names, plan: Plan, values: Operand, b: Operand) -> Sets
     if values.sets is not None:
         return NotImplemented
     pattern = plan.params["pattern"]
-    matrix = relation(*pattern.places(plan.params["transposed"]), pattern.shape)
+    matrix = pattern.filled(np.ones(pattern.size, bool), plan.params["transposed"])
     return _solved(names, matrix, b.sets, math.prod(b.shape[1:]))
 
 

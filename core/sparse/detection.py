@@ -25,7 +25,7 @@ from plugrad.engine.op import Tensors
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.checks import raise_if
 from plugrad.sparse.control import pattern_of
-from plugrad.sparse.dependence import MOST_ENTRIES, TooDense
+from plugrad.sparse.dependence import MOST_ENTRIES, TooDense, relation, union
 from plugrad.sparse.known import Known, at_fixed_sizes, known_from
 from plugrad.sparse.pattern import Pattern
 from plugrad.sparse.propagation import Operand
@@ -60,11 +60,23 @@ class Traced:
     def __call__(self, x: Tensor) -> Tensor:
         return evaluate(self._graph, [x, *map(wrap, self._closure)])[0]
 
-    def pattern(self, limit: int = MOST_ENTRIES) -> Pattern:
-        """Raises TooDense if it may have more than `limit` entries."""
+    def _operands(self) -> tuple[Graph, list[Known | None]]:
         trace = context.current().trace
         graph, constants = _without_constants(at_fixed_sizes(self._graph))
-        known = [None, *(known_from(value, trace) for value in self._closure), *constants]
+        return graph, [None, *(known_from(value, trace) for value in self._closure), *constants]
+
+    def stays_within(self, pattern: Pattern) -> bool:
+        """Whether the graph proves that it does, whatever any tensor holds."""
+        graph, known = self._operands()
+        constants = [x if x and x.is_constant else None for x in known]
+        outcome = while_tracing(
+            _look_up, graph, constants, min(16 * pattern.size, MOST_ENTRIES)
+        ).outcome
+        return not isinstance(outcome, str) and while_tracing(_is_within, outcome, pattern)
+
+    def pattern(self, limit: int = MOST_ENTRIES) -> Pattern:
+        """Raises TooDense if it may have more than `limit` entries."""
+        trace, (graph, known) = context.current().trace, self._operands()
         outcome, premises = while_tracing(_look_up, graph, known, limit)
         if isinstance(outcome, str):
             raise TooDense(outcome)
@@ -75,6 +87,12 @@ class Traced:
                 differs = wrap(value) != wrap(lent(premises[position], value.spec.device))
                 raise_if(differs, ValueError, f"{self._caller}: {message}; carry them instead")
         return outcome
+
+
+@functools.lru_cache(maxsize=16)
+def _is_within(inner: Pattern, outer: Pattern) -> bool:
+    both = union(relation(*it.places(False), it.shape) for it in (inner, outer))
+    return bool(both.nnz == outer.size)
 
 
 def _without_constants(graph: Graph) -> tuple[Graph, list[Known]]:

@@ -162,7 +162,7 @@ def _sparse_derivative(
                 "anywhere: close over them, or give a pattern. For a dense matrix, use products "
                 "with it: pg.jvp, pg.vjp or pg.hvp"
             ) from None
-        if given is not None:
+        if given is not None and not traced.stays_within(given):
             with pg.no_grad():
                 _require_complete(traced, x, matrix, caller)
         return matrix
@@ -182,7 +182,8 @@ def jacobian(
     Args:
         argnums: The position of an argument, or a tuple of them.
         pattern: To use instead: the stored entries of a sparse matrix, or the nonzeros of a dense
-            one. If one more product shows it to be too small, the call raises ValueError.
+            one. Unless the graph proves it large enough, each call checks it with one more
+            product, and raises ValueError if that shows a nonzero outside it.
 
     >>> matrix = pg.sparse.jacobian(lambda x: x[1:] * x[:-1])(pg.tensor([1.0, 2.0, 3.0]))
     >>> matrix.nnz, matrix.toarray().tolist()

@@ -41,6 +41,7 @@ class Operand(NamedTuple):
     sets: Sets | None = None  # None if no element depends on an input
     known: Known | None = None
     ends: Ends | None = None  # of indices that are not known
+    is_detached: bool = False  # that alone stops nothing: a rule may detach the tangent it returns
 
     @property
     def size(self) -> int:
@@ -86,7 +87,7 @@ def _apply(names: Names, equation: Equation, operands: Sequence[Operand]) -> lis
     plan, op = equation.plan, equation.op
     shapes = [spec.shape for spec in plan.outputs]
     if op.forwards is not None:
-        return [operands[op.forwards]]
+        return [operands[op.forwards]._replace(is_detached=op.name == "stop_gradient")]
     if all(x.sets is None for x in operands):
         known = [x.known for x in operands]
         ends = ends_of(equation, known, [x.ends for x in operands])
@@ -182,7 +183,7 @@ def _move(names: Names, plan: Plan, *operands: Operand) -> Sets:
 def _where(names: Names, plan: Plan, condition: Operand, x: Operand, y: Operand) -> Sets:
     # A constant mask is structure, as that of a triangle is. A single flag is a setting.
     if condition.size > 1 and (mask := condition.constant()) is not None:
-        return moved(lambda x, y: np.where(mask, x, y), x, y)
+        return moved(lambda x, y: np.choose(mask, [y, x]), x, y)
     return _elementwise(names, plan, condition, x, y)
 
 
@@ -211,6 +212,8 @@ def _gather(names: Names, plan: Plan, x: Operand, indices: Operand) -> Sets:
     if indices.known is not None:
         rows = indices.known.array()
         return moved(lambda x: x[rows], x)
+    if x.is_detached and not indices.shape:
+        return empty(plan.outputs[0].size)  # vmap's stand-in for an idle example, which is dropped
     numbers, members = ranges(indices.ends, indices.size, x.shape[0])
     of_ranges = _mix_rows(names, members, x)
     return moved(lambda of_ranges: of_ranges[numbers], of_ranges)

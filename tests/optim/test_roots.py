@@ -99,7 +99,7 @@ def bratus_peak(strength):
     return 2 * np.log(np.cosh(theta / 4))
 
 
-@pytest.mark.parametrize("size", [1999, 99_999])
+@pytest.mark.parametrize("size", [1999, pytest.param(99_999, marks=pytest.mark.extended)])
 @pytest.mark.parametrize("strength", [1.0, 3.5])
 def test_a_large_sparse_system_and_its_derivatives(size, strength):
     def peak(strength):
@@ -125,6 +125,7 @@ def test_a_batch_of_sparse_systems_with_a_failure(backend):
 LINKS = RNG.integers(0, 4000, (5, 4000))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("f", "size", "matrix_free", "is_sparse"),
     [

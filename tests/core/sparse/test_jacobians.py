@@ -137,6 +137,19 @@ def test_a_given_pattern_that_is_too_small_is_an_error(place, maybe_jit):
         maybe_jit(sparse.jacobian(arrowhead, pattern=pattern))(X)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_given_pattern_may_be_smaller_than_the_graphs(dtype):
+    def f(x):
+        return 1e6 * pg.where(x > 0, arrowhead(x), x.sum())
+
+    x, pattern = X.astype(dtype), pg.jacfwd(arrowhead)(X) != 0
+    derivative = sparse.jacobian(f, pattern=pattern)
+    assert_allclose(derivative(x).toarray().numpy(), pg.jacfwd(f)(x).numpy(), rtol=1e-5)
+    assert pg.isfinite(pg.grad(lambda x: derivative(x).sum())(x)).all()
+    with pytest.raises(ValueError, match="outside the given pattern"):
+        derivative(-x)
+
+
 @pg.custom_vjp
 def only_reverse(x):
     return 2 * x
@@ -156,8 +169,9 @@ only_forward.defjvps(lambda t, result, x: pg.pure_callback(lambda t: 2 * t, t, t
 
 
 @pytest.mark.parametrize("double", [only_reverse, only_forward])
-@pytest.mark.parametrize("pattern", [None, np.ones((10, 10), bool)])
-def test_a_rule_that_serves_one_mode(double, pattern):
+@pytest.mark.parametrize("is_given", [False, True])
+def test_a_rule_that_serves_one_mode(double, is_given):
+    pattern = pg.jacfwd(arrowhead)(X) != 0 if is_given else None
     matrix = sparse.jacobian(lambda x: arrowhead(double(x)), pattern=pattern)(X)
     assert_same(matrix, pg.jacfwd(lambda x: arrowhead(2 * x))(X))
 

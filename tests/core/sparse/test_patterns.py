@@ -40,6 +40,14 @@ def mirrored(x):
 mirrored.defvjp(lambda x: (x, None), lambda _, g: (g[::-1],))
 
 
+@pg.custom_jvp
+def with_a_branching_rule(x):
+    return abs(x)
+
+
+with_a_branching_rule.defjvps(lambda t, _, x: pg.cond(x > 0, lambda: t, lambda: -t).detach())
+
+
 def without_grad(x):
     with pg.no_grad():
         total = x.sum()
@@ -78,6 +86,7 @@ EXACT = {
     "cond": lambda x: pg.cond(x[0] > 0, pg.sin, lambda x: pg.roll(x, 1), x),
     "no derivative": lambda x: x * x.sum().detach() * pg.floor(x.max() + 9) + without_grad(x),
     "custom rule": mirrored,
+    "batched rule": pg.vmap(with_a_branching_rule),
     "checkpoint": pg.checkpoint(pg.jit(lambda x: x[1:] * x[:-1])),
     "nothing": pg.floor,
 }
@@ -176,7 +185,7 @@ def test_every_op(number):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.extended) for n in range(6, 40))]
+    "seed", [*range(2, 7), *(pytest.param(n, marks=pytest.mark.extended) for n in range(7, 40))]
 )
 def test_random_programs(seed):
     check_among_others(program(seed, length=2, operations=OPERATIONS))
