@@ -37,6 +37,7 @@ RATIOS = {
         "numpy-jit / jax.jit": ("numpy-jit", ["jax.jit"]),
         "first call / jax.jit's": ("numpy-jit first", ["jax.jit first"]),
         "numpy-jit / C": ("numpy-jit", ["C"]),
+        "numpy-jit / by component": ("numpy-jit", ["by component"]),
     },
     "growth": {"10x / 1x": ("10x", ["1x"])},
     "ops": {

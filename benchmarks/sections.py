@@ -152,7 +152,7 @@ def _race(program, options):
     workers, later = {}, {}
     with contextlib.ExitStack() as stack:
         for contender, form in science.entries(program):
-            if contender == "C" or contender in options.contenders:
+            if contender in science.FLOORS or contender in options.contenders:
                 worker = stack.enter_context(fresh_worker(contender, options, kind=Science))
                 try:
                     worker.ask("build", program, form, options.odd, {})
@@ -184,7 +184,7 @@ def scientific(options):
                 continue
             best = min(times, key=times.get)
             row[contender] = times[best]
-            if contender != "C":
+            if contender not in science.FLOORS:
                 firsts[f"{contender} first"] = first[contender, best]
             if contender == "jax.jit":
                 firsts["jax.jit forms"] = ", ".join(f"{f} {x:.3g}" for f, x in times.items())

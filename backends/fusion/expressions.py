@@ -39,6 +39,8 @@ _TEMPLATES: dict[str, dict[str, str]] = {
         name: {"f": f"{name}{{f}}({{all}})"}
         for name in (*TRANSCENDENTAL, "sqrt", "floor", "ceil", "trunc")
     },
+    "pow": {"f": "pow{f}({0}, {1})", "iu": "pg_integer_power({0}, {1} > 0 ? {1} : 0)"},
+    "signbit": {"f": "copysign{f}(({T})1, {0}) < 0"},
     "round": {"f": "rint{f}({0})"},
     "add": {"f": "{0} + {1}", "iu": "({U}){0} + ({U}){1}", "b": "{0} | {1}"},
     "subtract": {"f": "{0} - {1}", "iu": "({U}){0} - ({U}){1}"},
@@ -53,6 +55,7 @@ _TEMPLATES: dict[str, dict[str, str]] = {
         "i": "{1} == 0 ? 0 : {1} == -1 ? ({T})(0 - ({U}){0}) "
         ": {0} / {1} - ({0} % {1} != 0 && ({0} ^ {1}) < 0)",
         "u": "{1} == 0 ? 0 : {0} / {1}",
+        "f": "pg_floor_divide{f}({0}, {1})",
     },
     "remainder": {
         "i": "{1} == 0 || {1} == -1 ? 0 "
@@ -89,6 +92,18 @@ HELPERS = r"""
     return other.number; }
 PG_EXTREMUM(pg_largerf, float, uint32_t, >) PG_EXTREMUM(pg_smallerf, float, uint32_t, <)
 PG_EXTREMUM(pg_larger, double, uint64_t, >) PG_EXTREMUM(pg_smaller, double, uint64_t, <)
+
+#define PG_FLOOR_DIVIDE(f, T) PG_INLINE T pg_floor_divide##f(T x, T y) { \
+    T rest = fmod##f(x, y); \
+    T whole = rint##f((x - rest) / y) - (rest != 0 && (rest < 0) != (y < 0)); \
+    return y == 0 ? x / y : whole == 0 ? copysign##f(whole, x / y) : whole; }
+PG_FLOOR_DIVIDE(f, float) PG_FLOOR_DIVIDE(, double)
+
+PG_INLINE uint64_t pg_integer_power(uint64_t base, uint64_t exponent) {
+    uint64_t power = 1;
+    for (; exponent; exponent >>= 1, base *= base) power *= exponent & 1 ? base : 1;
+    return power;
+}
 
 typedef union { float number; uint32_t bits; } pg_word;
 PG_INLINE float pg_float(uint32_t bits) { pg_word word; word.bits = bits; return word.number; }

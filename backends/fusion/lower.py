@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from plugrad._sizes import same
 from plugrad.backends.fusion import padding, products
 from plugrad.backends.fusion.block import Block, is_long_sum
 from plugrad.backends.fusion.expressions import C_TYPES, HALVES, template
-from plugrad.backends.fusion.tasks import Combine, MoveRows, Program
+from plugrad.backends.fusion.tasks import Combine, Loop, MoveRows, Program, Store
 from plugrad.backends.fusion.views import Buffer, Shape, View, row_major
 from plugrad.extend import Equation, Graph, Plan, Var
 
@@ -26,6 +27,7 @@ _COMBINES: dict[str, Combine] = {
     "max": "maximum",
     "min": "minimum",
 }
+_MOST_COLUMNS = 128
 _COPIES = frozenset(["concat", "unslice", "update_slice", "fold", "gather", "scatter"])
 
 
@@ -39,7 +41,7 @@ def can_lower(plan: Plan) -> bool:
     if name in VIEW_OPS or name in _COMBINES or name in _COPIES:
         return True
     if name in ("matmul", "scatter_add"):
-        return specs[-1].kind in ("f" if name == "matmul" else "fiu")
+        return name == "matmul" or specs[-1].kind in "fiu"
     return bool(plan.inputs) and template(name, plan.inputs[-1].dtype) is not None
 
 
@@ -195,6 +197,8 @@ class Lowering(Block):
         shape = result.spec.shape
         stack = shape[:-2]
         left, right = (x.broadcast((*stack, *x.shape[-2:])) for x in (left, right))
+        if result.spec.kind != "f":
+            return products.integer_product(self, left, right, shape)
         if self.is_thin(left, right):
             left, right = (self.rounded(x, precision) for x in (left, right))
             return products.thin_product(self, left, right, shape)
@@ -212,10 +216,21 @@ class Lowering(Block):
         return out
 
     def _concat(self, out: View, parts: Sequence[View], axis: int) -> View:
-        start = 0
-        for part in parts:
-            self.store(out._replace(shape=part.shape, offset=start * out.strides[axis]), part)
-            start += part.shape[axis]
+        starts = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+        stores = [
+            Store(out._replace(shape=part.shape, offset=start * out.strides[axis]), part)
+            for part, start in zip(parts, starts, strict=False)
+        ]
+        is_columns = out.is_whole and out.size > len(parts) and out.strides[axis] == 1
+        if (
+            is_columns
+            and len(parts) <= _MOST_COLUMNS
+            and all(same(x.shape[axis], 1) for x in parts)
+        ):
+            self.tasks.append(Loop(parts[0].shape, [], stores))  # it fills each row at one visit
+        else:
+            for view, part, _ in stores:
+                self.store(view, part)
         return out
 
     def _move_rows(self, op: str, out: View, operands: Sequence[View]) -> View:

@@ -11,7 +11,7 @@ import numpy as np
 from plugrad._sizes import typical
 from plugrad.backends.fusion.block import SHORT_AXIS, Block
 from plugrad.backends.fusion.expressions import HALVES
-from plugrad.backends.fusion.tasks import Product
+from plugrad.backends.fusion.tasks import Apply, Loop, Product, Store
 from plugrad.backends.fusion.views import Shape, View
 
 _TILE_COLUMNS = 16
@@ -37,6 +37,20 @@ def thin_product(block: Block, left: View, right: View, shape: Shape) -> View:
         "multiply", [*map(block.widened, (matrix, vector))], matrix.shape, dtype
     )
     return block.reshape(block.reduce(terms, (summed,), "add"), shape)
+
+
+def integer_product(block: Block, left: View, right: View, shape: Shape) -> View:
+    """As a loop over rows, depth and columns. The tiles are for floats."""
+    *stack, rows, depth = left.shape
+    every = (*stack, rows, depth, shape[-1])
+    factors = [
+        left._replace(shape=every, strides=(*left.strides, 0)),
+        right._replace(shape=every, strides=(*right.strides[:-2], 0, *right.strides[-2:])),
+    ]
+    out = View.empty((*stack, rows, 1, shape[-1]), left.buffer.dtype)
+    term = Apply("multiply", (factors[0], factors[1]), out.buffer.dtype, {})
+    block.tasks.append(Loop(every, [term], [Store(out.broadcast(every), term, "add")]))
+    return View.of(out.buffer, shape)
 
 
 def tiled_product(

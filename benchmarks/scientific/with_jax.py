@@ -6,10 +6,23 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 
-from benchmarks.scientific import programs
+from benchmarks.scientific import plain, programs
 from benchmarks.scientific.programs import COURANT, RK4_DT
 
 jax.config.update("jax_enable_x64", True)
+
+
+_MOST_STEPS = {1e-9: 128, 1e-7: 32}  # by tolerance: the powers of two that `nested` stays within
+
+
+def _descend(step, start, tolerance):
+    """JAX cannot reverse a `while_loop`, so this is a scan that idles once it has converged."""
+
+    def advance(pair, _):
+        moving = abs(pair[1] - pair[0]).max() > tolerance
+        return jax.lax.cond(moving, lambda: (pair[1], step(pair[1])), lambda: pair), None
+
+    return _checkpointed_scan(advance, (start + 1, start), length=_MOST_STEPS[tolerance])[0][1]
 
 
 def _library(**changes):
@@ -20,6 +33,11 @@ def _library(**changes):
         "cholesky": jnp.linalg.cholesky,
         "solve_triangular": jax.scipy.linalg.solve_triangular,
         "logsumexp": jax.nn.logsumexp,
+        "vmap": jax.vmap,
+        "jacrev": jax.jacrev,
+        "while_loop": jax.lax.while_loop,
+        "expm": jax.scipy.linalg.expm,
+        "descend": _descend,
     }
     return SimpleNamespace(**usual | changes)
 
@@ -97,6 +115,26 @@ def _mixture_by_one_product(lib, parameters, points):
     return lib.logsumexp(scores, axis=1).sum() - len(points) * lib.logsumexp(logits)
 
 
+def _gate_from_all_exponentials(lib, pulses, drift, controls, gate):
+    hamiltonians = drift + jnp.tensordot(pulses, controls, 1)
+    factors = jax.vmap(lambda h: lib.expm(-1j * plain.PULSE_DT * h, max_squarings=2))(hamiltonians)
+    unitary, _ = lib.scan(lambda u, factor: (factor @ u, None), jnp.eye(len(gate)) + 0j, factors)
+    return 1 - abs((jnp.conj(gate) * unitary).sum() / len(gate)) ** 2
+
+
+def _misfit_by_horner(lib, parameters, y):
+    t, coefficients = parameters
+    return ((functools.reduce(lambda total, c: total * t + c, coefficients[::-1]) - y) ** 2).sum()
+
+
+def _distortion_by_dimension(lib, centres, x):
+    return sum((a[:, None] - b) ** 2 for a, b in zip(x.T, centres.T, strict=True)).min(1).sum()
+
+
+def _distortion_by_a_product(lib, centres, x):
+    return (x**2).sum() + ((centres**2).sum(axis=1) - 2 * x @ centres.T).min(axis=1).sum()
+
+
 _PLAIN, _CHECKPOINTED = _library(), _library(scan=_checkpointed_scan)
 _BY_ENTRIES = {"cholesky": _cholesky_by_entries, "solve_triangular": _solve_by_rows}
 
@@ -109,6 +147,14 @@ _FORMS = {
     "assignment": (_PLAIN, _wave_by_assignment),
     "by coordinate": (_PLAIN, _energy_by_coordinate),
     "one product": (_PLAIN, _mixture_by_one_product),
+    "all at once": (_PLAIN, _gate_from_all_exponentials),
+    "horner": (_PLAIN, _misfit_by_horner),
+    "by dimension": (_PLAIN, _distortion_by_dimension),
+    "expanded": (_PLAIN, _distortion_by_a_product),
+    "by component": (
+        _PLAIN,
+        functools.partial(plain.camera_jacobians, model=plain.projection_by_component),
+    ),
 }
 
 

@@ -111,6 +111,9 @@ INTEGRAL = [
     lambda d: d.x * d.y + 3 - d.x,
     lambda d: d.x // (d.y | 1) + d.x % 7,
     lambda d: (d.x << 3) ^ (d.y >> (d.x & 7)),
+    lambda d: d.x ** (d.y & 15),
+    lambda d: pg.cumulative_prod(d.x | 1, axis=d.axis, dtype=d.x.dtype),
+    lambda d: d.x.mT @ d.y if d.x.ndim > 1 and d.x.shape[-1] < 300 else d.x,
 ]
 INEXACT = [
     lambda d: (d.x * d.y + d.x) / 4,
@@ -129,6 +132,9 @@ COMPLEX = [
     lambda d: pg.conj(d.x) * pg.exp(1j * d.y.real),
     lambda d: d.one_of(pg.real, pg.imag)(d.x * d.y) / 4,
     lambda d: d.x.astype(d.one_of("complex64", "complex128")),
+    lambda d: d.one_of(pg.fft.fft, pg.fft.ifft)(d.x, axis=d.axis, norm="ortho"),
+    lambda d: pg.fft.irfft(d.x, d.size + d.one_of(0, 1), axis=d.axis, norm="ortho"),
+    lambda d: solved(d),
 ]
 
 
@@ -136,16 +142,34 @@ def solved(d):
     """Linear algebra on a stack of well-conditioned matrices made from the rows of `x`."""
     if d.x.ndim < 2 or d.x.shape[-2] > 70:
         return d.x
-    x = pg.sin(d.x)
-    a = x @ x.mT / (x.shape[-1] * x.shape[-2]) + pg.eye(x.shape[-2], dtype=x.dtype)
+    x = d.x / (1 + abs(d.x) ** 2)
+    a = x @ pg.conj(x).mT / (x.shape[-1] * x.shape[-2]) + pg.eye(x.shape[-2], dtype=x.dtype)
     lower = d.one_of(False, True)
     return d.one_of(
         lambda: linalg.solve(pg.roll(a, 1, -2), x),
         lambda: linalg.cholesky(a) @ x,
         lambda: linalg.solve_triangular(a, x, lower=lower, unit_diagonal=not lower),
         lambda: linalg.inv(a) @ x,
+        lambda: linalg.expm(-d.one_of(0.1, 5) * a) @ x,
         lambda: x * linalg.det(pg.flip(a, -1))[..., None, None],
         lambda: x * linalg.slogdet(a)[1][..., None, None],
+    )()
+
+
+def as_small_matrices(d):
+    """A few steps on a stack of small matrices, which are compiled component by component."""
+    rows, columns = d.one_of(1, 2, 3, 4), d.one_of(2, 3, 5)
+    if (count := d.x.size // (rows * columns)) == 0:
+        return d.x
+    x, y = (z.ravel()[: count * rows * columns].reshape((count, rows, columns)) for z in (d.x, d.y))
+    return d.one_of(
+        lambda: x @ y.mT @ x / 8,
+        lambda: (x[..., ::-1] * y[:, :1]).sum(axis=-1) / 4,
+        lambda: pg.concat([x[1:, :, :1], (y[:-1] * x[1:])[..., 1:]], axis=-1) if count > 1 else x,
+        lambda: written(x, (..., 0), y[..., 1]) @ d.constant(columns, 2),
+        lambda: pg.sin(x[:150, None, 0] - y[:20, 0]).sum(axis=-1).mT,
+        lambda: (x * pg.eye(rows, columns, dtype=x.dtype)).mean(axis=(0, 2), keepdims=True),
+        lambda: pg.stack([x[:, 0, 0], 0 * y[:, 0, 1], y[:, -1, -1]], axis=1),
     )()
 
 
@@ -157,7 +181,12 @@ REAL = [
     lambda d: special.gammaln(2 + pg.sin(d.x)),
     lambda d: d.x.astype(d.one_of(*FLOATS)) + d.y,
     lambda d: d.x + 1j * d.y,
-    lambda d: pg.fft.irfft(pg.fft.rfft(d.x), d.x.shape[-1]),  # ends the native call
+    lambda d: pg.fft.irfft(pg.fft.rfft(d.x), d.x.shape[-1]),
+    lambda d: pg.fft.rfft(d.x, axis=d.axis, norm="ortho"),
+    lambda d: pg.sin(d.x) ** pg.arange(d.x.shape[-1]).astype(d.x.dtype).clip(0, d.one_of(5, 70)),
+    lambda d: pg.cumulative_prod(pg.cos(d.x), axis=d.axis),
+    as_small_matrices,
+    as_small_matrices,
     solved,
     solved,
 ]

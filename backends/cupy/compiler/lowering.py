@@ -34,7 +34,7 @@ def can_compile(plan: Plan) -> bool:
         case "matmul":
             (result,), depth = plan.outputs, plan.inputs[0].shape[-1]
             sizes = result.size, depth * math.prod(result.shape[:-2])
-            if any(size > products.LARGEST_SIZE for size in sizes):
+            if result.kind != "f" or any(size > products.LARGEST_SIZE for size in sizes):
                 return False
     return can_lower(plan)
 

@@ -26,21 +26,12 @@ _SPECIAL = "digamma erf erfc erfinv gammaln log_ndtr ndtr ndtri"
 # CuPy's `//` is floor(x / y), which makes 1 // 0.1 ten instead of nine, and its `%` is built on
 # that. Its shifts are C's, undefined past the width. It has no Threefry.
 _GENERATED = "bitwise_left_shift bitwise_right_shift floor_divide random_bits remainder"
-_FLOAT_FLOOR_DIVIDE = """
-    if (y == 0) return x / y;
-    auto rest = fmod(x, y);
-    auto whole = rint((x - rest) / y) - (rest != 0 && (rest < 0) != (y < 0));
-    return whole == 0 ? copysign(whole, x / y) : whole;
-"""
 
 
 @functools.cache
 def _generate(op: str, dtype: np.dtype[Any]) -> Callable[..., Array]:
     """The op as `jit` spells it, in a kernel that serves every shape."""
-    if op == "floor_divide" and dtype.kind == "f":
-        body = _FLOAT_FLOOR_DIVIDE
-    else:
-        body = f"return {spell(op, dtype, ['x', 'y'])};"
+    body = f"return {spell(op, dtype, ['x', 'y'])};"
     c_type = C_TYPES[dtype]
     return cupy.ElementwiseKernel(
         f"{dtype} x, {dtype} y",

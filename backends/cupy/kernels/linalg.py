@@ -16,8 +16,6 @@ from plugrad.backends.cupy.kernels.precision import in_float32
 
 Array = Any
 
-_TAYLOR_TERMS = 18  # 1 / 19! is below float64's precision
-
 
 def _nan_on_failure(function: Callable[..., Array]) -> Callable[..., Array]:
     """For a function whose result is shaped like its last operand.
@@ -73,19 +71,6 @@ def _solve_triangular(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> A
     return cupyx.scipy.linalg.solve_triangular(a, b, lower=lower, unit_diagonal=unit_diagonal)
 
 
-def _expm(a: Array) -> Array:
-    """Scaling and squaring. CuPy's own `expm` takes one matrix only."""
-    norm = cupy.abs(a).sum(axis=-2, keepdims=True).max(axis=-1, keepdims=True)
-    squarings = cupy.ceil(cupy.log2(cupy.maximum(norm, 1)))
-    scaled = a * cupy.exp2(-squarings)
-    result = identity = cupy.eye(a.shape[-1], dtype=a.dtype)
-    for k in range(_TAYLOR_TERMS, 0, -1):
-        result = identity + cupy.matmul(scaled, result) / k
-    for done in range(int(squarings.max())):
-        result = cupy.where(squarings > done, cupy.matmul(result, result), result)
-    return result
-
-
 KERNELS: dict[str, Callable[..., Array]] = {
     "matmul": _matmul,
     "cholesky": _nan_on_failure(cupy.linalg.cholesky),
@@ -97,5 +82,4 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "eigvalsh": _nan_unless_finite(cupy.linalg.eigvalsh),
     "svd": _nan_unless_finite(cupy.linalg.svd),
     "svdvals": _nan_unless_finite(lambda a: cupy.linalg.svd(a, compute_uv=False)),
-    "expm": _nan_unless_finite(_expm),
 }

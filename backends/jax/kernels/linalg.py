@@ -26,22 +26,6 @@ def _nan_unless_finite(function: Callable[..., Array]) -> Callable[..., Array]:
     return kernel
 
 
-def _expm(a: Array) -> Array:
-    if a.size == 0:
-        return a
-    with jax.default_matmul_precision("highest"):
-        # JAX rounds its number of squarings down, which costs digits, and stops at 16. So bring
-        # the norm below 1 here.
-        norm = jnp.abs(a).sum(axis=-2, keepdims=True).max(axis=-1, keepdims=True)
-        squarings = jnp.maximum(jnp.frexp(norm)[1], 0)
-        return jax.lax.fori_loop(
-            0,
-            squarings.max(),
-            lambda done, x: jnp.where(done < squarings, x @ x, x),
-            jax.scipy.linalg.expm(a * jnp.ldexp(jnp.ones_like(norm), -squarings), max_squarings=1),
-        )
-
-
 KERNELS: dict[str, Callable[..., Array]] = {
     "cholesky": lambda a: linalg.cholesky(a, symmetrize_input=False),
     "solve": jnp.linalg.solve,
@@ -54,5 +38,4 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "eigh": _nan_unless_finite(lambda a: jnp.linalg.eigh(a, symmetrize_input=False)),
     "svd": _nan_unless_finite(jnp.linalg.svd),
     "svdvals": _nan_unless_finite(jnp.linalg.svdvals),
-    "expm": _nan_unless_finite(_expm),
 }

@@ -1,7 +1,7 @@
 // Vectors of the element type T, in the extensions that gcc and clang share.
 typedef __INT64_TYPE__ Index;
 
-#if defined(__AVX512F__)
+#if defined(__AVX512F__) && !defined(NARROW_VECTORS)
 #define VECTOR_BYTES 64
 #elif defined(__AVX__)
 #define VECTOR_BYTES 32

@@ -4,17 +4,28 @@ from __future__ import annotations
 
 from plugrad.backends.fusion import can_lower
 from plugrad.backends.fusion.expressions import C_TYPES
-from plugrad.backends.numpy.compiler.graph import complex_pairs, halves, regions, updates
+from plugrad.backends.numpy.compiler.graph import (
+    complex_pairs,
+    components,
+    halves,
+    powers,
+    regions,
+    updates,
+)
 from plugrad.backends.numpy.compiler.lowering import (
     attention,
     convolution,
+    fourier,
     quantized,
     rounding,
     routines,
 )
 from plugrad.extend import Backend, Graph, Plan, simplify
 
-_LOWERINGS = can_lower, *(part.can_lower for part in (routines, convolution, attention, quantized))
+_LOWERINGS = (
+    can_lower,
+    *(part.can_lower for part in (routines, convolution, attention, fourier, quantized)),
+)
 
 
 class Preparer:
@@ -79,6 +90,9 @@ class Preparer:
         """`graph`, all of whose ops are taken, with real numbers only and lean regions."""
         if any(var.spec.kind == "c" for e in graph.walk() for var in (*e.inputs, *e.outputs)):
             graph = self._simplified(complex_pairs.split(graph, self._simplified))
+        for rewrite in powers.expand, components.split:
+            if (rewritten := rewrite(graph)) is not graph:
+                graph = self._simplified(rewritten)
         if any(halves.has_halves(plan) for plan in {equation.plan for equation in graph.equations}):
             graph = halves.widen(graph)
         if not any(equation.plan.subgraphs for equation in graph.equations):

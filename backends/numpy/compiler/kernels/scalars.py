@@ -221,7 +221,7 @@ class _Writer:
         if apply.op == "sigmoid":
             grown = spell("exp", apply.dtype, [f"-({_text(operands[0])})"])
             text = f"1 / (1 + __builtin_{grown})"
-        elif apply.op in TRANSCENDENTAL:
+        elif apply.op in TRANSCENDENTAL and apply.dtype.kind == "f":
             text = f"__builtin_{text}"
         key = f"{apply.dtype} {text}"
         if key not in self._computed:

@@ -24,6 +24,7 @@ from plugrad.backends.numpy.compiler.kernels.scalars import MAX_ELEMENTS
 from plugrad.backends.numpy.compiler.lowering import (
     attention,
     convolution,
+    fourier,
     quantized,
     rounding,
     routines,
@@ -108,6 +109,8 @@ class _NativeLowering(OperandLowering):
             return list(operands)
         if routines.can_lower(equation.plan):
             return routines.lower(self, equation.plan, operands)
+        if fourier.can_lower(equation.plan):
+            return fourier.lower(self, equation.plan, operands)
         if name.removeprefix(rounding.PREFIX) in _PRODUCTS:
             return self._product(equation, operands)
         return super().lower(equation, *operands)

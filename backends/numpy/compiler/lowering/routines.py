@@ -42,11 +42,11 @@ def _sorted(x: Spec, k: int | None = None, largest: bool = False, values: bool =
     return Recipe("sort", 1, {"N": n, "VALUES": values}, 60 * n, [(4 * n, np.uint64)])
 
 
-def _cumulative_sum(x: Spec, axis: int) -> Recipe:
-    width = math.prod(x.shape[axis + 1 :])
-    totals = [(width, np.float64 if x.kind == "f" else np.uint64)]
-    constants = {"N": x.shape[axis], "K": width}
-    return Recipe("cumulative_sum", x.ndim - axis, constants, 2 * x.shape[axis] * width, totals)
+def _cumulative(x: Spec, axis: int, multiplies: bool = False) -> Recipe:
+    width, wide = math.prod(x.shape[axis + 1 :]), x.dtype if multiplies else np.float64
+    totals = [(width, wide if x.kind == "f" else np.uint64)]
+    constants = {"N": x.shape[axis], "K": width, "MULTIPLIES": multiplies}
+    return Recipe("cumulative", x.ndim - axis, constants, 2 * x.shape[axis] * width, totals)
 
 
 def _eliminate(a: Spec, columns: int, result: str) -> Recipe:
@@ -115,7 +115,8 @@ _ORDERED: dict[str, Callable[..., Recipe]] = {
         {"N": rows.shape[-1], "K": values.shape[-1], "RIGHT": side == "right"},
         8 * values.shape[-1] * typical(rows.shape[-1]).bit_length(),
     ),
-    "cumulative_sum": _cumulative_sum,
+    "cumulative_sum": _cumulative,
+    "cumulative_prod": lambda x, axis: _cumulative(x, axis, multiplies=True),
 }
 _REAL: dict[str, Callable[..., Recipe]] = {
     "cholesky": _cholesky,

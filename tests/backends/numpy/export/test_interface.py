@@ -283,13 +283,13 @@ def test_each_op_that_ends_a_native_call_is_named_with_its_line(tmp_path):
         def step(x, _):
             return pg.pure_callback(np.cbrt, x, x), None  # in a loop
 
-        return pg.fft.irfft(pg.scan(step, x, length=3)[0])  # at the end
+        return pg.nextafter(pg.scan(step, x, length=3)[0], 0)  # at the end
 
     (tmp_path / "model.h").write_text("earlier")
     with pytest.raises(pg.ExportError) as caught:
         pg.export(function, pg.ones(3), tmp_path / "model.c")
     assert re.search(r"pure_callback: it calls Python\n.*py:\d+.*# in a loop", str(caught.value))
-    assert re.search(r"fft\w*: .*\n.*# at the end", str(caught.value))
+    assert re.search(r"nextafter: .*\n.*# at the end", str(caught.value))
     assert [(x.name, x.read_text()) for x in tmp_path.iterdir()] == [("model.h", "earlier")]
 
 
