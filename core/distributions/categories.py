@@ -63,7 +63,7 @@ class _OverCategories(Parametric):
         return pg.log(self.probs) if "probs" in self._given else pg.log_softmax(self._weights(), -1)
 
     def entropy(self) -> Tensor:
-        return -pg.sum(outcome_term(self, self.probs, self.logits), -1)
+        return -pg.sum(outcome_term(self.probs, self.logits), -1)
 
     def log_prob(self, value: ArrayLike) -> Tensor:
         return self._log_mass(value, self.logits)
@@ -209,7 +209,7 @@ class Multinomial(_OverCategories):
             log_masses = log_binomial(k, n, log_p, log_q)  # each count alone is binomial
             masses = pg.where(log_masses == -math.inf, 0, pg.exp(log_masses))
             of_counts = pg.sum(masses * gammaln(k + 1), (-2, -1))
-            return of_counts - gammaln(n + 1) - n * pg.sum(outcome_term(self, p, pg.log(p)), -1)
+            return of_counts - gammaln(n + 1) - n * pg.sum(outcome_term(p, pg.log(p)), -1)
 
         return evaluated("Multinomial", formula, self.probs, self.total_count)
 

@@ -20,14 +20,13 @@ from plugrad.stats.discrete import log_binomial_ways, log_negative_binomial_ways
 _Logs = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
-def outcome_term(distribution: Parametric, probability: Tensor, logarithm: Tensor) -> Tensor:
+def outcome_term(probability: Tensor, logarithm: Tensor) -> Tensor:
     """One outcome's share of an entropy or a divergence.
 
-    At a probability of 0 it is infinitely steep in that probability, but flat in a logit.
+    As in PyTorch, an impossible outcome adds no slope. Its probability is mostly a masked softmax
+    or a saturated sigmoid, through which an infinite one would spoil a gradient that exists.
     """
-    if "logits" in distribution._given:
-        logarithm = pg.where(probability == 0, 0, logarithm)
-    return weighted(probability, logarithm)
+    return weighted(probability, pg.where(probability == 0, 0, logarithm))
 
 
 def log_binomial(k: Tensor, n: Tensor, log_p: Tensor, log_q: Tensor) -> Tensor:
@@ -103,7 +102,7 @@ class _Trials(Parametric):
 
     def _trial_entropy(self) -> Tensor:
         log_p, log_q = self._logs(self._chance())
-        return -outcome_term(self, self.probs, log_p) - outcome_term(self, self._failure(), log_q)
+        return -outcome_term(self.probs, log_p) - outcome_term(self._failure(), log_q)
 
 
 class Bernoulli(_Trials):
@@ -224,7 +223,7 @@ class Binomial(_Trials):
     def entropy(self) -> Tensor:
         """A sum over the support. Under `jit`, `total_count` must be a Python number."""
         log_masses = self._log_mass(along_first_axis(self._counts(), self, expand=True), self._logs)
-        return -pg.sum(outcome_term(self, pg.exp(log_masses), log_masses), 0)
+        return -pg.sum(outcome_term(pg.exp(log_masses), log_masses), 0)
 
     def _failures(self, k: Tensor) -> Tensor:
         return pg.maximum(self.total_count - k, 0)

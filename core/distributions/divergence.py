@@ -164,17 +164,17 @@ def _multivariate_normal(p: MultivariateNormal, q: MultivariateNormal) -> Tensor
     return volumes + (distance - p.event_shape[0]) / 2
 
 
-def _outcome(p: Parametric, probability: Tensor, log_p: Tensor, log_q: Tensor) -> Tensor:
+def _outcome(probability: Tensor, log_p: Tensor, log_q: Tensor) -> Tensor:
     """One outcome's share of a divergence. It is infinite, and steep, if only q rules it out."""
     is_unbounded = (log_q == -math.inf) & (log_p > -math.inf)  # `probability` may have underflowed
-    return pg.where(is_unbounded, -math.inf * log_q, outcome_term(p, probability, log_p - log_q))
+    return pg.where(is_unbounded, -math.inf * log_q, outcome_term(probability, log_p - log_q))
 
 
 @register_kl(Bernoulli, Bernoulli)
 def _one_trial(p: Bernoulli | Binomial | Geometric, q: Bernoulli | Binomial | Geometric) -> Tensor:
     (p_success, p_failure), (q_success, q_failure) = p._logs(p._chance()), q._logs(q._chance())
-    success = _outcome(p, p.probs, p_success, q_success)
-    return success + _outcome(p, p._failure(), p_failure, q_failure)
+    success = _outcome(p.probs, p_success, q_success)
+    return success + _outcome(p._failure(), p_failure, q_failure)
 
 
 @register_kl(Geometric, Geometric)
@@ -191,7 +191,7 @@ def _binomial(p: Binomial, q: Binomial) -> Tensor:
 
 @register_kl(Poisson, Poisson)
 def _poisson(p: Poisson, q: Poisson) -> Tensor:
-    return _outcome(p, p.rate, pg.log(p.rate), pg.log(q.rate)) - p.rate + q.rate
+    return _outcome(p.rate, pg.log(p.rate), pg.log(q.rate)) - p.rate + q.rate
 
 
 @register_kl(Categorical, Categorical)
@@ -199,7 +199,7 @@ def _poisson(p: Poisson, q: Poisson) -> Tensor:
 def _categorical(p: Categorical, q: Categorical) -> Tensor:
     if p._categories != q._categories:
         raise ValueError(f"kl_divergence: {p._categories} categories against {q._categories}")
-    return pg.sum(_outcome(p, p.probs, p.logits, q.logits), -1)
+    return pg.sum(_outcome(p.probs, p.logits, q.logits), -1)
 
 
 @register_kl(Independent, Independent)

@@ -37,6 +37,7 @@ from plugrad.transforms.control.derive import Flags, chosen
 from plugrad.transforms.control.loop import recorded_while
 from plugrad.transforms.differentiate import or_zeros
 
+_SPARE = 32  # steps in a segment. Other code takes them the second time, and may round to more
 _STRETCH = 1.1  # a step that the controller deems safe may be this much longer, to save another
 
 
@@ -115,8 +116,7 @@ class Adjoint(NamedTuple):
             state = self._attempt(state, step)
             return state, index - (state.top <= step.start).astype(index.dtype)
 
-        # Other code takes the steps this time, and may round its way to one more.
-        end, count, steps = recorded_while(is_needed, step, checkpoint, 2 * length)
+        end, count, steps = recorded_while(is_needed, step, checkpoint, length + _SPARE)
         start = state._replace(has_failed=state.has_failed | (end.last.end < state.top)), count - 1
         final: Any = pg.while_loop(
             lambda pair: (pair[1] >= 0) & ~pair[0].has_failed, attempt, start

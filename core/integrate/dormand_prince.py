@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 
 from plugrad import Tensor
@@ -39,6 +40,7 @@ _QUARTIC = (
 )
 
 
+@dataclasses.dataclass(frozen=True)
 class DormandPrince(Method):
     weights = (*_STAGES[-1], 0)
     error_power = 5

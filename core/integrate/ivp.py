@@ -21,12 +21,15 @@ from plugrad.integrate.dormand_prince import DormandPrince
 from plugrad.integrate.ends import Ends
 from plugrad.integrate.events import Event
 from plugrad.integrate.method import Field, Tolerance, rounding_of
+from plugrad.integrate.newton import completed
 from plugrad.integrate.problem import Problem, Traced
 from plugrad.integrate.radau import Radau
 from plugrad.integrate.report import Report, Samples
 from plugrad.ops.checks import raise_if
+from plugrad.sparse.jacobians import pattern_if_sparse
+from plugrad.sparse.matrix import csr_array
+from plugrad.transforms.jit.guards import while_tracing
 
-_METHODS = {"RK45": DormandPrince(), "Radau": Radau()}
 _MESSAGES = {
     1: "A terminal event occurred.",
     0: "The solver reached the end.",
@@ -67,6 +70,19 @@ def _on_rows(
         return pg.broadcast_to(slope.astype(y.dtype).ravel(), y.shape)
 
     return f
+
+
+def _radau(field: Traced, t: Tensor, y: Tensor, sparsity: Any) -> Radau:
+    if sparsity is None:
+        # Detection must not take the time for a constant.
+        pattern = pattern_if_sparse(
+            lambda x: field(t + 0 * x[0].detach(), x[None])[0], y[0], "solve_ivp"
+        )
+    elif (pattern := csr_array(sparsity)._pattern).shape != (y.size, y.size):
+        raise ValueError(
+            f"solve_ivp: jac_sparsity must be {y.size} x {y.size}, not {pattern.shape}"
+        )
+    return Radau(pattern and while_tracing(completed, pattern))
 
 
 def _as_event(
@@ -155,6 +171,7 @@ def solve_ivp(
     max_steps: int = 100_000,
     max_events: int = _ROOM,
     jac: Any = None,
+    jac_sparsity: Any = None,
 ) -> OdeResult:
     """Solve dy/dt = fun(t, y, *args) from y(t_span[0]) = y0, with SciPy's arguments.
 
@@ -179,6 +196,7 @@ def solve_ivp(
         max_events: Where shapes cannot depend on data, `t_events` and `y_events` have so many
             rows for an event that is not terminal. Spare ones are NaN; too few raise an error.
         jac: Ignored, as the Jacobian is derived from `fun`.
+        jac_sparsity: The pattern of that Jacobian, where `sparse.jacobian` would not find it.
 
     >>> def remaining(rate):
     ...     found = pg.integrate.solve_ivp(lambda t, y: -rate * y, (0, 2), [1.0], rtol=1e-8)
@@ -186,7 +204,7 @@ def solve_ivp(
     >>> round(pg.grad(remaining)(0.5).item(), 4)  # -2 / e
     -0.7358
     """
-    if method not in _METHODS:
+    if method not in ("RK45", "Radau"):
         raise ValueError(f"solve_ivp: method must be 'RK45' or 'Radau', got {method!r}")
     if not isinstance(args, tuple | list | None):
         raise TypeError("solve_ivp: args must be a tuple, as in args=(rate,)")
@@ -228,10 +246,11 @@ def solve_ivp(
             raise ValueError("solve_ivp: this device's float32 cannot hold t_span; count from 0")
     sign = pg.where(tf < t0, -1, 1).astype(wide)
     start, end = sign * t0, sign * tf
+    field = Traced.of(_on_rows(fun, args or (), shape, vectorized), t0, y, fun, "fun")
     problem = Problem(
-        _METHODS[method],
+        DormandPrince() if method == "RK45" else _radau(field, t0, y, jac_sparsity),
         operator.index(max_steps),
-        Traced.of(_on_rows(fun, args or (), shape, vectorized), t0, y, fun, "fun"),
+        field,
         y,
         start,
         end.detach(),

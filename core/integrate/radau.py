@@ -6,6 +6,7 @@ K = f(t + c h, y + h A K), by a Newton iteration that keeps the Jacobian J of th
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,7 @@ from plugrad.integrate.method import (
 )
 from plugrad.integrate.newton import Jacobian
 from plugrad.ops.arithmetic import make_complex
+from plugrad.sparse.pattern import Pattern
 
 _NODES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1])
 _SLOPE = np.linalg.inv(np.vander(_NODES, increasing=True))  # from K to a polynomial's coefficients
@@ -100,7 +102,10 @@ def _collocate(
     return slopes, converged, count
 
 
+@dataclasses.dataclass(frozen=True)
 class Radau(Method):
+    pattern: Pattern | None  # of the Jacobian, if it is sparse
+
     weights = tuple(_STAGES[-1])
     error_power = 4
     quadrature = (0, *weights), (_REAL, *(-_REAL * _SLOPE[0]))
@@ -112,7 +117,9 @@ class Radau(Method):
         self, f: Field, last: Step, tolerance: Tolerance
     ) -> Callable[[Tensor, Tensor], Attempt]:
         t, y, last_h = last.end, self.outcome(last), last.end - last.start
-        jacobian = Jacobian(lambda first: f(t, pg.concat([first[None], y[1:]]))[0], y[0])
+        jacobian = Jacobian(
+            lambda first: f(t, pg.concat([first[None], y[1:]]))[0], y[0], self.pattern
+        )
 
         def attempt(duration: Tensor, retried: Tensor) -> Attempt:
             def defects(slopes: Slopes) -> Slopes:

@@ -5,10 +5,12 @@ Key, counter and result are each two 32-bit words in an int64, the first word in
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
+import plugrad as pg
 from plugrad.engine.kinds import Elementwise
-from plugrad.engine.op import Op
+from plugrad.engine.op import Op, Tensors
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -34,3 +36,16 @@ def _threefry(key: Tensor, counter: Tensor) -> Tensor:
 
 
 random_bits: Op = Elementwise("random_bits", arity=2, takes="i", decomposition=_threefry)
+
+
+class _Furthest(Op):
+    def map(
+        self, inputs: Tensors, batched: Sequence[bool], params: dict[str, Any]
+    ) -> tuple[Tensors, Sequence[bool]]:
+        (positions,) = inputs
+        latest = pg.max(positions, axis=0) if positions.shape[0] else positions.sum(axis=0)
+        return [self(latest)], [False]
+
+
+# A position in a stream. The examples of a `vmap` that have drawn unequally go on from one place.
+furthest: Op = _Furthest("furthest", lambda position: position, forwards=0)

@@ -60,6 +60,8 @@ class Stream:
         # The state follows the draws, so a compiled step keeps it on its own device.
         key, start = self._key.to(device), self._counter.to(device).clone()
         moved = [(self._key, key)] if key is not self._key else []
+        if (trace := context.current().trace) is not None:
+            trace.counters.add(id(self._counter))
         assign([*moved, (self._counter, start + count)])
         return key, start
 

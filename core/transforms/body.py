@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from plugrad.engine import profiling
 from plugrad.engine.cell import Cell, read, wrap, write_all
+from plugrad.engine.dispatch import bind
 from plugrad.engine.errors import TraceError
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.ir import Graph, Var
 from plugrad.engine.graph.trace import Trace
 from plugrad.engine.history import same_history
+from plugrad.ops.random_bits import furthest
 from plugrad.transforms.jit.guards import Effects, Observer
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ class Write(NamedTuple):
     before: Value  # what it holds outside
     after: Var
     recorded: bool  # whether the tape saw the write
+    is_counter: bool  # of a random stream
 
 
 class Body:
@@ -58,7 +61,10 @@ class Body:
             outside[key] = access.outer, access.read.data
             if (after := access.written) is not None:
                 recorded = after.node is not access.read.node
-                self.writes[key] = Write(access.cell, access.outer, after.data, recorded)
+                is_counter = key in trace.counters
+                self.writes[key] = Write(
+                    access.cell, access.outer, after.data, recorded, is_counter
+                )
                 written.append(after)
         graph = trace.graph([], results + written)
         outside.update({id(value): (value, var) for value, var in trace.captured})
@@ -116,7 +122,10 @@ def repeated_body(
 
 def commit_writes(writes: Iterable[Write], values: Sequence[Value]) -> None:
     """Carry out a body's writes, with the values that its op gave for them."""
-    pairs = list(zip(writes, values, strict=True))
+    pairs = [
+        (write, bind(furthest, [new])[0] if write.is_counter else new)
+        for write, new in zip(writes, values, strict=True)
+    ]
     write_all(
         [write.cell for write, _ in pairs],
         [new if write.recorded else same_history(write.before, new) for write, new in pairs],

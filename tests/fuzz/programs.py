@@ -132,6 +132,7 @@ OPERATIONS = [
     lambda x, y: x * pg.searchsorted(pg.linspace(-0.93, 0.87, 5), y) + pg.tile(y[0], (3, 1)),
     lambda x, y: special.erfc(x) * special.erfinv(fraction(y)) + special.digamma(positive(x) + 1),
     lambda x, y: special.ndtr(x) * special.ndtri(fraction(y)) + special.logit(fraction(x)),
+    lambda x, y: pg.stats.gamma.pdf(positive(x), positive(y) + 1),
     lambda x, y: special.xlogy(x, positive(y)) + special.xlog1py(y, positive(x)),
     lambda x, y: special.polygamma(1, positive(x) + 1) * (pg.conj(x + 1j * y) ** 2 / (2j + y)).real,
     lambda x, y: linalg.solve_triangular(pg.tril(definite(x)), y, lower=True),
@@ -143,6 +144,8 @@ OPERATIONS = [
         (linalg.svdvals(spread(x)) * linalg.eigvalsh(definite(spread(y))) / 50)[:, None] * x
     ),
     lambda x, y: pg.sin(linalg.eigvals(spread(x)[:, :3])).sum().real * y,
+    lambda x, y: linalg.sqrtm(definite(x)) @ y / linalg.norm(spread(y), "nuc"),
+    lambda x, y: linalg.logm(definite(x)) @ linalg.polar(spread(y)).u,
     lambda x, y: F.linear(x, pg.concat([y, x[:1]]), y[0]) * (F.silu(y) + F.mish(x)) / 2,
     lambda x, y: F.binary_cross_entropy(fraction(x), fraction(y), reduction="none"),
     lambda x, y: (

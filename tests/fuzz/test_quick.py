@@ -11,15 +11,20 @@ from tests.fuzz.run import check, check_slope
 pytestmark = pytest.mark.extended
 
 # These appear only as a graph is built for a backend, move data between cells and devices, or
-# matter only to second derivatives at a kink.
-# The last takes an array of many thousand rows; the compiler's fuzzer has those.
+# matter only to derivatives at a kink or a tie.
+# The last takes an array of many thousand rows; the compiler's fuzzer has those. An adaptive
+# solver's finite differences are only as good as its tolerance.
 PLUMBING = {
+    "ode_gradient",
+    "ode_solution",
+    "furthest",
     "size",
     "call",
     "run_branch",
     "run_loop",
     "straight_through",
     "tangent_at_kink",
+    "tilt",
     "transfer",
     "long_sum",
 }

@@ -77,6 +77,7 @@ ROWS = [
         for name in ("gradient_at_kink", "tangent_at_kink")
     ),
     Row("with_kink", same, [Case(X)], call=lambda x: get_op("with_kink")(x, x, axes=())),
+    Row("furthest", same, edges=[Case(7)]),
     Row("check", same, [Case(X)], call=checked),
     Row("random_bits", known_bits, edges=[Case(KEYS, COUNTERS)]),
 ]

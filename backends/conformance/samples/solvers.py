@@ -1,4 +1,4 @@
-"""Implicit differentiation and sparse matrices."""
+"""Implicit differentiation, differential equations and sparse matrices."""
 
 import numpy as np
 
@@ -37,7 +37,16 @@ def square_root(a: pg.Tensor) -> pg.Tensor:
     return root
 
 
+def height(p: pg.Tensor) -> pg.Tensor:
+    """After a second, from the speed p[0] at the acceleration p[1]. One step is exact."""
+    start = pg.stack([0 * p[0], p[0]])
+    found = pg.integrate.solve_ivp(lambda t, y: [y[1], p[1]], (0, 1), start, first_step=1)
+    return found.y[0, -1]
+
+
 ROWS = [
+    Row("ode_solution", lambda p: p[0] + p[1] / 2, edges=[Case([3.0, -2.0])], call=height),
+    Row("ode_gradient", lambda p: [[1, 0.5]], edges=[Case([3.0, -2.0])], call=pg.grad(height)),
     Row("implicit", np.sqrt, [Case(draw.uniform(1, 2, 2))], call=square_root, narrow=()),
     Row(
         "sparse_matmul",

@@ -92,6 +92,8 @@ class Trace:
         """For the outside cells that it asked about, by id: whether each is a scalar."""
         self.refusals: list[TraceError] = self.parent.refusals if self.parent else []
         """What was raised at each attempt to read a traced value."""
+        self.counters: set[int] = self.parent.counters if self.parent else set()
+        """The ids of the cells that say how far a random stream has got."""
         self.has_hooks = False
         self.line: Line | None = None
         """The line that new equations belong to, if it is not the one that is running."""

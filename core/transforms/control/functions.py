@@ -11,6 +11,7 @@ import plugrad as pg
 from plugrad.engine import context, dtypes
 from plugrad.engine.cell import read, wrap, write_all
 from plugrad.engine.dispatch import bind, convert
+from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.evaluate import replay
 from plugrad.engine.graph.ir import Graph
 from plugrad.engine.graph.trace import trace_pure
@@ -20,10 +21,12 @@ from plugrad.engine.op import Tensors
 from plugrad.engine.operands import ArrayLike
 from plugrad.engine.sizes.asking import as_size
 from plugrad.engine.spec import SCALAR_SPECS, Spec
+from plugrad.engine.value import Value
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.checks import raise_if
+from plugrad.ops.random_bits import furthest
 from plugrad.transforms import trees
-from plugrad.transforms.body import Body, commit_writes, repeated_body
+from plugrad.transforms.body import Body, Write, commit_writes, repeated_body
 from plugrad.transforms.control import loop_op  # noqa: F401 (declares the ops)
 from plugrad.transforms.control.branch_op import branch
 from plugrad.transforms.control.derive import chosen, split, spread
@@ -98,13 +101,15 @@ def while_loop(
 
     Args:
         max_steps: A loop that needs more raises RuntimeError, and reverse mode reserves room for
-            so many. With None the loop has no limit, and reverse mode runs it again in segments;
-            that reaches a million steps if `val` is small, and 1,024 however large it is.
+            so many. With None the loop has no limit, and reverse mode reaches a million steps if
+            `val` is small, and 1,024 however large it is.
 
-    >>> def root(a):
-    ...     return pg.while_loop(lambda x: abs(x * x - a) > 1e-12, lambda x: (x + a / x) / 2, a)
-    >>> round(pg.grad(root)(4.0).item(), 9)
-    0.25
+    Derivatives are those of the steps that were taken. For a solver's, see `custom_root`.
+
+    >>> def halved(a):
+    ...     return pg.while_loop(lambda x: x > 1, lambda x: x / 2, a)
+    >>> pg.value_and_grad(halved)(6.0)[1].item()
+    0.125
     """
     if max_steps is not None and operator.index(max_steps) < 0:
         raise ValueError(f"while_loop: max_steps must not be negative, got {max_steps}")
@@ -180,9 +185,26 @@ def cond(
         moved_first = sorted(pair, key=lambda spec: spec.device is write.before.spec.device)
         specs.append(_agreed_spec(moved_first, "leave a tensor that one writes to as"))
     branches = tuple(_with_output_specs(graph, specs) for graph in graphs)
+    for place, (key, write) in enumerate(writes.items(), count):
+        if write.is_counter and context.current().vmaps:
+            closure[key] = _drawing_in_turn(flag, branches, list(closure.values()), place, write)
     outputs = bind(branch, [read(flag), *closure.values()], (("branches", branches),))
     commit_writes(writes.values(), outputs[count:])
     return trees.rebuild(structures[0], list(map(wrap, outputs[:count])))
+
+
+def _drawing_in_turn(
+    flag: Tensor, branches: Sequence[Graph], operands: Sequence[Value], place: int, counter: Write
+) -> Value:
+    """A stream's position for each example, such that the second branch draws after the first."""
+    only = (Graph(arm.inputs, arm.equations, [arm.outputs[place]]) for arm in branches)
+    arms = tuple(rewrite.prune(arm, keep_effects=False) for arm in only)
+    start = wrap(counter.before)
+    end, taken = (
+        branch(flag, *map(wrap, operands), branches=arms).to(start.device),
+        flag.to(start.device),
+    )
+    return read(pg.where(taken, start, furthest(pg.where(taken, end, start))))
 
 
 def _is_int(leaf: Any) -> bool:

@@ -56,6 +56,8 @@ class _LoopOp(OverGraphs):
         self, plan: Plan, values: Sequence[Value], wanted: Flags
     ) -> list[Value] | None:
         it = self._loop(plan.params)
+        if it.length is None:
+            return loop_reverse.saving_first_steps(plan, it, values, wanted)
         recorder = loop_reverse.recording(it, tuple(wanted)) if it.length else it
         if len(recorder.body.outputs) == len(plan.outputs):
             return None

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Sequence
 
 import plugrad as pg
+from plugrad.engine import context
 from plugrad.engine.autodiff import reverse
 from plugrad.engine.autodiff.rules import Pullback
 from plugrad.engine.autodiff.summing import add_compensated, adding_dtype, needs_compensation
+from plugrad.engine.cell import read, wrap
 from plugrad.engine.dtypes import DType
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.builder import GraphBuilder
@@ -17,6 +20,9 @@ from plugrad.engine.graph.ir import Equation, Graph, Var
 from plugrad.engine.graph.trace import trace_pure
 from plugrad.engine.kinds import Elementwise, Linear, OverGraphs
 from plugrad.engine.op import MaybeTensors, Tensors
+from plugrad.engine.plan import Plan
+from plugrad.engine.sizes.asking import typical
+from plugrad.engine.value import Value
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.checks import checked
 from plugrad.ops.conversion import astype
@@ -29,6 +35,10 @@ from plugrad.transforms.differentiate import or_zeros
 # segments make the limit, as far as their carries fit in so many bytes.
 SEGMENT_RANGE = 32, 1024
 SEGMENT_BYTES = 64 * 2**20
+
+# Before that, it saves its first steps as it goes, where room that is not used costs nothing.
+SAVED_STEPS, SAVED_BYTES = 2**16, 16 * 2**20
+_is_rest = contextvars.ContextVar("is_rest", default=False)
 
 # Their rules look for the result among the operand's elements. A compiler may round a recomputed
 # operand differently, so a stored result might not be found.
@@ -198,6 +208,28 @@ def pull(
     _, to_carry, to_constants, _, to_xs = split(results, *counts)
     rounded = [cast(total, x.dtype) for total, x in zip(to_constants, shared, strict=True)]
     return spread(to_carry + to_xs + rounded, moving)
+
+
+def saving_first_steps(
+    plan: Plan, it: Loop, values: Sequence[Value], wanted: Flags
+) -> list[Value] | None:
+    """A while loop as a bounded one, which records, and the rest, which seldom takes a step.
+
+    Only a backend that compiles loops whole leaves the rows that they do not visit untouched.
+    """
+    if _is_rest.get() or context.current().trace is None or not plan.device.backend.compiles(plan):
+        return None
+    rows = recording(it, tuple(wanted)).body.output_specs[it.carries :]
+    steps = min(SAVED_STEPS, SAVED_BYTES // max(typical(sum(row.nbytes for row in rows)), 1))
+    if steps < SEGMENT_RANGE[0]:
+        return None
+    carry, constants = split(list(map(wrap, values)), it.carries)
+    carry = at_most(steps, lambda *inputs: evaluate(it.body, inputs), carry, constants)
+    token = _is_rest.set(True)
+    try:
+        return list(map(read, it.apply([*carry, *constants])))
+    finally:
+        _is_rest.reset(token)
 
 
 def pull_unbounded(

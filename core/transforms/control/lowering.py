@@ -6,13 +6,14 @@ down to `run_loop` and `run_branch`, whose default kernels call the compiled bod
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import plugrad as pg
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.evaluate import evaluate
-from plugrad.engine.graph.ir import Graph
+from plugrad.engine.graph.ir import Equation, Graph
 from plugrad.engine.graph.trace import trace_pure
 from plugrad.engine.op import Op, Tensors
 from plugrad.engine.plan import Plan
@@ -122,14 +123,39 @@ def _infer_loop(*specs: Spec, body: Graph, carries: int, length: int | None) -> 
     return [*body.output_specs[:carries], *(row.like((length, *row.shape[1:])) for row in rows)]  # type: ignore[arg-type]
 
 
+def _row_writes(body: Graph) -> dict[int, Equation]:
+    """By position, the carries of which a step only replaces some rows, as a bounded loop does."""
+    uses = collections.Counter([*(var for e in body.equations for var in e.inputs), *body.outputs])
+    writes = {(e.inputs[0], e.outputs[0]): e for e in body.equations if e.op is scatter}
+    pairs = enumerate(zip(body.inputs, body.outputs, strict=False))
+    return {
+        n: writes[pair]
+        for n, pair in pairs
+        if pair in writes and uses[pair[0]] == uses[pair[1]] == 1
+    }
+
+
 def _loop_kernel(plan: Plan) -> Callable[..., Sequence[Any]]:
     body, carries, length = (plan.params[name] for name in ("body", "carries", "length"))
-    step, to_numpy = body.compiled, plan.device.backend.to_numpy
+    backend = plan.device.backend
+    writes = _row_writes(body) if length is None else {}
+    # The body leaves those writes to the loop, which need not copy an array that it has made.
+    passed = [var for n, var in enumerate(body.outputs) if n not in writes]
+    written = [var for write in writes.values() for var in write.inputs[1:]]
+    step = (
+        rewrite.prune(Graph(body.inputs, body.equations, passed + written)) if writes else body
+    ).compiled
 
     def while_flagged(*operands: Any) -> Sequence[Any]:
-        carry, constants = operands[:carries], operands[carries:]
-        while to_numpy(carry[0]):
-            carry = step(*carry, *constants)
+        carry, constants, is_own = list(operands[:carries]), operands[carries:], False
+        while backend.to_numpy(carry[0]):
+            results = iter(step(*carry, *constants))
+            carry = [x if n in writes else next(results) for n, x in enumerate(carry)]
+            for n, write in writes.items():
+                arrays = carry[n], next(results), next(results)
+                if not (is_own and write.plan.device.backend.overwrite(write.plan, *arrays)):
+                    carry[n] = write.plan.kernel(*arrays)
+            is_own = True
         return carry
 
     def counted(*operands: Any) -> Sequence[Any]:

@@ -206,11 +206,14 @@ class Jitted(Generic[Parameters, Result]):
         them, with your line and the reason. If earlier calls had other sizes, it also lists those
         that are free, their conditions, and your line that set each.
 
-        >>> pg.jit(lambda x: pg.fft.rfft(pg.sin(x) * 2)).explain(pg.ones(8))  # doctest: +ELLIPSIS
+        >>> step = pg.jit(lambda x: pg.nextafter(pg.sin(x) * 2, 0))
+        >>> step.explain(pg.ones(8))  # doctest: +ELLIPSIS
         1 native call, 1 op outside; ...
-          rfft: it has no generated code for complex numbers...
+          nextafter: it has no generated code...
         """
         call, entry = self._inspect(args, kwargs, frees_axes=True)
+        if entry.capture.unsettled and not entry.capture.impurity:  # as by an import, perhaps
+            call, entry = self._inspect(args, kwargs, frees_axes=True)
         capture = entry.capture
         if not capture.is_repeatable:
             print(f"This call is not compiled, because {capture.impurity or capture.unsettled}")

@@ -263,3 +263,28 @@ def test_the_state_keeps_its_dtype(dtype):
 def test_bad_input(change, error, words):
     with pytest.raises(error, match=words):
         solve_ivp(**{"fun": lambda t, y: -y, "t_span": (0, 1), "y0": [1.0, 2.0]} | change)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("mode", [pg.jacrev, pg.jacfwd])
+def test_radau_on_thousands_of_unknowns(mode):
+    """Heat along a rod, in its slowest mode. A dense Jacobian would take minutes."""
+    n = 5000
+    profile, rate = np.sin(np.pi * np.arange(1, n + 1) / (n + 1)), 2 - 2 * np.cos(np.pi / (n + 1))
+
+    def middle(k):
+        field = lambda t, y: k * n**2 * pg.diff(pg.pad(y, 1), n=2)  # noqa: E731
+        y = solve_ivp(field, (0, 0.1), profile, "Radau", [0.1], rtol=1e-5).y[n // 2, 0]
+        return y, y
+
+    slope, y = pg.jit(mode(middle, has_aux=True))(1.0)
+    exact = profile[n // 2] * np.exp(-0.1 * rate * n**2)
+    assert_allclose([y.item(), slope.item()], [exact, -0.1 * rate * n**2 * exact], rtol=1e-4)
+
+
+@pytest.mark.extended
+def test_radau_takes_a_pattern():
+    arguments = (robertson, (0, 10), [1.0, 0, 0], "Radau", [10])
+    options = {"args": ([0.04, 3e7, 1e4],), "jac_sparsity": np.triu(np.ones((3, 3)), -1)}
+    found, expected = (f(*arguments, **options) for f in (solve_ivp, scipy.integrate.solve_ivp))
+    assert_allclose(found.y.numpy(), expected.y, rtol=1e-3)

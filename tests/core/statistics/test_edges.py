@@ -157,15 +157,6 @@ def shares(p, q):
     return weights(p, q) / (p + q + 0.5)[:, None]
 
 
-def of_trials(p, q):
-    return scipy.special.rel_entr(p, q) + scipy.special.rel_entr(1 - p, 1 - q)
-
-
-def over_counts(p, q):
-    counts = [c for c in itertools.product(range(4), repeat=3) if sum(c) == 3]
-    return sum(scipy.special.entr(scipy.stats.multinomial.pmf(c, 3, shares(p, q))) for c in counts)
-
-
 ENDS, PAIRS = {"p": [0, 0.25, 1]}, {"p": [0, 0.25, 1], "q": [0, 0.5, 1]}
 COUNTED = {"k": [0, 1], **ENDS}
 LEVELS = {"x": CHANCE, "scale": [2]}
@@ -260,52 +251,6 @@ OBJECTS = {
         lambda p: D.Multinomial(2, pg.stack([p, 1 - p], -1)),
         lambda k, p: scipy.stats.binom.pmf(k, 2, p),
         lambda k: pg.stack([k, 2 - k], -1),
-    ),
-    "Bernoulli.entropy": (lambda p: D.Bernoulli(p).entropy(), scipy.stats.bernoulli.entropy, ENDS),
-    "Binomial.entropy": (
-        lambda p: D.Binomial(3, p).entropy(),
-        lambda p: scipy.stats.binom.entropy(3, p),
-        ENDS,
-    ),
-    "Geometric.entropy": (
-        lambda p: D.Geometric(p).entropy(),
-        lambda p: scipy.stats.bernoulli.entropy(p) / p,
-        {"p": [1]},
-    ),
-    "Categorical.entropy": (
-        lambda p, q: D.Categorical(weights(p, q)).entropy(),
-        lambda p, q: scipy.stats.entropy(weights(p, q), axis=-1),
-        PAIRS,
-    ),
-    "Multinomial.entropy": (
-        lambda p, q: D.Multinomial(3, weights(p, q)).entropy(),
-        over_counts,
-        PAIRS,
-    ),
-    "Bernoulli.kl": (
-        lambda p, q: D.kl_divergence(D.Bernoulli(p), D.Bernoulli(q)),
-        of_trials,
-        PAIRS,
-    ),
-    "Binomial.kl": (
-        lambda p, q: D.kl_divergence(D.Binomial(3, p), D.Binomial(3, q)),
-        lambda p, q: 3 * of_trials(p, q),
-        PAIRS,
-    ),
-    "Geometric.kl": (
-        lambda p, q: D.kl_divergence(D.Geometric(p), D.Geometric(q)),
-        lambda p, q: of_trials(p, q) / p,
-        {"p": [0.25, 1], "q": [0.5, 1]},
-    ),
-    "Poisson.kl": (
-        lambda p, q: D.kl_divergence(D.Poisson(p), D.Poisson(q)),
-        lambda p, q: scipy.special.kl_div(p, q),
-        PAIRS,
-    ),
-    "Categorical.kl": (
-        lambda p, q: D.kl_divergence(D.Categorical(weights(p, p)), D.Categorical(weights(q, q))),
-        lambda p, q: scipy.stats.entropy(weights(p, p), weights(q, q), axis=-1),
-        PAIRS,
     ),
     "Exponential.cdf": (
         lambda x, scale: D.Exponential(1 / scale).cdf(x),
@@ -404,6 +349,21 @@ def test_saturated_logits_have_finite_gradients():
         )
 
     assert pg.grad(total)(np.array([-800.0, 800])).tolist() == [0, 0]
+
+
+def test_saturated_probabilities_keep_the_gradient_of_an_entropy():
+    def total(z, given):
+        chances = {"probs": pg.softmax(z, -1), "logits": z}, {"probs": pg.sigmoid(z), "logits": z}
+        choice, trial = (
+            D.Categorical(**{given: chances[0][given]}),
+            D.Bernoulli(**{given: chances[1][given]}),
+        )
+        return choice.entropy() + pg.sum(trial.entropy() + D.kl_divergence(trial, D.Bernoulli(0.5)))
+
+    z = np.array([-800.0, 40, 39, 0.3])
+    np.testing.assert_allclose(
+        *(pg.grad(total)(z, x).numpy() for x in ("probs", "logits")), 0, 1e-12
+    )
 
 
 def test_a_density_has_no_slope_at_infinity():

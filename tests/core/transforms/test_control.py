@@ -256,3 +256,29 @@ def test_checkpoint_saves_memory(maybe_jit):
             tracemalloc.stop()
 
     assert peak(pg.checkpoint(block)) < 0.5 * peak(block)
+
+
+def draws_in_a_loop_of_branches(limit):
+    def step(state):
+        seen, count = state
+        few, many = (lambda: pg.pad(pg.rand(1), (0, 2))), (lambda: pg.rand(3))
+        seen[count] = pg.cond((count + limit) % 2 == 0, few, many)
+        return seen, count + 1
+
+    seen, _ = pg.while_loop(lambda state: state[1] < limit, step, (pg.zeros((5, 3)), 0))
+    return pg.concat([seen.ravel(), pg.rand(1)])
+
+
+def test_examples_that_loop_and_branch_apart_share_no_draw(backend, maybe_jit):
+    mapped = maybe_jit(pg.vmap(draws_in_a_loop_of_branches, randomness="different"))
+    drawn = np.concatenate([mapped(pg.arange(6)).numpy() for _ in range(2)])
+    assert np.count_nonzero(drawn, axis=1).tolist() == [1, 4, 5, 8, 9, 12] * 2
+    assert len(np.unique(drawn[drawn > 0])) == np.count_nonzero(drawn)
+
+
+def test_examples_that_loop_apart_can_share_their_draws(backend):
+    def total(limit):
+        return pg.while_loop(lambda x: x < limit, lambda x: x + pg.rand(()), pg.zeros(()))
+
+    first, second, third = pg.vmap(total, randomness="same")(pg.tensor([2.0, 5.0, 2.0])).tolist()
+    assert 2 < first == third < 3 and 5 < second < 6

@@ -85,6 +85,7 @@ def test_too_many_steps_raise(backend, maybe_jit):
 
 def test_past_the_default_bound_only_the_gradient_raises(monkeypatch, maybe_jit):
     monkeypatch.setattr("plugrad.transforms.control.loop_reverse.SEGMENT_RANGE", (3, 3))
+    monkeypatch.setattr("plugrad.transforms.control.loop_reverse.SAVED_STEPS", 0)
     rate = pg.tensor(0.0, requires_grad=True)
     assert decayed(rate, 11).item() == 1
     assert maybe_jit(pg.grad(lambda r: decayed(r, 9)))(0.0).item() == pytest.approx(-9e-4)
@@ -98,6 +99,22 @@ def test_past_the_default_bound_only_the_gradient_raises(monkeypatch, maybe_jit)
             return pg.ones(())
 
     assert maybe_jit(slope_or_one)(0.0).item() == 1
+
+
+@pytest.mark.parametrize("steps", [0, 39, 40, 41, 500])
+def test_a_while_loop_saves_its_first_steps_and_repeats_the_rest(monkeypatch, steps):
+    monkeypatch.setattr("plugrad.transforms.control.loop_reverse.SAVED_STEPS", 40)
+
+    def power(x, steps):
+        return pg.while_loop(lambda s: s[1] < steps, lambda s: (s[0] * x, s[1] + 1), (1.0, 0))[0]
+
+    with pg.use_backend("numpy"):
+        slope, arguments = pg.jit(pg.grad(power)), (1.001, pg.tensor(steps))
+        assert slope(*arguments).item() == pytest.approx(steps * 1.001 ** (steps - 1))
+        first = next(e for e in slope.graph(*arguments).equations if e.plan.subgraphs)
+        assert first.op.name == "bounded_loop" and first.outputs[-1].spec.shape == (40,)
+        curvature = pg.jit(pg.grad(pg.grad(power)))(*arguments).item()
+    assert curvature == pytest.approx(steps * (steps - 1) * 1.001 ** (steps - 2))
 
 
 def test_the_gradient_of_a_scan_runs_each_step_once(maybe_jit):
