@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -28,13 +29,20 @@ def _norm(x: Tensor) -> Tensor:
     return pg.sqrt(pg.real(pg.vecdot(x, x)))
 
 
+def _power_of_two(x: Tensor) -> Tensor:
+    """The one at or below `x`. It scales exactly, and so leaves a residual as it was measured."""
+    return 2.0 ** pg.floor(pg.log2(x))
+
+
 def _divide_or_zero(x: Tensor, y: Tensor) -> Tensor:
     return pg.where(y == 0, 0, x / y)
 
 
-def _conjugate_gradients(
-    A: Linear, M: Linear, b: Tensor, x: Tensor, tolerance: Tensor, maxiter: int
-) -> tuple[Tensor, Tensor, Tensor]:
+def _cg_cycle(
+    A: Linear, M: Linear, r: Tensor, tolerance: Tensor, count: Tensor, maxiter: int
+) -> tuple[Tensor, Tensor]:
+    """The x with A x = r, as far as the recurrence for the residual can tell, and the new count."""
+
     def unfinished(state: Any) -> Tensor:
         _, r, _, _, count = state
         return (_norm(r) > tolerance) & (count < maxiter)
@@ -48,8 +56,29 @@ def _conjugate_gradients(
         length = rho / pg.real(pg.vecdot(direction, image))
         return x + length * direction, r - length * image, direction, rho, count + 1
 
-    start = x, b - A(x), pg.zeros_like(x), pg.ones_like(tolerance), 0
-    x, r, _, _, count = pg.while_loop(unfinished, step, start)
+    start = pg.zeros_like(r), r, pg.zeros_like(r), pg.ones_like(tolerance), count
+    x, _, _, _, count = pg.while_loop(unfinished, step, start)
+    return x, count
+
+
+def _conjugate_gradients(
+    A: Linear, M: Linear, b: Tensor, x: Tensor, tolerance: Tensor, maxiter: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The recurrence drifts from the true residual, so start again from that while it halves."""
+
+    def unfinished(state: Any) -> Tensor:
+        _, r, before, count = state
+        return (_norm(r) > tolerance) & (_norm(r) < before / 2) & (count < maxiter)
+
+    def cycle(state: Any) -> Any:
+        x, r, _, count = state
+        # A later cycle starts near the tolerance, and aims low enough to be seen to help.
+        aim = pg.where(count == 0, tolerance, pg.minimum(tolerance, _norm(r) / 4))
+        change, count = _cg_cycle(A, M, r, aim, count, maxiter)
+        return x + change, b - A(x + change), _norm(r), count
+
+    start = x, b - A(x), pg.full_like(tolerance, math.inf), 0
+    x, r, _, count = pg.while_loop(unfinished, cycle, start)
     return x, _norm(r), count
 
 
@@ -153,7 +182,7 @@ def _solve(
     def iterate(A: Linear, M: Linear, w: Tensor, x: Tensor, rtol: Any, atol: Any) -> Tensors:
         # Squares of a tiny or huge right-hand side would leave the range of floats.
         largest = pg.max(abs(pg.pad(w, (0, 1))))
-        unit = pg.where(largest > 0, largest, 1)
+        unit = _power_of_two(pg.where(largest > 0, largest, 1))
         w, x = w / unit, pg.where(largest > 0, x / unit, 0)
         tolerance = pg.maximum(rtol * _norm(w), atol / unit).astype(unit.dtype)
         x, error, count = method(A, lambda v: M(v).astype(dtype), w, x, tolerance, limit)
@@ -193,7 +222,8 @@ def cg(
     """Solve A x = b by conjugate gradients, for a Hermitian positive definite `A`.
 
     Returns `(x, info)` as SciPy does: `info` is 0 if |b - A x| <= max(rtol |b|, atol), and else
-    the number of iterations. Each derivative is one more solve, and is NaN if that falls short.
+    the number of iterations. That is the true residual, which rounding keeps above about
+    eps |A| |x|. Each derivative is one more solve, and is NaN if that falls short.
     The method is Hestenes and Stiefel's (1952).
 
     Args:

@@ -90,6 +90,17 @@ def test_a_singular_system_is_a_failure():
     assert gmres(np.diag([1.0, 0.0]), np.ones(2))[1].item() > 0
 
 
+@pytest.mark.parametrize(("rtol", "is_reached"), [(1e-5, False), (0.01, True)])
+def test_info_follows_the_true_residual_of_a_chain_of_springs(rtol, is_reached):
+    springs = np.random.default_rng(1).uniform(1, 2, 401)
+    bands = [-springs[1:-1], springs[:-1] + springs[1:], -springs[1:-1]]
+    a, b = scipy.sparse.diags_array(bands, offsets=[-1, 0, 1], dtype="float32"), np.ones(400, "f")
+    x, pull, info = pg.vjp(lambda b: cg(a, b, rtol=rtol), b, has_aux=True)
+    residual = np.linalg.norm(a @ x.numpy().astype(float) - b) / np.linalg.norm(b)
+    assert (info.item() == 0) == (residual <= rtol) == is_reached and residual < 0.01
+    assert pg.isfinite(pull(b)[0]).all() == is_reached
+
+
 def test_bad_input():
     with pytest.raises(ValueError, match="square matrix"):
         cg(np.ones((2, 3)), np.ones(2))
