@@ -10,7 +10,8 @@ from plugrad.functions.arguments import ArrayLike
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.operands import all_finite, as_finite_matrices, as_hermitian, as_matrices
 from plugrad.ops.checks import raise_if
-from plugrad.ops.linalg import factorizations as ops, functions
+from plugrad.ops.linalg import factorizations as ops, functions, spectra
+from plugrad.ops.linalg.doubts import tilt
 from plugrad.ops.linalg.matrices import adjoint
 
 
@@ -47,7 +48,7 @@ def cholesky(x: ArrayLike, /, *, upper: bool = False, UPLO: str | None = None) -
 
 
 def qr(x: ArrayLike, /, mode: str = "reduced") -> Any:
-    """Q with orthonormal columns and upper triangular R. Derivatives need full rank.
+    """Q with orthonormal columns and upper triangular R. Derivatives need full rank, or are NaN.
 
     `mode="complete"` makes Q square, and `mode="r"` returns R alone.
     """
@@ -60,37 +61,41 @@ def qr(x: ArrayLike, /, mode: str = "reduced") -> Any:
 def eigh(x: ArrayLike, /, UPLO: str | None = None) -> EigResult:
     """The ascending eigenvalues of a Hermitian matrix, and its eigenvectors as columns.
 
-    It takes the Hermitian part of `x`. `UPLO="L"` or `"U"` reads one triangle instead.
+    It takes the Hermitian part of `x`. `UPLO="L"` or `"U"` reads one triangle instead. The vectors
+    of a repeated eigenvalue have derivative NaN; `sqrtm`, `logm` and `polar` are smooth there.
     """
-    return EigResult(*ops.eigh.apply(as_finite_matrices("eigh", as_hermitian("eigh", x, UPLO))))
+    values, vectors = spectra.eigh.apply(as_finite_matrices("eigh", as_hermitian("eigh", x, UPLO)))
+    return EigResult(values, tilt(vectors, values))
 
 
 def eigvalsh(x: ArrayLike, /, UPLO: str | None = None) -> Tensor:
     """The eigenvalues of `eigh`."""
-    return ops.eigvalsh(as_finite_matrices("eigvalsh", as_hermitian("eigvalsh", x, UPLO)))
+    return spectra.eigvalsh(as_finite_matrices("eigvalsh", as_hermitian("eigvalsh", x, UPLO)))
 
 
 def eig(x: ArrayLike, /) -> EigResult:
     """The eigenvalues and unit eigenvectors of any square matrix. Both are always complex."""
-    return EigResult(*ops.eig.apply(as_finite_matrices("eig", x, square=True)))
+    values, vectors = spectra.eig.apply(as_finite_matrices("eig", x, square=True))
+    return EigResult(values, tilt(vectors, values))
 
 
 def eigvals(x: ArrayLike, /) -> Tensor:
     """The eigenvalues of `eig`."""
-    return ops.eig(as_finite_matrices("eigvals", x, square=True))
+    return spectra.eig(as_finite_matrices("eigvals", x, square=True))
 
 
 def svd(x: ArrayLike, /, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     """U, descending S and Vh with U diag(S) Vh = x. Without `compute_uv`, S alone."""
     x = as_finite_matrices("svd", x)
     if not compute_uv:
-        return ops.svdvals(x)
-    return SVDResult(*ops.svd.apply(x, full_matrices=bool(full_matrices)))
+        return spectra.svdvals(x)
+    u, s, vh = spectra.svd.apply(x, full_matrices=bool(full_matrices))
+    return SVDResult(tilt(u, s), s, vh)
 
 
 def svdvals(x: ArrayLike, /) -> Tensor:
     """The singular values, in descending order."""
-    return ops.svdvals(as_finite_matrices("svdvals", x))
+    return spectra.svdvals(as_finite_matrices("svdvals", x))
 
 
 def det(x: ArrayLike, /) -> Tensor:

@@ -10,9 +10,11 @@ from plugrad.functions.arguments import ArrayLike, AxisLike, as_tensor, normaliz
 from plugrad.functions.pytorch.keywords import reduced_axes
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.factorizations import svdvals
-from plugrad.linalg.operands import as_matrices
+from plugrad.linalg.operands import as_finite_matrices, as_matrices
 from plugrad.ops.arithmetic import plain_abs
-from plugrad.ops.linalg import solvers
+from plugrad.ops.conversion import straight_through
+from plugrad.ops.linalg import solvers, spectra
+from plugrad.ops.linalg.doubts import unknown_slope
 from plugrad.ops.norm import norm as norm_op, with_kink
 
 
@@ -51,6 +53,10 @@ def _p_norm(x: Tensor, p: float, axes: tuple[int, ...], keepdims: bool) -> Tenso
     return with_kink(length, x, axes=axes)
 
 
+def _singular_values(x: Tensor) -> Tensor:
+    return spectra.kinked_svdvals(as_finite_matrices("matrix_norm", x))
+
+
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Tensor:
     """A norm over the last two axes.
 
@@ -62,10 +68,10 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "
     if ord == "fro":
         result = vector_norm(wide, axis=(-2, -1))
     elif ord == "nuc":
-        result = vector_norm(svdvals(wide), axis=-1, ord=1)
+        result = vector_norm(_singular_values(wide), axis=-1, ord=1)
     elif not isinstance(ord, str) and abs(ord) in (1, 2, math.inf):
         axis = -2 if abs(ord) == 1 else -1
-        sizes = svdvals(wide) if abs(ord) == 2 else vector_norm(wide, axis=axis, ord=1)
+        sizes = _singular_values(wide) if abs(ord) == 2 else vector_norm(wide, axis=axis, ord=1)
         result = vector_norm(sizes, axis=-1, ord=ord * math.inf)
     else:
         raise ValueError(f"matrix_norm: ord must be 'fro', 'nuc', ±1, ±2 or ±inf, got {ord!r}")
@@ -102,8 +108,14 @@ def cond(x: ArrayLike, p: float | str | None = None) -> Tensor:
     if p is None or p in (2, -2):
         s = svdvals(x)
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
-        return pg.where(pg.isnan(ratio), math.inf, ratio)
+        return _or_infinite(ratio, pg.isfinite(ratio), x)
     inverse = solvers.inv(x)
     regular = pg.isfinite(inverse)
     product = matrix_norm(x, ord=p) * matrix_norm(pg.where(regular, inverse, 0), ord=p)
-    return pg.where(pg.all(regular, axis=(-2, -1)) | pg.isnan(product), product, math.inf)
+    return _or_infinite(product, pg.all(regular, axis=(-2, -1)) | pg.isnan(product), x)
+
+
+def _or_infinite(number: Tensor, is_regular: Tensor, x: Tensor) -> Tensor:
+    """Infinity for a singular `x`, with a slope of NaN in each of its elements."""
+    anchor = unknown_slope(pg.real(pg.sum(x, axis=(-2, -1))), ~is_regular)
+    return pg.where(is_regular, number, straight_through(anchor, pg.full_like(anchor, math.inf)))

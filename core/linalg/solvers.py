@@ -14,7 +14,7 @@ from plugrad.functions.arguments import ArrayLike, as_tensors
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.operands import as_finite_matrices, as_matrices, require_regular
 from plugrad.ops.checks import raise_if
-from plugrad.ops.linalg import factorizations, functions, solvers as ops
+from plugrad.ops.linalg import functions, solvers as ops, spectra
 from plugrad.ops.linalg.matrices import adjoint, on_diagonal
 
 
@@ -103,11 +103,14 @@ def _rank(singular_values: Tensor, rtol: Tensor) -> Tensor:
 def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
     """How many singular values exceed `rtol` times the largest. It defaults to max(m, n) eps."""
     x = as_finite_matrices("matrix_rank", x)
-    return _rank(factorizations.svdvals(x), _tolerance(x, rtol))
+    return _rank(spectra.svdvals(x), _tolerance(x, rtol))
 
 
 def pinv(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
-    """The pseudo-inverse, at the rank that `matrix_rank` finds. Derivatives keep that rank."""
+    """The pseudo-inverse, at the rank that `matrix_rank` finds.
+
+    Gradients hold among matrices of that rank. Forward mode gives NaN if its direction raises it.
+    """
     x = as_finite_matrices("pinv", x)
     return functions.pinv(x, _tolerance(x, rtol))
 
@@ -130,5 +133,5 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> LstsqResult
     residuals = pg.sum(pg.real(error * pg.conj(error)), axis=-2)
     if a.shape[-2] <= a.shape[-1]:
         residuals = residuals[..., :0]
-    singular_values = factorizations.svdvals(a)
+    singular_values = spectra.svdvals(a)
     return LstsqResult(x[form], residuals, _rank(singular_values, rtol), singular_values)

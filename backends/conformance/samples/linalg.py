@@ -27,6 +27,17 @@ def _hermitian(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda a: function((a + a.conj().mT) / 2)
 
 
+def _each(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of matrices, on stacks of them."""
+
+    def on_stacks(*stacks: Any) -> Any:
+        if stacks[0].ndim == 2:
+            return function(*stacks).astype(stacks[0].dtype)
+        return np.stack([on_stacks(*matrices) for matrices in zip(*stacks, strict=True)])
+
+    return on_stacks
+
+
 def _triangular(a: Any, b: Any, lower: bool, unit_diagonal: bool) -> Any:
     a = np.tril(a) if lower else np.triu(a)
     return np.linalg.solve(np.where(np.eye(a.shape[-1]) * unit_diagonal, 1, a), b)
@@ -129,6 +140,19 @@ ROWS = [
         Case(SQUARE[:, :2], full_matrices=False),
         Case(draw.complex(2, 2, 3), full_matrices=True),
         call=lambda a, **params: _sizes(get_op("svd").apply(a, **params)),
+    ),
+    _row("kinked_svdvals", np.linalg.svdvals, Case(SQUARE[:2]), Case(STACK)),
+    _row("tilt", lambda vectors, values: vectors, Case(SQUARE, SQUARE[0])),
+    _row("unknown_slope", lambda x, doubtful: x, Case(SQUARE, SQUARE > 100)),
+    _row("sqrtm", _each(scipy.linalg.sqrtm), Case(SQUARE), Case(STACK)),
+    _row("regular_sqrtm", _each(scipy.linalg.sqrtm), Case(SQUARE), Case(STACK)),
+    _row("logm", _each(scipy.linalg.logm), Case(SQUARE), Case(STACK)),
+    _row("polar", _each(lambda a: scipy.linalg.polar(a)[0]), Case(SQUARE), Case(STACK[..., :1])),
+    _row(
+        "sylvester",
+        _each(lambda a, c: scipy.linalg.solve_sylvester(a, a, c)),
+        Case(SQUARE, SQUARE.T),
+        Case(STACK, STACK.mT),
     ),
     _row("svdvals", np.linalg.svdvals, Case(SQUARE[:2]), Case(STACK), *EMPTY, large=[Case(WIDE)]),
 ]

@@ -1,26 +1,16 @@
-"""Cholesky, QR, eigenvalue and singular value decompositions. `cholesky` and `eigh` take
-Hermitian matrices, and Hermitian tangents.
-"""
+"""Cholesky and QR factorizations. `cholesky` takes Hermitian matrices and tangents."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import plugrad as pg
-from plugrad.engine import dtypes
 from plugrad.engine.op import Tensors
 from plugrad.engine.spec import Spec
-from plugrad.ops.linalg.matrices import (
-    MatrixOp,
-    adjoint,
-    as_column,
-    as_row,
-    diagonal_of,
-    hermitian_part,
-    on_diagonal,
-)
-from plugrad.ops.linalg.solvers import solve, solve_triangular
+from plugrad.ops.linalg.doubts import anywhere, nan_if_moved, rounding, unknown_slope, widened
+from plugrad.ops.linalg.matrices import MatrixOp, adjoint, as_row, identity_like, on_diagonal
+from plugrad.ops.linalg.solvers import solve_triangular
+from plugrad.ops.norm import norm
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -39,7 +29,7 @@ def _cholesky_jvp(tangents: Tensors, factor: Tensor, a: Tensor) -> Tensor:
 cholesky = MatrixOp("cholesky", lambda a: a.like(), jvp=_cholesky_jvp)
 
 
-def _with_complement(basis: Tensor, tangent: Tensor) -> Tensor:
+def with_complement(basis: Tensor, tangent: Tensor) -> Tensor:
     """Extend the tangent of the first columns of a unitary matrix to all of them.
 
     Only the span of the other columns is determined, so they turn no more than they must.
@@ -56,96 +46,32 @@ def _infer_qr(a: Spec, complete: bool) -> tuple[Spec, Spec]:
     return a.like((*stack, m, k)), a.like((*stack, k, n))
 
 
+def _dependent_columns(r: Tensor, m: int) -> Tensor:
+    """The first column that is within rounding of the span of those before it, and all after it."""
+    sizes = norm(r, axes=(r.ndim - 2,), keepdims=True, p=2.0)
+    # Row j holds the weights that make a unit vector of the columns up to j, scaled to length 1.
+    weights = _forward_substitute((r / sizes).mT, identity_like(r))
+    # Of the m dimensions that rounding spreads over, m - j lie outside that span.
+    outside = 1 - pg.arange(r.shape[-1], dtype=sizes.dtype, device=r.device) / m
+    is_clear = outside * pg.sum(abs(pg.tril(weights)) ** 2, axis=-1) < rounding(r) ** -2
+    return as_row(pg.cumulative_sum(pg.where(is_clear, 0, 1), axis=-1) > 0)
+
+
 def _qr_jvp(tangents: Tensors, out: Tensors, a: Tensor, complete: bool) -> tuple[Tensor, Tensor]:
     (da,), k = tangents, min(a.shape[-2:])
-    q, r = out[0][..., :k], out[1][..., :k, :]
-    scaled = _forward_substitute(r[..., :k].mT, da[..., :k].mT).mT  # dA R⁻¹
+    lost = _dependent_columns(out[1][..., :k, :k].detach(), a.shape[-2])
+    q, r = unknown_slope(out[0][..., :k], lost), out[1][..., :k, :]
+    regular = pg.where(lost, identity_like(r[..., :k]), r[..., :k])
+    scaled = _forward_substitute(regular.mT, da[..., :k].mT).mT  # dA R⁻¹
     # Qᴴ dA R⁻¹ = Qᴴ dQ + dR R⁻¹: skew-Hermitian plus upper triangular with a real diagonal.
     both = adjoint(q) @ scaled
     below = pg.where(on_diagonal(both), both * 0.5, pg.tril(both))
     skew = below - adjoint(below)
-    dq = q @ (skew - both) + scaled
-    dr = pg.triu(adjoint(q) @ da - skew @ r)
+    dq = with_complement(out[0], q @ (skew - both) + scaled)
+    dr = pg.triu(nan_if_moved(adjoint(q) @ da - skew @ r, lost.mT, da))
     if out[1].shape != r.shape:
         dr = pg.concat([dr, pg.zeros_like(out[1][..., k:, :])], axis=-2)
-    return _with_complement(out[0], dq), dr
+    return nan_if_moved(dq, widened(lost, anywhere(lost), dq), da), dr
 
 
 qr = MatrixOp("qr", _infer_qr, jvp=_qr_jvp, multiple=True)
-
-
-def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
-    """x[i, j] / (values[j] - values[i]), and 0 on the diagonal."""
-    diagonal = on_diagonal(x)
-    return pg.where(diagonal, 0, x / pg.where(diagonal, 1, as_row(values) - as_column(values)))
-
-
-def _eigh_jvp(tangents: Tensors, out: Tensors, a: Tensor) -> tuple[Tensor, Tensor]:
-    values, vectors = out
-    rotated = adjoint(vectors) @ tangents[0] @ vectors
-    return pg.real(diagonal_of(rotated)), vectors @ _over_gaps(rotated, values)
-
-
-eigh = MatrixOp(
-    "eigh",
-    lambda a: (a.like(a.shape[:-1], dtypes.real_of(a.dtype)), a.like()),
-    jvp=_eigh_jvp,
-    multiple=True,
-)
-eigvalsh = MatrixOp("eigvalsh", None, decomposition=eigh)
-
-
-def _infer_eig(a: Spec) -> tuple[Spec, Spec]:
-    dtype = dtypes.complex_of(a.dtype)
-    return a.like(a.shape[:-1], dtype), a.like(dtype=dtype)
-
-
-def _eig_jvp(tangents: Tensors, out: Tensors, a: Tensor) -> tuple[Tensor, Tensor]:
-    values, vectors = out
-    rotated = solve(vectors, tangents[0] @ vectors)
-    turn = vectors @ _over_gaps(rotated, values)
-    # As in LAPACK, each vector keeps unit length and its largest component stays real.
-    stretch = pg.real(pg.sum(pg.conj(vectors) * turn, axis=-2, keepdims=True))
-    if a.size:
-        rows = as_column(pg.arange(a.shape[-1], device=a.device))
-        largest = rows == pg.argmax(pg.abs(vectors), axis=-2, keepdims=True)
-        relative = pg.where(largest, turn, 0) / pg.where(largest, vectors, 1)
-        stretch = stretch + 1j * pg.imag(pg.sum(relative, axis=-2, keepdims=True))
-    return diagonal_of(rotated), turn - vectors * stretch
-
-
-eig = MatrixOp("eig", _infer_eig, jvp=_eig_jvp, multiple=True)
-
-
-def _infer_svd(a: Spec, full_matrices: bool) -> Sequence[Spec]:
-    *stack, m, n = a.shape
-    k = min(m, n)
-    return (
-        a.like((*stack, m, m if full_matrices else k)),
-        a.like((*stack, k), dtypes.real_of(a.dtype)),
-        a.like((*stack, n if full_matrices else k, n)),
-    )
-
-
-def _svd_jvp(tangents: Tensors, out: Tensors, a: Tensor, full_matrices: bool) -> Tensors:
-    (da,), (m, n), s = tangents, a.shape[-2:], out[1]
-    left, right = out[0], adjoint(out[2])
-    u, v = left[..., : min(m, n)], right[..., : min(m, n)]
-    rotated = adjoint(u) @ da @ v
-    # The Hermitian part turns U and V together, and the rest turns them against each other.
-    hermitian = hermitian_part(rotated)
-    sums = as_row(s) + as_column(s)
-    if a._spec.kind != "c":  # a real skew matrix has no diagonal, so s = 0 is harmless there
-        sums = pg.where(on_diagonal(sums), 1, sums)
-    together, against = _over_gaps(hermitian, s), (rotated - hermitian) / sums
-    du, dv = u @ (together + against), v @ (together - against)
-    if m > n:
-        du = du + (da @ v - u @ rotated) / as_row(s)
-    if n > m:
-        dv = dv + (adjoint(da) @ u - v @ adjoint(rotated)) / as_row(s)
-    ds = pg.real(diagonal_of(rotated))
-    return _with_complement(left, du), ds, adjoint(_with_complement(right, dv))
-
-
-svd = MatrixOp("svd", _infer_svd, jvp=_svd_jvp, multiple=True)
-svdvals = MatrixOp("svdvals", None, decomposition=lambda a: svd.apply(a, full_matrices=False)[1])

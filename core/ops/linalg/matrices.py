@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 import plugrad as pg
+from plugrad.engine.autodiff import reverse
 from plugrad.engine.kinds import broadcast_batch
-from plugrad.engine.op import Op, Rule
+from plugrad.engine.op import MaybeTensors, Op, Rule, Tensors
 
 if TYPE_CHECKING:
     from plugrad import Tensor
@@ -22,6 +23,12 @@ class MatrixOp(Op):
 
     def _batch(self, batched: Sequence[bool], *inputs: Tensor, **params: Any) -> Any:
         return self._as_result(self.apply(*broadcast_batch(batched, inputs), **params))
+
+
+def transposed(linear: Callable[[Tensor], Tensors], a: Tensor, gs: MaybeTensors) -> Tensor:
+    """The gradient that the cotangents `gs` give through a linear function of a change in `a`."""
+    [gradient] = reverse.transpose(lambda ts: linear(cast("Tensor", ts[0])), [a], [True], gs)
+    return cast("Tensor", gradient)
 
 
 def adjoint(x: Tensor) -> Tensor:
@@ -44,6 +51,11 @@ def identity_like(x: Tensor) -> Tensor:
 
 def diagonal_of(x: Tensor) -> Tensor:
     return pg.sum(pg.where(on_diagonal(x), x, 0), axis=-1)
+
+
+def largest(x: Tensor) -> Tensor:
+    """The size of each matrix's largest element, which broadcasts against it."""
+    return (pg.max if x.size else pg.sum)(abs(x), axis=(-2, -1), keepdims=True)
 
 
 def as_row(x: Tensor) -> Tensor:
