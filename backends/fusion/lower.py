@@ -182,6 +182,9 @@ class Lowering(Block):
         *stack, rows, depth = left.shape
         return depth == 1 or right.shape[-1] == 1 or (rows == 1 and not stack)
 
+    def thin_product(self, left: View, right: View, shape: Shape) -> View:
+        return products.thin_product(self, left, right, shape)
+
     def _fold(self, patches: View, shape: Shape, stride: Shape, dilation: Shape) -> View:
         order, dtype = patches.loop_order, patches.buffer.dtype
         if patches.buffer in self.rotated and not patches.is_broadcast:
@@ -201,7 +204,7 @@ class Lowering(Block):
             return products.integer_product(self, left, right, shape)
         if self.is_thin(left, right):
             left, right = (self.rounded(x, precision) for x in (left, right))
-            return products.thin_product(self, left, right, shape)
+            return self.thin_product(left, right, shape)
         total, transpose = self.only_user(result, "sum"), self.only_user(result, "transpose")
         if (long_total := self.only_user(result, "long_sum")) and not is_long_sum(math.prod(stack)):
             total = long_total

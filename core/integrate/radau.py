@@ -117,9 +117,8 @@ class Radau(Method):
         self, f: Field, last: Step, tolerance: Tolerance
     ) -> Callable[[Tensor, Tensor], Attempt]:
         t, y, last_h = last.end, self.outcome(last), last.end - last.start
-        jacobian = Jacobian(
-            lambda first: f(t, pg.concat([first[None], y[1:]]))[0], y[0], self.pattern
-        )
+        is_first = pg.arange(y.shape[0], device=y.device)[:, None] == 0
+        jacobian = Jacobian(lambda first: f(t, pg.where(is_first, first, y))[0], y[0], self.pattern)
 
         def attempt(duration: Tensor, retried: Tensor) -> Attempt:
             def defects(slopes: Slopes) -> Slopes:

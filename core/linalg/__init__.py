@@ -6,6 +6,7 @@ Functions work on the last two axes, and treat the others as a stack.
 from numpy.linalg import LinAlgError
 
 from plugrad import matmul, matrix_transpose, tensordot, vecdot
+from plugrad.linalg.exponential import expm
 from plugrad.linalg.factorizations import (
     cholesky,
     det,
@@ -20,7 +21,8 @@ from plugrad.linalg.factorizations import (
 )
 from plugrad.linalg.iterative import cg, gmres
 from plugrad.linalg.norms import cond, matrix_norm, norm, vector_norm
-from plugrad.linalg.products import cross, diagonal, expm, matrix_power, outer, trace
+from plugrad.linalg.principal import logm, polar, sqrtm
+from plugrad.linalg.products import cross, diagonal, matrix_power, outer, trace
 from plugrad.linalg.solvers import cho_solve, inv, lstsq, matrix_rank, pinv, solve, solve_triangular
 
 __all__ = [
@@ -39,6 +41,7 @@ __all__ = [
     "expm",
     "gmres",
     "inv",
+    "logm",
     "lstsq",
     "matmul",
     "matrix_norm",
@@ -48,10 +51,12 @@ __all__ = [
     "norm",
     "outer",
     "pinv",
+    "polar",
     "qr",
     "slogdet",
     "solve",
     "solve_triangular",
+    "sqrtm",
     "svd",
     "svdvals",
     "tensordot",

@@ -11,7 +11,6 @@ from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors, normal
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.operands import as_matrices
 from plugrad.linalg.solvers import inv
-from plugrad.ops.linalg import exponential
 from plugrad.ops.linalg.matrices import identity_like
 
 
@@ -53,8 +52,3 @@ def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
         return +x if n else identity_like(x).clone()
     half = matrix_power(x, n // 2)
     return half @ half @ x if n % 2 else half @ half
-
-
-def expm(x: ArrayLike, /) -> Tensor:
-    """The matrix exponential."""
-    return exponential.expm(as_matrices("expm", x, square=True))

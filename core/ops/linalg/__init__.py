@@ -4,6 +4,6 @@ Kernels never raise for bad data: a matrix that cannot be factored gives NaN or 
 `plugrad.linalg` turns that into one error for every backend.
 """
 
-from plugrad.ops.linalg import exponential, factorizations, functions, solvers
+from plugrad.ops.linalg import factorizations, functions, solvers, spectra
 
-__all__ = ["exponential", "factorizations", "functions", "solvers"]
+__all__ = ["factorizations", "functions", "solvers", "spectra"]

@@ -22,6 +22,10 @@ typedef struct { Vector re, im; } Pair;
 // The table has cos and sin of 2 pi k / count, and then the factor for the result.
 typedef struct { const T *cosines, *sines; Index count; T scale; } Roots;
 
+// Enough for the radices that are compiled by themselves.
+#define UNROLL_RADIX _Pragma("GCC unroll 7")
+#define UNROLL_HALF _Pragma("GCC unroll 3")
+
 #define TURNED(z, c, s) ((Pair){(z).re * (c) + (z).im * (s), (z).im * (c) - (z).re * (s)})
 INLINE Pair plus(Pair a, Pair b) { return (Pair){a.re + b.re, a.im + b.im}; }
 INLINE Pair minus(Pair a, Pair b) { return (Pair){a.re - b.re, a.im - b.im}; }
@@ -52,13 +56,15 @@ INLINE void butterfly(Pair *z, const Index radix, const Roots *roots) {
         const Index half = radix / 2, step = roots->count / radix;
         const Pair first = z[0];
         Pair sums[LARGEST_RADIX / 2], gaps[LARGEST_RADIX / 2];
-        for (Index j = 0; j < half; j++) {
+        UNROLL_HALF for (Index j = 0; j < half; j++) {
             sums[j] = plus(z[j + 1], z[radix - 1 - j]), gaps[j] = over_i(minus(z[j + 1], z[radix - 1 - j]));
             z[0] = plus(z[0], sums[j]);
         }
-        for (Index k = 1; k <= half; k++) {
+        UNROLL_HALF for (Index k = 1; k <= half; k++) {
             Pair even = first, odd = {0};
-            for (Index j = 0, turn = k; j < half; j++, turn += k - (turn + k >= radix) * radix) {
+            Index turn = 0;
+            UNROLL_HALF for (Index j = 0; j < half; j++) {
+                turn += k - (turn + k >= radix) * radix;
                 const T c = roots->cosines[turn * step], s = roots->sines[turn * step];
                 even.re += c * sums[j].re, even.im += c * sums[j].im;
                 odd.re += s * gaps[j].re, odd.im += s * gaps[j].im;
@@ -76,10 +82,10 @@ INLINE void pass(Pair *restrict to, const Pair *restrict from, const Index radix
     for (Index p = 0; p < rest; p++)
         for (Index q = 0; q < ways; q++) {
             Pair z[LARGEST_RADIX], *out = to + q + ways * radix * p;
-            _Pragma("GCC unroll 5") for (Index j = 0; j < radix; j++) z[j] = from[q + ways * (p + j * rest)];
+            UNROLL_RADIX for (Index j = 0; j < radix; j++) z[j] = from[q + ways * (p + j * rest)];
             butterfly(z, radix, roots);
             out[0] = z[0];
-            _Pragma("GCC unroll 4") for (Index j = 1; j < radix; j++)
+            UNROLL_RADIX for (Index j = 1; j < radix; j++)
                 out[ways * j] = p ? TURNED(z[j], cosines[p * j * step], sines[p * j * step]) : z[j];
         }
 }
@@ -106,6 +112,7 @@ static void transform(Pair **buffers, Index n, const Roots *roots) {
         else if (radix == 2) pass(to, from, 2, 1, ways, roots);
         else if (radix == 3) pass(to, from, 3, n / 3, ways, roots);
         else if (radix == 5) pass(to, from, 5, n / 5, ways, roots);
+        else if (radix == 7) pass(to, from, 7, n / 7, ways, roots);
         else pass(to, from, radix, n / radix, ways, roots);
         buffers[0] = to, buffers[1] = from;
     }

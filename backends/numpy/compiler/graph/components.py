@@ -2,146 +2,30 @@
 
 An array of shape (N, 3) fills no vector register along its last axis. As three arrays of shape
 (N,), its slices, stacks and transposes cost nothing, its products and sums are plain arithmetic,
-and all of that fuses into loops along N. The *tail* of a shape is the short axes at its end.
+and all of that fuses into loops along N.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import plugrad as pg
-from plugrad._sizes import is_free, same, typical
-from plugrad.backends.fusion.block import SHORT_AXIS
-from plugrad.backends.fusion.expressions import HALVES, TRANSCENDENTAL
-from plugrad.backends.fusion.fuse import TRANSCENDENTAL_WEIGHT
+from plugrad._sizes import same
 from plugrad.backends.fusion.views import Shape
 from plugrad.backends.numpy.compiler.graph import retracing
+from plugrad.backends.numpy.compiler.graph.tails import COMBINES, Tails, cut, is_all
 from plugrad.extend import Equation, Graph, Spec, Var, as_slices, get_op
 
-_LONG = 64  # elements in each component, at least
-_MOST_COMPONENTS = 81
-_LONGEST_SUM = 8  # a longer one, as over ten classes, does well enough in vectors
-_MOST_WEIGHT = 4000  # of a group, in ops. The C compiler's time follows that
-_COMBINES = {"sum": "add", "long_sum": "add", "max": "maximum", "min": "minimum"}
 
-
-def _tail(shape: Shape) -> int:
-    """How many axes it has."""
-    is_long = [is_free(n) or n > SHORT_AXIS for n in reversed(shape)]
-    return [*is_long, True].index(True)
-
-
-def _cut(shape: Shape, tail: int | None = None) -> tuple[Shape, Shape]:
-    first = max(len(shape) - (_tail(shape) if tail is None else tail), 0)
-    return shape[:first], shape[first:]
-
-
-def _count(var: Var) -> int:
-    return math.prod(_cut(var.spec.shape)[1])
-
-
-def _is_batch(var: Var) -> bool:
-    return _count(var) > 1 and typical(var.spec.size) >= _LONG * _count(var)
-
-
-def _windows(equation: Equation) -> Sequence[Sequence[tuple[int, int, int]]]:
-    windows: Any = equation.params.get("windows") or [equation.params["window"]]
-    return list(windows)
-
-
-def _is_all(window: Sequence[tuple[int, int, int]], shape: Shape) -> bool:
-    return all(
-        same(count, n) and step == 1 for (_, count, step), n in zip(window, shape, strict=True)
-    )
-
-
-def _tail_of(equation: Equation) -> int | None:
-    """The tail by which the op can be done component by component, if there is one."""
-    name, params = equation.op.name, equation.params
-    variables = *equation.inputs, *equation.outputs
-    if len(equation.outputs) != 1 or not any(map(_is_batch, variables)):
-        return None
-    if any(v.spec.dtype in HALVES or _count(v) > _MOST_COMPONENTS for v in variables):
-        return None
-    first, result = variables[0].spec.shape, variables[-1].spec.shape
-    tail, shared = _tail(result), min(_tail(var.spec.shape) for var in variables)
-    if retracing.is_elementwise(equation.op) or name in ("broadcast_to", "materialize"):
-        return tail
-    if name == "reshape":
-        return tail if same(_count(variables[0]), _count(variables[-1])) else None
-    if name == "transpose":
-        lead = len(result) - tail
-        return tail if all(axis >= lead for axis in params["axes"][lead:]) else None
-    if name == "matmul":
-        return tail if shared >= 2 else None
-    if name in _COMBINES:
-        return _tail(first)
-    if name in ("slice", "concat"):
-        return shared
-    if name in ("unslice", "update_slice"):
-        lead, rest = _cut(result, shared)
-        along = any(not _is_all(window[: len(lead)], lead) for window in _windows(equation))
-        across = any(not _is_all(window[len(lead) :], rest) for window in _windows(equation))
-        return None if along and (across or name == "update_slice") else shared
-    return None
-
-
-def _gains(equation: Equation, tail: int) -> bool:
-    """Whether the op is one that is slow along a short axis."""
-    name, (first, *_), (result,) = equation.op.name, equation.inputs, equation.outputs
-    shape = first.spec.shape
-    if name in _COMBINES:
-        summed = [shape[axis] for axis in equation.params["axes"] if axis >= len(shape) - tail]
-        return 1 < math.prod(summed) <= _LONGEST_SUM and len(shape) - 1 in equation.params["axes"]
-    if name in ("slice", "concat", "unslice"):
-        return _cut(shape, tail)[1] != _cut(result.spec.shape, tail)[1]
-    return name == "matmul"
-
-
-def _weight(equation: Equation) -> int:
-    name, count = equation.op.name, _count(equation.outputs[0])
-    if name == "matmul":
-        return 2 * count * equation.inputs[0].spec.shape[-1]
-    if name in _COMBINES:
-        return _count(equation.inputs[0])
-    return count * (
-        TRANSCENDENTAL_WEIGHT if name in TRANSCENDENTAL else retracing.is_elementwise(equation.op)
-    )
-
-
-def _groups(equations: Sequence[Equation]) -> Iterator[list[Equation]]:
-    """Those that are connected by batches."""
-    touching: dict[Var, list[Equation]] = {}
-    for equation in equations:
-        for var in filter(_is_batch, (*equation.inputs, *equation.outputs)):
-            touching.setdefault(var, []).append(equation)
-    seen: set[Equation] = set()
-    for first in equations:
-        group, waiting = [], [first]
-        while waiting:
-            if (equation := waiting.pop()) not in seen:
-                seen.add(equation)
-                group.append(equation)
-                for var in (*equation.inputs, *equation.outputs):
-                    waiting += touching.pop(var, [])
-        yield group
-
-
-def split(graph: Graph) -> Graph:
+def split(graph: Graph, tails: Tails) -> Graph:
     """`graph`, with the groups of ops that gain from it done component by component."""
-    tails = {e: tail for e in graph.equations if (tail := _tail_of(e))}
-    chosen = {
-        equation: tails[equation]
-        for group in _groups(list(tails))
-        if any(_gains(e, tails[e]) for e in group) and sum(map(_weight, group)) <= _MOST_WEIGHT
-        for equation in group
-    }
-    if not chosen:
+    graph = _with_slim_products_as_sums(graph, tails)
+    if not (chosen := tails.chosen(graph)):
         return graph
     known = retracing.known_values(graph)
 
@@ -151,12 +35,43 @@ def split(graph: Graph) -> Graph:
         pairs = zip(equation.inputs, operands, strict=True)
         arrays = [x if isinstance(x, _Array) else _Array(v.spec, x, known.get(v)) for v, x in pairs]
         result = _Array(equation.outputs[0].spec)
-        result.parts = _apply(equation, arrays, chosen[equation])
+        result.parts = _apply(equation, arrays, chosen[equation], tails)
         return [result]
 
     return retracing.retraced(
         graph, lambda inputs: list(map(_whole, retracing.interpret(graph, inputs, rule)))
     )
+
+
+def _with_slim_products_as_sums(graph: Graph, tails: Tails) -> Graph:
+    """The rows of such a product are the long axis, which leaves them no matrix in their tail."""
+    swaps = {
+        e.outputs[0]
+        for e in graph.equations
+        if e.op.name == "transpose" and e.params["axes"] == (1, 0)
+    }
+    unswapped: dict[Var, pg.Tensor] = {}
+
+    def is_slim(equation: Equation) -> bool:
+        if equation.op.name != "matmul" or any(var.spec.ndim != 2 for var in equation.inputs):
+            return False
+        (rows, depth), (_, columns) = (var.spec.shape for var in equation.inputs)
+        long, short = (depth, rows) if equation.inputs[0] in swaps else (rows, depth)
+        is_wide = equation.outputs[0].spec.dtype.name in ("float32", "float64")
+        return is_wide and tails.is_slim(long, (short, columns))
+
+    def rule(equation: Equation, operands: Sequence[pg.Tensor]) -> Sequence[pg.Tensor]:
+        if equation not in slim:
+            unswapped.update((var, operands[0]) for var in swaps.intersection(equation.outputs))
+            return retracing.unchanged(equation, operands)
+        left, right = operands
+        if (rows := unswapped.get(equation.inputs[0])) is not None:
+            return [(rows[:, :, None] * right[:, None]).sum(axis=0)]
+        return [(left[:, :, None] * right).sum(axis=1)]
+
+    if not (slim := set(filter(is_slim, graph.equations))):
+        return graph
+    return retracing.retraced(graph, lambda inputs: retracing.interpret(graph, inputs, rule))
 
 
 class _Zero:
@@ -197,7 +112,7 @@ class _Array:
     def whole(self) -> pg.Tensor:
         if self._whole is None:
             assert self.parts is not None
-            lead = _cut(self.spec.shape, self.parts.ndim)[0]
+            lead = cut(self.spec.shape, self.parts.ndim)[0]
             columns = [_tensor(part, self.spec, lead) for part in self.parts.flat]
             stacked = pg.stack(columns, axis=-1) if len(columns) > 1 else columns[0]
             self._whole = stacked.reshape(self.spec.shape)
@@ -206,23 +121,21 @@ class _Array:
 
     def by(self, tail: int) -> np.ndarray:
         """Its parts, for this tail."""
-        lead, rest = _cut(self.spec.shape, tail)
+        lead, rest = cut(self.spec.shape, tail)
         if self.parts is not None and self.parts.ndim == len(rest):
             return self.parts
         if self.parts is not None and self.parts.size == math.prod(rest):
-            return self.reshaped(lead, rest)
-        parts = np.empty(rest, object)
+            return self.reshaped(self.parts, lead, rest)
+        parts, is_one = np.empty(rest, object), same(math.prod(lead), 1)
         for index in np.ndindex(rest):
-            is_number = self._known is not None and math.prod(lead) == 1
-            source: Any = self._known.reshape(rest) if is_number else self.whole()  # type: ignore[union-attr]
-            parts[index] = source[index] if is_number else source[(..., *index)]
+            if is_one and self._known is not None:
+                parts[index] = self._known.reshape(rest)[index]
+            else:
+                parts[index] = self.whole()[(..., *index)]
         return parts
 
-    def reshaped(self, lead: Shape, rest: Shape) -> np.ndarray:
-        parts = self.parts
-        if parts is None or parts.size != math.prod(rest):
-            parts = self.by(_tail(self.spec.shape))
-        old = _cut(self.spec.shape, parts.ndim)[0]
+    def reshaped(self, parts: np.ndarray, lead: Shape, rest: Shape) -> np.ndarray:
+        old = cut(self.spec.shape, parts.ndim)[0]
         if not same(old, lead):
             parts = _along_lead(lambda x: x.reshape(lead), parts, self.spec, old)
         return parts.reshape(rest)
@@ -269,13 +182,13 @@ def _combined(name: str, spec: Spec, parts: np.ndarray, axes: Sequence[int]) -> 
     return parts
 
 
-def _apply(equation: Equation, operands: Sequence[_Array], tail: int) -> np.ndarray:
+def _apply(equation: Equation, operands: Sequence[_Array], tail: int, tails: Tails) -> np.ndarray:
     """The parts of the result."""
     op, params, spec = equation.op, equation.params, equation.outputs[0].spec
-    (lead, rest), specs = _cut(spec.shape, tail), [x.spec for x in operands]
+    (lead, rest), specs = cut(spec.shape, tail), [x.spec for x in operands]
     if op.name == "reshape":
-        return operands[0].reshaped(lead, rest)
-    parts, leads = [x.by(tail) for x in operands], [_cut(s.shape, tail)[0] for s in specs]
+        return operands[0].reshaped(operands[0].by(tails.of(specs[0].shape)), lead, rest)
+    parts, leads = [x.by(tail) for x in operands], [cut(s.shape, tail)[0] for s in specs]
     first, count = parts[0], len(leads[0])
 
     def by_column(**params: Any) -> np.ndarray:
@@ -295,7 +208,7 @@ def _apply(equation: Equation, operands: Sequence[_Array], tail: int) -> np.ndar
         case "slice":
             window = params["window"]
             first = first[as_slices(window[count:])]
-            if _is_all(window[:count], leads[0]):
+            if is_all(window[:count], leads[0]):
                 return first
             return _along_lead(lambda x: op(x, window=window[:count]), first, spec, leads[0])
         case "concat":
@@ -307,7 +220,7 @@ def _apply(equation: Equation, operands: Sequence[_Array], tail: int) -> np.ndar
             return updated
         case "unslice":
             windows = params["windows"]
-            if not all(_is_all(window[:count], lead) for window in windows):
+            if not all(is_all(window[:count], lead) for window in windows):
                 return by_column(shape=lead, windows=tuple(window[:count] for window in windows))
             layers = np.full((len(parts), *rest), _ZERO, object)
             for layer, part, window in zip(layers, parts, windows, strict=True):
@@ -317,9 +230,9 @@ def _apply(equation: Equation, operands: Sequence[_Array], tail: int) -> np.ndar
             product = functools.partial(_elementwise, "multiply", specs)
             terms = _each(product, first[..., :, :, None], parts[1][..., None, :, :])
             return _combined("add", spec, terms, [-2]).reshape(rest)
-        case name if name in _COMBINES:
+        case name if name in COMBINES:
             inner = [axis - count for axis in params["axes"] if axis >= count]
-            parts = [_combined(_COMBINES[name], spec, first, inner)]
+            parts = [_combined(COMBINES[name], spec, first, inner)]
             if outer := tuple(axis for axis in params["axes"] if axis < count):
                 parts = [by_column(axes=outer, keepdims=params["keepdims"])]
             return parts[0] if params["keepdims"] else parts[0].squeeze(tuple(inner))

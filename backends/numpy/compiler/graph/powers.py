@@ -16,13 +16,15 @@ from plugrad.extend import Equation, Graph, Var, get_op
 
 _LIMIT = 64  # of an exponent: each squaring doubles the rounding error
 _SCALAR_LIMIT = 17  # as in `pg.pow`, where one exponent for all is the common case
+_MOST_TERMS = 32
 _SHARED = 256  # elements for each exponent, at which it pays to look at the exponents first
 
 
-def expand(graph: Graph) -> Graph:
+def expand(graph: Graph) -> tuple[Graph, int]:
+    """The new graph, and the most terms of a polynomial that is worth writing out in it."""
     powers = [e for e in graph.equations if e.op.name == "pow" and e.outputs[0].spec.kind == "f"]
     if not powers:
-        return graph
+        return graph, 0
     known, whole = retracing.known_values(graph), set[Var]()
 
     def is_whole(var: Var) -> bool:
@@ -59,8 +61,13 @@ def expand(graph: Graph) -> Graph:
         return [pg.cond(pg.max(abs(exponent)) < _LIMIT, small, get_op("pow"), x, exponent)]
 
     if not chosen:
-        return graph
-    return retracing.retraced(graph, lambda inputs: retracing.interpret(graph, inputs, rule))
+        return graph, 0
+    exponents = (e.inputs[1] for e in powers if e.outputs[0] in chosen)
+    terms = [
+        known[var].size for var in exponents if var in known and known[var].size <= _MOST_TERMS
+    ]
+    expanded = retracing.retraced(graph, lambda inputs: retracing.interpret(graph, inputs, rule))
+    return expanded, max(terms, default=0)
 
 
 def _by_squaring(x: pg.Tensor, exponent: pg.Tensor, largest: int, inverts: bool) -> pg.Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from plugrad.backends.fusion import can_lower
+from plugrad.backends.fusion.block import SHORT_AXIS
 from plugrad.backends.fusion.expressions import C_TYPES
 from plugrad.backends.numpy.compiler.graph import (
     complex_pairs,
@@ -12,6 +13,7 @@ from plugrad.backends.numpy.compiler.graph import (
     regions,
     updates,
 )
+from plugrad.backends.numpy.compiler.graph.tails import Tails
 from plugrad.backends.numpy.compiler.lowering import (
     attention,
     convolution,
@@ -90,9 +92,11 @@ class Preparer:
         """`graph`, all of whose ops are taken, with real numbers only and lean regions."""
         if any(var.spec.kind == "c" for e in graph.walk() for var in (*e.inputs, *e.outputs)):
             graph = self._simplified(complex_pairs.split(graph, self._simplified))
-        for rewrite in powers.expand, components.split:
-            if (rewritten := rewrite(graph)) is not graph:
-                graph = self._simplified(rewritten)
+        expanded, degree = powers.expand(graph)
+        if expanded is not graph:
+            graph = self._simplified(expanded)
+        if (split := components.split(graph, Tails(max(SHORT_AXIS, degree)))) is not graph:
+            graph = self._simplified(split)
         if any(halves.has_halves(plan) for plan in {equation.plan for equation in graph.equations}):
             graph = halves.widen(graph)
         if not any(equation.plan.subgraphs for equation in graph.equations):

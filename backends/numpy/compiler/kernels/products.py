@@ -35,7 +35,7 @@ _CACHED = 2**17  # elements that every thread may as well hold
 _WORTH_PACKING = 2048  # elements
 _FEW_ROWS = 8
 _GRAINS = {ALONG_STACK: 1, ALONG_ROWS: 64, ALONG_DEPTH: 128}
-_SMALL = 8  # with no side longer, a tile would be mostly padding
+_SMALL = 12  # with no side longer, a tile would be mostly padding
 
 
 def scratch_size(columns: int, depth: int) -> int:
@@ -251,19 +251,21 @@ class ProductPlanner:
 
 
 def _is_small(task: Product) -> bool:
-    """Whether it is a plain stack of small matrices."""
+    """Whether it is a plain product of small matrices, or a stack of those."""
     out, left, right = task.out, task.left, task.right
-    is_plain = 2 < len(out.shape) == len(left.shape) == len(right.shape) and not out.is_broadcast
+    is_plain = len(out.shape) == len(left.shape) == len(right.shape) and not out.is_broadcast
     is_short = all(not is_free(n) and n <= _SMALL for n in (*left.shape[-2:], right.shape[-1]))
     return is_plain and is_short and right.buffer.dtype not in HALVES and task.precision is None
 
 
 def _small_products(task: Product) -> Kernel:
     """A stack of small matrices, each product written out in full."""
-    views, params = (task.out, task.left, task.right), Parameters()
+    views, params = [task.out, task.left, task.right], Parameters()
+    if len(task.out.shape) == 2:
+        views = [view.broadcast((1, *view.shape)) for view in views]
     arguments = [Argument(view.buffer, view.offset, is_aligned(view)) for view in views]
     arguments[0].written = True
-    (*stack, rows, columns), depth = task.out.shape, task.left.shape[-1]
+    (*stack, rows, columns), depth = views[0].shape, task.left.shape[-1]
     limits = [("lo", "hi"), *(("0", params.integer(length)) for length in stack[1:])]
 
     def element(number: int, row: str, column: str) -> str:

@@ -8,17 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from plugrad._sizes import typical
+from plugrad._sizes import is_free, typical
+from plugrad.backends.fusion.block import LONGEST_FLOAT32_SUM
 from plugrad.backends.fusion.expressions import BFLOAT16, HALVES
 from plugrad.backends.fusion.lower import VIEW_OPS
-from plugrad.backends.fusion.tasks import Apply, Combine
-from plugrad.backends.fusion.views import View
+from plugrad.backends.fusion.tasks import Apply, Call, Combine
+from plugrad.backends.fusion.views import Shape, View
+from plugrad.backends.numpy.compiler.kernels.scalars import MAX_ELEMENTS
 from plugrad.backends.numpy.compiler.lowering import rounding
 from plugrad.backends.numpy.compiler.lowering.in_place import InPlaceLowering
 from plugrad.backends.numpy.compiler.lowering.transposing import transposing_copy
 from plugrad.extend import Equation, Plan, Var
 
 _STREAMED = 64  # rows and columns
+_LANES, _CACHED = 8, 2**16  # elements: the widest vector of c/matvec.c, and its largest matrix
 _READ_HALVES = ("attend", "matmul", "quantized_matmul")
 
 
@@ -70,6 +73,25 @@ class OperandLowering(InPlaceLowering):
             left.strides[-1] == 1 == right.strides[-2] and min(depth, columns) >= _STREAMED
         )
         return not is_streamed and super().is_thin(left, right)
+
+    def thin_product(self, left: View, right: View, shape: Shape) -> View:
+        """A matrix that lies in the cache already is multiplied by a kernel, and not in a loop."""
+        matrix, vector = (left, right.mT) if shape[-1] == 1 else (right.mT, left)
+        lengths, dtype = matrix.shape, left.buffer.dtype
+        if (
+            len(shape) > 2
+            or any(is_free(n) or not _LANES <= n <= LONGEST_FLOAT32_SUM for n in lengths)
+            or not MAX_ELEMENTS < matrix.size <= _CACHED
+            or 1 not in matrix.strides
+            or matrix.buffer in self.from_loops
+            or HALVES.intersection([dtype, right.buffer.dtype])
+        ):
+            return super().thin_product(left, right, shape)
+        vector = self.in_memory(vector) if vector.strides[-1] == 1 else self.copy(vector)
+        out = View.empty((1, lengths[0]), dtype)
+        operands = [matrix.broadcast((1, *lengths)), vector]
+        self.tasks.append(Call("matvec", [out], operands, rank=1, cycles=matrix.size / 4))
+        return View.of(out.buffer, shape)
 
     def add_loop(self, view: View, value: Apply | View, combine: Combine | None = None) -> None:
         """A loop reads no large operand across its rows: that is transposed first."""
