@@ -18,7 +18,7 @@ from plugrad.extend import Equation, Graph, Var
 
 COMBINES = {"sum": "add", "long_sum": "add", "max": "maximum", "min": "minimum"}
 _LONG = 64  # elements in each component, at least
-_MOST_COMPONENTS = 81
+_FEW_COMPONENTS, _MOST_COMPONENTS = 20, 81
 _LONGEST_SUM = 8  # a longer one, as over ten classes, does well enough in vectors
 _MOST_WEIGHT = 4000  # of a group, in ops. The C compiler's time follows that
 _SLIM = 16  # elements of a matrix, beside which the tile of a product is mostly padding
@@ -57,7 +57,7 @@ class Tails(NamedTuple):
             equation: tails[equation]
             for group in self._groups(list(tails))
             if any(self._gains(e, tails[e]) for e in group)
-            and sum(map(self._weight, group)) <= _MOST_WEIGHT
+            and self._compiling_cost(group) <= _MOST_WEIGHT
             for equation in group
         }
 
@@ -111,6 +111,11 @@ class Tails(NamedTuple):
             is_spread = not any(same(v.spec.shape, result.spec.shape) for v in equation.inputs)
             return is_spread and result.spec.kind == "f" and self._is_batch(result)
         return name == "matmul"
+
+    def _compiling_cost(self, group: Sequence[Equation]) -> float:
+        """Many values that are alive at once make each op dearer."""
+        widest = max(self._count(equation.outputs[0]) for equation in group)
+        return sum(map(self._weight, group)) * max(1, widest / _FEW_COMPONENTS) ** 2
 
     def _weight(self, equation: Equation) -> int:
         name, count = equation.op.name, self._count(equation.outputs[0])

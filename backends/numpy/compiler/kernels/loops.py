@@ -35,6 +35,9 @@ from plugrad.backends.numpy.compiler.kernels.kernel import (
 
 LANES = 16
 ROW_BLOCK = 512  # a reduction along the inner axis goes through a stack array this long
+# To fill a vector with bytes, a compiler repeats a loop's body up to eight times, and takes seconds
+# over a long one. From so many ops on, a loop of their own moves masks to or from the stack.
+_STAGED_FROM, _STAGED_BLOCK = 64, 128
 _LARGE = 2**15  # elements
 _SIMD = "#pragma omp simd"
 
@@ -97,6 +100,11 @@ class _LoopWriter:
         self._per_row: list[str] = []
         self._inner: list[str] = []
         self._after_block: list[str] = []
+        plain = [*loop.reads(), *(view for view, _, combine in loop.stores if combine is None)]
+        masks = {view for view in plain if view.buffer.storage.kind == "b" and view.strides[-1]}
+        self._staged = masks if len(loop.body) >= _STAGED_FROM else set()
+        self._fetches: list[str] = []
+        self._deliveries: list[str] = []
 
     def source(self) -> str:
         for apply in self._loop.body:
@@ -113,10 +121,11 @@ class _LoopWriter:
             *(("0", self._number(n)) for n in self._loop.shape[1:]),
         ]
         block = f"{{ const int64_t first = {start}, end = {stop};"
-        if self._after_block:
+        if self._after_block or self._staged:
+            length = _STAGED_BLOCK if self._staged else ROW_BLOCK
             block = (
-                f"for (int64_t first = {start}; first < {stop}; first += {ROW_BLOCK}) {{\n"
-                f"const int64_t end = MIN({stop}, first + {ROW_BLOCK});"
+                f"for (int64_t first = {start}; first < {stop}; first += {length}) {{\n"
+                f"const int64_t end = MIN({stop}, first + {length});"
             )
         heads = [f"for (int64_t i{n} = {a}; i{n} < {b}; i{n}++)" for n, (a, b) in enumerate(outer)]
         if self._ranged > 1:
@@ -129,13 +138,26 @@ class _LoopWriter:
             "{",
             *self._per_row,
             block,
+            *self._copying(self._fetches),
             *self._inner_header(stop),
             *(f"    {line}" for line in self._inner),
             "}",
+            *self._copying(self._deliveries),
             *self._after_block,
             "}}" + "}" * (self._ranged > 1),
         ]
         return "\n".join(lines)
+
+    def _copying(self, statements: list[str]) -> list[str]:
+        index = f"i{len(self._loop.shape) - 1}"
+        header = f"for (int64_t {index} = first; {index} < end; {index}++) {{"
+        return [_SIMD, header, *statements, "}"] if statements else []
+
+    def _on_stack(self) -> str:
+        """An element that stands in for one of a mask during a block."""
+        name = f"staged{len(self._fetches) + len(self._deliveries)}"
+        self._setup.append(f"_Alignas(64) int32_t {name}[{_STAGED_BLOCK}];")
+        return f"{name}[i{len(self._loop.shape) - 1} - first]"
 
     def _unravelled(self) -> list[str]:
         """One loop over all the axes of the kernel's range."""
@@ -156,7 +178,7 @@ class _LoopWriter:
         repeatable = written.isdisjoint(view.buffer for view in self._loop.reads()) and all(
             store.combine is None or store.view.strides[-1] == 0 for store in self._loop.stores
         )
-        if not outer or self._is_minor or (is_ragged and not repeatable):
+        if not outer or self._is_minor or self._staged or (is_ragged and not repeatable):
             unrolls = outer and not is_free(length) and length < 2 * LANES and not self._is_minor
             stop = str(length) if unrolls else "end"
             start = "first" if stop == "end" else "0"
@@ -191,6 +213,10 @@ class _LoopWriter:
             self._names[value] = self.params.add(C_TYPES[buffer.dtype], "as_double", bits)
         elif buffer.role == "counter":
             self._define(value, self._position(value, value.offset), value.strides[-1] != 0)
+        elif value in self._staged:
+            staged = self._on_stack()
+            self._fetches.append(f"{staged} = {self._element(value)};")
+            self._define(value, staged, True)
         else:
             self._define(value, self._element(value), value.strides[-1] != 0)
         return self._names[value]
@@ -221,6 +247,9 @@ class _LoopWriter:
         argument = self.arguments[view.buffer]
         argument.written = True
         if combine is None:
+            if view in self._staged:
+                target, final = self._on_stack(), target
+                self._deliveries.append(f"{final} = {target};")
             self._inner.append(f"{target} = {value};")
             return
 
