@@ -42,16 +42,16 @@ _STRETCH = 1.1  # a step that the controller deems safe may be this much longer,
 
 
 class _State(NamedTuple):
-    """A piece of time reaches down from `top` to a sample, or to the start of a forward step."""
+    """The time is `top - elapsed`. On that clock, a stiff transient is resolved however late."""
 
     adjoint: Tensor
     integrals: Tensors
-    top: Tensor
-    elapsed: Tensor  # since `top`. On this clock a stiff transient can be resolved at any time
+    top: Tensor  # the last sample or start of a forward step that was passed
+    elapsed: Tensor
     sample: Tensor  # the position of the latest that is still to come
     h: Tensor
     retried: Tensor
-    extra_steps: Tensor  # those that did not end a piece
+    free_steps: Tensor  # those whose size the error has decided
     has_failed: Tensor
 
 
@@ -92,7 +92,7 @@ class Adjoint(NamedTuple):
 
         def through_segment(pair: Any) -> Any:
             state, index = pair
-            checkpoint = pg.tree_map(lambda rows: gather(rows, index), checkpoints)
+            checkpoint = _row(checkpoints, index)
             return self._through_segment(state, checkpoint, length), index - 1
 
         top, start = state.top, (begin(problem), pg.zeros_like(steps))
@@ -112,9 +112,10 @@ class Adjoint(NamedTuple):
 
         def attempt(pair: Any) -> Any:
             state, index = pair
-            step = pg.tree_map(lambda rows: gather(rows, index), steps)
-            state = self._attempt(state, step)
-            return state, index - (state.top <= step.start).astype(index.dtype)
+            step, earlier = (_row(steps, n) for n in (index, pg.maximum(index - 1, 0)))
+            state = self._attempt(state, step, earlier, checkpoint.last.end)
+            passed = pg.stack([state.top <= step.start, state.top <= earlier.start]).sum()
+            return state, index - passed
 
         end, count, steps = recorded_while(is_needed, step, checkpoint, length + _SPARE)
         start = state._replace(has_failed=state.has_failed | (end.last.end < state.top)), count - 1
@@ -130,12 +131,17 @@ class Adjoint(NamedTuple):
         allowed = self.problem.tolerance.atol + rounding_of(size) * size
         return pg.linalg.vector_norm(abs(self.cotangents) * allowed)
 
-    def _attempt(self, state: _State, step: Step) -> _State:
+    def _attempt(self, state: _State, step: Step, earlier: Step, bottom: Tensor) -> _State:
+        """From within `step`. It goes no further than `earlier` does, so that it cannot leap over
+        what the forward steps have found, nor past a sample or the `bottom` of the segment.
+        """
         problem, method, atol = self.problem, self.problem.method, self._atol
+        within, reach = state.top - step.start, state.top - earlier.start
 
         def pulled(elapsed: Tensor, adjoint: Tensor) -> list[Tensor]:
             """The slopes of λ and of the integrals."""
-            y = method.interpolate(step, state.top - step.start - elapsed)
+            y = method.interpolate(step, within - elapsed)
+            y = pg.where(elapsed <= within, y, method.interpolate(earlier, reach - elapsed))
             inputs, wanted = [y, *problem.field.parameters], [True, *self.wanted]
             _, pull = linearize(
                 lambda y, *p: [problem.with_parameters(p).f(state.top - elapsed, y)], inputs, wanted
@@ -147,10 +153,11 @@ class Adjoint(NamedTuple):
 
         position = pg.maximum(state.sample, 0)
         sampled = pg.where(state.sample < 0, -pg.inf, gather(self.times, position))
-        bottom = pg.maximum(step.start, sampled)
-        left = state.top - bottom - state.elapsed
+        stop = pg.maximum(bottom, sampled)
+        left = pg.maximum(state.top - stop - state.elapsed, 0)
         count = pg.ceil(left / pg.minimum(_STRETCH * state.h, self.longest))
-        h = left / pg.maximum(count, 1)
+        is_capped = left / pg.maximum(count, 1) > reach - state.elapsed
+        h = pg.where(is_capped, reach - state.elapsed, left / pg.maximum(count, 1))
 
         rtol = problem.tolerance.rtol
         slopes, error, _, points = method.after(
@@ -168,26 +175,34 @@ class Adjoint(NamedTuple):
         error = functools.reduce(pg.maximum, errors)
 
         accepted = error < 1
-        has_arrived = accepted & (count <= 1)
-        is_sampled = has_arrived & (sampled >= bottom)
+        has_arrived, is_free = accepted & (count <= 1) & ~is_capped, (count > 1) & ~is_capped
+        is_sampled = has_arrived & (sampled >= stop)
         adjoint = advanced(state.adjoint, h, method.weights, slopes)
         adjoint = adjoint + pg.where(is_sampled, gather(self.cotangents, position), 0)
-        # A piece may be far shorter than a step could be.
+        elapsed = state.elapsed + pg.where(accepted, h, 0)
+        top = pg.where(elapsed < within, state.top, step.start)
+        elapsed = pg.where(elapsed < within, elapsed, elapsed - within)
+        is_cut = accepted & ~is_free
+        # Such a step may be far shorter than it could have been.
         proposal = method.next_size(h, error, state.retried)
-        proposal = pg.where(has_arrived & (proposal >= h), pg.maximum(proposal, state.h), proposal)
-        extra_steps = state.extra_steps + (accepted & ~has_arrived)
+        proposal = pg.where(is_cut & (proposal >= h), pg.maximum(proposal, state.h), proposal)
+        free_steps = state.free_steps + (accepted & is_free)
         is_stuck = ~accepted & (proposal < shortest_step(state.elapsed))
         return _State(
             pg.where(accepted, adjoint, state.adjoint),
             [pg.where(accepted, *pair) for pair in zip(integrals, state.integrals, strict=True)],
-            pg.where(has_arrived, bottom, state.top),
-            pg.where(has_arrived, 0, state.elapsed + pg.where(accepted, h, 0)),
+            pg.where(is_cut, pg.where(is_capped, earlier.start, stop), top),
+            pg.where(is_cut, 0, elapsed),
             state.sample - is_sampled.astype(pg.int64),
             proposal,
             ~accepted,
-            extra_steps,
-            is_stuck | (extra_steps > problem.max_steps),
+            free_steps,
+            is_stuck | (free_steps > 2 * problem.max_steps),
         )
+
+
+def _row(stacked: Any, index: Tensor) -> Any:
+    return pg.tree_map(lambda rows: gather(rows, index), stacked)
 
 
 def _per_unit(rtol: Tensor, atol: Tensor, x: Tensor) -> Tolerance:

@@ -46,6 +46,7 @@ def of_every_kind(image, weight, small, large):
     results += [F.scaled_dot_product_attention(y[:, :, :1], y, y)]
     results += [F.conv2d(y, weight[:, :1], groups=64), pg.autocast()(F.conv2d)(y, weight)]
     results += [pg.fft.irfft2(pg.fft.rfft2(large)), pg.fft.irfft(pg.fft.rfft(large.ravel()))]
+    results += [large @ large[0]]
     row = small[0]
     results += [pg.sort(row), pg.top_k(row, 2), pg.cumsum(row, 0), pg.searchsorted(row, row)]
     return [*results, special.gammaln(row), special.polygamma(2, row)]

@@ -98,6 +98,18 @@ def test_integer_powers_and_products(dtype, capsys):
         assert_array_equal(got, wanted, strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_matrices_times_vectors(dtype, capsys):
+    def products(xp, *matrices):
+        pairs = [(a, a[::-1, 0], a[0]) for a in matrices]
+        return [y for a, u, v in pairs for y in (a @ v, u @ a, a.T @ u, a[:, 1:] @ v[1:])]
+
+    arrays = [RNG.normal(size=s).astype(dtype) for s in [(9, 8), (16, 64), (41, 13), (8, 2047)]]
+    expected = products(np, *(a.astype(float) for a in arrays))
+    for got, wanted in zip(natively(products, *arrays, capsys=capsys), expected, strict=True):
+        assert_allclose(got, wanted, 0, 20 * np.finfo(dtype).eps * abs(wanted).max())
+
+
 def test_signs_and_quotients_of_floats(capsys):
     def arithmetic(xp, x, y):
         return [xp.signbit(x), xp.copysign(y, x), x // y]

@@ -1,29 +1,27 @@
 // A matrix that fits the cache, times a vector. Its sums stay in registers.
-#define NARROW_VECTORS  // lowering/operands.py counts on at most 8 lanes
+#define NARROW_VECTORS  // lowering/operands.py gives it 8 rows and columns at least
 #include "vectors.h"
 
 #define OPERANDS 3
+#define DOTS 8  // rows at a time
 #define WIDEST 4  // vectors of results at a time
 
 typedef struct { Index length, stride; } Line;
 typedef struct { Line result; Index rows, columns, row, column; Line vector; } Core;
 
-// The elements of a row are adjacent, and so are the vector's. The last rows may be done twice.
-static void by_rows(T *result, const T *matrix, const T *vector, Index rows, Index columns, Index pitch) {
-    const Index whole = columns / LANES * LANES;
-    for (Index next = 0; next < rows; next += LANES) {
-        const Index first = MIN(next, rows - LANES);
-        const T *block = matrix + first * pitch;
-        Vector sums[LANES] = {{0}};
-        for (Index j = 0; j < whole; j += LANES)
-            UNROLL for (int i = 0; i < LANES; i++) sums[i] += load(block + i * pitch + j) * load(vector + j);
-        Vector total = sums_of_lanes(sums);
-        for (Index j = whole; j < columns; j++) {
-            Vector column = {0};
-            UNROLL for (int i = 0; i < LANES; i++) column[i] = block[i * pitch + j];
+// `count` vectors of results, where the elements of a row are adjacent, and so are the vector's.
+INLINE void by_rows(T *result, const T *matrix, const T *vector, const Core *core, const int count) {
+    const Index pitch = core->row, whole = core->columns / LANES * LANES;
+    Vector sums[DOTS] = {{0}};
+    for (Index j = 0; j < whole; j += LANES)
+        UNROLL for (int i = 0; i < count * LANES; i++) sums[i] += load(matrix + i * pitch + j) * load(vector + j);
+    UNROLL for (int n = 0; n < count; n++) {
+        Vector total = sums_of_lanes(sums + n * LANES), column = {0};
+        for (Index j = whole; j < core->columns; j++) {
+            UNROLL for (int i = 0; i < LANES; i++) column[i] = matrix[(n * LANES + i) * pitch + j];
             total += column * vector[j];
         }
-        *(Vector *)(result + first) = total;
+        *(Vector *)(result + n * LANES) = total;
     }
 }
 
@@ -42,11 +40,15 @@ INLINE void by_columns(T *result, const T *matrix, const T *vector, const Core *
     UNROLL for (int i = 0; i < count; i++) *(Vector *)(result + i * LANES) = even[i] + odd[i];
 }
 
+// The last rows may be done twice.
 static void run(const Core *core, T **at, Index piece, Index pieces) {
     const Index rows = core->rows;
     (void)piece, (void)pieces;
     if (core->column == 1) {
-        by_rows(at[0], at[1], at[2], rows, core->columns, core->row);
+        for (Index next = 0; next < rows; next += DOTS) {
+            const Index first = MIN(next, rows - DOTS);
+            by_rows(at[0] + first, at[1] + first * core->row, at[2], core, DOTS / LANES);
+        }
         return;
     }
     for (Index next = 0; next < rows;) {

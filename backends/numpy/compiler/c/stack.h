@@ -10,12 +10,12 @@ void pg_each(char **p, Index lo, Index hi, const Index *numbers) {
     for (Index unit = lo * stack->per_step; unit < hi * stack->per_step; unit++) {
         T *at[OPERANDS];
         for (int n = 0; n < OPERANDS; n++) at[n] = (T *)p[n];
-        for (Index axis = stack->rank - 1, rest = unit; axis >= 0; axis--) {
+        for (Index axis = stack->rank - 1, rest = unit; rest; axis--) {
             const StackAxis *own = stack->axes + axis;
             for (int n = 0; n < OPERANDS; n++)
                 at[n] = (T *)((char *)at[n] + rest % own->length * own->stride[n]);
             rest /= own->length;
         }
-        run(&stack->core, at, unit % pieces, pieces);
+        run(&stack->core, at, pieces > 1 ? unit % pieces : 0, pieces);
     }
 }

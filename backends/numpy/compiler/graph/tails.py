@@ -17,8 +17,8 @@ from plugrad.backends.numpy.compiler.graph.retracing import is_elementwise
 from plugrad.extend import Equation, Graph, Var
 
 COMBINES = {"sum": "add", "long_sum": "add", "max": "maximum", "min": "minimum"}
-_LONG = 64  # elements in each component, at least
-_FEW_COMPONENTS, _MOST_COMPONENTS = 20, 81
+_LONG, _PER_COMPONENT = 64, 16  # elements in each component: at least, and to repay its code
+_FEW_COMPONENTS, _MOST_COMPONENTS = 24, 81
 _LONGEST_SUM = 8  # a longer one, as over ten classes, does well enough in vectors
 _MOST_WEIGHT = 4000  # of a group, in ops. The C compiler's time follows that
 _SLIM = 16  # elements of a matrix, beside which the tile of a product is mostly padding
@@ -66,7 +66,7 @@ class Tails(NamedTuple):
 
     def _is_batch(self, var: Var) -> bool:
         count = self._count(var)
-        return count > 1 and typical(var.spec.size) >= _LONG * count
+        return count > 1 and typical(var.spec.size) >= max(_LONG, _PER_COMPONENT * count) * count
 
     def _shared(self, equation: Equation) -> int | None:
         """The tail by which the op can be done component by component, if there is one."""
@@ -115,7 +115,7 @@ class Tails(NamedTuple):
     def _compiling_cost(self, group: Sequence[Equation]) -> float:
         """Many values that are alive at once make each op dearer."""
         widest = max(self._count(equation.outputs[0]) for equation in group)
-        return sum(map(self._weight, group)) * max(1, widest / _FEW_COMPONENTS) ** 2
+        return sum(map(self._weight, group)) * max(1, widest / _FEW_COMPONENTS)
 
     def _weight(self, equation: Equation) -> int:
         name, count = equation.op.name, self._count(equation.outputs[0])

@@ -35,9 +35,9 @@ from plugrad.backends.numpy.compiler.kernels.kernel import (
 
 LANES = 16
 ROW_BLOCK = 512  # a reduction along the inner axis goes through a stack array this long
-# To fill a vector with bytes, a compiler repeats a loop's body up to eight times, and takes seconds
-# over a long one. From so many ops on, a loop of their own moves masks to or from the stack.
-_STAGED_FROM, _STAGED_BLOCK = 64, 128
+# Compilers take seconds over a long loop with masks, whose body they repeat to fill a vector with
+# bytes, or with many strided accesses. Loops of their own move those to or from the stack.
+_LONG_BODY, _MANY_STRIDED, _STAGED_BLOCK = 64, 40, 32
 _LARGE = 2**15  # elements
 _SIMD = "#pragma omp simd"
 
@@ -86,6 +86,16 @@ def register_type(dtype: np.dtype[Any]) -> str:
     return "int32_t" if dtype.kind == "b" or dtype in HALVES else C_TYPES[dtype]
 
 
+def _worth_staging(loop: Loop) -> set[View]:
+    plain = [*loop.reads(), *(view for view, _, combine in loop.stores if combine is None)]
+    moving = {view for view in plain if view.strides[-1] and view.buffer.role != "counter"}
+    masks = {view for view in moving if view.buffer.storage.kind == "b"}
+    strided = {view for view in moving if not same(view.strides[-1], 1)}
+    if len(loop.body) < _LONG_BODY:
+        return set()
+    return masks | strided if len(strided) > _MANY_STRIDED else masks
+
+
 class _LoopWriter:
     def __init__(self, loop: Loop, ranged: int, is_minor: bool) -> None:
         self._is_minor = is_minor
@@ -100,9 +110,7 @@ class _LoopWriter:
         self._per_row: list[str] = []
         self._inner: list[str] = []
         self._after_block: list[str] = []
-        plain = [*loop.reads(), *(view for view, _, combine in loop.stores if combine is None)]
-        masks = {view for view in plain if view.buffer.storage.kind == "b" and view.strides[-1]}
-        self._staged = masks if len(loop.body) >= _STAGED_FROM else set()
+        self._staged = _worth_staging(loop)
         self._fetches: list[str] = []
         self._deliveries: list[str] = []
 
@@ -151,12 +159,14 @@ class _LoopWriter:
     def _copying(self, statements: list[str]) -> list[str]:
         index = f"i{len(self._loop.shape) - 1}"
         header = f"for (int64_t {index} = first; {index} < end; {index}++) {{"
-        return [_SIMD, header, *statements, "}"] if statements else []
+        return [header, *statements, "}"] if statements else []
 
-    def _on_stack(self) -> str:
-        """An element that stands in for one of a mask during a block."""
+    def _on_stack(self, view: View) -> str:
+        """An element that stands in for one of `view` during a block."""
         name = f"staged{len(self._fetches) + len(self._deliveries)}"
-        self._setup.append(f"_Alignas(64) int32_t {name}[{_STAGED_BLOCK}];")
+        self._setup.append(
+            f"_Alignas(64) {register_type(view.buffer.dtype)} {name}[{_STAGED_BLOCK}];"
+        )
         return f"{name}[i{len(self._loop.shape) - 1} - first]"
 
     def _unravelled(self) -> list[str]:
@@ -214,7 +224,7 @@ class _LoopWriter:
         elif buffer.role == "counter":
             self._define(value, self._position(value, value.offset), value.strides[-1] != 0)
         elif value in self._staged:
-            staged = self._on_stack()
+            staged = self._on_stack(value)
             self._fetches.append(f"{staged} = {self._element(value)};")
             self._define(value, staged, True)
         else:
@@ -248,7 +258,7 @@ class _LoopWriter:
         argument.written = True
         if combine is None:
             if view in self._staged:
-                target, final = self._on_stack(), target
+                target, final = self._on_stack(view), target
                 self._deliveries.append(f"{final} = {target};")
             self._inner.append(f"{target} = {value};")
             return

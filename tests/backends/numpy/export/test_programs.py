@@ -138,7 +138,12 @@ def mixed_training():
         layers = F.conv2d(image, filters, padding=1), F.conv2d(image, filters[:, :1], groups=64)
         decoded = F.scaled_dot_product_attention(rows[:1], rows, rows), quantized(rows[:1])
         waves = [pg.fft.irfft2(pg.fft.rfft2(x) * 0.5j) for x in (attended[:6, :70], rows[:1])]
-        routines += (*waves, abs(pg.fft.fft(rows[0])), linalg.expm(matrix[:3, :3] / 9))
+        routines += (
+            *waves,
+            attended @ decayed,
+            abs(pg.fft.fft(rows[0])),
+            linalg.expm(matrix[:3, :3] / 9),
+        )
         return loss, routines, layers, decoded, quantized(rows), (narrow @ narrow.T).float()
 
     return step, [(RNG.integers(11, size=(6, 37)),) for _ in range(3)]

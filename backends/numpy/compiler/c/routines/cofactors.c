@@ -1,3 +1,11 @@
+#if N == 3  // with the indices taken cyclically, the minors have their signs already
+EACH(i, 0, 3) EACH(j, 0, 3) {
+    const T *second = x0 + (i + 1) % 3 * 3, *third = x0 + (i + 2) % 3 * 3;
+    y0[i * 3 + j] = second[(j + 1) % 3] * third[(j + 2) % 3] - second[(j + 2) % 3] * third[(j + 1) % 3];
+}
+#elif N == 2
+y0[0] = x0[3], y0[1] = -x0[2], y0[2] = -x0[1], y0[3] = x0[0];
+#else
 // Elimination with complete pivoting finds `left` and `right` that make x0 diagonal. The adjugate
 // of that needs no division, so a singular matrix is no special case (Stewart, 1998).
 T a[N * N], left[N * N], right[N * N], sign = 1, kept;
@@ -27,3 +35,4 @@ EACH(k, 0, N) {
     EACH(i, 0, N) if (i != k) others *= a[i * N + i];
     EACH(i, 0, N) EACH(j, 0, N) y0[i * N + j] += (T)others * left[k * N + i] * right[j * N + k];
 }
+#endif
