@@ -86,7 +86,7 @@ class Adjoint(NamedTuple):
         def to_checkpoint(state: Any) -> Any:
             progress, stop = state
             progress = advance(
-                problem, progress, lambda now: falls_short(problem, now, top) & (now.count < stop)
+                problem, progress, lambda now: falls_short(problem, now, top) & (now.steps < stop)
             )
             return (progress, stop + length), progress
 

@@ -31,7 +31,7 @@ class Log(NamedTuple):
     """What has been seen of one event."""
 
     value: Tensor  # of its function, at the end of the last step
-    count: Tensor
+    seen: Tensor  # how many times
     times: Tensor  # the start of the problem, where there is no occurrence
     is_jump: Tensor  # the function changed its sign without passing through 0
 
@@ -51,19 +51,19 @@ def survey(problem: Problem, events: Sequence[Event], rows: int) -> Survey:
 
     def step(now: Survey) -> Survey:
         progress = take_step(problem, now.progress)
-        now.ends[pg.minimum(progress.count, rows)] = progress.last.end
+        now.ends[pg.minimum(progress.steps, rows)] = progress.last.end
         pairs = list(zip(events, now.logs, strict=True))
         found = [_crossing(problem, event, log.value, progress) for event, log in pairs]
         stops = [
-            pg.where(log.count + 1 == event.terminal, t, pg.inf)
+            pg.where(log.seen + 1 == event.terminal, t, pg.inf)
             for (event, log), (_, t, _) in zip(pairs, found, strict=True)
         ]
         stop, logs = functools.reduce(pg.minimum, stops, now.stop), []
         for (event, log), (value, t, is_jump) in zip(pairs, found, strict=True):
             occurs = (t <= stop) & (t < pg.inf)
-            place = pg.where(occurs, pg.minimum(log.count, event.room), event.room)
+            place = pg.where(occurs, pg.minimum(log.seen, event.room), event.room)
             log.times[place], log.is_jump[place] = t, is_jump
-            logs.append(log._replace(value=value, count=log.count + occurs))
+            logs.append(log._replace(value=value, seen=log.seen + occurs))
         return Survey(progress, now.ends, logs, stop)
 
     # Each table has a last place for what it is not to keep.
@@ -74,7 +74,7 @@ def survey(problem: Problem, events: Sequence[Event], rows: int) -> Survey:
     logs = [
         Log(
             event.at(problem, start, problem.y0),
-            progress.count,
+            progress.steps,
             table(event.room, start),
             table(event.room, progress.is_stuck),
         )
@@ -103,7 +103,7 @@ def _crossing(problem: Problem, event: Event, before: Tensor, now: Progress) -> 
         return t, abs(value_at(t)) > _SMALL * abs(after - before)
 
     # A zero at the end of a step counts for that step, and one at the very start for the first.
-    is_fresh = ((before != 0) | (now.count == 1)) & ~now.is_stuck
+    is_fresh = ((before != 0) | (now.steps == 1)) & ~now.is_stuck
     rises, falls = (before <= 0) & (after >= 0), (before >= 0) & (after <= 0)
     crosses = (rises & (event.direction >= 0)) | (falls & (event.direction <= 0))
     never = pg.full_like(step.end, pg.inf), pg.zeros_like(is_fresh)
@@ -133,4 +133,4 @@ def occurrences(problem: Problem, events: Sequence[Event], logs: Sequence[Log]) 
 
 
 def has_occurred(log: Log) -> Tensor:
-    return pg.arange(log.times.shape[0], device=log.count.device) < log.count
+    return pg.arange(log.times.shape[0], device=log.seen.device) < log.seen

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from plugrad.integrate.report import Report, Samples
 from plugrad.ops.checks import raise_if
 from plugrad.sparse.jacobians import pattern_if_sparse
 from plugrad.sparse.matrix import csr_array
-from plugrad.transforms.jit.guards import while_tracing
+from plugrad.transforms.jit.guards import guard, while_tracing
 
 _MESSAGES = {
     1: "A terminal event occurred.",
@@ -82,7 +82,8 @@ def _radau(field: Traced, t: Tensor, y: Tensor, sparsity: Any) -> Radau:
         raise ValueError(
             f"solve_ivp: jac_sparsity must be {y.size} x {y.size}, not {pattern.shape}"
         )
-    return Radau(pattern and while_tracing(completed, pattern))
+    is_sparse = pattern is not None and pattern.size < y.size**2
+    return Radau(while_tracing(completed, pattern) if is_sparse else None)
 
 
 def _as_event(
@@ -99,6 +100,7 @@ def _as_event(
 
     if not callable(given):
         raise TypeError(f"solve_ivp: an event must be a function, got {given!r}")
+    guard(getattr(given, "__dict__", None))
     terminal = getattr(given, "terminal", None) or 0
     if terminal < 0 or terminal != int(terminal):
         raise ValueError(f"solve_ivp: terminal must be a bool or a count, got {terminal!r}")
@@ -122,11 +124,11 @@ def _trimmed(problem: Problem, end: Tensor, events: list[Event], times: Tensor |
     """With just the rows that are meant. It raises TraceError if their number is not known."""
 
     def trim(samples: Samples) -> Samples:
-        kept = slice(int(samples.count))
+        kept = slice(int(samples.length))
         return samples._replace(t=samples.t[kept].clone(), y=samples.y[kept].clone())
 
     def enough(room: int, samples: Samples) -> int:
-        return room if int(samples.count) <= room else enough(room * _GROWTH, samples)
+        return room if int(samples.length) <= room else enough(room * _GROWTH, samples)
 
     rows = _ROOM
     while True:
@@ -149,7 +151,7 @@ def _solved(
     found = report.solve(problem, end, events, 2 if times is None else times)
     for event, samples in zip(events, found.events, strict=True):
         demand = f"an event occurred more than {event.room} times; raise max_events"
-        _require(samples.count <= event.room, demand)
+        _require(samples.length <= event.room, demand)
     return found, times is not None
 
 
@@ -215,11 +217,8 @@ def solve_ivp(
     device = device_among(pg.tree_leaves([y0, args, t_span, t_eval]))
     state = pg.asarray(y0, device=device)
     dtype = dtypes.accumulator_of(dtypes.inexact_of(state.dtype))
-    shape, y, wide = (
-        state.shape,
-        state.reshape((1, state.size)).astype(dtype),
-        widest_float(state.device),
-    )
+    shape, y = state.shape, state.reshape((1, state.size)).astype(dtype)
+    wide = widest_float(y.device)
     if not y.size or (method == "Radau" and y._spec.kind == "c"):
         raise ValueError("solve_ivp: y0 must not be empty, nor complex for Radau")
 
@@ -278,7 +277,7 @@ def solve_ivp(
         return columns(rows[pg.argsort(order)], *times.shape)
 
     path: list[Any] = [sign * found.path.t, columns(found.path.y, *found.path.t.shape)]
-    t, y = path if is_whole else map(Ends, path)
+    t, y = path if is_whole else cast(Any, map(Ends, path))
     result = OdeResult(
         t, y, found.status >= 0, found.status, found.evaluations, sol if dense_output else None
     )

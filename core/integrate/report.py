@@ -14,11 +14,11 @@ from plugrad.integrate.solution import sample, sample_unsorted
 
 
 class Samples(NamedTuple):
-    """Of the rows, the first `count` are meant. The states of the others are NaN."""
+    """Of the rows, the first `length` are meant. The states of the others are NaN."""
 
     t: Tensor
     y: Tensor
-    count: Tensor  # it may exceed the rows that there is room for
+    length: Tensor  # it may exceed the rows that there is room for
 
 
 class Report(NamedTuple):
@@ -69,7 +69,7 @@ def _solve(problem: Problem, end: Tensor, events: Sequence[Event], times: Tensor
     moments = occurrences(problem, events, logs) if events else []
     for event, log, t in zip(events, logs, moments, strict=True):
         if event.terminal:
-            end = pg.where(log.count >= event.terminal, t[-1], end)
+            end = pg.where(log.seen >= event.terminal, t[-1], end)
 
     if isinstance(times, Tensor):
         t, is_meant = times, times <= stop
@@ -77,15 +77,15 @@ def _solve(problem: Problem, end: Tensor, events: Sequence[Event], times: Tensor
     else:
         row, count = (
             pg.arange(rows, device=stop.device),
-            pg.maximum(progress.count + 2 - has_ended.astype(pg.int64), 2),
+            pg.maximum(progress.steps + 2 - has_ended.astype(pg.int64), 2),
         )
         count = count if rows > 2 else pg.full_like(count, 2)
         t, is_meant = pg.where(row == 0, start, pg.where(row < count - 1, ends, end)), row < count
     y, *states = sample_unsorted(problem, [pg.where(is_meant, t, start), *moments])
     found = [
-        Samples(_only(has_occurred(log), t), _only(has_occurred(log), state), log.count)
+        Samples(_only(has_occurred(log), t), _only(has_occurred(log), state), log.seen)
         for log, t, state in zip(logs, moments, states, strict=True)
     ]
-    status = _status(problem, has_ended & pg.isfinite(y).all(), progress.count)
+    status = _status(problem, has_ended & pg.isfinite(y).all(), progress.steps)
     status = pg.where(is_stopped & (status == 0), 1, status)
     return Report(Samples(t, _only(is_meant, y), count), found, end, status, progress.evaluations)

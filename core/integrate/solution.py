@@ -219,7 +219,8 @@ class _Solve(OverGraphs):
         )
 
         def rule(*operands: Tensor) -> Tensors:
-            return self._pull(*split(operands, len(seeds), len(outputs)), wanted, **own)
+            gs, results, primals = split(operands, len(seeds), len(outputs))
+            return self._pull(gs, results, primals, wanted, **own)
 
         ahead = [True] * (len(seeds) + len(outputs))
         gradients = _each(rule, [*seeds, *outputs, *inputs], [[*ahead, *f] for f in mapped])

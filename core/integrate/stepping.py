@@ -16,7 +16,7 @@ _MOST_HALVINGS = 64
 class Progress(NamedTuple):
     last: Step
     h: Tensor  # the size to try next
-    count: Tensor  # of steps
+    steps: Tensor
     evaluations: Tensor
     is_stuck: Tensor  # no step was short enough, and `last` has size 0
 
@@ -48,7 +48,7 @@ def shortest_step(t: Tensor) -> Tensor:
 
 def falls_short(problem: Problem, now: Progress, t: Tensor) -> Tensor:
     """Whether another step is needed to reach `t`, and possible."""
-    return (now.last.end < t) & ~now.is_stuck & (now.count < problem.max_steps)
+    return (now.last.end < t) & ~now.is_stuck & (now.steps < problem.max_steps)
 
 
 def take_step(problem: Problem, now: Progress) -> Progress:
@@ -71,11 +71,11 @@ def take_step(problem: Problem, now: Progress) -> Progress:
     found, end, slopes, h, spent = pg.while_loop(
         lambda search: ~search[0] & (search[3] >= shortest),
         try_once,
-        (now.is_stuck, t, now.last.slopes, h, pg.zeros_like(now.count)),
+        (now.is_stuck, t, now.last.slopes, h, pg.zeros_like(now.steps)),
     )
     slopes = [pg.where(found, slope, 0) for slope in slopes]
     step = Step(t, pg.where(found, end, t), method.outcome(now.last), slopes)
-    return Progress(step, h, now.count + found, now.evaluations + spent, ~found)
+    return Progress(step, h, now.steps + found, now.evaluations + spent, ~found)
 
 
 def advance(problem: Problem, start: Progress, wanted: Callable[[Progress], Tensor]) -> Progress:
@@ -92,7 +92,7 @@ def sample(problem: Problem, times: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return progress, pg.where(t <= last.end, y, pg.nan)
 
     progress, y = pg.scan(at_time, begin(problem), times)
-    return y, progress.count, progress.evaluations
+    return y, progress.steps, progress.evaluations
 
 
 def bisect(is_past: Callable[[Tensor], Tensor], low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:

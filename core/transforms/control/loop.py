@@ -162,7 +162,8 @@ def recorded_while(
         following, row = step(structure.unflatten(state))
         rows, row_structure = trees.flatten(row)
         row_structures.append(row_structure)
-        return [going(following), count + 1, *structure.flatten_up_to(following), *rows]
+        leaves = trees.flatten_like(structure, following, "the next state")
+        return [going(following), count + 1, *leaves, *rows]
 
     carry = [going(start), pg.zeros((), pg.int64, device=leaves[0].device), *leaves]
     body = Body(flat, specs_of(carry), "while_loop")

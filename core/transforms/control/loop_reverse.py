@@ -224,10 +224,10 @@ def saving_first_steps(
     if steps < SEGMENT_RANGE[0]:
         return None
     carry, constants = split(list(map(wrap, values)), it.carries)
-    carry = at_most(steps, lambda *inputs: evaluate(it.body, inputs), carry, constants)
+    later = at_most(steps, lambda *inputs: evaluate(it.body, inputs), carry, constants)
     token = _is_rest.set(True)
     try:
-        return list(map(read, it.apply([*carry, *constants])))
+        return list(map(read, it.apply([*later, *constants])))
     finally:
         _is_rest.reset(token)
 

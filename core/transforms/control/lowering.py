@@ -159,11 +159,11 @@ def _loop_kernel(plan: Plan) -> Callable[..., Sequence[Any]]:
         return carry
 
     def counted(*operands: Any) -> Sequence[Any]:
-        carry, constants = operands[:carries], operands[carries:]
+        carry, constants = split(operands, carries)
         rows = []
         for _ in range(length):
             results = step(*carry, *constants)
-            carry = results[:carries]
+            carry = list(results[:carries])
             rows.append(results[carries:])
         return [*carry, *map(_join, zip(*rows, strict=True), body.output_specs[carries:])]
 

@@ -132,3 +132,12 @@ def test_an_event_function_that_jumps_has_no_derivative(mode):
     slopes, times = pg.jit(mode(moments, has_aux=True))(2.0)
     assert_allclose(times.numpy(), 0.5)
     assert pg.isnan(slopes).all()
+
+
+@extended
+def test_jit_notices_that_an_event_is_no_longer_terminal():
+    half = event(lambda t, y: y[0] - 0.5, terminal=True)
+    end = pg.jit(lambda y0: solve_ivp(lambda t, y: -y, (0, 3), y0, events=half).t[-1])
+    assert [round(end(pg.ones(1)).item(), 2) for _ in range(3)] == [0.69] * 3
+    half.terminal = False
+    assert end(pg.ones(1)).item() == 3

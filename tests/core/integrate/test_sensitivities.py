@@ -139,3 +139,23 @@ def test_a_jump_that_moves_is_refused(name, mode):
 )
 def test_other_switches_are_differentiated(fun, slope):
     assert pg.jit(pg.grad(at_two(fun)))(1.0).item() == pytest.approx(slope, rel=1e-4)
+
+
+@extended
+def test_multiple_shooting_has_a_sparse_jacobian():
+    def defects(z):
+        def end(y):
+            field = lambda t, y: [y[1], -z[0] * pg.sin(y[0])]  # noqa: E731
+            return solve_ivp(field, (0, 0.3), y, rtol=1e-9, atol=1e-12).y[:, -1]
+
+        nodes = z[1:].reshape(-1, 2)
+        return (pg.vmap(end)(nodes[:-1]) - nodes[1:]).ravel()
+
+    z, direction = np.random.default_rng(0).uniform(size=(2, 101))
+    matrix, (after, before) = (
+        pg.sparse.jacobian(defects)(z),
+        (z + h * direction for h in (1e-4, -1e-4)),
+    )
+    assert matrix.nnz == 98 * 4
+    difference = (defects(pg.asarray(after)) - defects(pg.asarray(before))) / 2e-4
+    assert_allclose((matrix @ direction).numpy(), difference.numpy(), atol=1e-6)
