@@ -37,6 +37,7 @@ from plugrad.transforms.control.derive import Flags, chosen
 from plugrad.transforms.control.loop import recorded_while
 from plugrad.transforms.differentiate import or_zeros
 
+EXTRA_STEPS = 10_000  # that a derivative may take, beyond `max_steps`
 _SPARE = 32  # steps in a segment. Other code takes them the second time, and may round to more
 _STRETCH = 1.1  # a step that the controller deems safe may be this much longer, to save another
 
@@ -197,7 +198,7 @@ class Adjoint(NamedTuple):
             proposal,
             ~accepted,
             free_steps,
-            is_stuck | (free_steps > 2 * problem.max_steps),
+            is_stuck | (free_steps > problem.max_steps + EXTRA_STEPS),
         )
 
 

@@ -8,7 +8,7 @@ step, it is located, and the field compared on its two sides: at a mere kink the
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import plugrad as pg
@@ -30,7 +30,20 @@ _MESSAGE = (
     "on with the other side's fun"
 )
 _SMOOTH = ("stop_gradient", "equal", "not_equal")  # an equality holds for an instant only
-_PERIODIC = {"remainder": pg.floor_divide, "atan2": lambda y, x: y < 0}  # to their branch
+# Ops with derivatives that have branches all the same. Each function says which it is on.
+_BRANCHES: dict[str, Callable[..., Tensor]] = {
+    "remainder": pg.floor_divide,
+    "atan2": lambda y, x: y < 0,
+    "copysign": lambda x, y: y < 0,
+    **dict.fromkeys(["abs", "plain_abs"], lambda x: pg.real(x) < 0),
+    "divide": lambda x, y: pg.real(x) < 0,
+}
+_LENGTHS = (
+    "hypot",
+    "norm",
+    "pow",
+    "sqrt",
+)  # a quotient jumps only by one of these, as v / √v² does
 _PRIME, _MULTIPLIER = 2**31 - 1, 1_327_217_885
 
 
@@ -64,14 +77,22 @@ def _jumps_within(step: Step, until: Tensor, problem: Problem, active: Flags) ->
     def regime_at(t: Tensor, y: Tensor) -> Tensor:
         return _regime(problem.field.graph, problem.field.operands(problem.sign * t, y), active)[-1]
 
+    def gap_at(low: Tensor, high: Tensor) -> Tensor:
+        """By how much the field changes more across a switch than it does on both sides."""
+        y, moved = state_at(low), state_at(high) - state_at(low)
+        instant = pg.maximum(high - low, float(pg.finfo(y.dtype).eps) * abs(low))
+        far_before, before, after, far_after = (
+            problem.f(low + n * instant, y + n * moved) for n in (-12, -2, 2, 12)
+        )
+        beside = abs(far_before - before) + abs(far_after - after)
+        return abs(after - before) - beside - rounding_of(y) * (abs(before) + abs(after))
+
     def past_next_switch(state: Any) -> Any:
         t, regime, _ = state
         low, high = bisect(lambda t: regime_at(t, state_at(t)) != regime, t, end)
-        before, after = (problem.f(t, state_at(t)) for t in (low, high))
-        noise = rounding_of(step.y) ** 0.5 * (abs(step.slopes[0]) + abs(step.slopes[-1]))
-        gap = pg.maximum(abs(after - before) - noise, 0)
         span = problem.end - problem.start
-        matters = problem.tolerance.measure(gap * as_factor(span, gap), step.y) > 1
+        floor = problem.tolerance.atol + rounding_of(step.y) * abs(step.y)
+        matters = (gap_at(low, high) * as_factor(span, step.y) > floor).any()
         # What starts on a switch, as a body at rest does with friction, only leaves it.
         leaves = low - problem.start <= shortest_step(abs(low) + span)
         return high, regime_at(high, state_at(high)), matters & ~leaves
@@ -108,16 +129,22 @@ def _inner(equation: Equation, flags: Flags) -> list[tuple[Graph, Flags]]:
     return [(equation.plan.decomposition, flags)] if name in ("call", "checkpoint") else []
 
 
-def _is_switch(equation: Equation) -> bool:
-    name = equation.op.name
-    return name in _PERIODIC or not (equation.plan.differentiable or name in _SMOOTH)
+def _switches(moving: Sequence[tuple[Equation, Flags]]) -> set[Equation]:
+    has_lengths = any(equation.op.name in _LENGTHS for equation, _ in moving)
+
+    def is_switch(equation: Equation, flags: Flags) -> bool:
+        name = equation.op.name
+        if name == "divide":
+            return has_lengths and all(flags)
+        return name in _BRANCHES or not (equation.plan.differentiable or name in _SMOOTH)
+
+    return {equation for equation, flags in moving if is_switch(equation, flags)}
 
 
 def _has_switches(graph: Graph, active: Flags) -> bool:
-    return any(
-        _is_switch(equation) or any(itertools.starmap(_has_switches, _inner(equation, flags)))
-        for equation, flags in _moving_equations(graph, active)
-    )
+    moving = list(_moving_equations(graph, active))
+    inner = (pair for equation, flags in moving for pair in _inner(equation, flags))
+    return bool(_switches(moving)) or any(itertools.starmap(_has_switches, inner))
 
 
 def _regime(graph: Graph, inputs: Tensors, active: Flags) -> list[Tensor]:
@@ -127,15 +154,15 @@ def _regime(graph: Graph, inputs: Tensors, active: Flags) -> list[Tensor]:
     watched = Graph(graph.inputs, graph.equations, [*graph.outputs, *seen])
     results = evaluate(watched, inputs)
     values = dict(zip(watched.outputs, results, strict=True))
-    digest = pg.zeros((), pg.int64, device=inputs[0].device)
+    digest, switches = pg.zeros((), pg.int64, device=inputs[0].device), _switches(moving)
     for equation, flags in moving:
         operands = [wrap(v.constant) if v.constant else values[v] for v in equation.inputs]
-        if equation.op.name in _PERIODIC:
-            positions = [_PERIODIC[equation.op.name](*operands)]
-        elif _is_switch(equation):
-            positions = [values[var] for var in equation.outputs]
-        else:
+        if equation not in switches:
             positions = _inner_regime(equation, operands, _inner(equation, flags))
+        elif equation.op.name in _BRANCHES:
+            positions = [_BRANCHES[equation.op.name](*operands)]
+        else:
+            positions = [values[var] for var in equation.outputs]
         for position in positions:
             digest = _mixed(digest, position)
     return [*results[: len(graph.outputs)], digest]

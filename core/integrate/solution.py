@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ import plugrad as pg
 from plugrad import Tensor
 from plugrad.engine.autodiff.reverse import linearize
 from plugrad.engine.batching import map_flat
+from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.ir import Graph
 from plugrad.engine.graph.trace import trace_pure
 from plugrad.engine.kinds import OverGraphs, total
@@ -23,7 +25,7 @@ from plugrad.engine.op import MaybeTensors, Tensors
 from plugrad.engine.plan import Plan
 from plugrad.engine.spec import Spec
 from plugrad.integrate import stepping
-from plugrad.integrate.adjoint import Adjoint
+from plugrad.integrate.adjoint import EXTRA_STEPS, Adjoint
 from plugrad.integrate.jumps import refusing_jumps
 from plugrad.integrate.method import as_factor
 from plugrad.integrate.problem import Problem, Traced
@@ -38,6 +40,8 @@ from plugrad.transforms.control.derive import (
     with_batch,
 )
 from plugrad.transforms.differentiate import or_zeros
+
+_CAUTIOUS_STEPS = 100
 
 
 def sample(problem: Problem, times: Tensor) -> list[Tensor]:
@@ -65,15 +69,19 @@ def _slopes(problem: Problem, times: Tensor, y: Tensor) -> Tensor:
     return slopes
 
 
-def _longest_step(problem: Problem, y: Tensor) -> Tensor:
-    """For a derivative. A solution at rest, whose steps grow at once, says nothing of its scales.
+def _longest_step(problem: Problem, y: Tensor, moving: Flags) -> Tensor:
+    """For a derivative, whose steps would grow past a brief effect that y does not show.
 
-    Then it gets at least 80 steps at rtol=1e-3, and 800 at 1e-8.
+    A parameter may have one if it acts at given times, or if it is 0. A solution at rest shows
+    nothing at all: there it gets at least 100 steps at rtol=1e-3, and 1,000 at 1e-8.
     """
     span, tolerance = problem.end - problem.start, problem.tolerance
     rests = tolerance.measure(y[:, :1] - problem.y0[:1], problem.y0[:1]) < 1
-    longest = pg.where(rests, span * pg.min(tolerance.rtol) ** 0.2 / 20, span)
-    return pg.minimum(longest, problem.max_step).detach()
+    reads_time = any(moving) and 0 in rewrite.used_inputs(problem.field.graph)
+    zeros = [(x == 0).any() for x in chosen(problem.field.parameters, moving)]
+    may_hide = functools.reduce(operator.or_, zeros, rests | reads_time)
+    share = pg.where(rests, pg.minimum(4 * pg.min(tolerance.rtol) ** 0.2, 1), 1) / _CAUTIOUS_STEPS
+    return pg.minimum(pg.where(may_hide, span * share, span), problem.max_step).detach()
 
 
 @functools.lru_cache(maxsize=32)
@@ -109,7 +117,8 @@ def _tangent(inputs: Tensors, y: Tensor, tangents: MaybeTensors, program: dict[s
         both = problem._replace(
             field=Traced(field, [*problem.field.parameters, *of_parameters]),
             y0=pg.concat([problem.y0, of_y0]),
-            max_step=_longest_step(problem, y),
+            max_step=_longest_step(problem, y, moving),
+            max_steps=problem.max_steps + EXTRA_STEPS,
         )
         solved = sample(both, times)[0][:, y.shape[1] :] * as_factor(unit, y)
         terms += refusing_jumps([solved], problem, times, moving)
@@ -132,7 +141,7 @@ def _gradients(
     of_times = pg.where(g == 0, 0, pg.real(pg.conj(g) * (_slopes(problem, times, y) + 0 * y)))
     found = [of_times.sum(axis=(1, 2))] * wanted[0]
     if any(wanted[1:]):
-        adjoint = Adjoint(problem, times, y, g, moving, _longest_step(problem, y))
+        adjoint = Adjoint(problem, times, y, g, moving, _longest_step(problem, y, moving))
         of_y0, of_parameters, has_failed = adjoint.gradients(steps)
         of_start = -pg.real(pg.conj(of_y0) * problem.f(problem.start, problem.y0)).sum()
         solved = [*chosen([of_y0, of_start], wanted[1:3]), *of_parameters]

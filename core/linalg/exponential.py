@@ -8,7 +8,7 @@ import plugrad as pg
 from plugrad.functions.arguments import ArrayLike
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.linalg.operands import as_matrices
-from plugrad.ops.linalg.matrices import MatrixOp, adjoint, on_diagonal
+from plugrad.ops.linalg.matrices import MatrixOp, adjoint, as_row, on_diagonal
 
 # By the bits of a float: the degree of the Taylor polynomial, and the norm up to which its backward
 # error is below rounding (Al-Mohy and Higham, "Computing the action of the matrix exponential").
@@ -16,10 +16,13 @@ _TAYLOR = {32: (12, 1.46), 64: (16, 0.78)}
 _BLOCK = 4  # terms. Horner's rule then runs in the fourth power (Paterson and Stockmeyer)
 
 
+def _size(a: Tensor) -> Tensor:
+    """At least the absolute value."""
+    return abs(pg.real(a)) + abs(pg.imag(a)) if a._spec.kind == "c" else abs(a)
+
+
 def _norm(a: Tensor) -> Tensor:
-    """At least the largest row sum."""
-    sizes = abs(pg.real(a)) + abs(pg.imag(a)) if a._spec.kind == "c" else abs(a)
-    return pg.max(pg.sum(sizes, axis=-1, keepdims=True), axis=-2, keepdims=True)
+    return pg.max(pg.sum(_size(a), axis=-1, keepdims=True), axis=-2, keepdims=True)
 
 
 def _scale_and_square(a: Tensor) -> Tensor:
@@ -45,14 +48,29 @@ def _scale_and_square(a: Tensor) -> Tensor:
     for lowest in reversed(range(0, degree, _BLOCK)):
         for k in reversed(range(1, _BLOCK)):
             result = result + powers[k - 1] * (1 / math.factorial(lowest + k))
-        result = result + on_diagonal(a).astype(a.dtype) * (1 / math.factorial(lowest))
-        result = result @ powers[-1] if lowest else result
+        if lowest:
+            result = (result + on_diagonal(a).astype(a.dtype) / math.factorial(lowest)) @ powers[-1]
+    return _squared(result, squarings)
 
-    def square_once(state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        x, left = state
-        return pg.where(left > 0, x @ x, x), left - 1
 
-    return pg.while_loop(lambda state: pg.any(state[1] > 0), square_once, (result, squarings))[0]
+def _squared(offset: Tensor, times: Tensor) -> Tensor:
+    """I + `offset`, squared so many times.
+
+    The 1 of a slow mode would round its offset away. So each 1 is kept apart, for as long as its
+    place on the diagonal stays near it.
+    """
+
+    def joined(x: Tensor, ones: Tensor) -> Tensor:
+        return x + pg.where(on_diagonal(x), ones, 0)
+
+    def square(state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        x, ones, left = state
+        kept = pg.where(_size(as_row(pg.linalg.diagonal(x))) < 0.5, ones, 0)
+        x = joined(x, ones - kept)
+        return pg.where(left > 0, x @ x + (kept + kept.mT) * x, x), kept, left - 1
+
+    start = offset, pg.ones_like(pg.real(offset[..., :1, :])), times
+    return joined(*pg.while_loop(lambda state: pg.any(state[2] > 0), square, start)[:2])
 
 
 def _frechet(a: Tensor, direction: Tensor) -> Tensor:

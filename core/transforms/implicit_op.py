@@ -28,6 +28,8 @@ from plugrad.transforms.control import derive
 from plugrad.transforms.control.derive import Flags, chosen, specs_of, split, spread
 from plugrad.transforms.differentiate import or_zeros
 
+_REGIONS = ("loop", "bounded_loop", "branch")  # a compiler takes these whole
+
 LinearSolver = Callable[[Tensors, Tensors], Tensors]
 """`(right-hand side, x) -> solution`, for the Jacobian at x or its adjoint."""
 
@@ -84,7 +86,9 @@ def _transposed(inverse: Graph, count: int) -> Graph:
         return derive.pull_graph(inverse, w + point, g, by_w)
 
     pulled = trace_pure(pull, [*of_w, *inverse.output_specs, *of_point])
-    pulled = rewrite.prune(rewrite.inline(pulled, lambda plan: True), keep_effects=False)
+    pulled = rewrite.prune(
+        rewrite.inline(pulled, lambda plan: plan.op.name not in _REGIONS), keep_effects=False
+    )
     if min(rewrite.used_inputs(pulled), default=count) < count:
         raise NotImplementedError(
             "reverse mode must transpose the linear solver, but this one is not a plain linear "

@@ -68,7 +68,8 @@ def _solve_triangular(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> A
 def _expm(a: Array) -> Array:
     from scipy.linalg import expm
 
-    return expm(a) if a.size else a
+    wide = a.astype(np.promote_types(a.dtype, np.float64))  # in float32, a stiff matrix gives NaN
+    return expm(wide).astype(a.dtype) if a.size else a
 
 
 KERNELS: dict[str, Callable[..., Array]] = {

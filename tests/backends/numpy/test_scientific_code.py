@@ -87,6 +87,14 @@ def test_exponentials_far_from_normal_and_not_finite(backend):
     assert np.isnan(found[3]).all()
 
 
+@pytest.mark.parametrize(("dtype", "rate"), [("float32", 1e7), ("float64", 1e15)])
+def test_a_stiff_exponential_keeps_its_slow_mode(dtype, rate, backend):
+    a = np.array([[[-rate, 0], [0, -0.1]], [[-rate, 0], [rate, -0.1]], [[-rate, rate], [1, -1]]])
+    slow = pg.jit(lambda a: pg.linalg.expm(1 * a)[:, 1, 1])(a.astype(dtype))
+    expected = [np.exp(-0.1), np.exp(-0.1), rate / (1 + rate)]
+    assert_allclose(slow.numpy(), expected, rtol=20 * np.finfo(dtype).eps)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint32", "int64"])
 def test_integer_powers_and_products(dtype, capsys):
     def arithmetic(xp, a):

@@ -74,6 +74,13 @@ def test_derivatives_of_an_events_time_and_state(mode, method):
 
 
 @extended
+def test_the_gradient_of_an_event_is_one_native_call(capsys):
+    with pg.use_backend("numpy"):
+        pg.jit(pg.grad(lambda p: landing(p)[0])).explain(POINT)
+    assert "1 native call, 0 ops outside" in capsys.readouterr().out
+
+
+@extended
 def test_second_derivatives_of_an_event():
     found, expected = (pg.hessian(lambda p, f=f: f(p).sum()) for f in (landing, exact_landing))
     assert_allclose(pg.jit(found)(POINT).numpy(), expected(POINT).numpy(), rtol=1e-5)

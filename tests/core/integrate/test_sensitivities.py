@@ -95,6 +95,42 @@ def test_a_complex_state(mode):
     assert_allclose(pg.jit(mode(final))(w).numpy(), pg.grad(exact)(w).numpy(), rtol=1e-4)
 
 
+@extended
+@MODES
+def test_doses_that_act_briefly(mode):
+    starts = np.array([3.0, 7, 11, 15])
+
+    def final(u):
+        field = lambda t, y: (u * ((starts < t) & (t < starts + 0.25))).sum() - 0.01 * y  # noqa: E731
+        return solve_ivp(field, (0, 20), [1.0], t_eval=[20], rtol=1e-6, atol=1e-9).y[0, 0]
+
+    expected = 100 * np.exp(0.01 * (starts - 20)) * np.expm1(0.0025)
+    assert_allclose(pg.jit(mode(final))(np.zeros(4)).numpy(), expected, rtol=1e-3)
+
+
+@extended
+@MODES
+def test_a_bump_of_height_zero_along_the_way(mode):
+    def speed(height):
+        field = lambda t, y: [1.0, height * pg.exp(-4 * (y[0] - 7) ** 2)]  # noqa: E731
+        return solve_ivp(field, (0, 20), [0.0, 1.0], t_eval=[20]).y[1, 0]
+
+    assert pg.jit(mode(speed))(0.0).item() == pytest.approx(np.pi**0.5 / 2, rel=3e-3)
+
+
+@extended
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_small_jump_is_told_from_a_steep_kink(dtype):
+    def final(s, jump):
+        field = lambda t, y: 1 + pg.where(y < s, 0, jump - 5 * (y - s))  # noqa: E731
+        return solve_ivp(field, (0, 2), pg.full(1, 293, dtype), t_eval=[2], rtol=2e-5).y[0, 0]
+
+    slope, level = pg.jit(pg.grad(final)), pg.tensor(293.5, dtype)
+    assert slope(level, pg.tensor(0, dtype)).item() == pytest.approx(1 - np.exp(-7.5), rel=0.02)
+    with pytest.raises(RuntimeError, match="events"):
+        slope(level, pg.tensor(0.005, dtype))
+
+
 def in_a_scan(t, y, s):
     return pg.scan(lambda total, part: (total + part * (t < s), None), 0.0, pg.ones(2) / 2)[0]
 
@@ -107,6 +143,8 @@ JUMPS = {
     "sign": lambda t, y, s: 2 + pg.sign(y - s),
     "in a branch": lambda t, y, s: pg.cond(t >= 0, lambda: 1.0 * (t < s), lambda: 0.0 * t),
     "in a scan": in_a_scan,
+    "by abs": lambda t, y, s: 2 + (y - s) / abs(y - s),
+    "by a root": lambda t, y, s: (s - t) / pg.sqrt((s - t) ** 2),
 }
 
 
