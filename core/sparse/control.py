@@ -202,16 +202,3 @@ def _implicit(names: Names, plan: Plan, *operands: Operand) -> list[Sets]:
         return NotImplemented
     sides = stacked([r.rows for r in propagate(names, residual, [*unknowns, *operands])])
     return [*_divided(_solved(names, jacobian, sides), shapes), *dense(names, others, operands)]
-
-
-@rule("ode_solution", "ode_gradient")
-def _ode(names: Names, plan: Plan, *operands: Operand) -> list[Sets]:
-    """Each example of a `vmap` is a problem of its own, as in multiple shooting."""
-    mapped = plan.params["mapped"]
-    stack, parts = plan.outputs[0].shape[: len(mapped)], []
-    for position, x in enumerate(operands):
-        if x.sets is not None:
-            own = tuple(n if flags[position] else 1 for n, flags in zip(stack, mapped, strict=True))
-            axes = range(sum(flags[position] for flags in mapped), len(x.shape))
-            parts.append(broadcast(Operand(own, reduced(names, x, axes).sets), stack))
-    return dense(names, [spec.shape for spec in plan.outputs], [Operand(stack, union(parts))], stack)

@@ -183,10 +183,10 @@ def test_other_switches_are_differentiated(fun, slope):
 def test_multiple_shooting_has_a_sparse_jacobian():
     def defects(z):
         def end(y):
-            field = lambda t, y: [y[1], -z[0] * pg.sin(y[0])]  # noqa: E731
+            field = lambda t, y: [y[1], -gravity * pg.sin(y[0])]  # noqa: E731
             return solve_ivp(field, (0, 0.3), y, rtol=1e-9, atol=1e-12).y[:, -1]
 
-        nodes = z[1:].reshape(-1, 2)
+        gravity, nodes = z[0], z[1:].reshape(-1, 2)
         return (pg.vmap(end)(nodes[:-1]) - nodes[1:]).ravel()
 
     z, direction = np.random.default_rng(0).uniform(size=(2, 101))
