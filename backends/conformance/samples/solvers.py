@@ -40,7 +40,9 @@ def square_root(a: pg.Tensor) -> pg.Tensor:
 def height(p: pg.Tensor) -> pg.Tensor:
     """After a second, from the speed p[0] at the acceleration p[1]. One step is exact."""
     start = pg.stack([0 * p[0], p[0]])
-    found = pg.integrate.solve_ivp(lambda t, y: [y[1], p[1]], (0, 1), start, first_step=1)
+    found = pg.integrate.solve_ivp(
+        lambda t, y: [y[1], p[1]], (0, 1), start, t_eval=[1], first_step=1
+    )
     return found.y[0, -1]
 
 

@@ -127,7 +127,7 @@ static void transform(Pair **buffers, Index n, const Roots *roots) {
 
 #ifdef ALONG
 // From `m` transformed vectors to the planes of the whole line's transform.
-static void join_lanes(T *restrict re, T *restrict im, const Pair *from, Index m, T factor, const Roots *roots) {
+static void join_lanes(T *re, T *im, const Pair *from, Index m, T factor, const Roots *roots) {
     const Index step = roots->count / (m * LANES);
     for (Index next = 0; next < m; next += LANES) {
         const Index k = MIN(next, m - LANES);
