@@ -24,9 +24,9 @@ from plugrad.extend import Equation, Graph, Spec, Var, as_slices, get_op
 
 def split(graph: Graph, tails: Tails) -> Graph:
     """`graph`, with the groups of ops that gain from it done component by component."""
-    graph = _with_slim_products_as_sums(graph, tails)
+    original, graph = graph, _with_slim_products_as_sums(graph, tails)
     if not (chosen := tails.chosen(graph)):
-        return graph
+        return original
     known = retracing.known_values(graph)
 
     def rule(equation: Equation, operands: Sequence[Any]) -> Sequence[Any]:

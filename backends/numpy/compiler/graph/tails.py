@@ -21,7 +21,7 @@ _LONG, _PER_COMPONENT = 64, 16  # elements in each component: at least, and to r
 _FEW_COMPONENTS, _MOST_COMPONENTS = 24, 81
 _LONGEST_SUM = 8  # a longer one, as over ten classes, does well enough in vectors
 _MOST_WEIGHT = 4000  # of a group, in ops. The C compiler's time follows that
-_SLIM = 16  # elements of a matrix, beside which the tile of a product is mostly padding
+_SLIM = 4  # rows and columns of a matrix, beside which the tile of a product is mostly padding
 
 Window = Sequence[tuple[int, int, int]]
 
@@ -47,16 +47,20 @@ class Tails(NamedTuple):
 
     def is_slim(self, long: int, small: Shape) -> bool:
         """Whether a product is one of many rows and a matrix of this shape, or sums to one."""
-        is_small = self.of(small) == 2 and 1 < math.prod(small) <= max(_SLIM, self.longest)
+        is_small = self.of(small) == 2 and small[0] > 1 and (small[1] == 1 or max(small) <= _SLIM)
         return is_small and self.of((long,)) == 0 and typical(long) >= _LONG
 
     def chosen(self, graph: Graph) -> dict[Equation, int]:
         """The equations of the groups that gain, each with the tail that it is split by."""
         tails = {e: tail for e in graph.equations if (tail := self._shared(e))}
+        # An image has its channels innermost, so even a small one fills the vectors.
+        layers = (e for e in graph.equations if "convolution" in e.op.name)
+        images = {var for e in layers for var in (*e.inputs, *e.outputs)}
         return {
             equation: tails[equation]
             for group in self._groups(list(tails))
             if any(self._gains(e, tails[e]) for e in group)
+            and all(images.isdisjoint((*e.inputs, *e.outputs)) for e in group)
             and self._compiling_cost(group) <= _MOST_WEIGHT
             for equation in group
         }
@@ -107,9 +111,10 @@ class Tails(NamedTuple):
             return 1 < summed <= _LONGEST_SUM and len(shape) - 1 in axes
         if name in ("slice", "concat", "unslice"):
             return cut(shape, tail)[1] != cut(result.spec.shape, tail)[1]
-        if is_elementwise(equation.op):  # an outer product, say
+        if is_elementwise(equation.op):  # an outer product, or the powers in a polynomial
             is_spread = not any(same(v.spec.shape, result.spec.shape) for v in equation.inputs)
-            return is_spread and result.spec.kind == "f" and self._is_batch(result)
+            grows = self._count(result) > max(map(self._count, equation.inputs))
+            return is_spread and (grows or name == "where") and result.spec.kind == "f"
         return name == "matmul"
 
     def _compiling_cost(self, group: Sequence[Equation]) -> float:

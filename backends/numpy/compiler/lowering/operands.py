@@ -108,8 +108,9 @@ class OperandLowering(InPlaceLowering):
         if isinstance(operand, Apply) or not operand.shape or operand.strides[-1] in (0, 1):
             return operand
         copy = View.empty(operand.shape, operand.buffer.dtype)
-        repeats = operand.typical_size > typical(operand.buffer.size)
-        if repeats or not (call := transposing_copy(copy, operand)):
+        if operand.typical_size > typical(operand.buffer.size):  # it repeats
+            return self._with_unit_stride(operand) if operand.is_broadcast else operand
+        if not (call := transposing_copy(copy, operand)):
             return operand
         self.tasks.append(call)
         return copy

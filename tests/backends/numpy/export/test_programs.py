@@ -140,7 +140,7 @@ def mixed_training():
         waves = [pg.fft.irfft2(pg.fft.rfft2(x) * 0.5j) for x in (attended[:6, :70], rows[:1])]
         routines += (
             *waves,
-            head.weight.detach().T @ decayed,
+            rows @ rows[0],
             abs(pg.fft.fft(rows[0])),
             linalg.expm(matrix[:3, :3] / 9),
         )
