@@ -32,6 +32,7 @@ from plugrad.functions.quantized import QuantizedTensor
 from plugrad.ops.quantized import GROUP
 from plugrad.random.default import drawing_from
 from plugrad.sparse.solving import sparse_solver
+from plugrad.special.edges import nan_unless
 from plugrad.transforms.jit.guards.effects import attempt
 from plugrad.transforms.jit.guards.purity import VOUCHERS
 
@@ -59,6 +60,7 @@ __all__ = [
     "is_scalar",
     "laid_out",
     "lent",
+    "nan_unless",
     "odd_strides",
     "offset_and_strides",
     "partition",

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import plugrad as pg
 from plugrad import Tensor
-from plugrad._internal import hides_values, sparse_solver, without_autocast
+from plugrad._internal import hides_values, nan_unless, sparse_solver, without_autocast
 from plugrad.linalg import gmres, vector_norm as norm
 from plugrad.optim import checks
 
@@ -78,18 +78,14 @@ class _Problem:
         """Give derivatives to what a search has found. A multiple root has none."""
 
         def tangent_solve(linear: Map, b: Tensor) -> Tensor:
-            is_singular = is_multiple()
-            if linear_solve is _solve_densely and b.size > 1:  # the others notice by themselves
-                is_singular |= _is_singular_up_to_rounding(_matrix_of(linear, b))
-            return _nan_unless(~is_singular, linear_solve(linear, b))
+            if linear_solve is not _solve_densely or b.size <= 1:  # these notice by themselves
+                return nan_unless(~is_multiple(), linear_solve(linear, b))
+            matrix = _matrix_of(linear, b)
+            is_singular = is_multiple() | _is_singular_up_to_rounding(matrix)
+            return nan_unless(~is_singular, _divide(matrix, b))
 
         x = pg.custom_root(residual, found.x, lambda _, x: x, tangent_solve)
-        return found._replace(x=self.tree(_nan_unless(found.success, x)), fun=self.tree(found.fun))
-
-
-def _nan_unless(condition: Tensor, x: Tensor) -> Tensor:
-    """A product, since `where` would give the NaN a derivative of zero."""
-    return x * pg.where(condition, 1, pg.nan).astype(x.dtype)
+        return found._replace(x=self.tree(nan_unless(found.success, x)), fun=self.tree(found.fun))
 
 
 def _slope(f: Map, x: Tensor, direction: Tensor) -> Tensor:

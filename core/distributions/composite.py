@@ -63,10 +63,8 @@ class Independent(Distribution):
         return sum_last(self.base_dist.log_prob(value), self.reinterpreted_batch_ndims)
 
     def _factored(self, value: ArrayLike) -> tuple[Tensor, Tensor | None]:
-        (log_regular, zeros), count = (
-            self.base_dist._factored(value),
-            self.reinterpreted_batch_ndims,
-        )
+        log_regular, zeros = self.base_dist._factored(value)
+        count = self.reinterpreted_batch_ndims
         if zeros is not None:
             zeros = pg.prod(zeros, tuple(range(-count, 0)))
         return sum_last(log_regular, count), zeros

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import plugrad as pg
 from plugrad import Tensor
 from plugrad.integrate.method import Step
-from plugrad.integrate.problem import Problem, Traced, detached
+from plugrad.integrate.problem import Problem, Traced
 from plugrad.integrate.solution import sample_unsorted
 from plugrad.integrate.stepping import Progress, begin, bisect, falls_short, take_step
 from plugrad.ops.arithmetic import masked_multiply
@@ -47,7 +47,7 @@ class Survey(NamedTuple):
 
 def survey(problem: Problem, events: Sequence[Event], rows: int) -> Survey:
     """Step to the end or to a terminal event, and keep the ends of so many `rows` of steps."""
-    problem, events = detached((problem, events))
+    problem, events = pg.stop_gradient((problem, events))
 
     def step(now: Survey) -> Survey:
         progress = take_step(problem, now.progress)

@@ -18,7 +18,7 @@ from plugrad.engine.graph.evaluate import evaluate
 from plugrad.engine.graph.ir import Equation, Graph, Var
 from plugrad.engine.op import Tensors
 from plugrad.integrate.method import Step, as_factor, rounding_of
-from plugrad.integrate.problem import Problem, detached
+from plugrad.integrate.problem import Problem
 from plugrad.integrate.stepping import begin, bisect, falls_short, shortest_step, take_step
 from plugrad.ops.checks import checked
 from plugrad.transforms.control.derive import Flags, chosen
@@ -38,12 +38,8 @@ _BRANCHES: dict[str, Callable[..., Tensor]] = {
     **dict.fromkeys(["abs", "plain_abs"], lambda x: pg.real(x) < 0),
     "divide": lambda x, y: pg.real(x) < 0,
 }
-_LENGTHS = (
-    "hypot",
-    "norm",
-    "pow",
-    "sqrt",
-)  # a quotient jumps only by one of these, as v / √v² does
+# A quotient jumps only by one of these, as v / √v² does.
+_LENGTHS = ("hypot", "norm", "pow", "sqrt")
 _PRIME, _MULTIPLIER = 2**31 - 1, 1_327_217_885
 
 
@@ -54,7 +50,7 @@ def refusing_jumps(
     active = [False, True, *moving]
     if not _has_switches(problem.field.graph, active):
         return list(derivatives)
-    problem, until = detached((problem, pg.max(times)))
+    problem, until = pg.stop_gradient((problem, pg.max(times)))
 
     def step(state: Any) -> Any:
         progress = take_step(problem, state[0])

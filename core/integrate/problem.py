@@ -11,16 +11,13 @@ from plugrad.engine import context
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.dispatch import convert
 from plugrad.engine.errors import TraceError
+from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.evaluate import evaluate
-from plugrad.engine.graph.ir import Graph, Var
+from plugrad.engine.graph.ir import Graph
 from plugrad.engine.op import Tensors
 from plugrad.engine.spec import Spec
 from plugrad.integrate.method import Method, Tolerance
 from plugrad.transforms.body import repeated_body
-
-
-def detached(tree: Any) -> Any:
-    return pg.tree_map(lambda x: x.detach() if isinstance(x, Tensor) else x, tree)
 
 
 class Traced(NamedTuple):
@@ -46,14 +43,8 @@ class Traced(NamedTuple):
         if context.current().trace is not None:
             return cls(graph, parameters)
         # Numbers become parameters too, or each new value would be a new program to compile.
-        read = dict.fromkeys(var for equation in graph.equations for var in equation.inputs)
-        numbers = {var: var.constant for var in read if var.constant and var.spec.inexact}
-        inputs = {var: Var(var.spec) for var in numbers}
-        equations = [
-            e._replace(inputs=tuple(inputs.get(v, v) for v in e.inputs)) for e in graph.equations
-        ]
-        graph = Graph([*graph.inputs, *inputs.values()], equations, graph.outputs)
-        return cls(graph, [*parameters, *map(wrap, numbers.values())])
+        graph, numbers = rewrite.constants_as_inputs(graph, lambda var: var.spec.inexact)
+        return cls(graph, [*parameters, *map(wrap, numbers)])
 
     def operands(self, t: Tensor, y: Tensor) -> list[Tensor]:
         """For the graph. An op that has stood between may have made weak numbers strong."""

@@ -11,6 +11,7 @@ from plugrad import Tensor
 from plugrad.integrate.events import Event, has_occurred, occurrences, survey
 from plugrad.integrate.problem import Problem
 from plugrad.integrate.solution import sample, sample_unsorted
+from plugrad.special.edges import nan_unless
 
 
 class Samples(NamedTuple):
@@ -51,9 +52,8 @@ def _status(problem: Problem, success: Tensor, steps: Tensor) -> Tensor:
     return pg.where(success, 0, pg.where(steps < problem.max_steps, -1, -2))
 
 
-def _only(is_meant: Tensor, x: Tensor) -> Tensor:
-    """A product, since `where` would give the NaN a derivative of zero."""
-    return x * pg.where(is_meant, 1, pg.nan).astype(x.dtype).reshape((-1, *[1] * (x.ndim - 1)))
+def _only(is_meant: Tensor, rows: Tensor) -> Tensor:
+    return nan_unless(is_meant.reshape((-1, *[1] * (rows.ndim - 1))), rows)
 
 
 def _solve(problem: Problem, end: Tensor, events: Sequence[Event], times: Tensor | int) -> Report:
@@ -75,10 +75,8 @@ def _solve(problem: Problem, end: Tensor, events: Sequence[Event], times: Tensor
         t, is_meant = times, times <= stop
         count = is_meant.sum()
     else:
-        row, count = (
-            pg.arange(rows, device=stop.device),
-            pg.maximum(progress.steps + 2 - has_ended.astype(pg.int64), 2),
-        )
+        row = pg.arange(rows, device=stop.device)
+        count = pg.maximum(progress.steps + 2 - has_ended.astype(pg.int64), 2)
         count = count if rows > 2 else pg.full_like(count, 2)
         t, is_meant = pg.where(row == 0, start, pg.where(row < count - 1, ends, end)), row < count
     y, *states = sample_unsorted(problem, [pg.where(is_meant, t, start), *moments])

@@ -222,10 +222,8 @@ class _Solve(OverGraphs):
         params: dict[str, Any],
     ) -> MaybeTensors:
         own, inexact = dict(params), [x._spec.inexact for x in outputs]
-        seeds, mapped = (
-            or_zeros(*(chosen(x, inexact) for x in (cotangents, outputs))),
-            own.pop("mapped"),
-        )
+        seeds = or_zeros(chosen(cotangents, inexact), chosen(outputs, inexact))
+        mapped = own.pop("mapped")
 
         def rule(*operands: Tensor) -> Tensors:
             gs, results, primals = split(operands, len(seeds), len(outputs))

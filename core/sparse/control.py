@@ -45,6 +45,7 @@ from plugrad.transforms.control.loop import Loop
 _MOST_UNROLLED = 2**14  # equations
 _MOST_SIDE_BY_SIDE = 2**23  # elements of one array
 _MOST_ROUNDS = 12  # in which the dependence of a loop's carries must stop growing
+_MOST_PER_ELEMENT = 256  # inputs that an element of those may depend on, as a mean
 
 
 def pattern_of(
@@ -158,7 +159,7 @@ def _at_any_step(names: Names, loop: Loop, operands: Sequence[Operand]) -> list[
         state, before = union([state, results[: state.shape[0]]]), state
         if state.nnz == before.nnz:
             break
-        if sizes(state).mean() > 256:
+        if sizes(state).mean() > _MOST_PER_ELEMENT:
             raise TooDense
     else:
         raise TooDense

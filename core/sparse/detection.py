@@ -18,7 +18,7 @@ from plugrad.engine.cell import wrap
 from plugrad.engine.errors import TraceError
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.evaluate import evaluate
-from plugrad.engine.graph.ir import Graph, Var
+from plugrad.engine.graph.ir import Graph
 from plugrad.engine.graph.trace import trace_pure
 from plugrad.engine.host import lent
 from plugrad.engine.op import Tensors
@@ -50,11 +50,8 @@ class Traced:
                 f"{caller}: its function cannot draw random numbers or write to tensors from "
                 "outside, as it is evaluated more than once. Do that before the call"
             )
-        self._caller, self._graph, self._closure = (
-            caller,
-            body.closed(),
-            list(body.closure.values()),
-        )
+        self._caller, self._graph = caller, body.closed()
+        self._closure = list(body.closure.values())
         self.shape = body.results[0].spec.size, x.size
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -62,8 +59,9 @@ class Traced:
 
     def _operands(self) -> tuple[Graph, list[Known | None]]:
         trace = context.current().trace
-        graph, constants = _without_constants(at_fixed_sizes(self._graph))
-        return graph, [None, *(known_from(value, trace) for value in self._closure), *constants]
+        graph, constants = rewrite.constants_as_inputs(at_fixed_sizes(self._graph))
+        closure = [known_from(value, trace) for value in self._closure]
+        return graph, [None, *closure, *map(Known.of, constants)]
 
     def stays_within(self, pattern: Pattern) -> bool:
         """Whether the graph proves that it does, whatever any tensor holds."""
@@ -93,18 +91,6 @@ class Traced:
 def _is_within(inner: Pattern, outer: Pattern) -> bool:
     both = union(relation(*it.places(False), it.shape) for it in (inner, outer))
     return bool(both.nnz == outer.size)
-
-
-def _without_constants(graph: Graph) -> tuple[Graph, list[Known]]:
-    """With inputs in their place, so that a new number is no new graph."""
-    operands = (var for equation in graph.equations for var in equation.inputs)
-    constants = {var: var.constant for var in operands if var.constant}
-    inputs = {var: Var(var.spec) for var in constants}
-    equations = [
-        e._replace(inputs=tuple(inputs.get(v, v) for v in e.inputs)) for e in graph.equations
-    ]
-    general = Graph([*graph.inputs, *inputs.values()], equations, graph.outputs)
-    return general, list(map(Known.of, constants.values()))
 
 
 @functools.lru_cache(maxsize=16)

@@ -11,6 +11,7 @@ from plugrad.engine.graph.ir import Equation, Graph, Var
 if TYPE_CHECKING:
     from plugrad.engine.caller import Line
     from plugrad.engine.plan import Plan
+    from plugrad.engine.value import Value
 
 
 def prune(graph: Graph, keep_effects: bool = True) -> Graph:
@@ -35,6 +36,20 @@ def used_inputs(graph: Graph) -> list[int]:
     """The positions of the inputs that something reads."""
     used = {var for equation in graph.equations for var in equation.inputs}.union(graph.outputs)
     return [index for index, var in enumerate(graph.inputs) if var in used]
+
+
+def constants_as_inputs(
+    graph: Graph, is_chosen: Callable[[Var], bool] = lambda var: True
+) -> tuple[Graph, list[Value]]:
+    """With further inputs in their place, so that a new number is no new graph; and the values."""
+    operands = (var for equation in graph.equations for var in equation.inputs)
+    constants = {var: var.constant for var in operands if var.constant and is_chosen(var)}
+    inputs = {var: Var(var.spec) for var in constants}
+    equations = [
+        e._replace(inputs=tuple(inputs.get(v, v) for v in e.inputs)) for e in graph.equations
+    ]
+    general = Graph([*graph.inputs, *inputs.values()], equations, graph.outputs)
+    return general, list(constants.values())
 
 
 def deduplicate(graph: Graph) -> Graph:

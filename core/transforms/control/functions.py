@@ -200,10 +200,8 @@ def _drawing_in_turn(
     only = (Graph(arm.inputs, arm.equations, [arm.outputs[place]]) for arm in branches)
     arms = tuple(rewrite.prune(arm, keep_effects=False) for arm in only)
     start = wrap(counter.before)
-    end, taken = (
-        branch(flag, *map(wrap, operands), branches=arms).to(start.device),
-        flag.to(start.device),
-    )
+    end = branch(flag, *map(wrap, operands), branches=arms).to(start.device)
+    taken = flag.to(start.device)
     return read(pg.where(taken, start, furthest(pg.where(taken, end, start))))
 
 
