@@ -102,6 +102,7 @@ class Op:
 
     keeps_weak = False
     computes = False  # elementwise, as opposed to comparing or choosing
+    starts_early = False  # an effect that goes on in the background, such as sending
 
     def __init__(
         self,

@@ -85,8 +85,7 @@ def partition(graph: Graph, native: bool) -> tuple[Graph, list[Step]]:
         return not dissolves(plan) and plan.device.backend.kernel_for(plan) is not None
 
     graph = rewrite.simplify(graph, keeps)
-    # A check only raises, so it can wait until the end instead of cutting the graph in two.
-    equations = sorted(graph.equations, key=lambda equation: equation.op.name == "check")
+    equations = _in_running_order(graph.equations)
     last_use = {var: index for index, equation in enumerate(equations) for var in equation.inputs}
     last_use.update(dict.fromkeys(graph.outputs, len(equations)))
 
@@ -107,6 +106,31 @@ def partition(graph: Graph, native: bool) -> tuple[Graph, list[Step]]:
             function = backend.interpret(part)
         steps.append(Step(function, part.inputs, part.outputs, True, part))
     return graph, steps
+
+
+def _in_running_order(equations: Sequence[Equation]) -> list[Equation]:
+    """Each op that `starts_early` comes right after its operands and the effects before it.
+
+    A check only raises, so it can wait until the end instead of cutting the graph in two.
+    """
+    checks = [equation for equation in equations if equation.op.name == "check"]
+    others = [equation for equation in equations if equation.op.name != "check"]
+    if not any(equation.op.starts_early for equation in others):
+        return others + checks
+    # An equation's deadline is the position of the first such op that has to wait for it.
+    needed_by: dict[Var, int] = {}
+    deadlines = {}
+    next_start = never = len(others)
+    for position, equation in reversed(list(enumerate(others))):
+        if equation.op.starts_early:
+            next_start = position
+        own = next_start if equation.has_effect else never
+        deadlines[position] = min([own, *(needed_by.get(var, never) for var in equation.outputs)])
+        for var in equation.inputs:
+            needed_by[var] = min(needed_by.get(var, never), deadlines[position])
+    return [
+        others[position] for position in sorted(range(never), key=deadlines.__getitem__)
+    ] + checks
 
 
 def _with_own_constants(graph: Graph) -> Graph:
