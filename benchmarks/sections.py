@@ -6,14 +6,11 @@ One that fills several tables names each row as (table, row).
 import contextlib
 import itertools
 import math
-import os
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 
@@ -21,6 +18,7 @@ from benchmarks import elementwise, scaling as jobs, scientific as science, smal
 from benchmarks.contest import DISAGREES, ask_each, fresh_worker, take_turns
 from benchmarks.libraries import supports
 from benchmarks.pretrained.section import pretrained
+from benchmarks.ranks import ranks
 from benchmarks.worker import NoResult, Science
 from benchmarks.workloads import loss_tolerance
 
@@ -121,22 +119,6 @@ def scaling(options):
             except NoResult as reason:
                 row["10x"] = str(reason)
             yield f"{job.__name__}({size})", row
-
-
-def ranks(options):
-    """Tokens per second on single-threaded MPI ranks, each with a whole batch: the best round."""
-    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
-    if mpiexec is None:
-        yield "gpt", {"2 ranks": "no mpiexec"}
-        return
-    program = [sys.executable, "-m", "benchmarks.data_parallel", *["--odd"] * options.odd]
-    environment = os.environ | {"PLUGRAD_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    row = {"1 rank": 0.0, "2 ranks": 0.0}
-    for _ in range(options.rounds):
-        for count, column in enumerate(row, 1):
-            output = subprocess.check_output([mpiexec, "-n", str(count), *program], env=environment)
-            row[column] = max(row[column], float(output))
-    yield "gpt", row
 
 
 def same_results(ours, theirs):
