@@ -37,11 +37,12 @@ from plugrad.engine.dtypes import (
     uint64,
 )
 from plugrad.engine.errors import BackendError, DeviceMismatchError, TraceError
+from plugrad.engine.forking import unforked as _unforked
 from plugrad.engine.operands import ArrayLike
-from plugrad.engine.plugins.formats import ExportError
 from plugrad.engine.plugins.registry import backend_info, list_backends, register_plugin
 from plugrad.engine.plugins.selection import get_backend, set_backend, use_backend
 from plugrad.engine.spec import Device
+from plugrad.exporting.formats import ExportError
 from plugrad.functions.creation import (
     arange,
     asarray,
@@ -590,8 +591,8 @@ _HOMES = {
     "jit": "transforms.jit.function",
     "load": "storage.checkpoint",
     "save": "storage.checkpoint",
-    "to_dot": "debug.views",
-    "to_text": "debug.views",
+    "to_dot": "debug.display",
+    "to_text": "debug.display",
 }
 
 if TYPE_CHECKING:
@@ -608,15 +609,15 @@ if TYPE_CHECKING:
         stats,
     )
     from plugrad.debug.anomaly import detect_anomaly
+    from plugrad.debug.display import to_dot, to_text
     from plugrad.debug.gradcheck import gradcheck
-    from plugrad.debug.views import to_dot, to_text
     from plugrad.exporting.export import export
     from plugrad.storage.checkpoint import load, save
     from plugrad.transforms.custom.function import custom_jvp, custom_vjp
     from plugrad.transforms.implicit import custom_linear_solve, custom_root
     from plugrad.transforms.jit.function import jit
 else:
-    _load = extend.unforked(importlib.import_module)
+    _load = _unforked(importlib.import_module)
 
     def __getattr__(name: str) -> Any:
         if name in _SUBMODULES:

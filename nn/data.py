@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
+from plugrad import _internal
 
 __all__ = ["DataLoader", "TensorDataset"]
 
@@ -134,7 +135,7 @@ class DataLoader:
 
     def _seed_from(self, generator: pg.random.Generator) -> int:
         """The seed, if there is one, or else a new one. Either way `generator` moves on."""
-        with pg.extend.eagerly():
+        with _internal.eagerly():
             drawn = int(generator.integers(_SEEDS))
         if self.seed is not None:
             return self.seed
@@ -148,9 +149,9 @@ class DataLoader:
         """Settle the seed. This costs one draw, whether or not a state dict has foreseen it."""
         seed = self._seed_from(pg.random.default_generator())
         if job := self._mpi_job():
-            with pg.extend.eagerly():
+            with _internal.eagerly():
                 seed = int(job.broadcast(pg.tensor(seed, backend="numpy")))
-        pg.extend.guard(_latest_draw)
+        _internal.guard(_latest_draw)
         self.seed, self._owes_draw, _latest_draw[0] = seed, False, object()
 
     def _order(self, epoch: int) -> np.ndarray:
@@ -161,7 +162,7 @@ class DataLoader:
         return np.argsort(bits, kind="stable")
 
     def __iter__(self) -> Iterator[Any]:
-        pg.extend.guard(vars(self))  # under `jit`, so that the same batch is not replayed
+        _internal.guard(vars(self))  # under `jit`, so that the same batch is not replayed
         if self.shuffle and (self._owes_draw or self.seed is None):
             self._take_draw()
         if self._position and not (self._resuming and self._starts(self._position)):

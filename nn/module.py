@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
 import plugrad as pg
-from plugrad import Tensor, _internal, extend
+from plugrad import Tensor, _internal
 from plugrad.nn import describe, state, state_dicts
 from plugrad.nn.compiled import Compiled, call_forward
 from plugrad.nn.hooks import Hook, Hookable, call_with_hooks
@@ -29,7 +29,7 @@ class _HasForward(Protocol[Arguments, Result]):
     def forward(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result: ...
 
 
-class Module(extend.Guarded, Hookable):
+class Module(_internal.Guarded, Hookable):
     """A function with state. Subclass it, set attributes in `__init__` and write `forward`.
 
     Parameters and submodules are ordinary attributes, listed in the order they were first set.
@@ -59,7 +59,7 @@ class Module(extend.Guarded, Hookable):
     def __call__(
         self: _HasForward[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
-        extend.guard(self)
+        _internal.guard(self)
         forward = (
             self.forward if self._compiled is None else functools.partial(self._compiled, self)
         )
@@ -161,7 +161,7 @@ class Module(extend.Guarded, Hookable):
 
         Those in `memo` are skipped, and with `remove_duplicate` the others are added to it.
         """
-        extend.guard(self)
+        _internal.guard(self)
         seen: set[int] = set()
         pending: list[tuple[str, Module, tuple[int, ...]]] = [(prefix, self, ())]
         while pending:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal
 from plugrad.nn.parameter import UncastBuffer
 
 
@@ -64,13 +64,13 @@ def _converted(value: Any, target: Tensor) -> Tensor:
 def move(tensors: Sequence[Tensor], convert: Callable[[Tensor], Tensor]) -> None:
     moved = []
     for tensor in tensors:
-        result = extend.lazily(convert, tensor)
+        result = _internal.lazily(convert, tensor)
         if not is_floating(tensor) or isinstance(tensor, UncastBuffer):
             result = tensor.to(result.device)
         elif not is_floating(result):
             raise TypeError(f"a module can only be cast to a floating dtype, not {result.dtype}")
         moved.append((tensor, result))
-    extend.assign(moved)
+    _internal.assign(moved)
     for tensor in tensors:
         if tensor.grad is not None:
             tensor.grad = tensor.grad.to(tensor)

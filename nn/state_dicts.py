@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import plugrad as pg
-from plugrad import Tensor, _internal, extend
+from plugrad import Tensor, _internal
 from plugrad.nn import state
 from plugrad.nn.hooks import hooks_at
 
@@ -28,7 +28,7 @@ def _walk(
 
 
 def collect(root: Module, found: dict[str, Any], prefix: str, keep_vars: bool) -> dict[str, Any]:
-    extend.guard(root)
+    _internal.guard(root)
     snapshots: dict[int, Tensor] = {}  # a tied weight has one, so that a write shows under each key
     for path, module, is_entering in _walk(root, prefix):
         if not is_entering:
@@ -66,7 +66,7 @@ def load(root: Module, given: Mapping[str, Any], strict: bool) -> state.Incompat
             f"load_state_dict takes a dict of tensors, not a {type(given).__name__}. "
             "Pass pg.load(path) or module.state_dict()"
         )
-    extend.guard(root)
+    _internal.guard(root)
     values, keys = dict(given), state.IncompatibleKeys([], [])
     problems: list[str] = []
     targets: dict[str, Tensor] = {}
@@ -99,7 +99,7 @@ def load(root: Module, given: Mapping[str, Any], strict: bool) -> state.Incompat
     with pg.no_grad():
         earlier = [(target, target.clone()) for target, _ in pairs if extras or afterwards]
     earlier_extras = {key: with_extra[key].get_extra_state() for key in extras if afterwards}
-    extend.assign(pairs)
+    _internal.assign(pairs)
     try:
         for key, extra in extras.items():
             with_extra[key].set_extra_state(extra)
@@ -108,7 +108,7 @@ def load(root: Module, given: Mapping[str, Any], strict: bool) -> state.Incompat
         if remaining := _key_problems(keys, strict):
             raise _refusal(root, remaining)
     except BaseException:
-        extend.assign(earlier)
+        _internal.assign(earlier)
         for key, extra in earlier_extras.items():
             with_extra[key].set_extra_state(extra)
         raise

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal, extend
 from plugrad.optim import checks
 from plugrad.optim.step import narrow, widen
 from plugrad.optim.vector import Scalar, Vector
@@ -17,7 +17,7 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> Vector:
 
 
 def _overwrite(grads: Vector, new: Vector) -> None:
-    extend.assign(zip(grads.tensors, new.map(narrow, grads).tensors, strict=True))
+    _internal.assign(zip(grads.tensors, new.map(narrow, grads).tensors, strict=True))
 
 
 @pg.no_grad

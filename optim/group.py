@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import plugrad as pg
-from plugrad import Tensor, _internal, extend
+from plugrad import Tensor, _internal
 from plugrad.optim import checks
 from plugrad.optim.modules.base import Module, State
 from plugrad.optim.objective import Objective
@@ -159,7 +159,7 @@ class ParamGroup(MutableMapping[str, Any]):
     def set_rate(self, rate: Any) -> None:
         """Write to the tensor that holds the rate, even if that is the user's."""
         cell = self._options["lr"]
-        extend.assign([(cell, pg.tensor(rate, cell.dtype, device=cell.device))])
+        _internal.assign([(cell, pg.tensor(rate, cell.dtype, device=cell.device))])
         self._given["lr"], self.rate_is_settled = rate if isinstance(rate, float) else None, True
 
     def _misdirected(self, key: str) -> str | None:
@@ -207,10 +207,10 @@ class ParamGroup(MutableMapping[str, Any]):
         if not is_live:
             if not isinstance(_items(new)[0], Tensor) and old == new:
                 return old
-            with extend.eagerly():
+            with _internal.eagerly():
                 cells = tuple(self._new_cell(x or 0.0) for x in _items(old))
             old = cells if isinstance(new, tuple) else cells[0]
-        extend.assign(zip(_items(old), map(self._new_cell, _items(new)), strict=True))
+        _internal.assign(zip(_items(old), map(self._new_cell, _items(new)), strict=True))
         return old
 
     def _rebuild(self) -> None:
@@ -224,7 +224,7 @@ class ParamGroup(MutableMapping[str, Any]):
 
     def guard(self) -> None:
         """Make the running trace, if any, depend on the present revision."""
-        extend.guard(self._revision)
+        _internal.guard(self._revision)
 
     @property
     def revision(self) -> object:
@@ -275,15 +275,15 @@ class ParamGroup(MutableMapping[str, Any]):
         with self.lasting():
             device = self.params[0].device
             cells = [x for v in self._options.values() for x in _items(v) if isinstance(x, Tensor)]
-            extend.assign([(x, precise(x, device)) for x in cells if x.device != device])
+            _internal.assign([(x, precise(x, device)) for x in cells if x.device != device])
             self.store.adopt(self.chain.start(self._step(members, members)))
         self._prepared |= kinds
 
     def lasting(self) -> contextlib.AbstractContextManager[Any]:
         """A block whose tensors outlive the running trace, unless the group was made in it."""
-        with extend.eagerly():
+        with _internal.eagerly():
             outlives_traces = is_known(self._options["lr"])
-        return extend.eagerly() if outlives_traces else contextlib.nullcontext()
+        return _internal.eagerly() if outlives_traces else contextlib.nullcontext()
 
     def propose(self, grads: Vector, objective: Objective | None = None) -> Writes:
         """The assignments that make up a step. The caller commits them."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal
 from plugrad.optim.step import narrow, widen
 from plugrad.optim.vector import Vector, snapshot
 
@@ -112,10 +112,10 @@ class TapeObjective(Objective):
         home = list(map(snapshot, cells))
         self.evaluations += 1
         try:
-            extend.assign(zip(cells, point.map(narrow, self._params).tensors, strict=True))
+            _internal.assign(zip(cells, point.map(narrow, self._params).tensors, strict=True))
             yield
         finally:
-            extend.assign(zip(cells, home, strict=True))
+            _internal.assign(zip(cells, home, strict=True))
 
     def _pull(self, outputs: Any, weights: Any, point: Vector, **options: bool) -> Vector:
         cells = self._params.only(point)

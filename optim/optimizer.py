@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequenc
 from typing import Any, Self, TypeAlias
 
 import plugrad as pg
-from plugrad import Tensor, _internal, extend
+from plugrad import Tensor, _internal
 from plugrad.optim import checks
 from plugrad.optim.group import Build, ParamGroup
 from plugrad.optim.live_state import replace_state, state_of
@@ -132,7 +132,7 @@ class Optimizer:
         return Evaluation(point, objective.loss(point), point.zeros())
 
     def _descend(self, objective: Objective, start: Evaluation) -> Tensor:
-        extend.guard(self._groups)
+        _internal.guard(self._groups)
         objective.start, writes, offset = start, [], 0
         for group in self._groups:
             grads = Vector(start.grads.parts[offset : offset + len(group.params)])
@@ -202,7 +202,7 @@ class Optimizer:
         for group, options, fresh, values in parsed:
             group.change(options)
             writes += group.store.load(fresh, values)
-        extend.assign(writes)
+        _internal.assign(writes)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self._groups))})"
@@ -210,7 +210,7 @@ class Optimizer:
 
 def _guarded(groups: list[ParamGroup]) -> list[ParamGroup]:
     """`groups`, which the user may have rearranged, and on which a running trace now depends."""
-    extend.guard(groups)
+    _internal.guard(groups)
     for group in groups:
         if type(group) is not ParamGroup:
             raise TypeError(
@@ -300,11 +300,11 @@ class Modular(Optimizer):
         super().__init__(params, {"lr": lr}, functools.partial(_same_chain, self._chain))
 
     def _follow_gradients(self) -> None:
-        extend.guard(self._chain)
+        _internal.guard(self._chain)
         super()._follow_gradients()
 
     def _descend(self, objective: Objective, start: Evaluation) -> Tensor:
-        extend.guard(self._chain)
+        _internal.guard(self._chain)
         return super()._descend(objective, start)
 
     def __repr__(self) -> str:

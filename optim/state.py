@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import plugrad as pg
-from plugrad import Tensor, _internal, extend
+from plugrad import Tensor, _internal
 from plugrad.optim.modules.base import State, map_state
 from plugrad.optim.vector import Vector, like, snapshot
 
@@ -88,7 +88,7 @@ class Store:
                     f"and options now need {tensor.shape}. Call opt.state.clear() to start afresh"
                 )
             else:
-                extend.assign(self._writes(key, like(self._read(key), tensor)))
+                _internal.assign(self._writes(key, like(self._read(key), tensor)))
 
     def owners(self) -> set[int]:
         """The positions of the parameters that have tensors of their own."""
@@ -170,14 +170,14 @@ class Store:
         if key not in self:
             counts = self._cells[key := (name, None)]
             value = pg.where(pg.arange(counts.size, device=counts.device) == index, value, counts)
-        extend.assign([(self._cells[key], value)])
+        _internal.assign([(self._cells[key], value)])
 
     def drop(self, key: Key) -> None:
         """Forget one tensor, or one parameter's count."""
         name, _ = key
         if (cell := self._cells.pop(key, None)) is not None and key not in self._lent:
             # Steps that were compiled earlier still hold the tensor, but need not hold its memory.
-            extend.assign([(cell, pg.zeros(0, cell.dtype, device=cell.device))])
+            _internal.assign([(cell, pg.zeros(0, cell.dtype, device=cell.device))])
         self._lent.discard(key)
         if is_counts(name) and (name, None) in self:
             self.overwrite(key, pg.zeros_like(self.peek(key)))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal
 from plugrad.optim import checks
 from plugrad.optim.lr_scheduler.base import LRScheduler, curve_named, linear, per_group
 from plugrad.optim.optimizer import Optimizer
@@ -50,7 +50,9 @@ def _in_place(
     average_of: Average, averages: list[Tensor], currents: list[Tensor], count: Tensor
 ) -> None:
     pairs = zip(averages, currents, strict=True)
-    extend.assign([(old, average_of(old, new, count.to(device=old.device))) for old, new in pairs])
+    _internal.assign(
+        [(old, average_of(old, new, count.to(device=old.device))) for old, new in pairs]
+    )
 
 
 def get_swa_avg_fn() -> Average:
@@ -73,7 +75,7 @@ def get_ema_multi_avg_fn(decay: float = 0.999) -> MultiAverage:
     return functools.partial(_in_place, get_ema_avg_fn(decay))
 
 
-class AveragedModel(extend.Guarded):
+class AveragedModel(_internal.Guarded):
     """A copy of a model that averages its weights (Izmailov et al., 2018, arXiv:1803.05407).
 
     The first `update_parameters` copies the weights, and by default each later one sets
@@ -146,7 +148,7 @@ class AveragedModel(extend.Guarded):
     @pg.no_grad
     def update_parameters(self, model: Any) -> None:
         """Take the present weights of `model` into the average."""
-        extend.guard(self)
+        _internal.guard(self)
         averaged = _matched("parameter", self.module.parameters(), model.parameters())
         copied = _matched("buffer", self.module.buffers(), model.buffers())
         if self.use_buffers:
@@ -159,7 +161,7 @@ class AveragedModel(extend.Guarded):
             (own, pg.where(is_first.to(device=own.device), current, like(result, own)))
             for (own, current), result in zip(averaged, results, strict=True)
         ]
-        extend.assign([*writes, *copied, (self.n_averaged, self.n_averaged + 1)])
+        _internal.assign([*writes, *copied, (self.n_averaged, self.n_averaged + 1)])
 
     def state_dict(self) -> dict[str, Tensor]:
         """The count as "n_averaged", and the copy's state under "module."."""
@@ -173,7 +175,7 @@ class AveragedModel(extend.Guarded):
             raise RuntimeError('load_state_dict: AveragedModel needs the key "n_averaged"')
         count = fitted(inner.pop("n_averaged", self.n_averaged), self.n_averaged, "n_averaged")
         result = self.module.load_state_dict(inner, strict)
-        extend.assign([(self.n_averaged, count)])
+        _internal.assign([(self.n_averaged, count)])
         return result
 
 

@@ -110,8 +110,12 @@ def test_the_libraries_form_no_cycle():
 
 @pytest.mark.parametrize("folder", ["core", "backends", "nn", "optim"])
 def test_a_package_imports_only_itself_and_core(folder):
-    def allowed(file):  # the suite tests layers and optimizers too
-        return {folder, "nn", "optim"} if "conformance" in file.parts else {folder}
+    def allowed(file):
+        if file.is_relative_to("core/exporting/c"):  # it writes out what numpy's compiler builds
+            return {"backends"}
+        if "conformance" in file.parts:  # the suite tests layers and optimizers too
+            return {folder, "nn", "optim"}
+        return {folder}
 
     used = [(file, name[0]) for file, name, _ in uses(folder)]
     assert [(file, part) for file, part in used if part in PACKAGES - allowed(file)] == []

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
+from plugrad._internal import MissingDtypeError
 from plugrad.backends.conformance.comparison import expect
 from plugrad.backends.conformance.table import rows_of, sample_families
-from plugrad.extend import DTYPES, MissingDtypeError, list_ops, widest_float
+from plugrad.extend import DTYPES, list_ops, widest_float
 
 Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 CHECKS: dict[str, Callable[[], None]] = {}

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import plugrad as pg
+from plugrad._internal import MissingDtypeError
 from plugrad.backends.conformance.blame import faulty_kernel, traceback_of
 from plugrad.backends.conformance.comparison import difference, show
 from plugrad.backends.conformance.derivatives import derivatives
@@ -23,7 +24,7 @@ from plugrad.backends.conformance.probes import (
 )
 from plugrad.backends.conformance.report import Result
 from plugrad.backends.conformance.table import LARGE, Case, Draw, Row
-from plugrad.extend import Backend, Elementwise, MissingDtypeError, get_op
+from plugrad.extend import Backend, Elementwise, get_op
 
 Dtypes = Collection[np.dtype[np.generic]]
 

@@ -10,12 +10,13 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import plugrad as pg
+from plugrad._internal import MissingDtypeError
 from plugrad.backends.conformance.blame import origin, traceback_of
 from plugrad.backends.conformance.offers import watching_offers
 from plugrad.backends.conformance.ops import check_rows
 from plugrad.backends.conformance.report import Report, Result
 from plugrad.backends.conformance.table import Row, rows_of, sample_families
-from plugrad.extend import KernelOffer, MissingDtypeError, widest_float
+from plugrad.extend import KernelOffer, widest_float
 
 # Modules whose `CHECKS` are plain functions, by name, that raise if the backend misbehaves.
 # Those of the sweeps, which take the longest, accept the `modes` to run in.

@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from plugrad.extend import get_op, plugin_samples
+from plugrad._internal import plugin_samples
+from plugrad.extend import get_op
 
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 2.5])
 EMPTY = np.zeros((0, 3))

@@ -4,7 +4,7 @@
 
 | File | Job |
 |---|---|
-| `views` | buffers, and strided views of them |
+| `strided` | buffers, and strided views of them |
 | `tasks`, `listing` | the lowered program, and its text |
 | `lower` | one task per op; reshapes, transposes, slices and windows become views |
 | `block`, `padding`, `products` | the steps that lowerings share, and the two long ones |

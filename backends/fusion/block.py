@@ -11,8 +11,8 @@ import numpy as np
 
 from plugrad._sizes import bounds, same, typical
 from plugrad.backends.fusion.expressions import HALVES
+from plugrad.backends.fusion.strided import Buffer, Shape, View
 from plugrad.backends.fusion.tasks import Apply, Combine, Loop, Store, Task
-from plugrad.backends.fusion.views import Buffer, Shape, View
 
 LONGEST_FLOAT32_SUM = 2048
 SHORT_AXIS = 12  # an inner loop no longer than this wastes most of its vectors

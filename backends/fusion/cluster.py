@@ -10,7 +10,7 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from plugrad.backends.fusion.views import Buffer
+from plugrad.backends.fusion.strided import Buffer
 
 Node = TypeVar("Node", bound="Touches")
 Edges: TypeAlias = dict[int, bool]

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 
 from plugrad.backends.fusion.cluster import cluster
 from plugrad.backends.fusion.expressions import TRANSCENDENTAL
+from plugrad.backends.fusion.strided import Buffer, View, shape_from_cuts
 from plugrad.backends.fusion.tasks import Apply, Loop, Program, Store, Task, runs_of
 from plugrad.backends.fusion.verify import MiscompileError
-from plugrad.backends.fusion.views import Buffer, View, shape_from_cuts
 
 # Compilers take more than linear time over a long loop body. Cutting a long chain into pieces
 # also makes its repeats identical, so that they compile once.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from plugrad.backends.fusion.strided import Buffer, View
 from plugrad.backends.fusion.tasks import Apply, Branch, Loop, Program, Repeat, Task
-from plugrad.backends.fusion.views import Buffer, View
 
 
 def listing(program: Program) -> str:

@@ -14,8 +14,8 @@ from plugrad._sizes import same
 from plugrad.backends.fusion import padding, products
 from plugrad.backends.fusion.block import Block, is_long_sum
 from plugrad.backends.fusion.expressions import C_TYPES, HALVES, template
+from plugrad.backends.fusion.strided import Buffer, Shape, View, row_major
 from plugrad.backends.fusion.tasks import Combine, Loop, MoveRows, Program, Store
-from plugrad.backends.fusion.views import Buffer, Shape, View, row_major
 from plugrad.extend import Equation, Graph, Plan, Var
 
 VIEW_OPS = frozenset(

@@ -9,8 +9,8 @@ import numpy as np
 
 from plugrad._sizes import is_free, same, typical
 from plugrad.backends.fusion.block import Block
+from plugrad.backends.fusion.strided import Shape, View
 from plugrad.backends.fusion.tasks import Apply, Loop, Store
-from plugrad.backends.fusion.views import Shape, View
 from plugrad.extend import as_slices
 
 Window = Sequence[tuple[int, int, int]]

@@ -11,8 +11,8 @@ import numpy as np
 from plugrad._sizes import typical
 from plugrad.backends.fusion.block import SHORT_AXIS, Block
 from plugrad.backends.fusion.expressions import HALVES
+from plugrad.backends.fusion.strided import Shape, View
 from plugrad.backends.fusion.tasks import Apply, Loop, Product, Store
-from plugrad.backends.fusion.views import Shape, View
 
 _TILE_COLUMNS = 16
 _WORTH_KEEPING_NARROW = 1024  # elements

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from plugrad.backends.fusion.views import Buffer, Shape, View
+from plugrad.backends.fusion.strided import Buffer, Shape, View
 
 Combine = Literal["add", "maximum", "minimum"]
 

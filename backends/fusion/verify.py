@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from plugrad.backends.fusion.expressions import HALVES, template
+from plugrad.backends.fusion.strided import Buffer, View
 from plugrad.backends.fusion.tasks import (
     Branch,
     Call,
@@ -17,7 +18,6 @@ from plugrad.backends.fusion.tasks import (
     Task,
     dtype_of,
 )
-from plugrad.backends.fusion.views import Buffer, View
 
 _GIVEN = ("input", "constant", "counter")
 

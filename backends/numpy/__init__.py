@@ -1,6 +1,6 @@
 """The entry point of the numpy backend."""
 
-from plugrad.extend import Backend, BackendOffer, FormatOffer, hookimpl
+from plugrad.extend import Backend, BackendOffer, hookimpl
 
 PLUGRAD_CONTRACT = 1
 
@@ -14,10 +14,3 @@ def _load() -> Backend:
 @hookimpl
 def plugrad_backends() -> list[BackendOffer]:
     return [BackendOffer("numpy", _load)]
-
-
-@hookimpl
-def plugrad_formats() -> list[FormatOffer]:
-    from plugrad.backends.numpy.export.writer import write
-
-    return [FormatOffer(".c", write)]

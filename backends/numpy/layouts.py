@@ -111,7 +111,7 @@ def _pattern(array: Any, values: list[int]) -> tuple[_Stride, ...] | None:
 def _spelled(
     shape: tuple[int, ...], pattern: tuple[_Stride, ...] | None, sizes: Sequence[int]
 ) -> tuple[int, ...]:
-    from plugrad.backends.fusion.views import row_major
+    from plugrad.backends.fusion.strided import row_major
 
     def stride(axis: int) -> int:
         assert pattern is not None

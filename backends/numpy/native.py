@@ -7,8 +7,9 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from plugrad._internal import unforked
 from plugrad._sizes import Resizable, by_case, wrapped
-from plugrad.extend import Backend, Graph, Plan, Spec, simplify, unforked
+from plugrad.extend import Backend, Graph, Plan, Spec, simplify
 
 if TYPE_CHECKING:
     from plugrad.backends.numpy.compiler.executable import Build
@@ -35,8 +36,8 @@ def _give_up(error: Exception) -> None:
     _works = False
     warnings.warn(
         f"plugrad runs NumPy's kernels one by one, which is slower: {error}. "
-        'For a C compiler, run `pip install "plugrad[compiler]"`, install gcc or clang, or name '
-        "one in the CC environment variable; PLUGRAD_CACHE_DIR says where its output goes",
+        "For a C compiler, run `pip install ziglang`, install gcc or clang, or name one in the "
+        "CC environment variable; PLUGRAD_CACHE_DIR says where its output goes",
         stacklevel=2,
     )
 

@@ -11,6 +11,7 @@ from plugrad.distributions import constraints
 from plugrad.distributions.distribution import Parameter, Parametric, the_one_given
 from plugrad.functions.arguments import ArrayLike, ShapeLike
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.ops.checks import raise_if
 from plugrad.ops.special import power_of_zero
 from plugrad.special import expit, gammaln, log_expit, logit
 from plugrad.special.edges import log_unless_zero, weighted
@@ -246,7 +247,7 @@ class Binomial(_Trials):
     def enumerate_support(self, expand: bool = True) -> Tensor:
         counts = self._counts()
         message = "Binomial: enumerate_support needs one total_count for the whole batch"
-        pg.extend.raise_if(self.total_count != counts[-1], NotImplementedError, message)
+        raise_if(self.total_count != counts[-1], NotImplementedError, message)
         return along_first_axis(counts, self, expand)
 
 

@@ -9,11 +9,12 @@ import plugrad as pg
 from plugrad.distributions.constraints import Constraint
 from plugrad.engine.dtypes import DType
 from plugrad.engine.spec import Shape, broadcast_shapes
-from plugrad.extend import Guarded, raise_if
 from plugrad.functions.arguments import ArrayLike, ShapeLike, as_shape, as_tensor
 from plugrad.functions.inspection import widest_float
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.ops.checks import raise_if
 from plugrad.special.operands import as_floats, placed_together
+from plugrad.transforms.jit.guards import Guarded
 
 
 class Distribution(Guarded):

@@ -18,8 +18,8 @@ from plugrad.distributions.half_line import Exponential, Gamma, HalfNormal, Weib
 from plugrad.distributions.real_line import Cauchy, Gumbel, Laplace, Normal, Uniform
 from plugrad.distributions.simplex import Beta, Dirichlet, expected_log
 from plugrad.distributions.transforms import are_same, sum_last
-from plugrad.extend import raise_if
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.ops.checks import raise_if
 from plugrad.special import digamma, erf, gammaln
 from plugrad.special.edges import weighted
 from plugrad.special.operands import as_floats, evaluated, is_number

@@ -9,10 +9,10 @@ import plugrad as pg
 from plugrad.distributions import constraints
 from plugrad.distributions.constraints import Constraint
 from plugrad.engine.spec import Shape, broadcast_shapes
-from plugrad.extend import Guarded
 from plugrad.functions.arguments import ArrayLike, as_tensor, as_tensors
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.special import expit, log_expit, logit
+from plugrad.transforms.jit.guards import Guarded
 
 
 def sum_last(x: Tensor, count: int) -> Tensor:

@@ -137,15 +137,6 @@ def eagerly() -> changed:
     """Step outside every running transform, for the length of a `with` block.
 
     Tensors made in the block are real. Use it to create state lazily inside a jitted function.
-
-    >>> made = []
-    >>> def step(x):
-    ...     with pg.extend.eagerly():
-    ...         made.append(pg.ones(2))
-    ...     return x + made[0]
-    >>> _ = pg.jit(step)(pg.zeros(2))
-    >>> made[0].tolist()
-    [1.0, 1.0]
     """
     return changed(scope=ROOT, trace=None, vmaps=())
 

@@ -63,10 +63,6 @@ def lazily(convert: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
     Args:
         convert: A pure function that keeps the shape. It is first tried on a single zero.
-
-    >>> weight = pg.empty((512, 512)).normal_()
-    >>> pg.extend.lazily(lambda x: x.to(pg.float16), weight).dtype
-    dtype('float16')
     """
     value = read(x)
     if type(value) is not Deferred or value.compute is None or not may_defer(value.spec):

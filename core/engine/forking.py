@@ -29,10 +29,6 @@ def unforked(function: Callable[Parameters, Result]) -> Callable[Parameters, Res
 
     Args:
         function: One that takes a lock, imports a module or runs a compiler.
-
-    >>> import os
-    >>> pg.extend.unforked(os.getpid)() == os.getpid()
-    True
     """
 
     @functools.wraps(function)

@@ -1,1 +1,1 @@
-"""`pg.export`: tracing a function for a file format, and the ONNX format."""
+"""`pg.export`: tracing a function for a file format, and the formats `onnx/` and `c/`."""

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from plugrad.engine.plugins.formats import FormatOffer
+from plugrad.engine.plugins.hooks import FormatOffer
 from plugrad.engine.plugins.registry import best_offers, plugins
-from plugrad.exporting import onnx
+from plugrad.exporting import c, onnx
 from plugrad.exporting.files import publish, require_writable
 from plugrad.exporting.tracing import Example, trace_program
 
@@ -67,7 +67,8 @@ def export(
 
 
 def _format_of(path: Path) -> FormatOffer:
-    plugins().register(onnx, onnx.__name__)
+    for plugin in (c, onnx):
+        plugins().register(plugin, plugin.__name__)
     offers = best_offers("plugrad_formats", FormatOffer, "a format for")
     if path.suffix not in offers:
         known = f"the suffix of {path.name!r} names no format; use {' or '.join(sorted(offers))}"

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from plugrad.engine.plugins.formats import ExportError
+from plugrad.exporting.formats import ExportError
 
 
 def require_writable(path: Path) -> None:

@@ -7,10 +7,10 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from plugrad.engine.plugins.formats import ExportError
 from plugrad.engine.sizes import polynomials
 from plugrad.engine.sizes.formulas import Values, checker, conditions
 from plugrad.engine.sizes.symbols import Symbols
+from plugrad.exporting.formats import ExportError
 from plugrad.functions.arguments import normalize_axis
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import trees

@@ -15,11 +15,11 @@ from plugrad.engine.cell import read, wrap
 from plugrad.engine.errors import TraceError
 from plugrad.engine.graph import rewrite
 from plugrad.engine.graph.ir import Graph, Var
-from plugrad.engine.plugins.formats import ExportedProgram, ExportError
 from plugrad.engine.sizes.symbols import SMALLEST
 from plugrad.engine.spec import Spec
 from plugrad.engine.value import Value
 from plugrad.exporting import free_axes, names
+from plugrad.exporting.formats import ExportedProgram, ExportError
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms import leaf_names, trees
 from plugrad.transforms.jit.arguments import Arguments, Static

@@ -9,6 +9,7 @@ import plugrad as pg
 from plugrad.functions.arguments import ArrayLike
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops import special as ops
+from plugrad.ops.checks import raise_if
 from plugrad.special.operands import evaluated
 from plugrad.special.stirling import LARGE, log_beta, stirling_error
 
@@ -77,7 +78,7 @@ def multigammaln(a: ArrayLike, d: int) -> Tensor:
 
     def formula(a: Tensor) -> Tensor:
         message = f"multigammaln: a must be greater than (d - 1) / 2 = {(d - 1) / 2}"
-        pg.extend.raise_if(a <= (d - 1) / 2, ValueError, message)
+        raise_if(a <= (d - 1) / 2, ValueError, message)
         halves = pg.arange(int(d), dtype=a.dtype, device=a.device) / 2
         return pg.sum(ops.gammaln(a[..., None] - halves), -1) + d * (d - 1) / 4 * math.log(math.pi)
 

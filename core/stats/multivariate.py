@@ -10,13 +10,14 @@ import plugrad as pg
 from plugrad import linalg
 from plugrad.engine.autocast import without_autocast
 from plugrad.engine.sizes.asking import is_one
-from plugrad.extend import Guarded, raise_if
 from plugrad.functions.arguments import ArrayLike
 from plugrad.functions.tensor.tensor import Tensor
+from plugrad.ops.checks import raise_if
 from plugrad.special import gammaln, xlogy
 from plugrad.special.edges import Power, nan_unless, scaled
 from plugrad.special.operands import as_floats, evaluated
 from plugrad.stats.continuous import LOG_SQRT_TAU
+from plugrad.transforms.jit.guards import Guarded
 
 
 def whitened(residual: Tensor, lower: Tensor) -> Tensor:

@@ -14,13 +14,13 @@ from typing import ClassVar
 
 import plugrad as pg
 from plugrad.engine.dtypes import DType
-from plugrad.extend import Guarded
 from plugrad.functions.arguments import ArrayLike
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.ops.special import masked_divide
 from plugrad.special.edges import Power, log_product, nan_unless, product
 from plugrad.special.operands import evaluated
 from plugrad.special.tails import Tail
+from plugrad.transforms.jit.guards import Guarded
 
 
 class Univariate(Guarded):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal, extend
 from plugrad._sizes import is_one
 from plugrad.nn.functional.arguments import (
     Ints,
@@ -137,7 +137,7 @@ def _channel_norm(
     if running and x.size:
         observed = [mean.detach(), variance.detach() * (count / (count - 1))]
         observed = [(value if pooled else pg.mean(value, 0)).flatten() for value in observed]
-        extend.assign(
+        _internal.assign(
             (old, _moved(old, new, momentum)) for old, new in zip(running, observed, strict=True)
         )
     return result

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal
 from plugrad.nn import functional as F, init
 from plugrad.nn.containers import Sequential
 from plugrad.nn.functional.embeddings import padding_row
@@ -138,8 +138,8 @@ class _Table(Module):
         init.normal_(self.weight)
         if self.padding_idx is not None:
             is_padding = pg.arange(len(self.weight), device=self.weight.device) == self.padding_idx
-            padded = extend.lazily(lambda x: pg.where(is_padding[:, None], 0, x), self.weight)
-            extend.assign([(self.weight, padded)])
+            padded = _internal.lazily(lambda x: pg.where(is_padding[:, None], 0, x), self.weight)
+            _internal.assign([(self.weight, padded)])
 
     def _scaling(self) -> tuple[float | None, float, bool]:
         return self.max_norm, self.norm_type, self.scale_grad_by_freq

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal
 from plugrad.nn import functional as F, init
 from plugrad.nn.functional.arguments import Ints, require_spatial
 from plugrad.nn.module import Module
@@ -136,7 +136,7 @@ class _ChannelNorm(_Norm):
         """Forget the batches seen so far."""
         if self.running_mean is not None:
             starts = self._starting_stats(self.running_mean.device, self.running_mean.dtype)
-            extend.assign((getattr(self, name), start) for name, start in starts.items())
+            _internal.assign((getattr(self, name), start) for name, start in starts.items())
 
     def reset_parameters(self) -> None:
         """Go back to the starting values, running statistics included."""
@@ -160,7 +160,7 @@ class _BatchNorm(_ChannelNorm):
         seen = count + 1
         momentum = 1 / seen if self.momentum is None else self.momentum
         result = F.batch_norm(x, *running, self.weight, self.bias, True, momentum, self.eps)
-        extend.assign([(count, seen)])
+        _internal.assign([(count, seen)])
         return result
 
 

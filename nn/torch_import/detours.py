@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 import plugrad as pg
-from plugrad import Tensor, _internal, extend
+from plugrad import Tensor, _internal
 from plugrad.nn.backward_hooks import BackwardHooks
 from plugrad.nn.compiled import Compiled
 from plugrad.nn.hooks import Hook, hooks_at
@@ -21,7 +21,7 @@ from plugrad.nn.torch_import.interception import StandIns, inside, outside, unwr
 from plugrad.nn.torch_import.layouts import Layout, taken_apart
 
 
-class Detour(extend.Guarded):
+class Detour(_internal.Guarded):
     """The attribute `forward` of `source`.
 
     Attributes:
@@ -77,7 +77,7 @@ class Detour(extend.Guarded):
 def forward_on_parts(source: torch.nn.Module, layout: Layout, *tensors: Tensor) -> Any:
     """From the parts of the arguments to those of the result, and of the arguments afterwards."""
     for obj in (source, *layout.constants):
-        extend.guard(obj)
+        _internal.guard(obj)
     pairs = zip(tensors, layout.are_counts, strict=True)
     values = [wrapped(x.shape[1] if is_count else x) for x, is_count in pairs]
     (args, kwargs), objects = _internal.unwatched(layout.filled, values)
@@ -107,7 +107,7 @@ def plain_forward(source: Any) -> Any:
     return source.forward.forward or type(source).forward.__get__(source)
 
 
-class OurHook(extend.Guarded):
+class OurHook(_internal.Guarded):
     """A function of our modules and tensors, for PyTorch to call."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

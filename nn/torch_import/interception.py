@@ -16,7 +16,7 @@ from torch._decomp import decomposition_table
 from torch.overrides import TorchFunctionMode
 
 import plugrad as pg
-from plugrad import Tensor, _internal, extend
+from plugrad import Tensor, _internal
 from plugrad._sizes import Free
 from plugrad.nn.torch_import import autocasting, calls, kernels, sizes
 from plugrad.nn.torch_import.arrays import as_array, as_torch, flat, mapped, register_pytree
@@ -73,7 +73,7 @@ def unwrapped(x: Any) -> Any:
     """The reverse. A tensor with elements of PyTorch's own is copied, as a constant."""
     if type(x) is Wrapped:
         if x.is_loose and scope.device not in (None, x.inner.device):
-            with extend.eagerly():
+            with _internal.eagerly():
                 x.inner = x.inner.to(scope.device)
         return x.inner
     if not isinstance(x, torch.Tensor):

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 import torch
 
 import plugrad as pg
-from plugrad import Tensor, _internal, extend
+from plugrad import Tensor, _internal
 from plugrad.nn.compiled import Compiled
 from plugrad.nn.hooks import HookHandle
 from plugrad.nn.module import Module
@@ -33,7 +33,7 @@ def imported(module: torch.nn.Module, example: Any) -> Imported:
     tensors = [x for x in pg.tree_leaves(example) if isinstance(x, torch.Tensor)]
     floats = {x.dtype for x in [*tensors, *module.parameters()] if x.is_floating_point()}
     casts_input = len(floats) == 1 and (True if pg.tree_leaves(example) else None)
-    with extend.eagerly():
+    with _internal.eagerly():
         return Imported(copying.copied(module), casts_input)
 
 
@@ -99,11 +99,11 @@ class Imported(Module):
     # Running
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        extend.guard(self)
+        _internal.guard(self)
         return crossing.call(self._source, args, kwargs, self, self._input_dtypes())
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        extend.guard(self)
+        _internal.guard(self)
         forward = detours.plain_forward(self._source)
         return crossing.call(forward, args, kwargs, self, self._input_dtypes())
 
@@ -165,7 +165,7 @@ class Imported(Module):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name == "_source":  # while it is copied or unpickled
             raise AttributeError(name)
-        extend.guard(self)
+        _internal.guard(self)
         return crossing.attribute(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import plugrad as pg
-from plugrad import extend
+from plugrad import _internal
 from plugrad.nn.torch_import import crossing
 from plugrad.nn.torch_import.arrays import register_pytree
 from plugrad.nn.torch_import.interception import unwrapped, wrapped
 from plugrad.nn.torch_import.layouts import Layout, _Branch, _Slot, taken_apart  # noqa: F401, for pickles
 
 
-class _Contents(extend.Guarded):
+class _Contents(_internal.Guarded):
     """PyTorch's object, or until that is needed its parts, which a transform may make anything."""
 
     def __init__(self, obj: Any = None, parts: tuple[Any, Sequence[Any]] | None = None) -> None:
@@ -40,7 +40,7 @@ def _sorted(layout: Layout, values: Sequence[Any]) -> tuple[Sequence[Any], Any]:
     return [x for x, is_count in pairs if not is_count], (layout, counts)
 
 
-class Record(extend.Guarded):
+class Record(_internal.Guarded):
     """Stands for the object: its attributes and methods give our tensors. Transforms see them."""
 
     _contents: _Contents

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 import plugrad as pg
-from plugrad import _internal, extend
+from plugrad import _internal
 
 
 class _Scope(threading.local):
@@ -41,8 +41,8 @@ def guard_settings() -> None:
             trace = trace.parent
         for setting in (the_default_dtype_of_pytorch, the_autocast_of_pytorch):
             trace.probes.setdefault(setting, setting())
-        extend.guard(torch.nn.modules.module._global_forward_pre_hooks)
-        extend.guard(torch.nn.modules.module._global_forward_hooks)
+        _internal.guard(torch.nn.modules.module._global_forward_pre_hooks)
+        _internal.guard(torch.nn.modules.module._global_forward_hooks)
 
 
 # What `jit` may take for pure among PyTorch's native functions.

@@ -10,7 +10,7 @@ import torch
 import torch.utils.checkpoint
 
 import plugrad as pg
-from plugrad import extend
+from plugrad import _internal
 from plugrad.nn.torch_import import custom_functions, diversions
 from plugrad.nn.torch_import.interception import Wrapped, inside
 
@@ -62,7 +62,7 @@ def _misbehaving() -> str | None:
 def _installed() -> str | None:
     custom_functions.install()
     diversions.install()
-    with extend.eagerly():
+    with _internal.eagerly():
         return _misbehaving()
 
 

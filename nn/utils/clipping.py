@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal, extend
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -28,7 +28,7 @@ def clip_grad_value_(
 ) -> None:
     """Clip each element of the gradients to [-clip_value, clip_value]."""
     _require_limit("clip_value", clip_value)
-    extend.assign(
+    _internal.assign(
         (grad, pg.asarray(pg.clip(grad, -clip_value, clip_value), grad.dtype))
         for grad in _gradients(parameters)
     )
@@ -52,7 +52,7 @@ def clip_grad_norm_(
     if error_if_nonfinite:
         extend.raise_if(~pg.isfinite(norm), RuntimeError, "the gradients' norm is not finite")
     scale = pg.minimum(max_norm / (norm + 1e-6), 1)
-    extend.assign(
+    _internal.assign(
         (grad, pg.asarray(_wide(grad) * scale.to(grad.device), grad.dtype)) for grad in grads
     )
     return norm

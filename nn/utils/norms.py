@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal
 from plugrad._internal import without_autocast
 from plugrad.nn.module import Module
 from plugrad.nn.parameter import Parameter
@@ -115,7 +115,7 @@ class _SpectralNorm:
         for _ in range(self.iterations):
             v = self.unit(u @ matrix)
             u = self.unit(matrix @ v)
-        extend.assign([(old_u, u), (old_v, v)])
+        _internal.assign([(old_u, u), (old_v, v)])
 
 
 def spectral_norm(

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
@@ -20,7 +20,7 @@ def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
     starts = [0, *itertools.accumulate(x.size for x in targets)]
     if vec.shape != (starts[-1],):
         raise ValueError(f"vector_to_parameters: needs shape ({starts[-1]},), got {vec.shape}")
-    extend.assign(
+    _internal.assign(
         (x, vec[start : start + x.size].reshape(x.shape).to(x))
         for x, start in zip(targets, starts, strict=False)
     )

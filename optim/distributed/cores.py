@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from plugrad.extend import cpu_quota
+from plugrad._internal import cpu_quota
 
 Cores = Sequence[tuple[int, ...]]  # each as its hardware threads
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal
 from plugrad.optim.distributed.buckets import in_buckets
 from plugrad.optim.distributed.collectives import all_reduce, broadcast
 from plugrad.optim.distributed.state import split_generator
@@ -97,7 +97,7 @@ class DataParallel:
         idle = _Idle(self.optimizer)
         loss = self.optimizer._minimize(functools.partial(_SharedObjective, idle), loss_fn, steps)
         idle.restore()
-        extend.assign(zip(self._buffers, in_buckets(_mean, self._buffers), strict=True))
+        _internal.assign(zip(self._buffers, in_buckets(_mean, self._buffers), strict=True))
         return loss
 
     @contextlib.contextmanager
@@ -118,13 +118,13 @@ class DataParallel:
     @pg.no_grad
     def _average(self) -> dict[Tensor, Tensor]:
         """Average gradients and buffers. Return the parameters that may have had no gradient."""
-        extend.guard(self.optimizer.param_groups)
+        _internal.guard(self.optimizer.param_groups)
         params = [param for param in self._parameters() if param.requires_grad]
         grads = [param.grad for param in params]
         averages, buffers, undecided = _average_with_holes(params, grads, self._buffers)
         for param, average in zip(params, averages, strict=True):
             param.grad = average
-        extend.assign(zip(self._buffers, buffers, strict=True))
+        _internal.assign(zip(self._buffers, buffers, strict=True))
         return undecided
 
 
@@ -153,7 +153,7 @@ class _Idle:
 
     def restore(self) -> None:
         for cell, old, is_idle in self._before:
-            extend.assign([(cell, pg.where(is_idle.to(device=cell.device), old, cell.detach()))])
+            _internal.assign([(cell, pg.where(is_idle.to(device=cell.device), old, cell.detach()))])
 
 
 def _average_with_holes(
@@ -208,7 +208,7 @@ def _copy_from_first_rank(tensors: Mapping[str, Sequence[Tensor]]) -> None:
         return
     for kind, listed in tensors.items():
         _require_same_layout(kind, listed)
-        extend.assign(zip(listed, in_buckets(broadcast, listed), strict=True))
+        _internal.assign(zip(listed, in_buckets(broadcast, listed), strict=True))
 
 
 def _require_same_layout(kind: str, tensors: Sequence[Tensor]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from plugrad.extend import usable_cores
+from plugrad._internal import usable_cores
 from plugrad.optim.distributed.cores import claim_share
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")

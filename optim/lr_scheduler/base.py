@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import plugrad as pg
-from plugrad import extend
+from plugrad import _internal
 from plugrad.optim import checks
 from plugrad.optim.group import ParamGroup
 from plugrad.optim.optimizer import Optimizer
@@ -49,7 +49,7 @@ class Schedule:
 
     def get_last_lr(self) -> list[float]:
         """The rate that this schedule last gave each group."""
-        extend.guard(vars(self))
+        _internal.guard(vars(self))
         return list(self._last_lr)
 
     def state_dict(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import plugrad as pg
-from plugrad import Tensor, extend
+from plugrad import Tensor, _internal
 from plugrad.optim.objective import Evaluation, PureObjective
 from plugrad.optim.step import Step, narrow, widen
 from plugrad.optim.vector import Vector
@@ -42,7 +42,7 @@ def from_tree(tree: State) -> State:
     return map_state(lambda slot: Vector(slot) if isinstance(slot, list) else slot, tree)
 
 
-class Module(extend.Guarded):
+class Module(_internal.Guarded):
     """A pure function from an update and a state to a new update and a new state.
 
     A subclass defines `apply` and, if it has state, `start`. Both work on Vectors and change

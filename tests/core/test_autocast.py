@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import plugrad as pg
 import plugrad.nn.functional as F
 from plugrad import linalg, nn, optim
-from tests.backends.numpy.export.building import run_exported
+from tests.core.exporting.c.building import run_exported
 
 X, W, G = np.random.default_rng(0).standard_normal((3, 24, 24), np.float32)
 

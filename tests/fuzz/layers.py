@@ -12,6 +12,7 @@ import numpy as np
 
 import plugrad as pg
 import plugrad.nn.functional as F
+from plugrad import _internal
 from tests.fuzz.compiled import THREADS, compiling_for, on_numpy_s_kernels
 
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
@@ -183,7 +184,7 @@ def check(seed, threads, resizes=0, dtype=None):
                 raise
             changing = rng.sample(lengths, 1)  # the layer does not fit those
             continue
-        pg.extend.assign(zip(weights, operands[1:], strict=False))
+        _internal.assign(zip(weights, operands[1:], strict=False))
         with compiling_for(threads):
             actual = jitted(*operands[: len(operands) - len(weights)])
         compare(actual, expected, kind, dtype, f"seed {seed}, shapes {sized}")

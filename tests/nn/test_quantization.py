@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import plugrad as pg
 import plugrad.nn.functional as F
 from plugrad import nn, optim
-from tests.backends.numpy.export.building import run_exported
+from tests.core.exporting.c.building import run_exported
 
 each_width = pytest.mark.parametrize("bits", [8, 4])
 TOKENS = np.array([[3, 1, 4, 1, 5], [9, 2, 6, 5, 49]])

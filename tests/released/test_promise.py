@@ -96,6 +96,9 @@ def fault(line, instances):
         is_fixed = isinstance(member, property) and member.fset is None
         return "it cannot be assigned to" if is_fixed else None
     if rest.startswith(" <"):
+        base, name = rest[3:].rsplit(".", 1)
+        if not hasattr(pkgutil.resolve_name(base), name):
+            return None  # the base's own line is judged
         return None if issubclass(member, pkgutil.resolve_name(rest[3:])) else "it is no subclass"
     if rest and not callable(member):
         return "it cannot be called"

@@ -14,7 +14,7 @@ from cuda import pathfinder
 
 import plugrad as pg
 from plugrad.backends.cupy.compiler.products import Gemm, Matrices
-from plugrad.backends.fusion.views import Buffer
+from plugrad.backends.fusion.strided import Buffer
 
 WORKSPACE_BYTES = 32 * 2**20
 """The most that NVIDIA recommends for any of its GPUs."""

@@ -14,8 +14,8 @@ from plugrad._sizes import largest, typical
 from plugrad.backends.cupy.compiler.source import Launch, index, offset_of, unravel
 from plugrad.backends.fusion import expressions
 from plugrad.backends.fusion.expressions import C_TYPES
+from plugrad.backends.fusion.strided import Buffer, Shape, View
 from plugrad.backends.fusion.tasks import Apply, Combine, Loop, Store
-from plugrad.backends.fusion.views import Buffer, Shape, View
 
 WARP = 32
 ENOUGH_THREADS = 2**17

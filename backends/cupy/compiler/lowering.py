@@ -14,8 +14,8 @@ from plugrad.backends.cupy.compiler import products, rows
 from plugrad.backends.fusion import can_lower, fuse_loops
 from plugrad.backends.fusion.block import LONGEST_FLOAT32_SUM, Block
 from plugrad.backends.fusion.lower import Lowering, input_views
+from plugrad.backends.fusion.strided import Buffer, View
 from plugrad.backends.fusion.tasks import Product, Program
-from plugrad.backends.fusion.views import Buffer, View
 from plugrad.extend import Equation, Graph, Plan
 
 _FIRST_WITH_BFLOAT16 = 80  # compute capability. Older cards multiply the rounded float32

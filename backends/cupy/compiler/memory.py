@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from plugrad._sizes import rounded_up
-from plugrad.backends.fusion.views import Buffer
+from plugrad.backends.fusion.strided import Buffer
 
 ALIGNMENT = 256  # as cudaMalloc's, which cuBLAS's quickest kernels count on
 

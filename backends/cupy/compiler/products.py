@@ -14,8 +14,8 @@ import numpy as np
 
 from plugrad.backends.cupy.compiler.source import Launch, index, offset_of, unravel
 from plugrad.backends.fusion.block import Block
+from plugrad.backends.fusion.strided import Buffer, View
 from plugrad.backends.fusion.tasks import Product
-from plugrad.backends.fusion.views import Buffer, View
 
 LARGEST_SIZE = 2**31 - 1
 """cuBLAS takes each size as an `int`."""

@@ -9,8 +9,8 @@ import numpy as np
 from plugrad.backends.cupy.compiler import loops
 from plugrad.backends.cupy.compiler.source import Launch, index
 from plugrad.backends.fusion.expressions import C_TYPES
+from plugrad.backends.fusion.strided import Buffer, View
 from plugrad.backends.fusion.tasks import Loop, MoveRows, Store
-from plugrad.backends.fusion.views import Buffer, View
 
 
 def has_atomic_add(dtype: np.dtype[np.generic]) -> bool:

@@ -14,8 +14,8 @@ from plugrad._sizes import Substitution, Values
 from plugrad.backends.cupy.compiler import cublas
 from plugrad.backends.cupy.compiler.lowering import lower
 from plugrad.backends.cupy.compiler.schedule import Kernels, Schedule
+from plugrad.backends.fusion.strided import Buffer
 from plugrad.backends.fusion.verify import verify_program
-from plugrad.backends.fusion.views import Buffer
 from plugrad.extend import Graph
 
 

@@ -14,8 +14,8 @@ from plugrad.backends.cupy.compiler import cublas, loops, products, rows
 from plugrad.backends.cupy.compiler.memory import plan_arena
 from plugrad.backends.cupy.compiler.products import Gemm
 from plugrad.backends.cupy.compiler.source import OPTIONS, Launch, module_source
+from plugrad.backends.fusion.strided import Buffer
 from plugrad.backends.fusion.tasks import Loop, MoveRows, Product, Program, Task
-from plugrad.backends.fusion.views import Buffer
 
 BLOCK = 256
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from plugrad._sizes import bounds, is_free, same
 from plugrad.backends.fusion import expressions
 from plugrad.backends.fusion.expressions import C_TYPES
-from plugrad.backends.fusion.views import Buffer, Shape, View
+from plugrad.backends.fusion.strided import Buffer, Shape, View
 
 # With fused multiply-adds, two kernels could round one expression differently, and the gradient of
 # `max` compares such values for equality.

@@ -12,9 +12,9 @@ from typing import Any
 from plugrad._sizes import Substitution, Symbols, Values, is_free
 from plugrad.backends.fusion import fuse_loops
 from plugrad.backends.fusion.listing import listing
+from plugrad.backends.fusion.strided import Buffer, Shape
 from plugrad.backends.fusion.tasks import Program
 from plugrad.backends.fusion.verify import verify_program
-from plugrad.backends.fusion.views import Buffer, Shape
 from plugrad.backends.numpy.compiler import libraries, steady
 from plugrad.backends.numpy.compiler.lowering.native import lower
 from plugrad.backends.numpy.compiler.memory import ALIGNMENT, plan_memory, steering

@@ -15,7 +15,7 @@ import numpy as np
 
 from plugrad._internal import Derived, thread_limit
 from plugrad._sizes import Substitution, Values
-from plugrad.backends.fusion.views import Shape
+from plugrad.backends.fusion.strided import Shape
 from plugrad.backends.numpy import pools
 from plugrad.backends.numpy.compiler import libraries
 from plugrad.backends.numpy.compiler.ahead import Ahead, Call

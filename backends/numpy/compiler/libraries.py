@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from plugrad._internal import cpu_quota, usable_cores
 from plugrad.backends.fusion.expressions import HELPERS
 from plugrad.backends.numpy.compiler import toolchain
 from plugrad.backends.numpy.compiler.kernels.kernel import SIGNATURE, Builtin, Kernel
 from plugrad.backends.numpy.compiler.toolchain import Unit, read_c
-from plugrad.extend import cpu_quota, usable_cores
 
 _CHARACTERS_PER_UNIT = 3000  # less source than this is not worth another compiler process
 _MAX_RECENT = 20_000  # kernels; a library is unloaded once nothing refers to it

@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from plugrad._sizes import is_free, largest, rounded_up, typical
+from plugrad.backends.fusion.strided import Buffer
 from plugrad.backends.fusion.tasks import Branch, Repeat
-from plugrad.backends.fusion.views import Buffer
 from plugrad.backends.numpy.compiler.schedule import Node, Phase, Region, Stage, nodes_in, stages_in
 
 ALIGNMENT = 64

@@ -7,8 +7,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from plugrad.backends.fusion.strided import Buffer, View
 from plugrad.backends.fusion.tasks import Apply, Fence, Loop, Program, Store, Task
-from plugrad.backends.fusion.views import Buffer, View
 
 
 def overwrite_inputs(program: Program, replaces: Mapping[int, int]) -> Program:

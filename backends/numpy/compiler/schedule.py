@@ -21,6 +21,7 @@ import numpy as np
 from plugrad._sizes import common_divisor, is_free, largest, rounded_up, same, smallest, typical
 from plugrad.backends.fusion.cluster import cluster
 from plugrad.backends.fusion.expressions import identity_value
+from plugrad.backends.fusion.strided import Buffer, View
 from plugrad.backends.fusion.tasks import (
     Apply,
     Branch,
@@ -37,7 +38,6 @@ from plugrad.backends.fusion.tasks import (
     runs_of,
     walk,
 )
-from plugrad.backends.fusion.views import Buffer, View
 from plugrad.backends.numpy.compiler.kernels.calls import call_kernel
 from plugrad.backends.numpy.compiler.kernels.kernel import Kernel
 from plugrad.backends.numpy.compiler.kernels.loops import as_one_row, loop_kernel

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from plugrad._sizes import is_free, typical
 from plugrad.backends.fusion.expressions import BFLOAT16
 from plugrad.backends.fusion.lower import VIEW_OPS
+from plugrad.backends.fusion.strided import Buffer
 from plugrad.backends.fusion.tasks import Call, Loop, Product, Program, Task
-from plugrad.backends.fusion.views import Buffer
 from plugrad.backends.numpy.compiler.lowering import rounding
 from plugrad.extend import Equation, Graph, Var
 

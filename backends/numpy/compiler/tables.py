@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from plugrad.backends.fusion.strided import Buffer
 from plugrad.backends.fusion.tasks import Branch, Repeat
-from plugrad.backends.fusion.views import Buffer
 from plugrad.backends.numpy.compiler.kernels.kernel import Argument, Kernel
 from plugrad.backends.numpy.compiler.kernels.routines import CONTROL
 from plugrad.backends.numpy.compiler.libraries import function_address

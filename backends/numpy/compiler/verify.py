@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from plugrad.backends.fusion.strided import Buffer
 from plugrad.backends.fusion.tasks import Repeat
 from plugrad.backends.fusion.verify import require
-from plugrad.backends.fusion.views import Buffer
 from plugrad.backends.numpy.compiler.kernels.kernel import Argument
 from plugrad.backends.numpy.compiler.memory import ALIGNMENT, IN_ARENA, Layout, steering
 from plugrad.backends.numpy.compiler.schedule import Node, Phase, Stage, nodes_in

@@ -198,11 +198,6 @@ def assign(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
 
     Args:
         pairs: `(target, source)` tensors.
-
-    >>> w = pg.ones(2, requires_grad=True)
-    >>> pg.extend.assign([(w, w * 3)])
-    >>> w.tolist(), w.is_leaf
-    ([3.0, 3.0], True)
     """
     pairs = list(pairs)
     as_writer([target for target, _ in pairs], _assign, pairs)

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from plugrad.engine.graph.ir import Graph
     from plugrad.engine.plan import Plan
     from plugrad.engine.plugins.backend import Backend, Kernel
-    from plugrad.engine.plugins.formats import FormatOffer
 
 CONTRACT = 1
 """The version of the plugin contract. A plugin names the one it follows in `PLUGRAD_CONTRACT`."""
@@ -92,6 +91,35 @@ class PassOffer(NamedTuple):
     """
 
     run: Callable[[Graph], Graph]
+    priority: int = 0
+
+
+class FormatOffer(NamedTuple):
+    """A file format for `export`: what the hook `plugrad_formats` lists.
+
+    Args:
+        suffix: Of the paths that it takes, with the dot.
+        write: `(program, path, **options) -> None`. The path lies in an empty folder. Every file
+            there is moved to the user's folder if `write` returns, and none if it raises.
+        frees_batch: Whether it honours `program.batch_axes`.
+        priority: Of several offers with one suffix, the highest wins.
+
+    >>> def write(program, path):
+    ...     path.write_text(" ".join(equation.op.name for equation in program.graph.equations))
+    >>> class Plugin:
+    ...     PLUGRAD_CONTRACT = 1
+    ...     @pg.extend.hookimpl
+    ...     def plugrad_formats(self):
+    ...         return [pg.extend.FormatOffer(".ops", write)]
+    >>> pg.register_plugin(Plugin())
+    >>> [file] = pg.export(lambda x: pg.sin(x) * x, (pg.ones(2),), "wave.ops")
+    >>> file.read_text()
+    'sin multiply'
+    """
+
+    suffix: str
+    write: Callable[..., None]
+    frees_batch: bool = False
     priority: int = 0
 
 

@@ -10,8 +10,7 @@ from plugrad.engine.errors import BackendError
 from plugrad.engine.forking import unforked
 from plugrad.engine.plugins.backend import Backend
 from plugrad.engine.plugins.discovery import Plugins
-from plugrad.engine.plugins.formats import FormatOffer
-from plugrad.engine.plugins.hooks import BackendOffer, KernelOffer, PassOffer
+from plugrad.engine.plugins.hooks import BackendOffer, FormatOffer, KernelOffer, PassOffer
 
 Item = TypeVar("Item")
 Offer = TypeVar("Offer", BackendOffer, FormatOffer)
@@ -73,12 +72,7 @@ def register_plugin(plugin: object, name: str | None = None) -> None:
 
 
 def plugin_samples(kind: type[Item]) -> list[Item]:
-    """What plugins list through `plugrad_samples`. One that lists another `kind` is reported.
-
-    >>> from plugrad.backends.conformance import Row
-    >>> all(row.cases for row in pg.extend.plugin_samples(Row))
-    True
-    """
+    """What plugins list through `plugrad_samples`. One that lists another `kind` is reported."""
     return [row for _, row in plugins().collect("plugrad_samples", kind)]
 
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from plugrad.engine.plugins.hooks import FormatOffer, hookimpl
+from plugrad.exporting.formats import ExportedProgram
 from plugrad.exporting.tracing import Program
-from plugrad.extend import ExportedProgram, FormatOffer, hookimpl
 
 PLUGRAD_CONTRACT = 1
 
@@ -23,7 +24,7 @@ def _write(program: ExportedProgram, path: Path, *, external_data: bool = False)
     try:
         from plugrad.exporting.onnx.serialize import save
     except ModuleNotFoundError as error:
-        error.add_note("export: .onnx files need the extra: pip install 'plugrad[onnx]'")
+        error.add_note("export: .onnx files need ONNX's library: pip install onnx")
         raise
     from plugrad.exporting.onnx.program import translated
 

@@ -9,9 +9,9 @@ from typing import Any
 from plugrad.engine.graph.ir import Graph
 from plugrad.engine.graph.resizing import Cases
 from plugrad.engine.graph.substitution import Substitution
-from plugrad.engine.plugins.formats import ExportedProgram, ExportError
 from plugrad.engine.sizes.asking import is_free
 from plugrad.engine.sizes.symbols import Symbols
+from plugrad.exporting.formats import ExportedProgram, ExportError
 from plugrad.exporting.free_axes import refusal
 from plugrad.exporting.onnx import rules  # noqa: F401 (declares them)
 from plugrad.exporting.onnx.builder import Builder, Term

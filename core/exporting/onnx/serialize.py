@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from plugrad.engine.plugins.formats import ExportedProgram
+from plugrad.exporting.formats import ExportedProgram
 from plugrad.exporting.names import Names
 from plugrad.exporting.onnx.nodes import Body, Node, Wire, constant
 

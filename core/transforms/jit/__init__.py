@@ -11,7 +11,7 @@
 | `capture` | one trace, and when it may be replayed |
 | `journal` | from what a trace did to tensors, to a graph and its wiring |
 | `outcome` | the result and the stores into Python's objects, made anew for each call |
-| `runner`, `replay`, `in_place` | running the graph and committing its writes |
+| `runner`, `replay`, `donation` | running the graph and committing its writes |
 | `obstacles` | the calls that a graph would get wrong |
 | `guards/` | the Python state that a trace depends on |
 """

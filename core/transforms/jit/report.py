@@ -16,8 +16,8 @@ from plugrad.engine.graph.ir import Equation, Graph
 from plugrad.engine.graph.resizing import instance, resized
 from plugrad.engine.sizes.asking import is_free
 from plugrad.engine.sizes.formulas import Values, conditions
+from plugrad.transforms.jit.donation import Compiled
 from plugrad.transforms.jit.free_axes import FreeAxes
-from plugrad.transforms.jit.in_place import Compiled
 
 _LOOPS_AND_BRANCHES = {"loop": "loop", "bounded_loop": "loop", "branch": "branch"}
 _STEERED = {"run_loop": "loop", "run_branch": "branch"}

@@ -27,7 +27,7 @@ from plugrad.functions.tensor.tensor import Tensor
 from plugrad.transforms.jit.arguments import Arguments
 from plugrad.transforms.jit.call import call as call_op
 from plugrad.transforms.jit.capture import Capture
-from plugrad.transforms.jit.in_place import Compiled, compile_step
+from plugrad.transforms.jit.donation import Compiled, compile_step
 from plugrad.transforms.jit.obstacles import Obstacle
 from plugrad.transforms.jit.replay import History, replayer
 from plugrad.transforms.trees import is_mutable_array, write_to_array

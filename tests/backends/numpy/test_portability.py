@@ -13,7 +13,7 @@ from plugrad import linalg, sparse, special
 from plugrad.backends.numpy.compiler import libraries, toolchain
 from plugrad.backends.numpy.compiler.lowering import rounding
 from plugrad.backends.numpy.compiler.toolchain import Unit, read_c
-from tests.backends.numpy.export.building import Toolchain, run_exported, zig
+from tests.core.exporting.c.building import Toolchain, run_exported, zig
 from tests.fuzz import compiled, layers
 from tests.fuzz.compiled_control import Compiled
 

@@ -58,7 +58,7 @@ def test_cache_that_others_can_write_is_not_used(tmp_path):
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
 def test_one_warning_without_a_working_compiler(compiler):
-    assert finish(start(CC=compiler)).count("plugrad[compiler]") == 1
+    assert finish(start(CC=compiler)).count("pip install ziglang") == 1
 
 
 def path_with(folder, **scripts):

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 import plugrad as pg
-from plugrad.backends.fusion import views
+from plugrad.backends.fusion import strided
 from plugrad.backends.fusion.verify import MiscompileError
 from plugrad.backends.numpy.compiler import memory, schedule
 from tests.fuzz.compiled import compiling_for
@@ -25,13 +25,13 @@ def widened_copies(monkeypatch):
 
 
 def shifted_windows(monkeypatch):
-    original = views.View.window
+    original = strided.View.window
 
     def window(self, bounds):
         view = original(self, bounds)
         return view._replace(offset=view.offset + 1)
 
-    monkeypatch.setattr(views.View, "window", window)
+    monkeypatch.setattr(strided.View, "window", window)
 
 
 def everything_in_one_place(monkeypatch):

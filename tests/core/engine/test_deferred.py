@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from plugrad import nn, optim
+from plugrad import _internal, nn, optim
 
 SHAPE = (257, 259)
 
@@ -51,7 +51,7 @@ def test_the_first_read_may_come_from_anywhere(backend, read):
 
 def test_a_write_does_not_reach_a_conversion_that_is_still_to_come():
     filled, drawn, *_ = filled_and_drawn()
-    doubled = pg.extend.lazily(lambda x: 2 * x, filled)
+    doubled = _internal.lazily(lambda x: 2 * x, filled)
     filled[0] = 0
     np.testing.assert_array_equal(doubled.numpy(), 2 * drawn)
 

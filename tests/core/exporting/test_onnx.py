@@ -424,7 +424,7 @@ def test_weights_that_do_not_fit_go_beside_the_model(rows, to_onnx, tmp_path, mo
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.delitem(sys.modules, "plugrad.exporting.onnx.serialize", raising=False)
-    with pytest.raises(ModuleNotFoundError, match=r"plugrad\[onnx\]"):
+    with pytest.raises(ModuleNotFoundError, match="pip install onnx"):
         pg.export(pg.sin, (pg.ones(1),), tmp_path / "model.onnx")
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from plugrad import nn
+from plugrad import _internal, nn
 
 START = np.linspace(-1, 1, 12).reshape(3, 4)
 
@@ -373,7 +373,7 @@ def test_vmap_writes_to_an_array_that_it_is_given():
 
 
 @pytest.mark.parametrize(
-    "write", [lambda z, x: z.__setitem__(..., x), lambda z, x: pg.extend.assign([(z, x)])]
+    "write", [lambda z, x: z.__setitem__(..., x), lambda z, x: _internal.assign([(z, x)])]
 )
 def test_a_tensor_that_is_filled_from_a_slice_does_not_hold_its_base(write):
     kept = [pg.zeros(100) for _ in range(10)]

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import plugrad as pg
-from plugrad.extend import assign
+from plugrad._internal import assign
 
 
 def ops_in(function, *args):

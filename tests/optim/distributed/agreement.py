@@ -14,7 +14,7 @@ import threadpoolctl
 import plugrad as pg
 import plugrad.nn.functional as F
 from plugrad import nn, optim
-from plugrad.extend import usable_cores
+from plugrad._internal import usable_cores
 from plugrad.nn.data import DataLoader, TensorDataset
 from plugrad.optim import distributed as dist, modules as m
 

@@ -16,7 +16,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad._sizes import same
-from plugrad.backends.fusion.views import Shape
+from plugrad.backends.fusion.strided import Shape
 from plugrad.backends.numpy.compiler.graph import retracing
 from plugrad.backends.numpy.compiler.graph.tails import COMBINES, Tails, cut, is_all
 from plugrad.extend import Equation, Graph, Spec, Var, as_slices, get_op

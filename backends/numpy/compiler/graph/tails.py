@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from plugrad._sizes import is_free, same, typical
 from plugrad.backends.fusion.expressions import HALVES, TRANSCENDENTAL
 from plugrad.backends.fusion.fuse import TRANSCENDENTAL_WEIGHT
-from plugrad.backends.fusion.views import Shape
+from plugrad.backends.fusion.strided import Shape
 from plugrad.backends.numpy.compiler.graph.retracing import is_elementwise
 from plugrad.extend import Equation, Graph, Var
 

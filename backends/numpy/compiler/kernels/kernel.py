@@ -11,8 +11,8 @@ import numpy as np
 
 from plugrad._sizes import bounds, divides, is_free, same
 from plugrad.backends.fusion.expressions import C_TYPES
+from plugrad.backends.fusion.strided import Buffer, View
 from plugrad.backends.fusion.tasks import Combine
-from plugrad.backends.fusion.views import Buffer, View
 
 SIGNATURE = "(char **p, int64_t lo, int64_t hi, const int64_t *params)"
 _BUSY = 0.88  # of the time

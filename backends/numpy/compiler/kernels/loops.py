@@ -22,8 +22,8 @@ from plugrad.backends.fusion.expressions import (
     literal,
     spell,
 )
+from plugrad.backends.fusion.strided import Buffer, View
 from plugrad.backends.fusion.tasks import Apply, Loop, Store, dtype_of
-from plugrad.backends.fusion.views import Buffer, View
 from plugrad.backends.numpy.compiler.kernels.kernel import (
     Argument,
     Kernel,

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from plugrad._sizes import bounds, is_free, rounded_up, same, typical
 from plugrad.backends.fusion.expressions import HALVES
+from plugrad.backends.fusion.strided import Buffer, View
 from plugrad.backends.fusion.tasks import Product
-from plugrad.backends.fusion.views import Buffer, View
 from plugrad.backends.numpy.compiler.kernels.kernel import (
     Argument,
     Builtin,

@@ -8,8 +8,8 @@ import numpy as np
 
 from plugrad._sizes import is_free, typical
 from plugrad.backends.fusion.expressions import C_TYPES
+from plugrad.backends.fusion.strided import Buffer
 from plugrad.backends.fusion.tasks import Check, Routine
-from plugrad.backends.fusion.views import Buffer
 from plugrad.backends.numpy.compiler.kernels.kernel import (
     Argument,
     Kernel,

@@ -9,8 +9,8 @@ import numpy as np
 from plugrad._sizes import typical
 from plugrad.backends.fusion.block import LONGEST_FLOAT32_SUM, is_long_sum
 from plugrad.backends.fusion.expressions import spell
+from plugrad.backends.fusion.strided import View
 from plugrad.backends.fusion.tasks import MoveRows
-from plugrad.backends.fusion.views import View
 from plugrad.backends.numpy.compiler.kernels.kernel import (
     Argument,
     Kernel,

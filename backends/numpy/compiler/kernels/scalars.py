@@ -23,6 +23,7 @@ from plugrad.backends.fusion.expressions import (
     literal,
     spell,
 )
+from plugrad.backends.fusion.strided import Buffer, View
 from plugrad.backends.fusion.tasks import (
     Apply,
     Branch,
@@ -36,7 +37,6 @@ from plugrad.backends.fusion.tasks import (
     Task,
     walk,
 )
-from plugrad.backends.fusion.views import Buffer, View
 from plugrad.backends.numpy.compiler.kernels.kernel import (
     Argument,
     Kernel,

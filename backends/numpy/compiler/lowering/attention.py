@@ -11,8 +11,8 @@ import numpy as np
 from plugrad._sizes import bounds, divides, typical
 from plugrad.backends.fusion.block import Block
 from plugrad.backends.fusion.expressions import HALVES
+from plugrad.backends.fusion.strided import Shape, View
 from plugrad.backends.fusion.tasks import Call
-from plugrad.backends.fusion.views import Shape, View
 from plugrad.backends.numpy.compiler.kernels.products import DOT_ROWS, PER_CYCLE, scratch_size
 from plugrad.backends.numpy.compiler.lowering.images import VECTOR
 from plugrad.extend import Plan

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from plugrad._sizes import largest, rounded_up, same, typical
 from plugrad.backends.fusion.block import is_long_sum
 from plugrad.backends.fusion.padding import with_border
+from plugrad.backends.fusion.strided import Shape, View
 from plugrad.backends.fusion.tasks import Apply, Call, Product
-from plugrad.backends.fusion.views import Shape, View
 from plugrad.backends.numpy.compiler.kernels.products import PER_CYCLE
 from plugrad.backends.numpy.compiler.lowering import winograd
 from plugrad.backends.numpy.compiler.lowering.images import (

@@ -11,8 +11,8 @@ import numpy as np
 
 from plugrad._sizes import divides, largest, same, typical
 from plugrad.backends.fusion.block import Block
+from plugrad.backends.fusion.strided import View
 from plugrad.backends.fusion.tasks import Call
-from plugrad.backends.fusion.views import View
 from plugrad.extend import Op, Plan, Spec
 
 _LARGEST_RADIX = 61  # a larger prime costs more than Bluestein's algorithm does

@@ -10,7 +10,7 @@ import numpy as np
 from plugrad._sizes import is_free, rounded_up
 from plugrad.backends.fusion.block import Block
 from plugrad.backends.fusion.padding import with_border
-from plugrad.backends.fusion.views import Shape, View
+from plugrad.backends.fusion.strided import Shape, View
 from plugrad.backends.numpy.compiler.lowering.transposing import transposing_copy
 
 Padding = tuple[tuple[int, int], ...]

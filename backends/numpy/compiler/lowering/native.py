@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 from plugrad._sizes import is_free
 from plugrad.backends.fusion.lower import input_views
+from plugrad.backends.fusion.strided import Buffer, Role, Shape, View
 from plugrad.backends.fusion.tasks import (
     Branch,
     Check,
@@ -17,7 +18,6 @@ from plugrad.backends.fusion.tasks import (
     Rows,
     walk,
 )
-from plugrad.backends.fusion.views import Buffer, Role, Shape, View
 from plugrad.backends.numpy.compiler.graph.regions import LOOPS
 from plugrad.backends.numpy.compiler.graph.updates import kept_in_place
 from plugrad.backends.numpy.compiler.kernels.scalars import MAX_ELEMENTS

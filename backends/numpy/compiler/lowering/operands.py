@@ -12,11 +12,11 @@ from plugrad._sizes import is_free, typical
 from plugrad.backends.fusion.block import LONGEST_FLOAT32_SUM
 from plugrad.backends.fusion.expressions import BFLOAT16, HALVES
 from plugrad.backends.fusion.lower import VIEW_OPS
+from plugrad.backends.fusion.strided import Shape, View
 from plugrad.backends.fusion.tasks import Apply, Call, Combine
-from plugrad.backends.fusion.views import Shape, View
 from plugrad.backends.numpy.compiler.kernels.scalars import MAX_ELEMENTS
 from plugrad.backends.numpy.compiler.lowering import rounding
-from plugrad.backends.numpy.compiler.lowering.in_place import InPlaceLowering
+from plugrad.backends.numpy.compiler.lowering.reuse import InPlaceLowering
 from plugrad.backends.numpy.compiler.lowering.transposing import transposing_copy
 from plugrad.extend import Equation, Plan, Var
 

@@ -10,8 +10,8 @@ import numpy as np
 from plugrad._sizes import bounds, is_free, typical
 from plugrad.backends.fusion.block import Block
 from plugrad.backends.fusion.expressions import BFLOAT16
+from plugrad.backends.fusion.strided import View
 from plugrad.backends.fusion.tasks import Call
-from plugrad.backends.fusion.views import View
 from plugrad.backends.numpy.compiler.kernels.products import PER_CYCLE, scratch_size
 from plugrad.extend import Plan
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from plugrad._sizes import typical
 from plugrad.backends.fusion.block import Block
+from plugrad.backends.fusion.strided import View
 from plugrad.backends.fusion.tasks import Routine
-from plugrad.backends.fusion.views import View
 from plugrad.extend import Plan, Spec
 
 MAX_INLINE = 16  # a larger matrix goes to LAPACK

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from plugrad._sizes import bounds, divides, largest, typical
+from plugrad.backends.fusion.strided import View, shape_from_cuts
 from plugrad.backends.fusion.tasks import Call
-from plugrad.backends.fusion.views import View, shape_from_cuts
 
 _WORTHWHILE = 4096  # elements
 _NARROWEST = 8

@@ -14,8 +14,8 @@ import numpy as np
 
 from plugrad._sizes import rounded_up, typical
 from plugrad.backends.fusion.padding import with_border
+from plugrad.backends.fusion.strided import Buffer, Shape, View
 from plugrad.backends.fusion.tasks import Call, Product
-from plugrad.backends.fusion.views import Buffer, Shape, View
 from plugrad.backends.numpy.compiler.kernels.products import PER_CYCLE
 from plugrad.backends.numpy.compiler.lowering.images import VECTOR, Images, Padding, in_space
 

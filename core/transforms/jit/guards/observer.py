@@ -65,15 +65,6 @@ def guard(obj: object) -> None:
 
     Args:
         obj: Whose attributes and items, and theirs in turn, must stay as they are.
-
-    >>> settings = {"gain": 2}
-    >>> def scale(x):
-    ...     pg.extend.guard(found := pg.while_tracing(lambda: settings))
-    ...     return x * found["gain"]
-    >>> scaled = pg.jit(scale)
-    >>> first, settings["gain"] = scaled(1.0).item(), 5
-    >>> first, scaled(1.0).item()
-    (2.0, 5.0)
     """
     trace = context.current().trace
     if trace is not None and trace.observer is not None:

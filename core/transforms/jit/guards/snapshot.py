@@ -59,16 +59,7 @@ _CONTAINERS = (dict, types.MappingProxyType, list, set, collections.deque)
 
 
 class Guarded:
-    """Base class of objects, such as modules, all of whose attributes `jit` guards.
-
-    >>> class Gain(pg.extend.Guarded):
-    ...     factor = 2
-    >>> gain = Gain()
-    >>> scaled = pg.jit(lambda x: x * gain.factor)
-    >>> first, gain.factor = scaled(1.0).item(), 5
-    >>> first, scaled(1.0).item()
-    (2.0, 5.0)
-    """
+    """Base class of objects, such as modules, all of whose attributes `jit` guards."""
 
     __slots__ = ()
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from plugrad import nn
+from plugrad import _internal, nn
 
 
-class Part(pg.extend.Guarded):
+class Part(_internal.Guarded):
     def __init__(self):
         self.gain, self.terms, self.table = 1, [1], {"a": 1}
 

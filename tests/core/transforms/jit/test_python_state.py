@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from plugrad.extend import Guarded, guard
+from plugrad._internal import Guarded, guard
 
 SCALE = 2
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from plugrad.extend import assign, eagerly
+from plugrad._internal import assign, eagerly
 
 
 def leaf(data):

@@ -13,8 +13,8 @@ from plugrad._sizes import typical
 from plugrad.backends.fusion.block import is_long_sum
 from plugrad.backends.fusion.lower import Lowering
 from plugrad.backends.fusion.padding import Window, with_border
+from plugrad.backends.fusion.strided import Buffer, Shape, View
 from plugrad.backends.fusion.tasks import Apply, MoveRows, Task
-from plugrad.backends.fusion.views import Buffer, Shape, View
 from plugrad.extend import Equation, Graph, Var
 
 _MUTABLE = ("carried", "swapped")

@@ -10,7 +10,7 @@ from plugrad.backends.numpy.compiler import libraries
 from plugrad.backends.numpy.compiler.blueprint import Blueprint
 from plugrad.backends.numpy.compiler.kernels.kernel import Kernel
 from plugrad.backends.numpy.compiler.toolchain import read_c
-from plugrad.backends.numpy.export import spelling, units
+from plugrad.exporting.c import spelling, units
 
 _LAPACK_TYPES = {"s": "float", "d": "double"}
 _OWN_LAPACK = "#undef FORTRAN\n#define FORTRAN PG_CALL_WITH_ARRAY\n"

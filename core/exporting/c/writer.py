@@ -8,11 +8,11 @@ from pathlib import Path
 
 from plugrad.backends.numpy.compiler.executable import MAX_THREADS
 from plugrad.backends.numpy.compiler.memory import ALIGNMENT
-from plugrad.backends.numpy.export import interface, spelling, units
-from plugrad.backends.numpy.export.engine import engine_source
-from plugrad.backends.numpy.export.layout import File, Layout, Place
-from plugrad.backends.numpy.export.planning import plan
-from plugrad.extend import ExportedProgram
+from plugrad.exporting.c import interface, spelling, units
+from plugrad.exporting.c.engine import engine_source
+from plugrad.exporting.c.layout import File, Layout, Place
+from plugrad.exporting.c.planning import plan
+from plugrad.exporting.formats import ExportedProgram
 
 
 def write(

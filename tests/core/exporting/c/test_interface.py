@@ -10,7 +10,7 @@ import pytest
 
 import plugrad as pg
 from plugrad import nn, optim
-from tests.backends.numpy.export.building import (
+from tests.core.exporting.c.building import (
     TOOLCHAINS,
     Toolchain,
     assert_as_jit,

@@ -7,9 +7,9 @@ from unittest import mock
 
 import pytest
 
+import plugrad.machine
+from plugrad._internal import cpu_quota, usable_cores
 from plugrad.backends.numpy.compiler.executable import thread_count
-from plugrad.engine import cores
-from plugrad.extend import cpu_quota, usable_cores
 from plugrad.optim.distributed.cores import claim_share
 
 APART = [(n, n + 8) for n in range(8)]  # as Intel numbers its hardware threads
@@ -38,8 +38,8 @@ class Machine:
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     machine = Machine(tmp_path)
-    monkeypatch.setattr(cores, "_ROOT", tmp_path)
-    monkeypatch.setattr(cores, "sys", mock.Mock(platform="linux"))
+    monkeypatch.setattr(plugrad.machine, "_ROOT", tmp_path)
+    monkeypatch.setattr(plugrad.machine, "sys", mock.Mock(platform="linux"))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: machine.affinity, raising=False)
     monkeypatch.delenv("PLUGRAD_NUM_THREADS", raising=False)
     return machine
@@ -115,7 +115,7 @@ def test_threads_keep_within_the_quota_unless_told(machine, monkeypatch, quota, 
 
 def test_other_systems_count_physical_cores_too(machine):
     psutil = pytest.importorskip("psutil")
-    cores.sys.platform = "darwin"
+    plugrad.machine.sys.platform = "darwin"
     with mock.patch.object(psutil, "cpu_count", lambda logical=True: 12 if logical else 6):
         assert thread_count() == 6
 

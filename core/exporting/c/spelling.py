@@ -14,8 +14,8 @@ _LINE = 96
 
 
 def read_own(name: str) -> str:
-    """A file of this package's `c/`."""
-    return Path(__file__).with_name("c").joinpath(name).read_text(encoding="utf-8")
+    """A file of this package's `text/`."""
+    return Path(__file__).with_name("text").joinpath(name).read_text(encoding="utf-8")
 
 
 def string(text: str) -> str:

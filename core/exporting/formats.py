@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import numpy as np
@@ -39,35 +39,6 @@ class ExportedProgram:
     state: dict[str, np.ndarray] = dataclasses.field(repr=False)
     batch_axes: tuple[int | None, ...]
     retrace: Callable[[int], ExportedProgram] = dataclasses.field(repr=False)
-
-
-class FormatOffer(NamedTuple):
-    """A file format for `export`: what the hook `plugrad_formats` lists.
-
-    Args:
-        suffix: Of the paths that it takes, with the dot.
-        write: `(program, path, **options) -> None`. The path lies in an empty folder. Every file
-            there is moved to the user's folder if `write` returns, and none if it raises.
-        frees_batch: Whether it honours `program.batch_axes`.
-        priority: Of several offers with one suffix, the highest wins.
-
-    >>> def write(program, path):
-    ...     path.write_text(" ".join(equation.op.name for equation in program.graph.equations))
-    >>> class Plugin:
-    ...     PLUGRAD_CONTRACT = 1
-    ...     @pg.extend.hookimpl
-    ...     def plugrad_formats(self):
-    ...         return [pg.extend.FormatOffer(".ops", write)]
-    >>> pg.register_plugin(Plugin())
-    >>> [file] = pg.export(lambda x: pg.sin(x) * x, (pg.ones(2),), "wave.ops")
-    >>> file.read_text()
-    'sin multiply'
-    """
-
-    suffix: str
-    write: Callable[..., None]
-    frees_batch: bool = False
-    priority: int = 0
 
 
 class ExportError(RuntimeError):

@@ -9,7 +9,10 @@ import plugrad as pg
 from plugrad.backends.numpy.compiler.blueprint import Blueprint
 from plugrad.backends.numpy.compiler.graph.prepare import Preparer
 from plugrad.backends.numpy.compiler.graph.updates import checks_first
-from plugrad.extend import Backend, Equation, ExportedProgram, Graph, simplify
+from plugrad.engine.graph.ir import Equation, Graph
+from plugrad.engine.graph.rewrite import simplify
+from plugrad.engine.plugins.backend import Backend
+from plugrad.exporting.formats import ExportedProgram
 
 _WORTH_OVERWRITING = 2**16  # bytes: a smaller tensor is as quick to copy
 

@@ -16,9 +16,9 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.backends.numpy.compiler.memory import ALIGNMENT
-from plugrad.backends.numpy.export import spelling
-from plugrad.backends.numpy.export.planning import Planned
-from plugrad.extend import ExportedProgram
+from plugrad.exporting.c import spelling
+from plugrad.exporting.c.planning import Planned
+from plugrad.exporting.formats import ExportedProgram
 
 _MAX_IN_SOURCE = 2**20  # bytes: compilers are slow to read more
 Groups = Mapping[str, Mapping[str, np.ndarray]]

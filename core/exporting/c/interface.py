@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from plugrad.backends.fusion.expressions import C_TYPES
-from plugrad.backends.numpy.export import spelling
-from plugrad.extend import ExportedProgram, Spec
+from plugrad.engine.spec import Spec
+from plugrad.exporting.c import spelling
+from plugrad.exporting.formats import ExportedProgram
 
 
 class Port(NamedTuple):

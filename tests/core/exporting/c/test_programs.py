@@ -14,7 +14,7 @@ from plugrad.backends.conformance.comparison import difference
 from plugrad.backends.conformance.ops import probes_of
 from plugrad.backends.conformance.table import rows_of, sample_families
 from plugrad.backends.numpy.compiler import toolchain
-from tests.backends.numpy.export.building import (
+from tests.core.exporting.c.building import (
     TOOLCHAINS,
     assert_as_jit,
     beside_jit,
