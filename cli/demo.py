@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Train, print the accuracy on held-out images and save the picture."""
     if not all(map(importlib.util.find_spec, ["matplotlib", "sklearn", "tqdm"])):
-        raise SystemExit("the demo needs its extra: pip install 'plugrad[demo]'")
+        raise SystemExit("the demo needs more libraries: pip install matplotlib scikit-learn tqdm")
     if args.epochs < 1 or args.seed < 0:
         raise SystemExit("--epochs must be at least 1, and --seed at least 0")
     if not args.output.parent.is_dir():

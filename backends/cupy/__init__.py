@@ -13,5 +13,5 @@ def _load() -> Backend:
 
 @hookimpl
 def plugrad_backends() -> list[BackendOffer]:
-    hint = "It needs an NVIDIA GPU and plugrad's `cuda12` or `cuda13` extra"
+    hint = 'It needs an NVIDIA GPU and, in a clone, pip install ".[cuda12]" or ".[cuda13]"'
     return [BackendOffer("cupy", _load, hint)]

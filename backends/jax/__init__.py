@@ -13,5 +13,5 @@ def _load() -> Backend:
 
 @hookimpl
 def plugrad_backends() -> list[BackendOffer]:
-    hint = "It needs plugrad's `jax` extra, and a device that JAX can use"
+    hint = "It needs JAX (pip install jax), and a device that JAX can use"
     return [BackendOffer("jax", _load, hint)]

@@ -97,7 +97,7 @@ def _read_torch(path: Path, to_tensor: ToTensor) -> Any:
         import torch
     except ImportError:
         raise ValueError(
-            "torch.save wrote it, and reading that needs PyTorch: pip install 'plugrad[torch]'"
+            "torch.save wrote it, and reading that needs PyTorch: pip install torch"
         ) from None
     if torch.__version__ < _SAFE_TORCH:  # it compares as a version
         raise ValueError(f"reading it without running code needs PyTorch {_SAFE_TORCH} or later")
