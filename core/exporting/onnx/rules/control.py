@@ -67,7 +67,7 @@ def _loop(g: Translator, *operands: Term, **params: Any) -> Sequence[Term | Wire
 
     body = _body(g, [*(x.spec for x in carry), *rows], build)
     results = [wire.dtype for wire in body.outputs]
-    backwards = [it.reverse] * len(sequences)
+    backwards = [int(it.reverse)] * len(sequences)
     node = g.add("Scan", [*carry, *sequences], results, body=body, num_scan_inputs=len(sequences))
     node.carries, node.attributes["scan_input_directions"] = it.carries, backwards
     carry, ys = split(node.outputs[: len(it.body.outputs)], it.carries)
