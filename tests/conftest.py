@@ -6,15 +6,30 @@ import pytest
 
 import plugrad as pg
 from plugrad.engine.plugins import registry, selection
+from tests import rota
 
 os.environ.setdefault("PLUGRAD_VERIFY", "1")
 
+pytest_plugins = ["tests.backends.cupy.choice"]
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+
+def pytest_addoption(parser):
+    parser.addoption("--rota", choices=rota.NAMES, help="of the slow tests, keep only this share")
+
+
+def pytest_report_header(config):
+    return (
+        [f"slow tests: share {config.option.rota} of {rota.SHARES}"] if config.option.rota else []
+    )
+
+
+@pytest.hookimpl(tryfirst=True)  # before -k and -m, which must not change the deal
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if (marker := item.get_closest_marker("on_jax")) and "jax" in item.callspec.id.split("-"):
             item.add_marker(*marker.args)
+    if config.option.rota:
+        rota.keep_share(config, items)
 
 
 @pytest.fixture(params=["numpy", "jax", "cupy"])
