@@ -1,5 +1,5 @@
 # Each target makes a virtual environment of its own. Pass options as ARGS:
-#   make demo ARGS="--no-jit"    make test ARGS="-k softmax"    make bench ARGS="-w mlp gpt"
+#   make demo ARGS="--no-jit"    make test ARGS="-k softmax"    make bench ARGS="-s steps"
 PYTHON ?= python3
 
 .PHONY: demo test fuzz fuzz-sizes fuzz-derivatives lint bench clean
@@ -27,7 +27,8 @@ lint: .venv-lint/installed
 	.venv-lint/bin/mypy -p plugrad
 	.venv-lint/bin/mypy tests/typing/right.py tests/typing/wrong.py
 
-# Their dependencies are left out: OpenVINO's telemetry, and the torchvision that no model here needs.
+# ARGS="--chart docs/headline.svg" replaces the README's chart; add --redraw to measure nothing.
+# --no-deps leaves out OpenVINO's telemetry, and the torchvision that no model here needs.
 bench: .venv-bench/installed
 	.venv-bench/bin/pip install -q --disable-pip-version-check --no-deps openvino timm
 	.venv-bench/bin/python -m benchmarks --fresh $(ARGS)

@@ -4,12 +4,22 @@ import contextlib
 import math
 import tempfile
 import time
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.worker import NoResult, Training, Worker
+from benchmarks.worker import Made, NoResult, Training, Worker
 
 DISAGREES = "result disagrees"
+
+
+class Section(NamedTuple):
+    """`run(options)` yields rows, for those of `workloads` that `options.workloads` has."""
+
+    run: Callable
+    workloads: Collection[str] = ()
 
 
 def straying(results, tolerance):
@@ -51,8 +61,54 @@ def ask_each(workers, row, method, *arguments):
     return answers
 
 
+def all_at_once(workers, row, prepare):
+    """As `ask_each`, for `prepare(name)`. Only for what is not timed, such as loading."""
+    answers = {}
+    with ThreadPoolExecutor() as pool:
+        for name, job in {name: pool.submit(prepare, name) for name in workers}.items():
+            try:
+                answers[name] = job.result()
+            except NoResult as reason:
+                row[name] = str(reason)
+                del workers[name]
+    return answers
+
+
 def take_turns(workers, row, rounds, seconds):
     """Enter each one's best median in `row`, in milliseconds."""
     for _ in range(rounds):
         for name, time_ in ask_each(workers, row, "median_step", seconds).items():
             row[name] = min(row.get(name, math.inf), 1e3 * time_)
+
+
+def race(make, contenders, options, agree, calls=1, time_first=False):
+    """A row of milliseconds. In a process of each contender's own, with empty caches,
+    `make(contender)` returns a step and a dict of other figures for the row.
+
+    The results of the first `calls` must `agree` with those of the first contender.
+    """
+    row, figures = {}, {}
+    with contextlib.ExitStack() as stack:
+        workers = {x: stack.enter_context(fresh_worker(x, options, kind=Made)) for x in contenders}
+        for name, own in ask_each(workers, row, "build", make).items():
+            figures |= {f"{name} {title}": x for title, x in own.items()}
+        if time_first:
+            figures |= {
+                f"{name} first": x for name, x in ask_each(workers, row, "one_step").items()
+            }
+        results = ask_each(workers, row, "results", calls)
+        for name, own in results.items():
+            if not agree(own, next(iter(results.values()))):
+                row[name] = DISAGREES
+                del workers[name]
+        take_turns(workers, row, options.rounds, options.seconds)
+    return row | figures
+
+
+def row_from(function, options, *arguments):
+    """The row that `function` returns in a new process, with an empty cache of kernels."""
+    with fresh_worker("plugrad", options, kind=Made) as worker:
+        try:
+            return worker.ask("call", function, *arguments)
+        except NoResult as reason:
+            return {"plugrad": str(reason)}

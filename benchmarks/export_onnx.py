@@ -1,34 +1,37 @@
-"""Our ONNX export beside PyTorch's, both in ONNX Runtime: `python -m benchmarks.export_onnx`.
+"""Our ONNX export beside PyTorch's, both in ONNX Runtime.
 
-Each model has one source and its published weights. The count of nodes is that after the runtime's
-own optimisation, and unlike the times it has no noise.
+Each model has one source and its published weights. Unlike the times, the counts of nodes have no
+noise.
 """
 
-import argparse
 import collections
 import contextlib
+import functools
 import io
+import os
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnx
-import onnxruntime
-import torch
 
 import plugrad as pg
 from benchmarks import pretrained
+from benchmarks.contest import race
 from benchmarks.pretrained import workloads
-from benchmarks.torch_backend import race
 
-# How to load a model, how to draw a batch for it, and the sizes of batch to time.
+
+def _images(rng, batch):
+    return [rng.standard_normal((batch, 3, 224, 224), np.float32)]
+
+
+_sentences = functools.partial(workloads.sentences, length=64)
+
+# How to load a model, how to draw its inputs, and the size of the batch.
 MODELS = {
-    "ResNet-18": (
-        workloads.resnet,
-        lambda rng, batch: [rng.standard_normal((batch, 3, 224, 224), np.float32)],
-        [1, 8],
-    ),
-    "MiniLM": (workloads.minilm, lambda rng, batch: workloads.sentences(rng, batch, 64), [1, 16]),
+    "resnet_1": (workloads.resnet, _images, 1),
+    "resnet_8": (workloads.resnet, _images, 8),
+    "minilm_1": (workloads.minilm, _sentences, 1),
+    "minilm_16": (workloads.minilm, _sentences, 16),
 }
 
 
@@ -37,65 +40,45 @@ def export_ours(model, inputs, path, is_free):
 
 
 def export_theirs(model, inputs, path, is_free):
+    import torch
+
     free = [{0: "batch"}] * len(inputs) if is_free else None
     with contextlib.redirect_stdout(io.StringIO()):
         torch.onnx.export(model, tuple(map(torch.tensor, inputs)), path, dynamic_shapes=free)
 
 
-EXPORTERS = {"plugrad": ("numpy-eager", export_ours), "PyTorch": ("torch", export_theirs)}
+EXPORTERS = {"torch": ("torch", export_theirs), "plugrad": ("numpy-eager", export_ours)}
 
 
-def runner(path, inputs, threads):
-    """A call of the model, and how many nodes of each kind the runtime makes of it."""
+def runner(export, model, inputs, is_free):
+    """A call of the exported model, and how many nodes of each kind the runtime makes of it."""
+    import onnx
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    options.optimized_model_filepath = str(path.with_suffix(".optimized.onnx"))
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    graph = onnx.load(options.optimized_model_filepath, load_external_data=False).graph
+    options.log_severity_level = 3
+    if hasattr(os, "sched_getaffinity"):  # by itself it counts the whole machine's cores
+        options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "model.onnx")
+        export(model, inputs, path, is_free)
+        options.optimized_model_filepath = str(path.with_suffix(".optimized.onnx"))
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        graph = onnx.load(options.optimized_model_filepath, load_external_data=False).graph
     feed = {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: session.run(None, feed)[0], collections.Counter(x.op_type for x in graph.node)
 
 
-def compare(models, inputs, is_free, threads, seconds):
-    """The median time and the nodes of our export, and then of PyTorch's."""
-    calls, nodes = {}, []
-    with tempfile.TemporaryDirectory() as folder:
-        for (name, (_, export)), model in zip(EXPORTERS.items(), models, strict=True):
-            path = Path(folder, f"{name}.onnx")
-            export(model, inputs, path, is_free)
-            calls[name], counts = runner(path, inputs, threads)
-            nodes.append(counts)
-        np.testing.assert_allclose(*(call() for call in calls.values()), atol=1e-4)
-        return [median for _, median in race(calls, seconds).values()], nodes
+def exported_model(name, contender):
+    (load, draw, batch), (library, export) = MODELS[name], EXPORTERS[contender]
+    model, inputs = load(pretrained.load(library)).eval(), draw(np.random.default_rng(0), batch)
+    call, nodes = runner(export, model, inputs, is_free=batch > 1)
+    return call, {"nodes": nodes.total()}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-m", "--models", nargs="+", choices=MODELS, default=MODELS)
-    parser.add_argument("--seconds", type=float, default=5.0, help="for each time")
-    parser.add_argument("--threads", type=int, default=0, help="by default, one for each core")
-    parser.add_argument("--nodes", action="store_true", help="list the nodes that differ")
-    options = parser.parse_args()
-    print("| Model | Batch | Ours, ms | PyTorch's, ms | Ratio | Our nodes | PyTorch's |")
-    print("|---|---|---|---|---|---|---|")
-    for name in options.models:
-        load, draw, batches = MODELS[name]
-        models = [load(pretrained.load(library)).eval() for library, _ in EXPORTERS.values()]
-        for batch in batches:
-            inputs, is_free = draw(np.random.default_rng(0), batch), batch > 1
-            (ours, theirs), nodes = compare(
-                models, inputs, is_free, options.threads, options.seconds
-            )
-            size = f"{batch}, {'free' if is_free else 'fixed'}"
-            times = f"{ours * 1e3:.2f} | {theirs * 1e3:.2f} | {ours / theirs:.2f}"
-            print(
-                f"| {name} | {size} | {times} | {nodes[0].total()} | {nodes[1].total()} |",
-                flush=True,
-            )
-            if options.nodes:
-                print(f"only ours: {dict(nodes[0] - nodes[1])}")
-                print(f"only PyTorch's: {dict(nodes[1] - nodes[0])}")
-
-
-if __name__ == "__main__":
-    main()
+def export_onnx(options):
+    """Milliseconds in ONNX Runtime for each library's export, and its nodes once the runtime has
+    optimised it. The row names the batch size, which is free in the export if it is above 1."""
+    agree = functools.partial(np.allclose, rtol=1e-7, atol=1e-4)
+    for name in options.workloads:
+        yield name, race(functools.partial(exported_model, name), EXPORTERS, options, agree)

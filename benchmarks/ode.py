@@ -1,17 +1,19 @@
 """A gradient through `solve_ivp` under `pg.jit`, against Diffrax's under `jax.jit`.
 
-Run `python -m benchmarks.ode`. Each solver gets the loosest tolerance at which its gradient is
-within ACCURACY of plugrad's at a far tighter one, so the two also check each other. Diffrax runs
-with its default adjoint. Its Tsit5 is quicker on these problems than its Dopri5.
+Each solver gets the loosest tolerance at which its gradient is within ACCURACY of plugrad's at a
+far tighter one, so the two also check each other. Diffrax runs with its default adjoint. Its Tsit5
+is quicker on these problems than its Dopri5.
 """
 
-import argparse
 import functools
+import math
 import timeit
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+
+from benchmarks.contest import DISAGREES, row_from
 
 ACCURACY = 1e-6
 TOLERANCES = np.logspace(-3, -10, 29).tolist()
@@ -115,36 +117,35 @@ def flat(gradients):
     return np.concatenate([np.asarray(gradient).ravel() for gradient in gradients])
 
 
-def measure(contender, exact):
-    """The loosest tolerance that is accurate enough, its error, and the seconds for a call."""
+def loosest(solver, exact):
+    """The call at the loosest tolerance that is accurate enough, if any, and its figures."""
     for rtol in TOLERANCES:
-        call = contender(rtol)
-        error = np.linalg.norm(flat(call()) - exact) / np.linalg.norm(exact)
+        call = solver(rtol)
+        error = (np.linalg.norm(flat(call()) - exact) / np.linalg.norm(exact)).item()
         if error <= ACCURACY:
-            number = max(1, int(0.05 / timeit.timeit(call, number=1)))
-            return rtol, error, min(timeit.repeat(call, number=number, repeat=7)) / number
-    raise RuntimeError(f"the gradient is still wrong by {error:.1e} at rtol={rtol:.0e}")
+            return call, {"rtol": rtol, "error": error}
+    return None, {"rtol": rtol, "error": error}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-p", "--problems", nargs="+", choices=PROBLEMS, default=PROBLEMS)
-    names = parser.parse_args().problems
-    print("| Problem | Solver | rtol | Error | Time (ms) | Over Diffrax's |")
-    print("|---|---|---|---|---|---|")
-    for name in names:
-        problem = PROBLEMS[name]()
-        ours = with_plugrad(problem)
-        exact = flat(ours(REFERENCE_TOLERANCE)())
-        theirs = measure(with_diffrax(problem), exact)
-        rows = {
-            f"Diffrax {problem.rival}": theirs,
-            f"plugrad {problem.method}": measure(ours, exact),
-        }
-        for label, (rtol, error, seconds) in rows.items():
-            figures = f"{rtol:.1e} | {error:.1e} | {seconds * 1e3:.3f} | {seconds / theirs[2]:.2f}"
-            print(f"| {name} | {label} | {figures} |", flush=True)
+def measure(name, rounds, seconds):
+    problem = PROBLEMS[name]()
+    solvers = {"plugrad": with_plugrad(problem), "diffrax": with_diffrax(problem)}
+    exact = flat(solvers["plugrad"](REFERENCE_TOLERANCE)())
+    row, calls = dict.fromkeys(solvers, DISAGREES), {}
+    for column, solver in solvers.items():
+        call, figures = loosest(solver, exact)
+        row |= {f"{column} {title}": x for title, x in figures.items()}
+        if call:
+            calls[column], row[column] = call, math.inf
+    for _ in range(rounds):
+        for column, call in calls.items():
+            number = max(1, int(seconds / timeit.timeit(call, number=1)))
+            row[column] = min(row[column], 1e3 * timeit.timeit(call, number=number) / number)
+    return row
 
 
-if __name__ == "__main__":
-    main()
+def ode(options):
+    """Milliseconds for a jitted gradient through an ODE that is right to 1e-6: the best of
+    alternating rounds. robertson is stiff, and runs on Radau and Kvaerno5."""
+    for name in options.workloads:
+        yield name, row_from(measure, options, name, options.rounds, options.seconds)

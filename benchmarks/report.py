@@ -1,21 +1,28 @@
-"""Results as Markdown tables and a chart."""
+"""Results as Markdown tables."""
 
 import inspect
 import statistics
 
+from benchmarks import headline
 from benchmarks.pretrained import section as pretrained
 from benchmarks.sections import SECTIONS
 
 CPU_PEERS = ["torch", "torch.compile", "jax.jit", "jax", "autograd"]
 GPU_PEERS = ["torch-cuda", "torch.compile-cuda"]
 
-CAPTIONS = {name: inspect.getdoc(run) for name, run in SECTIONS.items()} | pretrained.CAPTIONS
+CAPTIONS = {name: inspect.getdoc(x.run) for name, x in SECTIONS.items()} | pretrained.CAPTIONS
 
 # For each table: a column, and the columns whose best it is divided by.
 RATIOS = {
+    "jobs": {
+        "plugrad / torch": ("plugrad", ["torch"]),
+        "empty cache / torch": ("empty cache", ["torch"]),
+        "memory / torch's": ("plugrad MB", ["torch MB"]),
+    },
     "steps": {
         "numpy-jit / best peer": ("numpy-jit", CPU_PEERS),
-        "numpy-eager / best of torch, autograd": ("numpy-eager", ["torch", "autograd"]),
+        "numpy-eager / torch": ("numpy-eager", ["torch"]),
+        "numpy-eager / autograd": ("numpy-eager", ["autograd"]),
         "jax-jit / jax.jit": ("jax-jit", ["jax.jit"]),
         "jax-eager / jax": ("jax-eager", ["jax"]),
         "cupy-jit / best peer": ("cupy-jit", GPU_PEERS),
@@ -23,7 +30,7 @@ RATIOS = {
         "cupy-eager / torch-cuda": ("cupy-eager", ["torch-cuda"]),
     },
     "first_call": {
-        "cold / jax.jit": ("numpy-jit", ["jax.jit"]),
+        "empty cache / jax.jit": ("numpy-jit", ["jax.jit"]),
         "warm / torch.compile": ("numpy-jit warm", ["torch.compile"]),
     },
     "memory": {
@@ -35,7 +42,7 @@ RATIOS = {
     "ranks": {"2 ranks / 1 rank": ("2 ranks", ["1 rank"])},
     "scientific": {
         "numpy-jit / jax.jit": ("numpy-jit", ["jax.jit"]),
-        "first call / jax.jit's": ("numpy-jit first", ["jax.jit first"]),
+        "first call / jax.jit's, empty caches": ("numpy-jit first", ["jax.jit first"]),
         "numpy-jit / C": ("numpy-jit", ["C"]),
         "numpy-jit / by component": ("numpy-jit", ["by component"]),
     },
@@ -45,6 +52,14 @@ RATIOS = {
         for dtype in ("float32", "float64")
     },
     "small_ops": {"plugrad / torch": ("plugrad", ["torch"])},
+    "ode": {"plugrad / diffrax": ("plugrad", ["diffrax"])},
+    "export_c": {"C / jit": ("C", ["jit"])},
+    "export_onnx": {"plugrad / torch": ("plugrad", ["torch"])},
+    "torch_backend": {
+        "our-backend / torch": ("our-backend", ["torch"]),
+        "our-backend / torch.compile": ("our-backend", ["torch.compile"]),
+        "from_torch / by hand": ("from_torch", ["numpy-jit"]),
+    },
     **pretrained.RATIOS,
 }
 
@@ -53,8 +68,8 @@ def ratios(kind, rows):
     """The ratios that the measured columns allow, row by row."""
     table = {name: {} for name in rows}
     for name, row in rows.items():
-        numbers = {column: x for column, x in row.items() if not isinstance(x, str)}
-        for title, (ours, theirs) in RATIOS[kind].items():
+        numbers = headline.numbers(row)
+        for title, (ours, theirs) in RATIOS.get(kind, {}).items():
             rivals = [numbers[column] for column in theirs if column in numbers]
             if ours in numbers and rivals:
                 table[name][title] = numbers[ours] / min(rivals)
@@ -65,7 +80,7 @@ def _columns(rows):
     return list(dict.fromkeys(column for row in rows.values() for column in row))
 
 
-def _cell(value):
+def cell(value):
     if isinstance(value, str):
         return value
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
@@ -74,7 +89,7 @@ def _cell(value):
 def _table(rows):
     columns = _columns(rows)
     lines = [["", *columns], ["---", *["--:"] * len(columns)]]
-    lines += [[name, *(_cell(row.get(c, "")) for c in columns)] for name, row in rows.items()]
+    lines += [[name, *(cell(row.get(c, "")) for c in columns)] for name, row in rows.items()]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -89,25 +104,37 @@ def section(name, rows):
     return "\n\n".join([f"## {name}", CAPTIONS[name], *map(_table, tables)])
 
 
+def _headline(results):
+    jobs = {
+        job.title: {
+            "Time": f"{job.time:.2f}",
+            "With an empty cache of kernels": f"{job.empty_cache:.2f}",
+            "Peak memory": f"{job.memory:.2f}",
+        }
+        for job in headline.jobs(results)
+    }
+    families = {
+        family.title: {
+            "Peers": family.peers,
+            "Ratios": f"{min(family.ratios):.2f} to {max(family.ratios):.2f}",
+            "Geometric mean": f"{family.mean:.2f}",
+        }
+        for family in headline.families(results)
+    }
+    captions = "Whole jobs, over PyTorch eager.", "Repeated steps under jit, over the fastest peer."
+    tables = [f"{c}\n\n{_table(x)}" for c, x in zip(captions, (jobs, families), strict=True) if x]
+    if gaps := headline.gaps(results):
+        tables.append(f"Without a result: {'; '.join(gaps)}.")
+    return ["## Headline", *tables] if tables else []
+
+
+def _provenance(results):
+    minutes = results["minutes"]
+    runs = "One run" if len(minutes) == 1 else f"Merged from {len(minutes)} runs"
+    return f"{results['machine']}; {results['software']}. {runs}, of {sum(minutes):.0f} minutes."
+
+
 def markdown(results):
-    """Every section measured so far."""
-    sections = [section(name, results[name]) for name in CAPTIONS if results.get(name)]
-    return "\n\n".join([results["machine"], *sections]) + "\n"
-
-
-def chart(rows, path):
-    """One panel of bars for each workload, plugrad's in colour."""
-    from matplotlib.figure import Figure
-
-    height = -(-len(rows) // 3)
-    figure = Figure(figsize=(12, 0.4 + 2.4 * height), layout="constrained")
-    figure.suptitle("Milliseconds per training step (plugrad in blue; shorter is better)")
-    for index, (workload, row) in enumerate(rows.items(), 1):
-        times = {name: x for name, x in row.items() if not isinstance(x, str)}
-        names = sorted(times, key=times.get, reverse=True)
-        colours = ["silver" if name in CPU_PEERS + GPU_PEERS else "tab:blue" for name in names]
-        axes = figure.add_subplot(height, 3, index, title=workload, xticks=[], frame_on=False)
-        bars = axes.barh(names, [times[name] for name in names], color=colours)
-        axes.bar_label(bars, [_cell(times[name]) for name in names], padding=3)
-        axes.margins(x=0.15)
-    figure.savefig(path, dpi=110)
+    """The headline, and every table measured so far."""
+    tables = [section(name, rows) for name, rows in results.items() if CAPTIONS.get(name)]
+    return "\n\n".join([_provenance(results), *_headline(results), *tables]) + "\n"

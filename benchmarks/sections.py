@@ -4,6 +4,7 @@ One that fills several tables names each row as (table, row).
 """
 
 import contextlib
+import functools
 import itertools
 import math
 import statistics
@@ -14,13 +15,25 @@ import time
 
 import numpy as np
 
-from benchmarks import elementwise, scaling as jobs, scientific as science, small_ops as statements
-from benchmarks.contest import DISAGREES, ask_each, fresh_worker, take_turns
+from benchmarks import (
+    elementwise,
+    export_c,
+    export_onnx,
+    ode,
+    scaling as jobs,
+    scientific as science,
+    small_ops as statements,
+    sparse_jacobians,
+    torch_backend,
+    whole_jobs,
+)
+from benchmarks.contest import DISAGREES, Section, all_at_once, ask_each, fresh_worker, take_turns
 from benchmarks.libraries import supports
-from benchmarks.pretrained.section import pretrained
+from benchmarks.pretrained import section as pretrained
+from benchmarks.pretrained.workers import lasting_cache
 from benchmarks.ranks import ranks
 from benchmarks.worker import NoResult, Science
-from benchmarks.workloads import loss_tolerance
+from benchmarks.workloads import WORKLOADS, loss_tolerance
 
 
 def disagreeing(losses, tolerance):
@@ -36,17 +49,24 @@ def disagreeing(losses, tolerance):
     ]
 
 
+def _first_losses(workers, workload, odd, name):
+    workers[name].ask("build", workload, odd, {})
+    return workers[name].ask("losses", 4)
+
+
 def steps(options):
-    """Milliseconds per training step: the best median of several alternating rounds."""
+    """Milliseconds per training step: the best median of several alternating rounds.
+    torch.compile does not run chain, which it takes minutes to compile."""
     with contextlib.ExitStack() as stack:
         everyone = {
-            name: stack.enter_context(fresh_worker(name, options)) for name in options.contenders
+            name: stack.enter_context(fresh_worker(name, options, lasting_cache(name)))
+            for name in options.contenders
         }
         for workload in options.workloads:
             workers = {name: w for name, w in everyone.items() if supports(name, workload)}
             row = {}
-            ask_each(workers, row, "build", workload, options.odd, {})
-            losses = ask_each(workers, row, "losses", 4)
+            prepare = functools.partial(_first_losses, workers, workload, options.odd)
+            losses = all_at_once(workers, row, prepare)
             for name in disagreeing(losses, loss_tolerance(workload)):
                 print(f"{workload}: {name} disagrees: {losses}", file=sys.stderr)
                 row[name] = DISAGREES
@@ -93,7 +113,7 @@ def memory(options):
 
 
 def imports(options):
-    """Milliseconds for a whole Python process: the best of thirty."""
+    """Milliseconds for a whole Python process, with full caches: the best of thirty."""
     programs = {
         "plugrad and one gradient": "import plugrad as pg; pg.grad(pg.sin)(1.0)",
         "numpy": "import numpy",
@@ -108,7 +128,8 @@ def imports(options):
 
 
 def scaling(options):
-    """Milliseconds on numpy at one size and at ten times that. Linear cost is a ratio of 10."""
+    """Milliseconds on numpy at one size and at ten times that. Linear cost is a ratio of 10. The
+    cache of kernels is empty before a run at a tenth of the size, which is not counted."""
     with fresh_worker("numpy-eager", options) as worker:
         for job, size in jobs.JOBS.items():
             row = {}
@@ -131,16 +152,16 @@ def same_results(ours, theirs):
 
 def _race(program, options):
     """For each contender and form, seconds for the first call and milliseconds for a later one."""
-    workers, later = {}, {}
+    later = {}
     with contextlib.ExitStack() as stack:
-        for contender, form in science.entries(program):
-            if contender in science.FLOORS or contender in options.contenders:
-                worker = stack.enter_context(fresh_worker(contender, options, kind=Science))
-                try:
-                    worker.ask("build", program, form, options.odd, {})
-                    workers[contender, form] = worker
-                except NoResult as reason:
-                    later[contender, form] = str(reason)
+        workers = {
+            (contender, form): stack.enter_context(fresh_worker(contender, options, kind=Science))
+            for contender, form in science.entries(program)
+            if contender in science.FLOORS or contender in options.contenders
+        }
+        all_at_once(
+            workers, later, lambda x: workers[x].ask("build", program, x[1], options.odd, {})
+        )
         first = ask_each(workers, later, "one_step")
         results = ask_each(workers, later, "results")
         for one, other in itertools.combinations(results, 2):
@@ -155,7 +176,7 @@ def _race(program, options):
 def scientific(options):
     """Milliseconds for a float64 program's value and gradient, and seconds for its first call with
     an empty cache. jax.jit's figures are those of its fastest form."""
-    for program in options.programs:
+    for program in options.workloads:
         first, later = _race(program, options)
         row, firsts = {}, {}
         for contender in dict.fromkeys(contender for contender, _ in later):
@@ -200,7 +221,7 @@ def growth(options):
 def ops(options):
     """Milliseconds for one function of a million values on numpy: the best of alternating calls."""
     with fresh_worker("numpy-jit", options) as worker:
-        for name in options.functions:
+        for name in options.workloads:
             row, size = {}, 999_983 if options.odd else 1_000_000
             for dtype in ("float32", "float64"):
                 columns = f"{dtype} jit", f"{dtype} eager"
@@ -226,9 +247,26 @@ def small_ops(options):
 
 
 SECTIONS = {
-    section.__name__: section
-    for section in (
-        *(steps, first_call, memory, imports, scaling, ranks),
-        *(scientific, growth, ops, small_ops, pretrained),
-    )
+    "jobs": Section(whole_jobs.jobs, whole_jobs.JOBS),
+    "steps": Section(steps, WORKLOADS),
+    "scientific": Section(scientific, science.PROGRAMS),
+    **pretrained.SECTIONS,
+    "ranks": Section(ranks),
+    "ode": Section(ode.ode, ode.PROBLEMS),
+    "sparse": Section(sparse_jacobians.sparse, sparse_jacobians.PROBLEMS),
+    "small_ops": Section(small_ops),
+    "export_c": Section(export_c.export_c, WORKLOADS),
+    "export_onnx": Section(export_onnx.export_onnx, export_onnx.MODELS),
+    "torch_backend": Section(torch_backend.torch_backend, torch_backend.WORKLOADS),
+    "first_call": Section(first_call, WORKLOADS),
+    "memory": Section(memory),
+    "imports": Section(imports),
+    "scaling": Section(scaling),
+    "growth": Section(growth),
+    "ops": Section(ops, elementwise.FUNCTIONS),
 }
+# What the manual shows. The headline's sections come first, since a budget may cut a run short.
+DEFAULT = [
+    *("jobs", "steps", "scientific", "pretrained", "mobile"),
+    *("ranks", "ode", "sparse", "small_ops", "quantized", "autocast", "export_c", "export_onnx"),
+]

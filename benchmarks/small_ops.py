@@ -1,11 +1,6 @@
-"""Common eager ops on 8 x 8 float32 values, where the cost is the library's and not the kernel's.
+"""Common eager ops on 8 x 8 float32 values, where the cost is the library's, not the kernel's."""
 
-python -m benchmarks.small_ops
-"""
-
-import argparse
 import math
-import sys
 import timeit
 
 import numpy as np
@@ -78,19 +73,3 @@ def race(statement, rounds, calls=1000):
         for name, timer in timers.items():
             best[name] = min(best[name], 1e6 * timer.timeit(calls) / calls)
     return best
-
-
-def main():
-    from benchmarks import report  # which imports this module, through the sections
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=25, help="turns that each library gets")
-    rounds = parser.parse_args().rounds
-    rows = {statement: race(statement, rounds) for statement in STATEMENTS}
-    print(report.section("small_ops", rows))
-    if any(DISAGREES in row.values() for row in rows.values()):
-        sys.exit("the results disagree")
-
-
-if __name__ == "__main__":
-    main()

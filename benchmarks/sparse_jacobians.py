@@ -1,15 +1,14 @@
-"""What a sparse Jacobian or Hessian costs, in evaluations of its function.
+"""What a sparse Jacobian or Hessian costs, in evaluations of its function."""
 
-python -m benchmarks.sparse_jacobians
-"""
-
-import argparse
 import timeit
 import tracemalloc
 
 import numpy as np
 
 import plugrad as pg
+from benchmarks.contest import row_from
+
+UNKNOWNS = 100_000
 
 
 def banded(u):
@@ -70,19 +69,8 @@ def measure(name, unknowns, rounds):
     }
 
 
-def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--unknowns", type=int, default=100_000)
-    parser.add_argument("--rounds", type=int, default=50)
-    options = parser.parse_args(arguments)
-    rows = {name: measure(name, options.unknowns, options.rounds) for name in PROBLEMS}
-    titles = list(rows["banded"])
-    print("| problem |", " | ".join(titles), "|")
-    print("|---" * (1 + len(titles)) + "|")
-    for name, row in rows.items():
-        cells = (f"{x:,}" if isinstance(x, int) else f"{x:.3g}" for x in row.values())
-        print(f"| {name} |", " | ".join(cells), "|")
-
-
-if __name__ == "__main__":
-    main()
+def sparse(options):
+    """At 100,000 unknowns, the best of repeated calls. The first call is eager, and finds the
+    pattern in a new process with an empty cache of kernels."""
+    for name in options.workloads:
+        yield name, row_from(measure, options, name, UNKNOWNS, 4 * options.rounds)

@@ -73,6 +73,20 @@ class Science(Measurements):
         return [np.array(x) for x in self.step()]
 
 
+class Made(Measurements):
+    """The step is whatever a function makes for the contender."""
+
+    def __init__(self, contender):
+        self.contender = contender
+
+    def build(self, make):
+        self.step, figures = make(self.contender)
+        return figures
+
+    def results(self, count):
+        return np.array([np.array(self.step()) for _ in range(count)])
+
+
 class Pretrained(Measurements):
     """The step runs a published model, or one layer."""
 

@@ -34,6 +34,7 @@ class Library(TorchStyle):
         optimizer = torch.optim.Adam(p.values(), lr=LEARNING_RATE, fused=True)
         forward = functools.partial(problem.loss, self, p, state)
         if self.compiled:
+            torch.compiler.reset()  # all workloads count as one function, which has 8 compilations
             forward = torch.compile(forward, dynamic=False)
 
         def step():

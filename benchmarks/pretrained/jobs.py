@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.contest import DISAGREES, fresh_worker
-from benchmarks.worker import NoResult, Pretrained
+from benchmarks.contest import fresh_worker
+from benchmarks.worker import Pretrained
 
 COMPARED_STEPS = 20  # rounding sends longer runs apart
 MANY_SIZES = 2000
@@ -37,7 +37,7 @@ JOBS = {
 }
 
 
-def _run(job, sizes, contender, options, cache):
+def run(job, sizes, contender, options, cache):
     """Each step's seconds and loss, and the peak bytes, in a new process."""
     with fresh_worker(contender, options, cache, Pretrained) as worker:
         worker.time_limit *= 8
@@ -46,29 +46,10 @@ def _run(job, sizes, contender, options, cache):
         return np.array(times), np.array(losses), worker.ask("peak_bytes")
 
 
-def whole_job(name, options):
-    """Ours run twice, first with an empty cache of kernels."""
-    job, row, losses = JOBS[name], {}, {}
-    for contender in ("numpy-jit", "numpy-eager", "torch"):
-        columns = [contender] if contender == "torch" else [f"{contender} cold", contender]
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
-            for column in columns if contender in options.contenders else ():
-                try:
-                    times, losses[column], _ = _run(job, job.sizes(), contender, options, cache)
-                    row[column] = times.sum().item()
-                except NoResult as reason:
-                    row[column] = str(reason)
-    standard = losses.get("torch", next(iter(losses.values()), None))
-    for column, own in losses.items():
-        if not np.allclose(own[:COMPARED_STEPS], standard[:COMPARED_STEPS], rtol=2e-3):
-            row[column] = DISAGREES
-    yield ("jobs", name), row
-
-
 def _new_and_known(job, options, cache):
     """Each size twice in a row, after two that get the function traced."""
     sizes = job.sizes(min(job.steps, 200))
-    times, _, _ = _run(job, [x for x in sizes for _ in range(2)], "numpy-jit", options, cache)
+    times, _, _ = run(job, [x for x in sizes for _ in range(2)], "numpy-jit", options, cache)
     new, known = 1e3 * times.reshape(-1, 2)[2:].T
     return {
         "known size, ms": statistics.median(known),
@@ -99,14 +80,13 @@ def _free_over_fixed(job, options, cache):
 
 def changing_sizes(name, options):
     """What jit pays for a new size, and for leaving sizes free."""
-    job = JOBS[name.removesuffix("_sizes")]
+    job = JOBS[name]
     if "numpy-jit" in options.contenders:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
-            _run(
-                job, job.sizes(min(job.steps, 200)), "numpy-jit", options, cache
-            )  # fills the cache
+            sizes = job.sizes(min(job.steps, 200))
+            run(job, sizes, "numpy-jit", options, cache)  # fills the cache
             row = _new_and_known(job, options, cache) | _free_over_fixed(job, options, cache)
-        yield ("new_sizes", name.removesuffix("_sizes")), row
+        yield ("new_sizes", name), row
 
 
 def many_sizes(name, options):
@@ -117,7 +97,5 @@ def many_sizes(name, options):
     for contender in ("numpy-jit", "numpy-eager", "torch"):
         if contender in options.contenders:
             runs = {"MB for the largest": largest, "MB after all": [*sizes, *largest]}
-            peaks = {
-                x: _run(job, own, contender, options, None)[2] / 1e6 for x, own in runs.items()
-            }
+            peaks = {x: run(job, own, contender, options, None)[2] / 1e6 for x, own in runs.items()}
             yield (name, contender), peaks

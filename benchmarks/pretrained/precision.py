@@ -64,7 +64,7 @@ def _under_autocast(part, options, table, workload, peers, **sizes):
     yield (table, part), row if standard is None else _with_errors(row, results, standard)
 
 
-def _half_product(part, options):
+def half_product(part, options):
     entries = {name: (name, {}) for name in ("numpy-jit", "numpy-eager", "torch")}
     row, results = _race(part, entries, options, 1)
     x, w = (a.astype(np.float64) for a in half_operands(PRODUCTS[part], options.odd))
@@ -77,7 +77,7 @@ def _log_predictions(options, **sizes):
         return log_softmax(worker.ask("results", 1)[0][0].astype(np.float64), axis=-1)
 
 
-def _quantized(part, options):
+def quantized(part, options):
     if "numpy-jit" not in options.contenders:
         return
     entries = {name: ("numpy-jit", {"bits": bits}) for name, bits in _FORMATS.items()}
@@ -94,16 +94,12 @@ def _autocast(kind, model, *peers, **sizes):
     return functools.partial(_under_autocast, **options, **sizes)
 
 
-PARTS = {
-    **dict.fromkeys(PRODUCTS, _half_product),
-    **{
-        f"{model}_autocast_{batch}": _autocast("inference", model, "openvino", "torch", batch=batch)
-        for model in ("resnet", "minilm")
-        for batch in (1, 12)
-    },
-    **{
-        f"{model}_autocast_training": _autocast("training", model, *_TORCH)
-        for model in ("resnet", "minilm")
-    },
-    "token_quantized": _quantized,
+AUTOCAST = {
+    f"{model}_autocast_{batch}": _autocast("inference", model, "openvino", "torch", batch=batch)
+    for model in ("resnet", "minilm")
+    for batch in (1, 12)
+}
+AUTOCAST_TRAINING = {
+    f"{model}_autocast_training": _autocast("training", model, *_TORCH)
+    for model in ("resnet", "minilm")
 }

@@ -6,47 +6,41 @@ import sys
 
 import numpy as np
 
-from benchmarks.contest import DISAGREES, ask_each, straying, take_turns
-from benchmarks.imported import section as imported
+from benchmarks.contest import DISAGREES, Section, ask_each, straying, take_turns
 from benchmarks.pretrained import jobs, precision
 from benchmarks.pretrained.workers import first_results, worker_for
-from benchmarks.pretrained.workloads import LAYERS, MOBILE
+from benchmarks.pretrained.workloads import LAYERS, MOBILE, MODELS, PRODUCTS
 from benchmarks.worker import NoResult
 
 OURS, TORCH = ("numpy-jit", "numpy-eager"), ("torch", "torch.compile")
 
 CAPTIONS = {
-    "training": "Milliseconds per step. from_torch is transformers' model, imported and jitted.",
-    "inference": "Milliseconds for one image or sentence.",
-    "decoding": "Milliseconds for one token of SmolLM2, with a cache.",
+    "pretrained": "Milliseconds for a training step, one image, one sentence, or one token of "
+    "SmolLM2. from_torch is transformers' model, imported and jitted.",
     "peak_memory": "Peak resident megabytes of the whole process, imports and loading included.",
-    "jobs": "Seconds for a whole job in a new process, from loaded weights to the last result. "
-    "Cold is with an empty cache of kernels.",
-    "new_sizes": "Under jit: the medians of a step and of what a first one at its size adds, the "
-    "most that any adds, and a step with free sizes over one compiled for its size.",
+    "mobile": "Milliseconds for one image in float32, in timm's models, which we import.",
+    "new_sizes": "Under jit, with a full cache of kernels: the medians of a step and of what a "
+    "first one at its size adds, the most that any adds, and a step with free sizes over one "
+    "compiled for its size.",
     "many_sizes": "Peak resident megabytes in the graphs job, with 2,000 sizes.",
-    "new_shapes": "Median milliseconds for an eager MLP step, over 20 batch sizes.",
+    "new_shapes": "Median milliseconds for an eager MLP step, over 20 batch sizes. The cache of "
+    "kernels is empty before one more size, which is not counted.",
     "layers": "Milliseconds for a forward and a backward pass.",
-    "depthwise": "Milliseconds for one image in float32, in timm's models, which we import.",
     **precision.CAPTIONS,
-    **imported.CAPTIONS,
 }
-_OVER_BEST = {"numpy-jit / best peer": ("numpy-jit", [*TORCH, "onnxruntime"])}
 _OVER_TORCH = {f"{ours} / torch": (ours, ["torch"]) for ours in OURS}
-_IMPORTED = {"from_torch / by hand": ("from_torch", ["numpy-jit"])}
 RATIOS = {
-    "training": _OVER_BEST | _IMPORTED,
-    "inference": {"numpy-jit / onnxruntime": ("numpy-jit", ["onnxruntime"])} | _IMPORTED,
-    "decoding": _OVER_BEST,
+    "pretrained": {
+        "numpy-jit / best peer": ("numpy-jit", [*TORCH, "onnxruntime"]),
+        "numpy-eager / torch": ("numpy-eager", ["torch"]),
+        "from_torch / by hand": ("from_torch", ["numpy-jit"]),
+    },
     "peak_memory": _OVER_TORCH,
-    "jobs": {f"{x} / torch": (x, ["torch"]) for ours in OURS for x in (ours, f"{ours} cold")},
-    "new_sizes": {},
+    "mobile": {"numpy-jit / onnxruntime": ("numpy-jit", ["onnxruntime"])},
     "many_sizes": {"all / largest": ("MB after all", ["MB for the largest"])},
     "new_shapes": {"new / known": ("new", ["known"])},
     "layers": _OVER_TORCH,
-    "depthwise": {"numpy-jit / onnxruntime": ("numpy-jit", ["onnxruntime"])},
     **precision.RATIOS,
-    **imported.RATIOS,
 }
 
 
@@ -68,7 +62,7 @@ def _race(workload, options, table, contenders, tolerance=1e-3):
         workers.pop("from_torch", None)  # its process holds both libraries
         peaks |= {name: x / 1e6 for name, x in ask_each(workers, peaks, "peak_bytes").items()}
     yield (table, workload), row
-    if table not in ("layers", "depthwise"):
+    if table == "pretrained":
         yield ("peak_memory", workload), peaks
 
 
@@ -97,32 +91,39 @@ def _changing_shapes(table, options, experiment, contenders):
         yield (table, name), row
 
 
-def _races(table, *more, **settings):
-    return functools.partial(_race, table=table, contenders=(*OURS, "torch", *more), **settings)
+def _model(workload, options):
+    contenders = [*OURS, *TORCH]
+    contenders += ["onnxruntime"] * workload.endswith("inference")
+    contenders += ["from_torch"] * workload.startswith("minilm")
+    tolerance = 5e-2 if workload == "token_bfloat16" else 1e-3
+    return _race(workload, options, "pretrained", contenders, tolerance)
 
 
-PARTS = {
-    "resnet_training": _races("training", "torch.compile"),
-    "minilm_training": _races("training", "torch.compile", "from_torch"),
-    "lora": _races("training", "torch.compile"),
-    "resnet_inference": _races("inference", "torch.compile", "onnxruntime"),
-    "minilm_inference": _races("inference", "torch.compile", "onnxruntime", "from_torch"),
-    "token_float32": _races("decoding", "torch.compile"),
-    "token_bfloat16": _races("decoding", "torch.compile", tolerance=5e-2),
-    **dict.fromkeys(MOBILE, _races("depthwise", "onnxruntime")),
-    **precision.PARTS,
-    **dict.fromkeys(LAYERS, _races("layers")),
-    **dict.fromkeys(jobs.JOBS, jobs.whole_job),
-    **{f"{name}_sizes": jobs.changing_sizes for name in jobs.JOBS},
-    **dict.fromkeys(imported.JOBS, imported.whole_job),
-    "many_sizes": jobs.many_sizes,
-    "new_shapes": functools.partial(
-        _changing_shapes, experiment=_size_by_size, contenders=("numpy-eager", "torch")
+def _section(parts):
+    """Each of `parts` is a function of its own name and the options, which yields rows."""
+
+    def run(options):
+        for name in options.workloads:
+            yield from parts[name](name, options)
+
+    return Section(run, parts)
+
+
+_mobile = functools.partial(_race, table="mobile", contenders=(*OURS, "torch", "onnxruntime"))
+_layer = functools.partial(_race, table="layers", contenders=(*OURS, "torch"))
+_new_shapes = functools.partial(
+    _changing_shapes, experiment=_size_by_size, contenders=("numpy-eager", "torch")
+)
+SECTIONS = {
+    "pretrained": _section(dict.fromkeys(MODELS, _model)),
+    "mobile": _section(dict.fromkeys(MOBILE, _mobile)),
+    "quantized": _section({"token_quantized": precision.quantized}),
+    "autocast": _section(precision.AUTOCAST),
+    "autocast_training": _section(precision.AUTOCAST_TRAINING),
+    "half_products": _section(dict.fromkeys(PRODUCTS, precision.half_product)),
+    "layers": _section(dict.fromkeys(LAYERS, _layer)),
+    "sizes": _section(
+        dict.fromkeys(jobs.JOBS, jobs.changing_sizes)
+        | {"many_sizes": jobs.many_sizes, "new_shapes": _new_shapes}
     ),
 }
-
-
-def pretrained(options):
-    """Published models, single layers and changing shapes, in the tables of `CAPTIONS`."""
-    for part in options.parts:
-        yield from PARTS[part](part, options)

@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from benchmarks import pretrained
+from benchmarks import pretrained, whole_jobs
 from benchmarks.contest import straying
-from benchmarks.imported import section as imported
 from benchmarks.worker import Pretrained, Worker
 
 
@@ -45,7 +44,7 @@ def test_a_workers_peak_is_not_its_parents(tmp_path):
 @pytest.mark.slow
 def test_the_section_reports_a_part_beside_pytorch(tmp_path):
     pytest.importorskip("torch")
-    options = "-s pretrained -w padding -c numpy-eager torch --rounds 1 --seconds 0 --out".split()  # noqa: SIM905
+    options = "-s layers -w padding -c numpy-eager torch --rounds 1 --seconds 0 --out".split()  # noqa: SIM905
     command = [sys.executable, "-m", "benchmarks", *options, tmp_path]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True, timeout=300)
     assert list(json.loads((tmp_path / "round.json").read_text())["layers"]) == ["padding"]
@@ -75,5 +74,6 @@ def test_a_published_model_matches_pytorch(workload):
 def test_a_short_job_on_an_imported_model_matches_pytorch(name, settings):
     pytest.importorskip("transformers")
     options = types.SimpleNamespace(contenders=["torch", "from_torch"], time_limit=60)
-    (_, times), (_, peaks) = imported.whole_job(name, options, **settings)
-    assert [type(x) for x in (*times.values(), *peaks.values())] == [float] * 5
+    ((title, row),) = whole_jobs.whole_job(name, options, **settings)
+    assert title == name
+    assert [type(x) for x in row.values()] == [float] * 5
