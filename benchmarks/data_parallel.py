@@ -1,32 +1,51 @@
-"""One rank of a data-parallel gpt run, with a whole batch of its own. Prints tokens per second."""
+"""One rank of a data-parallel gpt run, with a core and a whole batch of its own.
 
+`python -m benchmarks.data_parallel ROUNDS [--odd]` prints median milliseconds as JSON.
+"""
+
+import json
+import os
 import statistics
 import sys
 import timeit
+from unittest import mock
 
 import plugrad as pg
 from benchmarks import libraries
 from benchmarks.workloads import gpt
 from plugrad.optim import distributed
+from plugrad.optim.distributed import overlap
 
 
-def median_seconds(action):
-    return statistics.median(timeit.repeat(action, number=1, repeat=20))
+def take_a_core():
+    """Each of two hosts on one machine believes that it has all the cores."""
+    if hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[distributed.rank() * len(cores) // 2]])
+
+
+def compiled_step(problem, parts):
+    step, batch = libraries.load("numpy-jit").training_step(problem, distributed.DataParallel)
+    with mock.patch.object(overlap, "PARTS", parts):
+        for _ in range(3):  # the first step also makes the optimizer's state
+            step(*batch)
+    return lambda: step(*batch).item()
 
 
 def main():
+    take_a_core()
     problem = gpt(odd="--odd" in sys.argv)
-    step, batch = libraries.load("numpy-jit").training_step(problem, distributed.DataParallel)
-    gradient = pg.zeros(sum(x.size for x in problem.parameters.values()), pg.float32)
-    whole = median_seconds(lambda: step(*batch).item())
-    exchange = median_seconds(lambda: distributed.all_reduce(gradient))
+    actions = {"step": compiled_step(problem, overlap.PARTS)}
+    if distributed.world_size() > 1:
+        gradient = pg.zeros(sum(x.size for x in problem.parameters.values()), pg.float32)
+        actions["step without overlap"] = compiled_step(problem, parts=1)
+        actions["bare exchange"] = lambda: distributed.all_reduce(gradient)
+    times = {name: [] for name in actions}
+    for _ in range(int(sys.argv[1])):
+        for name, action in actions.items():
+            times[name] += timeit.repeat(action, number=1, repeat=5)
     if distributed.rank() == 0:
-        print(distributed.world_size() * batch[0].size / whole)
-        print(
-            f"world of {distributed.world_size()}: {1e3 * whole:.1f} ms per step; exchanging "
-            f"{4e-6 * gradient.size:.2f} MB of gradients takes {1e3 * exchange:.2f} ms",
-            file=sys.stderr,
-        )
+        print(json.dumps({name: 1e3 * statistics.median(x) for name, x in times.items()}))
 
 
 if __name__ == "__main__":

@@ -1,23 +1,34 @@
 """The section on data-parallel training."""
 
+import json
 import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
+
+from benchmarks.hosts import MPIEXEC, Unavailable, two_hosts
+
+
+def _measure(command):
+    environment = os.environ | {"PLUGRAD_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    output = subprocess.check_output(command, env=environment, stdin=subprocess.DEVNULL)
+    return json.loads(output.splitlines()[-1])
+
+
+def _across_hosts(program):
+    try:
+        with two_hosts() as hosts:
+            hosts.shape("1gbit")
+            return _measure(hosts.mpiexec(*program))
+    except Unavailable as reason:
+        return {"step": f"no such hosts: {reason}"}
 
 
 def ranks(options):
-    """Tokens per second on single-threaded MPI ranks, each with a whole batch: the best round."""
-    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
-    if mpiexec is None:
-        yield "gpt", {"2 ranks": "no mpiexec"}
-        return
-    program = [sys.executable, "-m", "benchmarks.data_parallel", *["--odd"] * options.odd]
-    environment = os.environ | {"PLUGRAD_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    row = {"1 rank": 0.0, "2 ranks": 0.0}
-    for _ in range(options.rounds):
-        for count, column in enumerate(row, 1):
-            output = subprocess.check_output([mpiexec, "-n", str(count), *program], env=environment)
-            row[column] = max(row[column], float(output))
-    yield "gpt", row
+    """Median milliseconds for a step of gpt on MPI ranks, each with one core and a whole batch.
+    The two hosts are network namespaces of one machine, joined by a link that `tc` slows down."""
+    program = [sys.executable, "-m", "benchmarks.data_parallel", str(options.rounds)]
+    program += ["--odd"] * options.odd
+    yield "1 rank", _measure(program)
+    on_one_host = _measure([MPIEXEC, "-n", "2", *program]) if MPIEXEC else {"step": "no mpiexec"}
+    yield "2 ranks, one host", on_one_host
+    yield "2 ranks, two hosts at 1 Gbit/s", _across_hosts(program)

@@ -39,7 +39,7 @@ RATIOS = {
     },
     "imports": {"plugrad / numpy": ("plugrad and one gradient", ["numpy"])},
     "scaling": {"10x / 1x": ("10x", ["1x"])},
-    "ranks": {"2 ranks / 1 rank": ("2 ranks", ["1 rank"])},
+    "ranks": {"with / without overlap": ("step", ["step without overlap"])},
     "scientific": {
         "numpy-jit / jax.jit": ("numpy-jit", ["jax.jit"]),
         "first call / jax.jit's, empty caches": ("numpy-jit first", ["jax.jit first"]),

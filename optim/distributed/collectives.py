@@ -5,6 +5,7 @@ A derivative is that of the sum of all ranks' results, so every rank must ask fo
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import os
 from collections.abc import Callable
@@ -14,12 +15,15 @@ import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor
-from plugrad.extend import Linear, Op, Plan
+from plugrad.extend import Linear, Op, Plan, Spec
+from plugrad.optim.distributed.backlog import Call, Task
 from plugrad.optim.distributed.world import communicator, meet, rank, world_size
 
 Array = Any
 """NumPy's, or for a CUDA-aware MPI CuPy's, which answers the same NumPy calls."""
 
+HALVES = (pg.float16, pg.bfloat16)
+"""These are added up in float32."""
 
 PIECE_BYTES = 2**28
 """The most that one call sends or receives. MPI's counts are 32-bit, and it may buffer a copy."""
@@ -35,6 +39,18 @@ def _sum_kernel(comm: Any, flat: Array) -> Array:
     total = np.empty_like(flat)
     for piece in _pieces(flat):
         comm.Allreduce(flat[piece], total[piece])
+    return total
+
+
+def summing(flat: Array) -> Task[Array]:
+    """The sum of every rank's `flat`, as a task. The ranks must have met."""
+    comm = communicator()
+    if not isinstance(flat, np.ndarray):  # Open MPI's non-blocking sums cannot read a GPU's memory
+        with flat.device:
+            return _sum_kernel(comm, flat)
+    total = np.empty_like(flat)
+    for piece in _pieces(flat):
+        yield Call(comm.Iallreduce(flat[piece], total[piece]))
     return total
 
 
@@ -70,26 +86,44 @@ def _broadcast_kernel(comm: Any, flat: Array, src: int) -> Array:
     return copy
 
 
-def _collective(exchange: Callable[..., Array]) -> Callable[[Plan], Callable[[Array], Array]]:
-    def kernel(plan: Plan) -> Callable[[Array], Array]:
+def _is_direct(spec: Spec) -> bool:
+    is_aware = os.environ.get("PLUGRAD_CUDA_AWARE_MPI") == "1"
+    return is_aware and spec.device.backend.name == "cupy" and communicator() is not None
+
+
+def flat_for_mpi(array: Any, spec: Spec) -> Array:
+    """A backend's array as one that MPI can read."""
+    if not _is_direct(spec):
+        return spec.device.backend.to_numpy(array).ravel()
+    with array.device:
+        flat = array.ravel()
+    _wait_for(flat)
+    return flat
+
+
+def from_mpi(flat: Array, spec: Spec) -> Any:
+    """What MPI has written, as an array of the backend."""
+    array = flat.reshape(spec.shape)
+    return array if _is_direct(spec) else spec.device.backend.from_numpy(array, spec.device.name)
+
+
+def _on_device_of(flat: Array) -> Any:
+    return contextlib.nullcontext() if isinstance(flat, np.ndarray) else flat.device
+
+
+def _collective(exchange: Callable[..., Array]) -> Callable[[Plan], Callable[[Any], Any]]:
+    def kernel(plan: Plan) -> Callable[[Any], Any]:
         (spec,), (result,), comm = plan.inputs, plan.outputs, communicator()
-        backend, place = plan.device.backend, f"{plan} of {spec.dtype.name}{list(spec.shape)}"
+        place = f"{plan} of {spec.dtype.name}{list(spec.shape)}"
 
-        def through_host(array: Array) -> Array:
-            flat = backend.to_numpy(array).ravel()
+        def call(array: Any) -> Any:
+            flat = flat_for_mpi(array, spec)
             meet(place)
-            received = flat.copy() if comm is None else exchange(comm, flat, **plan.params)
-            return backend.from_numpy(received.reshape(result.shape), plan.device.name)
+            with _on_device_of(flat):
+                received = flat.copy() if comm is None else exchange(comm, flat, **plan.params)
+            return from_mpi(received, result)
 
-        def on_device(array: Array) -> Array:
-            with array.device:
-                flat = array.ravel()
-                _wait_for(flat)
-                meet(place)
-                return exchange(comm, flat, **plan.params).reshape(result.shape)
-
-        is_direct = backend.name == "cupy" and os.environ.get("PLUGRAD_CUDA_AWARE_MPI") == "1"
-        return on_device if is_direct and comm is not None else through_host
+        return call
 
     return kernel
 
@@ -141,7 +175,7 @@ def all_reduce(x: Any, op: str = "sum") -> Tensor:
         return (pg.max if op == "max" else pg.min)(all_gather(x), axis=0)
     if op not in ("sum", "mean"):
         raise ValueError(f"all_reduce: op must be 'sum', 'mean', 'max' or 'min', not {op!r}")
-    is_half = x.dtype in (pg.float16, pg.bfloat16)
+    is_half = x.dtype in HALVES
     total = _sum(pg.asarray(x, pg.float32 if is_half else pg.int64 if x.dtype == pg.bool else None))
     result = total / world_size() if op == "mean" else total
     return result.astype(x.dtype) if is_half else result

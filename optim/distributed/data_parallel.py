@@ -12,6 +12,7 @@ import plugrad as pg
 from plugrad import Tensor, _internal
 from plugrad.optim.distributed.buckets import in_buckets
 from plugrad.optim.distributed.collectives import all_reduce, broadcast
+from plugrad.optim.distributed.overlap import overlapped_means
 from plugrad.optim.distributed.state import split_generator
 from plugrad.optim.distributed.world import communicator, meet, world_size
 from plugrad.optim.objective import TapeObjective
@@ -157,7 +158,10 @@ class _Idle:
 
 
 def _average_with_holes(
-    params: Sequence[Tensor], grads: Sequence[Tensor | None], extras: Sequence[Tensor] = ()
+    params: Sequence[Tensor],
+    grads: Sequence[Tensor | None],
+    extras: Sequence[Tensor] = (),
+    is_differentiated: bool = False,
 ) -> tuple[list[Tensor | None], list[Tensor], dict[Tensor, Tensor]]:
     """The averages of `grads` and of `extras`. A gradient stays None if it is on every rank.
 
@@ -168,7 +172,8 @@ def _average_with_holes(
         return [], in_buckets(_mean, extras), {}
     filled = [pg.zeros_like(p) if g is None else g for p, g in zip(params, grads, strict=True)]
     flags = pg.asarray([g is not None for g in grads], params[0].dtype, device=params[0].device)
-    shares, *received = in_buckets(_mean, [flags, *filled, *extras])
+    own = [flags, *filled, *extras]
+    shares, *received = in_buckets(_mean, own) if is_differentiated else overlapped_means(own)
     averages: list[Tensor | None] = list(received[: len(params)])
     undecided = {}
     for index in [index for index, grad in enumerate(grads) if grad is None]:
@@ -196,8 +201,11 @@ class _SharedObjective(TapeObjective):
         cells = self._params.only(point)
         own = super()._pull(outputs, weights, point, **options)
         grads = [g for g, cell in zip(own.parts, cells.parts, strict=True) if cell is not None]
-        with pg.set_grad_enabled(options.get("create_graph", False)):
-            averages, _, undecided = _average_with_holes(cells.tensors, grads)
+        is_differentiated = options.get("create_graph", False)
+        with pg.set_grad_enabled(is_differentiated):
+            averages, _, undecided = _average_with_holes(
+                cells.tensors, grads, (), is_differentiated
+            )
         self._idle.note(undecided)
         return cells.map(lambda _: averages.pop(0))
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
-import os
 import sys
 import time
 import zlib
@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from plugrad._internal import usable_cores
+from plugrad.optim.distributed import launchers
+from plugrad.optim.distributed.backlog import Backlog, Call, Task, run
 from plugrad.optim.distributed.cores import claim_share
 
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
-_LAUNCHER_VARIABLES = (*_SIZE_VARIABLES, "PMI_RANK", "PMIX_RANK")
-_JOINED = "PLUGRAD_JOINED_MPI"  # a rank's children inherit its variables, but are not ranks
 _EXIT = "the end of its program"
-_SPIN_SECONDS = 1e-3
+
+backlog = Backlog()
 
 
 def rank() -> int:
@@ -37,22 +37,22 @@ def world_size() -> int:
 @functools.cache
 def communicator() -> Any:
     """Our own copy of MPI's world, or None for a process on its own."""
-    if _JOINED in os.environ or not any(name in os.environ for name in _LAUNCHER_VARIABLES):
+    if launchers.is_kept_apart():
         return None
-    os.environ[_JOINED] = "1"
+    launch = None
+    if not _script_has_joined() and (launch := launchers.mpi_launch()) is None:
+        return None
     try:
         from mpi4py import MPI
     except ImportError as error:
         raise ImportError(
-            "this process was started by an MPI launcher, which needs: pip install 'plugrad[mpi]'"
+            'a launcher started this process, and joining the others needs `pip install ".[mpi]"` '
+            f"in plugrad's clone. If they are meant to be independent, set {launchers.ALONE}=1"
         ) from error
-    launched = max(int(os.environ.get(name, 1)) for name in _SIZE_VARIABLES)
+    if MPI.COMM_WORLD.size == 1 and launch is not None and launch.has_company:
+        raise launch.error("MPI sees only one")
+    launchers.keep_children_apart()
     if MPI.COMM_WORLD.size == 1:
-        if launched > 1:
-            raise RuntimeError(
-                f"the launcher started {launched} ranks, but MPI sees one. Use the mpiexec that "
-                "belongs to the MPI library which mpi4py loads"
-            )
         return None
 
     comm = MPI.COMM_WORLD.Dup()
@@ -61,7 +61,18 @@ def communicator() -> Any:
     machine = comm.Split_type(MPI.COMM_TYPE_SHARED)
     claim_share(machine.allgather(usable_cores()), machine.rank)
     machine.Free()
+    backlog.may_use_a_thread = MPI.Query_thread() == MPI.THREAD_MULTIPLE
     return comm
+
+
+def _script_has_joined() -> bool:
+    """Whether it imported mpi4py itself, which may know a launcher that we do not."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    return bool(mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1)
+
+
+class Mismatch(RuntimeError):
+    """The ranks came for different things."""
 
 
 def meet(place: str) -> None:
@@ -69,22 +80,22 @@ def meet(place: str) -> None:
 
     MPI itself would hang, or add up unrelated buffers.
     """
-    if communicator() is not None and (places := _other_places(place)):
+    if communicator() is not None:
+        backlog.finish()  # an exception may have left some of it, and calls must keep their order
+        run(meeting(place))
+
+
+def meeting(place: str, note: int = 0) -> Task[list[int]]:
+    """`meet` as a task, whose result is every rank's `note`."""
+    comm = communicator()
+    own = np.array([zlib.crc32(place.encode()), note], np.uint32)
+    everyone = np.empty((comm.size, 2), np.uint32)
+    yield Call(comm.Iallgather(own, everyone), awaits_latecomers=True)
+    if (everyone[:, 0] != own[0]).any():
+        places = comm.allgather(place)
         report = "".join(f"\n  rank {number} is at {text}" for number, text in enumerate(places))
-        raise RuntimeError(f"every rank must make the same collective calls, but{report}")
-
-
-def _other_places(place: str) -> list[str] | None:
-    """Where each rank is, or None if they are all at `place`."""
-    comm, digest = communicator(), zlib.crc32(place.encode())
-    digests = np.empty(comm.size, np.uint32)
-    own = np.array([digest], np.uint32)
-    request, start = comm.Iallgather(own, digests), time.monotonic()
-    # A blocking call would spin on a core that a slower rank may need, and ignore Ctrl-C.
-    while not request.Test():
-        if (waited := time.monotonic() - start) > _SPIN_SECONDS:
-            time.sleep(min(waited / 50, 0.01))
-    return None if (digests == digest).all() else comm.allgather(place)
+        raise Mismatch(f"every rank must make the same collective calls, but{report}")
+    return everyone[:, 1].tolist()
 
 
 def _abort(report: Any, *exception: Any) -> None:
@@ -103,8 +114,9 @@ def _leave() -> None:
     """Stay until the others finish, so that any who count on this rank get an error."""
     from mpi4py import MPI
 
-    while not MPI.Is_finalized() and _other_places(_EXIT):
-        pass
+    while not MPI.Is_finalized():
+        with contextlib.suppress(Mismatch):
+            return meet(_EXIT)
 
 
 # Join at once: the launcher does not end the job for a rank that fails before it has joined.

@@ -302,9 +302,19 @@ def a_child_process_is_not_a_rank():
         subprocess.run([sys.executable, "-c", code], check=True)
 
 
-if __name__ == "__main__":
+def from_now_on_each_tensor_is_a_bucket():
+    from plugrad.optim.distributed import overlap
+
+    overlap.SMALLEST_BYTES, overlap.PARTS = 1, 1000
+
+
+def run_checks(checks):
     for name in sys.argv[1:]:
-        globals()[name]()
+        checks[name]()
         dist.barrier()
         if RANK == 0:
             print(name, flush=True)
+
+
+if __name__ == "__main__":
+    run_checks(globals())

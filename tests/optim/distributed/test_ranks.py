@@ -1,7 +1,6 @@
 """Real MPI jobs on this machine."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import plugrad as pg
-from plugrad.extend import cpu_quota, usable_cores
+from benchmarks.hosts import MPIEXEC
+from plugrad._internal import cpu_quota, usable_cores
 
 HERE = Path(__file__).parent
-MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
 pytestmark = pytest.mark.skipif(MPIEXEC is None, reason="needs mpiexec: pip install mpich")
 
 COMPILED = [
@@ -32,6 +31,15 @@ OTHERS = [
     "cores_are_shared",
     "large_tensors_go_in_pieces",
     "a_child_process_is_not_a_rank",
+]
+OVERLAPPED = [
+    "later_layers_arrive_while_the_first_is_computed",
+    "ranks_may_differ_in_order_in_layers_and_in_jit",
+    "edits_before_the_step_are_what_is_averaged",
+    "a_step_that_every_rank_abandons_leaves_no_trace",
+    "a_step_that_one_rank_starts_again_raises_on_all",
+    "another_call_or_other_parameters_raise_on_all",
+    "each_dtype_is_kept_and_halves_do_not_overflow",
 ]
 
 
@@ -53,21 +61,29 @@ def launch(ranks, script, *arguments, **variables):
     return job.returncode, output
 
 
-def assert_passes(ranks, checks, **variables):
-    status, output = launch(ranks, "agreement.py", *checks, **variables)
+def assert_passes(ranks, checks, script="agreement.py", **variables):
+    status, output = launch(ranks, script, *checks, **variables)
     assert status == 0 and set(checks) <= set(output.split()), output
 
 
 def test_two_ranks_then_three_from_their_checkpoint_match_one_process(tmp_path):
-    for ranks in (2, 3):
+    for ranks, setup in (2, []), (3, ["from_now_on_each_tensor_is_a_bucket"]):
         path = str(tmp_path / "run.safetensors")
-        assert_passes(ranks, COMPILED + OTHERS, CHECKPOINT=path, PLUGRAD_BACKEND="numpy")
+        assert_passes(ranks, setup + COMPILED + OTHERS, CHECKPOINT=path, PLUGRAD_BACKEND="numpy")
 
 
 @pytest.mark.slow
 def test_two_ranks_match_one_process_on_jax():
     pytest.importorskip("jax")
     assert_passes(2, COMPILED, PLUGRAD_BACKEND="jax")
+
+
+@pytest.mark.parametrize(
+    ("ranks", "name"), [(3, "numpy"), pytest.param(2, "jax", marks=pytest.mark.extended)]
+)
+def test_the_exchange_overlaps_the_backward_pass(ranks, name):
+    pytest.importorskip(name)
+    assert_passes(ranks, OVERLAPPED, "overlap.py", PLUGRAD_BACKEND=name)
 
 
 @pytest.mark.parametrize(
