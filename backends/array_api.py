@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import array_api_compat
+import ml_dtypes
 import numpy as np
 
 import plugrad as pg
@@ -32,6 +33,7 @@ _REFUSE_BOOLEANS = """
     abs add less less_equal matmul max maximum min minimum multiply prod scatter_add sum
 """
 _FOR_COMPLEX = ("complex", "imag", "real")
+_ROUNDING = "abs clip floor log2 reshape round take where zeros_like"
 _SORTED_WRITE = "arange argsort reshape searchsorted take where"
 
 
@@ -126,6 +128,10 @@ class ArrayAPIBackend(Backend):
 
     def kernel_for(self, plan: Plan) -> Kernel | None:
         kernel = super().kernel_for(plan)
+        if kernel is None and plan.op.name == "round_to":
+            gaps = self.missing_dtypes_on(plan.device.name)
+            if plan.params["precision"] in gaps and not self._absent(_ROUNDING):
+                return functools.partial(self._round_to, **plan.params)
         if kernel is None and plan.op.name in (unwritten := self._unwritten()):
             functions = sorted({name for op in unwritten for name in self._lacking[op]})
             raise pg.BackendError(
@@ -253,6 +259,19 @@ class ArrayAPIBackend(Backend):
             upward = xp.where(found, xp.full_like(upward, complex(0, special)), upward)
         result = xp.astype(real, dtype) + upward
         return xp.where(xp.signbit(imag), xp.conj(result), result)
+
+    def _round_to(self, x: Array, precision: DType) -> Array:
+        """`autocast`'s rounding, for a library that has no such dtype to cast to."""
+        xp, half = self.xp, ml_dtypes.finfo(precision)
+        exponents = range(half.minexp, half.maxexp)
+        placed = self._at(self._device_of(x))
+        powers = xp.asarray([2.0**n for n in exponents], dtype=x.dtype, **placed)  # pow may round
+        # log2 errs only so near a power of two that either spacing rounds to that power.
+        place = xp.floor(xp.log2(xp.abs(x))) - exponents[0]
+        place = xp.where(place > 0, xp.clip(place, max=len(exponents) - 1), xp.zeros_like(place))
+        power = self._gather(powers, xp.astype(place, self.dtypes[pg.int64]))
+        rounded = xp.round(x / power * 2**half.nmant) / 2**half.nmant * power
+        return xp.where(xp.abs(rounded) > float(half.max), rounded * math.inf, rounded)
 
     def _slice(self, x: Array, window: Sequence[tuple[int, int, int]]) -> Array:
         # Some libraries have no negative steps.

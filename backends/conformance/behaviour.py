@@ -14,28 +14,11 @@ import numpy as np
 import plugrad as pg
 from plugrad._internal import MissingDtypeError
 from plugrad.backends.conformance.comparison import expect
+from plugrad.backends.conformance.rules import ROUNDING, Rules, Wrap
 from plugrad.backends.conformance.table import rows_of, sample_families
 from plugrad.extend import DTYPES, list_ops, widest_float
 
-Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
-CHECKS: dict[str, Callable[[], None]] = {}
-MODES: dict[str, Wrap] = {"eagerly": lambda function: function, "under jit": pg.jit}
-ROUNDING = 1e-6
-
-
-def both_ways(behaviour: Callable[[Wrap], None]) -> Callable[[Wrap], None]:
-    """Add a rule to `CHECKS`. Its docstring is shown when it fails."""
-
-    def check() -> None:
-        for mode, wrap in MODES.items():
-            try:
-                behaviour(wrap)
-            except Exception as error:
-                error.add_note(f"  rule:     {behaviour.__doc__} (Broken {mode}.)")
-                raise
-
-    CHECKS[behaviour.__name__] = check
-    return behaviour
+CHECKS = Rules()
 
 
 @contextlib.contextmanager
@@ -53,7 +36,7 @@ def gradient(wrap: Wrap, function: Callable[[pg.Tensor], pg.Tensor], x: Any) -> 
     return wrap(pg.grad(lambda x: function(x).sum()))(pg.tensor(x))
 
 
-@both_ways
+@CHECKS.both_ways
 def dtypes_round_trip(wrap: Wrap) -> None:
     """Every dtype keeps its extreme values, or is declared missing and refused."""
     device, arrays = pg.tensor(0).device, []
@@ -70,7 +53,7 @@ def dtypes_round_trip(wrap: Wrap) -> None:
         expect(result, array[::-1], array.dtype)
 
 
-@both_ways
+@CHECKS.both_ways
 def promotion(wrap: Wrap) -> None:
     """Python scalars are weak, and an integer array never widens a float one."""
     x, n = pg.tensor([1.0, 2.0], "float32"), pg.tensor([3, 4])
@@ -82,7 +65,7 @@ def promotion(wrap: Wrap) -> None:
     expect(wrap(pg.grad(lambda x: (x * pg.ones(2)).max()))(x), [0, 1], "float32")
 
 
-@both_ways
+@CHECKS.both_ways
 def full_precision(wrap: Wrap) -> None:
     """int64 and float64 are never narrowed, and a float32 product is never rounded to TF32."""
     expect(wrap(lambda x: x + 1)(pg.tensor(2**62 + 5)), 2**62 + 6)
@@ -92,56 +75,7 @@ def full_precision(wrap: Wrap) -> None:
         expect(wrap(lambda x: x + 2)(pg.tensor(16777217.0, "float64")), 16777219, "float64")
 
 
-@both_ways
-def autocast(wrap: Wrap) -> None:
-    """`autocast` rounds the operands of products, those of derivatives too, and nothing else."""
-    whole = np.arange(3 * 20 * 20).reshape(3, 20, 20) % 13 + 1
-    x, w, g = (pg.tensor(part * (1 + 2**-10), "float32") for part in whole)  # they round to `whole`
-
-    def results(x: pg.Tensor, w: pg.Tensor, g: pg.Tensor) -> list[pg.Tensor]:
-        y, pull = pg.vjp(pg.matmul, x, w)
-        return [y, *pull(g), pg.jvp(lambda x: x @ w, (x,), (g,))[1], x + 0]
-
-    function, (a, b, c) = wrap(results), whole
-    with pg.autocast():
-        found = function(x, w, g)
-    for result, expected in zip(found, (a @ b, c @ b.T, a.T @ c, c @ b, x.numpy()), strict=True):
-        expect(result, expected, "float32")
-    expect(function(x, w, g)[0], a @ b * (1 + 2**-10) ** 2, "float32", ROUNDING)
-
-
-@both_ways
-def no_aliasing(wrap: Wrap) -> None:
-    """A write to a tensor or to a NumPy array is seen by nothing else."""
-    source = np.array([1, 2, 3])
-    x = pg.tensor(source)
-    source[0] = 9
-    with contextlib.suppress(ValueError):  # it may be read-only
-        x.numpy()[1] = 9
-    part, copy = wrap(lambda x: (x[:2].copy(), x.clone()))(x)
-    before = x.numpy()
-    part[0], copy[[1]] = 7, 8
-    expect(x, [1, 2, 3])
-    tail = x[1:].copy()  # which may still share the backend's memory
-    x[2], x[[1]] = 6, 5
-    for tensor, expected in [(part, [7, 2]), (copy, [1, 8, 3]), (x, [1, 5, 6]), (tail, [2, 3])]:
-        expect(tensor, expected)
-    expect(pg.tensor(before), [1, 2, 3])
-
-
-@both_ways
-def writes_spare_the_tape(wrap: Wrap) -> None:
-    """Writing to a tensor does not change a gradient that was recorded before."""
-    x = pg.tensor([3.0], requires_grad=True)
-    y = wrap(lambda x: x * x)(x)
-    with pg.no_grad():
-        x[0] = 5
-    y.backward()
-    assert x.grad is not None
-    expect(x.grad, [6.0])
-
-
-@both_ways
+@CHECKS.both_ways
 def index_range(wrap: Wrap) -> None:
     """An index out of range raises IndexError, and a write that raises changes nothing."""
     x = pg.tensor([10, 20, 30])
@@ -154,7 +88,7 @@ def index_range(wrap: Wrap) -> None:
     expect(x, [10, 20, 30])
 
 
-@both_ways
+@CHECKS.both_ways
 def repeated_indices(wrap: Wrap) -> None:
     """Repeated reads add their gradients. The last repeated write wins, and gets the gradient."""
 
@@ -168,7 +102,7 @@ def repeated_indices(wrap: Wrap) -> None:
     expect(gradient(wrap, written, [3.0, 8.0]), [0.0, 1.0])
 
 
-@both_ways
+@CHECKS.both_ways
 def masked_gradients(wrap: Wrap) -> None:
     """A branch that is not selected adds exactly zero, and a selected NaN stays."""
     root = gradient(wrap, lambda x: pg.where(x > -5, pg.sqrt(x), x), [-9.0, 4.0, -1.0])
@@ -177,20 +111,20 @@ def masked_gradients(wrap: Wrap) -> None:
     expect(gradient(wrap, slope, -2.0), -12.0, tolerance=ROUNDING)
 
 
-@both_ways
+@CHECKS.both_ways
 def kinks(wrap: Wrap) -> None:
     """Ties in max share the gradient. abs, relu and std have gradient 0 at their kinks."""
     expect(gradient(wrap, pg.max, [1.0, 3.0, 3.0]), [0, 0.5, 0.5])
     expect(gradient(wrap, lambda x: abs(x) + pg.relu(x) + pg.std(x), [0.0, 0.0]), [0.0, 0.0])
 
 
-@both_ways
+@CHECKS.both_ways
 def complex_gradients(wrap: Wrap) -> None:
     """Stepping against the gradient of a real loss descends."""
     expect(gradient(wrap, abs, np.complex64(3 + 4j)), 0.6 + 0.8j, "complex64", ROUNDING)
 
 
-@both_ways
+@CHECKS.both_ways
 def random_stream(wrap: Wrap) -> None:
     """A seed gives the same bits as on the numpy backend."""
 
@@ -205,7 +139,7 @@ def random_stream(wrap: Wrap) -> None:
         expect(found, wanted.numpy())
 
 
-@both_ways
+@CHECKS.both_ways
 def mixing(wrap: Wrap) -> None:
     """Plain arrays are adopted, tensors from elsewhere are refused, and .to() is differentiable."""
     x = pg.tensor([1.0, 2.0])
@@ -216,7 +150,7 @@ def mixing(wrap: Wrap) -> None:
             wrap(pg.add)(x, x.to("numpy", "cpu"))
 
 
-@both_ways
+@CHECKS.both_ways
 def errors(wrap: Wrap) -> None:
     """Bad operands raise the same exception, which names the op and the shapes."""
     with raises(ValueError, "add", "(2,)", "(3,)"):
@@ -225,14 +159,14 @@ def errors(wrap: Wrap) -> None:
         wrap(pg.pow)(pg.tensor([2, 3]), pg.tensor([2, -1]))
 
 
-@both_ways
+@CHECKS.both_ways
 def fresh_results(wrap: Wrap) -> None:
     """A later call does not overwrite an earlier result, nor reuse an earlier input."""
     double = wrap(lambda x: x + x)
     expect(pg.stack([double(pg.tensor([n])) for n in (1, 2, 3)]), [[2], [4], [6]])
 
 
-@both_ways
+@CHECKS.both_ways
 def shared_arrays(wrap: Wrap) -> None:
     """Inputs that are one array, or that equal a constant, may differ in the next call."""
     combine, three = wrap(lambda x, y: (x - 3) * 10 + y), pg.asarray(3)
@@ -251,7 +185,7 @@ def own_arrays() -> None:
             expect(tensor, source, source.dtype)
 
 
-@both_ways
+@CHECKS.both_ways
 def other_threads(wrap: Wrap) -> None:
     """A tensor gives the same results on another thread."""
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
@@ -267,4 +201,4 @@ def kernel_names() -> None:
         raise AssertionError(f"these kernels belong to no op: {', '.join(sorted(unknown))}")
 
 
-CHECKS |= {"own_arrays": own_arrays, "kernel_names": kernel_names}
+CHECKS.update(own_arrays=own_arrays, kernel_names=kernel_names)

@@ -21,7 +21,7 @@ from plugrad.extend import KernelOffer, widest_float
 # Modules whose `CHECKS` are plain functions, by name, that raise if the backend misbehaves.
 # Those of the sweeps, which take the longest, accept the `modes` to run in.
 SWEEPS = ("tails", "sums")
-SCENARIOS = ("behaviour", "programs", "training", *SWEEPS)
+SCENARIOS = ("behaviour", "aliasing", "sizes", "rounding", "programs", "training", *SWEEPS)
 _CHECK_EXTRA = ("hypothesis", "mpmath")
 _OFFERS = "offers"
 Scenario = Callable[..., None]

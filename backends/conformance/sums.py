@@ -14,8 +14,8 @@ import numpy as np
 import scipy.special
 
 import plugrad as pg
-from plugrad.backends.conformance.behaviour import MODES
 from plugrad.backends.conformance.comparison import difference
+from plugrad.backends.conformance.rules import MODES
 from plugrad.nn import functional as F
 
 Array = np.ndarray

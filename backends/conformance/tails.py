@@ -9,9 +9,9 @@ import ml_dtypes
 import numpy as np
 
 import plugrad as pg
-from plugrad.backends.conformance.behaviour import MODES, Wrap
 from plugrad.backends.conformance.curves import CURVES, Curve
 from plugrad.backends.conformance.exact import derivatives
+from plugrad.backends.conformance.rules import MODES, Wrap
 
 Function = Callable[[pg.Tensor], pg.Tensor]
 

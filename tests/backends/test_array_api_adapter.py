@@ -27,6 +27,20 @@ def test_an_optional_function_may_be_missing(offer):
     assert pg.hypot(pg.tensor(3.0, backend="partial"), 4.0).item() == 5
 
 
+@pytest.mark.parametrize("half", [pg.bfloat16, pg.float16])
+def test_autocast_rounds_as_a_cast_would_where_there_is_no_half_precision(offer, half):
+    offer(lambda: ArrayAPIBackend("partial", array_api_strict))
+    with np.errstate(all="ignore"):
+        every = np.arange(2**16, dtype=np.uint16).view(half).astype(np.float32)
+        ties = every[:-1] + np.diff(every) / 2
+        x = np.concatenate([every, ties, np.float32([65520, 3.3961775e38, 3.4e38])])
+        x = np.concatenate([x, np.nextafter(x, np.inf), np.nextafter(x, -np.inf)])
+        expected = x.astype(half).astype(np.float32)
+    with pg.use_backend("partial"), pg.autocast(dtype=half):
+        found = pg.tensor(x[:, None]) @ pg.ones((1, 1), "float32")
+    np.testing.assert_array_equal(found.numpy()[:, 0], expected, strict=True)
+
+
 def test_one_error_names_all_that_is_required_and_missing(offer):
     backend = ArrayAPIBackend("partial", numpy_without("atan2", "hypot", "searchsorted", "tanh"))
     backend.kernels["tanh"] = np.tanh

@@ -1,5 +1,6 @@
 """The plugins in examples/, once installed, conform and stay small."""
 
+import json
 import os
 import subprocess
 import sys
@@ -23,6 +24,16 @@ def needs(name):
     return pytest.mark.skipif(missing, reason=f"pip install ./examples/plugins/plugrad-{name}")
 
 
+def run_check(*arguments):
+    """On a CPU, MLX runs g++ for a second on each fused kernel, of which the suite has thousands.
+
+    Where it finds no g++, `mx.compile` still traces and simplifies.
+    """
+    command = [sys.executable, "-m", "plugrad.cli", "check", *arguments]
+    run = subprocess.run(command, env={**os.environ, "PATH": ""}, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
 FAMILIES = [family for family in families() if family not in SWEEPS]
 
 test_torch = needs("torch")(pytest_suite("torch", only=FAMILIES, quick=True))
@@ -36,15 +47,16 @@ test_strict_in_full = pytest.mark.slow(needs("strict")(pytest_suite("strict")))
     "names", [FAMILIES[::2], FAMILIES[1::2], pytest.param(SWEEPS, marks=pytest.mark.slow)]
 )
 def test_mlx(names):
-    # On a CPU, MLX runs g++ for a second on each fused kernel, of which the suite has thousands.
-    # Where it finds no g++, `mx.compile` still traces and simplifies.
-    run = subprocess.run(
-        [sys.executable, "-m", "plugrad.cli", "check", "mlx", "--device", "cpu", "--only", *names],
-        env={**os.environ, "PATH": ""},
-        capture_output=True,
-        text=True,
-    )
-    assert run.returncode == 0, run.stdout + run.stderr
+    run_check("mlx", "--device", "cpu", "--only", *names)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=needs(n)) for n in ("torch", "strict", "mlx")]
+)
+def test_no_gap_excuses_views_free_sizes_or_reduced_precision(name, tmp_path):
+    path = tmp_path / "report.json"
+    run_check(name, "--json", path, "--only", "aliasing", "sizes", "rounding")
+    assert {result["status"] for result in json.loads(path.read_text())["results"]} == {"passed"}
 
 
 @needs("mlx")

@@ -15,6 +15,8 @@ from plugrad.backends.conformance import check
 from plugrad.cli import main
 from plugrad.extend import BackendOffer, Graph, KernelOffer, as_slices
 
+FEATURES = ["aliasing", "sizes", "rounding"]
+
 
 class Sound(ArrayAPIBackend):
     def __init__(self, name):
@@ -94,6 +96,36 @@ def overwriting_views(self, plan, array, *operands):
     return True
 
 
+def overwriting_shared_arrays(self, array, cut, update):
+    cut(array)[...] = update
+    return True
+
+
+def compiling_one_size(self, graph):
+    """Its cache goes by the ops alone."""
+    key = tuple(e.op.name for e in graph.equations)
+    return vars(self).setdefault("programs", {}).setdefault(key, Sound.compile(self, graph))
+
+
+def padding_empty_sums(x, axes, keepdims):
+    return np.sum(x, axes, x.dtype, keepdims=keepdims, initial=int(x.size == 0))
+
+
+def truncating(x, precision):
+    return (x.view(np.int32) & -(2**16)).view(np.float32)
+
+
+def updating_forwards(x, update, window):
+    forwards = [(min(a, a + (n - 1) * step), n, abs(step)) for a, n, step in window]
+    return assigned(x, as_slices(forwards), update)
+
+
+def unsigned_dequantize(integers, scales, dtype):
+    if integers.dtype == np.uint8:
+        integers = np.stack([integers % 16, integers // 16], -1).reshape(len(integers), -1)
+    return (integers * np.repeat(scales.astype(dtype), 32, -1)).astype(dtype)
+
+
 def narrowing(wide, narrow):
     def from_numpy(self, array, device):
         return array.astype(narrow).astype(wide) if array.dtype == wide else array
@@ -155,6 +187,28 @@ FAULTS = {
     "jit swaps operands": ("random_programs", {"compile": swapping_operands}),
     "jit fails on large graphs": ("exp", {"compile": refusing_large_graphs}),
     "writes through views": ("no_aliasing", {"overwrite": overwriting_views}),
+    "a write ignores a negative step": kernel(
+        "update_slice", updating_forwards, "writes_through_views"
+    ),
+    "a write to a view reaches its copies": (
+        "writes_through_views",
+        {"overwrite_view": overwriting_shared_arrays},
+    ),
+    "a reshape in memory's order": kernel(
+        "reshape", lambda x, shape: np.ravel(x, "K").reshape(shape), "views_follow_their_base"
+    ),
+    "a write is lost": kernel(
+        "update_slice", lambda x, update, window: x, "gradients_through_views"
+    ),
+    "jit keeps the first size": ("free_sizes", {"compile": compiling_one_size}),
+    "an empty sum is not 0": kernel("sum", padding_empty_sums, "free_sizes_in_gradients"),
+    "few operands": kernel(
+        "concat", lambda *parts, axis: np.concatenate(parts[:8], axis), "free_sizes_in_loops"
+    ),
+    "autocast does not round": kernel("round_to", lambda x, precision: x, "autocast"),
+    "autocast truncates": kernel("round_to", truncating, "autocast_layers"),
+    "unsigned nibbles": kernel("dequantize", unsigned_dequantize, "quantized_weights"),
+    "quantizing rounds up": kernel("round", lambda x: np.ceil(x) + 1, "quantized_weights"),
 }
 
 
@@ -172,6 +226,14 @@ def test_fault_is_caught(fault, offer):
     assert [result.name for result in check("altered", only=[name]).failures] == [name]
 
 
+def test_a_trace_for_each_size_is_caught(offer, monkeypatch):
+    offer()
+    arange = pg.arange
+    monkeypatch.setattr(pg, "arange", lambda stop, **options: arange(int(stop), **options))
+    (failure,) = check("altered", only=["free_sizes"]).failures
+    assert "traced again" in failure.detail and "(4, 6, 1, 70)" in failure.detail
+
+
 def test_a_failure_shows_the_smallest_input_and_a_command_that_repeats_it(offer, capsys):
     offer({"round": lambda x: np.where(x == -2.5, x - 0.5, np.rint(x))})
     assert main(["check", "altered", "--only", "round", "floor"]) == 1
@@ -185,7 +247,9 @@ def test_a_failure_shows_the_smallest_input_and_a_command_that_repeats_it(offer,
 def test_a_declared_gap_is_shown_and_refused(offer):
     backend = offer()
     del backend.dtypes[pg.float64], backend.dtypes[pg.complex128]
-    report = check("altered", only=["reduction", "softmax", "behaviour", "every_step", "training"])
+    report = check(
+        "altered", only=["reduction", "softmax", "behaviour", *FEATURES, "every_step", "training"]
+    )
     assert not report.failures, report
     assert "float64" in report.table()
     assert pg.get_default_dtype() == pg.float64
