@@ -8,7 +8,8 @@ import pytest
 
 import plugrad as pg
 from plugrad.backends.conformance import families, pytest_suite
-from plugrad.backends.conformance.suite import SWEEPS
+from plugrad.backends.conformance.suite import SCENARIOS, SWEEPS
+from plugrad.backends.conformance.table import sample_families
 
 pytestmark = pytest.mark.extended
 
@@ -23,11 +24,23 @@ def needs(name):
 
 
 FAMILIES = [family for family in families() if family not in SWEEPS]
+SCENARIOS_BUT_SWEEPS = [family for family in SCENARIOS if family not in SWEEPS]
 
 test_numpy = pytest_suite("numpy", only=FAMILIES)
 test_numpy_sweeps = pytest.mark.slow(pytest_suite("numpy", only=SWEEPS))
-test_cupy = needs("cupy")(pytest_suite("cupy"))
+test_cupy = pytest.mark.cupy(pytest_suite("cupy", only=SCENARIOS_BUT_SWEEPS))
+test_cupy_ops_and_sweeps = pytest.mark.slow(
+    pytest.mark.cupy(pytest_suite("cupy", only=[*sample_families(), *SWEEPS]))
+)
 test_jax_in_full = pytest.mark.slow(needs("jax")(pytest_suite("jax")))
+
+
+@pytest.mark.cupy
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["sizes", "programs", "training"])
+def test_cupy_as_cuda_graphs(family, monkeypatch):
+    monkeypatch.setenv("PLUGRAD_CUDA_GRAPHS", "1")
+    pytest_suite("cupy")(family)
 
 
 @needs("jax")

@@ -1,6 +1,6 @@
 """A stand-in for CuPy that runs on the host, to exercise the backend where there is no GPU.
 
-    python tests/backends/cupy/simulator.py PYTEST_ARGUMENTS
+    pytest --cupy=simulator
 
 It shows that the backend's logic and its generated CUDA are right, not that CuPy or a GPU behaves
 as it is simulated. NumPy does the arithmetic, but:
@@ -31,11 +31,12 @@ from unittest import mock
 
 import cupy
 import cupyx.scipy.special
-import host_cublas
 import numpy as np
 import scipy.linalg
 import scipy.special
 from cupy.cuda import nvrtc
+
+from tests.backends.cupy import host_cublas
 
 with mock.patch.dict(vars(cupy.cuda), cublas=mock.Mock()):  # its signatures need no cuBLAS
     import cupyx.scipy.linalg
@@ -57,6 +58,8 @@ struct Pointer {
     operator unsigned long long() { return (unsigned long long)address; }  // a size
 };
 """
+# C++'s own headers and library would triple the time for each module.
+HOST_COMPILER = "c++ -xc++ -std=c++17 -w -pipe -shared -fPIC -nostdinc++ -nostdlib"
 ATOMIC_DTYPES = {np.dtype(name) for name in ("int32", "uint32", "uint64", "float32", "float64")}
 
 
@@ -260,7 +263,7 @@ def compile_for_gpu(source, options=()):
 def compile_for_host(source):
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernels.so")
-        command = ["c++", "-xc++", "-std=c++17", "-w", "-shared", "-fPIC", "-o", library, "-"]
+        command = [*HOST_COMPILER.split(), "-o", library, "-", "-lm"]
         subprocess.run(command, input=SHIM + source, text=True, check=True)
         return ctypes.CDLL(str(library))
 
@@ -358,10 +361,3 @@ def install():
     sys.modules["cupy"].ndarray = Array
     sys.modules["cupyx"] = Mirror("cupyx", cupyx, types.SimpleNamespace(scipy=scipy))
     host_cublas.install(Stream.enqueue, Stream.captures.__contains__)
-
-
-if __name__ == "__main__":
-    import pytest
-
-    install()
-    sys.exit(pytest.main(sys.argv[1:]))

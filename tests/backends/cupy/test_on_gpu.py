@@ -1,4 +1,4 @@
-"""These need a GPU. Without one, `test_without_gpu.py` runs them on the simulator."""
+"""These need a GPU. Without one, `pytest --cupy=simulator` runs them."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,15 +7,13 @@ import pytest
 
 import plugrad as pg
 
+pytestmark = pytest.mark.cupy
+
 rng = np.random.default_rng(0)
 
 
 @pytest.fixture(autouse=True)
 def gpus():
-    try:
-        pg.zeros(1, backend="cupy")
-    except pg.BackendError as error:
-        pytest.skip(str(error))
     with pg.use_backend("cupy"):
         yield pg.zeros(1).device.backend.devices()
 

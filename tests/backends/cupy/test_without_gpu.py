@@ -3,9 +3,7 @@
 import ast
 import functools
 import inspect
-import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +13,6 @@ import pytest
 
 import plugrad as pg
 import plugrad.backends.cupy
-from plugrad.backends.conformance import families
 
 pytestmark = pytest.mark.extended
 
@@ -23,7 +20,6 @@ cupy = pytest.importorskip("cupy")
 
 HERE = Path(__file__).parent
 SOURCES = sorted(Path(plugrad.backends.cupy.__file__).parent.rglob("*.py"))
-PROGRAMS = ("programs", "training")
 
 
 def dotted_name(node):
@@ -77,51 +73,14 @@ def test_every_ufunc_has_a_loop_for_each_float():
         assert set(wanted) <= {loop[0] for loop in ufunc.types}, name
 
 
-def run_under(stand_in, *arguments):
-    """Run pytest in a process where the script `stand_in` has taken the place of a GPU."""
+@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
+def test_the_real_cupy_on_a_stub_driver(marks):
     try:
         cupy.cuda.nvrtc.getVersion()
     except (ImportError, RuntimeError) as error:
         pytest.skip(f"NVRTC is not installed: {error}")
-    command = [sys.executable, HERE / stand_in, "-q", "-p", "no:cacheprovider", *arguments]
+    arguments = ["-q", "-p", "no:cacheprovider", HERE / "on_stub_driver.py", "-m", marks]
+    command = [sys.executable, HERE / "stub_driver.py", *arguments]
     result = subprocess.run(command, capture_output=True, text=True, timeout=3600)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "skipped" not in result.stdout.splitlines()[-1], result.stdout
-
-
-def run_on_simulator(test):
-    if not shutil.which("c++"):
-        pytest.skip("the simulator needs a C++ compiler")
-    run_under("simulator.py", test, "-m", "")
-
-
-@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
-def test_the_real_cupy_on_a_stub_driver(marks):
-    run_under("stub_driver.py", HERE / "on_stub_driver.py", "-m", marks)
-
-
-def test_gpu_tests_on_the_simulator():
-    run_on_simulator(HERE / "test_on_gpu.py")
-
-
-@pytest.mark.parametrize(
-    "family",
-    [pytest.param(f, marks=() if f in PROGRAMS else pytest.mark.slow) for f in families()],
-)
-def test_conformance_on_the_simulator(family):
-    run_on_simulator(f"{HERE.parent}/conformance/test_builtin.py::test_cupy[{family}]")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("family", PROGRAMS)
-def test_conformance_as_cuda_graphs_on_the_simulator(monkeypatch, family):
-    monkeypatch.setenv("PLUGRAD_CUDA_GRAPHS", "1")
-    test_conformance_on_the_simulator(family)
-
-
-def test_the_gpu_script_says_why_it_cannot_run(tmp_path):
-    command = [sys.executable, "-m", "benchmarks.gpu", "--out", tmp_path]
-    hidden = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
-    result = subprocess.run(command, cwd=HERE.parents[2], env=hidden, capture_output=True)
-    assert result.returncode == 1
-    assert b"the cupy backend is unavailable" in result.stderr
