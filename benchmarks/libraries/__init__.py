@@ -30,7 +30,7 @@ def supports(contender, workload):
     """autograd has no layers, so it runs only the workloads that need none."""
     if contender == "autograd":
         return workload in ("chain", "tiny", "mlp", "pinn", "pointwise")
-    if contender == "torch.compile":
+    if contender.startswith("torch.compile"):
         return workload != "chain"  # it compiles that for longer than the time limit
     return contender in CONTENDERS | GPU_CONTENDERS
 
