@@ -53,4 +53,4 @@ def run(args: argparse.Namespace) -> None:
         path = root / target.format(**fields)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(string.Template(text).substitute(fields), encoding="utf-8")
-    print(f"Wrote {root}. Next:\n  pip install -e ./{root}\n  plugrad check {args.name}")
+    print(f'Wrote {root}. Next:\n  pip install -e "./{root}[test]"\n  plugrad check {args.name}')

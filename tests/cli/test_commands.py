@@ -9,6 +9,7 @@ import tomllib
 import numpy as np
 import pytest
 
+from plugrad.backends.conformance import families
 from plugrad.cli import main
 from plugrad.extend import BackendOffer
 
@@ -63,21 +64,31 @@ def test_bad_input_is_named(argv, words, tmp_path, monkeypatch, capsys):
     assert [path.name for path in tmp_path.rglob("*")] == ["plugrad-taken"]
 
 
-@pytest.mark.slow
 def test_a_new_backend_conforms_as_generated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["new-backend", "my-lib"]) == 0
     project, site = tmp_path / "plugrad-my-lib", tmp_path / "site"
-    assert (
-        tomllib.loads((project / "pyproject.toml").read_text())["project"]["name"] == project.name
-    )
-    install = ["install", "-q", "--no-deps", "--no-build-isolation", "--no-index", "--target", site]
+    # With a target, pip ignores what is installed. So it would fail to find any dependency.
+    install = ["install", "-q", "--no-build-isolation", "--no-index", "--target", site]
     subprocess.run([sys.executable, "-m", "pip", *install, project], check=True)
     run = subprocess.run(
-        [sys.executable, "-m", "plugrad.cli", "check", "my-lib"],
+        [sys.executable, "-m", "pytest", "-q"],
+        cwd=project,
         env={**os.environ, "PYTHONPATH": str(site)},
         capture_output=True,
         text=True,
     )
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "my-lib on cpu: no check failed" in run.stdout
+    assert run.stdout.splitlines()[-1].startswith(f"{len(families())} passed"), run.stdout
+
+
+def test_no_plugin_asks_a_registry_for_plugrad(tmp_path, monkeypatch, pytestconfig):
+    monkeypatch.chdir(tmp_path)
+    assert main(["new-backend", "my-lib"]) == 0
+    examples = list(pytestconfig.rootpath.glob("examples/plugins/*/pyproject.toml"))
+    assert examples
+    for path in [tmp_path / "plugrad-my-lib/pyproject.toml", *examples]:
+        project = tomllib.loads(path.read_text())["project"]
+        assert project["name"] == path.parent.name
+        groups = [project["dependencies"], *project.get("optional-dependencies", {}).values()]
+        assert not [name for group in groups for name in group if name.startswith("plugrad")]
