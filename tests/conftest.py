@@ -18,9 +18,7 @@ def pytest_addoption(parser):
 
 
 def pytest_report_header(config):
-    return (
-        [f"slow tests: share {config.option.rota} of {rota.SHARES}"] if config.option.rota else []
-    )
+    return config.option.rota and f"slow tests: share {config.option.rota} of {rota.SHARES}"
 
 
 @pytest.hookimpl(tryfirst=True)  # before -k and -m, which must not change the deal

@@ -1,5 +1,6 @@
 """Whatever a user does between calls, a jitted program matches a twin that never compiles."""
 
+import hypothesis
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings, strategies as st
@@ -142,10 +143,10 @@ class Twins(RuleBasedStateMachine):
         pg.tree_map(compare, *(trainer.everything() for trainer in self.trainers))
 
 
-def explore(examples, steps, **options):
+def explore(examples, steps, start=Twins, **options):
     checks = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
     chosen = settings(max_examples=examples, stateful_step_count=steps, **checks, **options)
-    run_state_machine_as_test(Twins, settings=chosen)
+    run_state_machine_as_test(start, settings=chosen)
 
 
 pytestmark = pytest.mark.filterwarnings("ignore:jit.* has been traced")
@@ -173,5 +174,7 @@ def test_random_interleavings():
 
 
 @pytest.mark.slow
-def test_many_random_interleavings(backend):
-    explore(examples=50, steps=25)
+@pytest.mark.parametrize("number", range(5))
+def test_many_random_interleavings(number, backend):
+    """Seeded, so that a failure in CI is the commit's and can be had again."""
+    explore(examples=11, steps=25, start=hypothesis.seed(number)(lambda: Twins()))

@@ -191,7 +191,6 @@ def words_in_the_manual(sample, problem):
     ("samples", "stride"),
     [
         pytest.param(module_samples, 16, marks=pytest.mark.extended),
-        pytest.param(function_samples, 16, marks=pytest.mark.slow),
         pytest.param(module_samples, 1, marks=pytest.mark.slow),
         pytest.param(function_samples, 1, marks=pytest.mark.slow),
     ],

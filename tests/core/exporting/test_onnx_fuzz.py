@@ -27,7 +27,7 @@ def check(seed, to_onnx):
     "seeds",
     [
         pytest.param(range(40), marks=pytest.mark.extended),
-        pytest.param(range(40, 1000), marks=pytest.mark.slow),
+        *(pytest.param(range(n, n + 96), marks=pytest.mark.slow) for n in range(40, 1000, 96)),
     ],
 )
 def test_random_programs(seeds, to_onnx):

@@ -120,9 +120,17 @@ def test_jit_sees_a_change_to_a_frozen_distributions_array():
     assert slope(1.0).item() == 2
 
 
+HERE = Path(__file__)
+
+
 @pytest.mark.slow
-def test_the_other_files_pass_on_this_backend(backend):
+@pytest.mark.parametrize(
+    "name", sorted({x.name for x in HERE.parent.glob("test_*.py")} - {HERE.name})
+)
+@pytest.mark.parametrize("backend", ["jax", "cupy"], indirect=True)
+def test_the_other_files_pass_on_this_backend(backend, name, pytestconfig):
     """They use the default backend. jax takes minutes over them, as it compiles each op."""
-    here = Path(__file__)
-    command = [sys.executable, "-m", "pytest", "-m", "not slow", here.parent, f"--ignore={here}"]
+    if pytestconfig.option.cupy == "simulator":
+        pytest.skip("the simulator does not reach a child process")
+    command = [sys.executable, "-m", "pytest", "-m", "not slow", HERE.with_name(name)]
     subprocess.run(command, check=True, env=os.environ | {"PLUGRAD_BACKEND": backend})

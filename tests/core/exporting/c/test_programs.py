@@ -239,8 +239,9 @@ def test_each_sample_that_the_native_call_takes(family, name, tmp_path, capsys):
 @pytest.mark.parametrize("name", ["gcc", "clang", "address"])
 def test_random_layers_and_their_gradients(name, tmp_path):
     rng = random.Random(name)
-    drawn = [(*kind(rng), rng.choice(list(layers.TOLERANCES))) for kind in layers.KINDS]
-    call = [RNG.normal(size=x).astype(dtype) for _, shapes, dtype in drawn for x in shapes]
+    dtypes, numbers = ["float64", "float32", "float16", "bfloat16"], np.random.default_rng(0)
+    drawn = [(*kind(rng), rng.choice(dtypes)) for kind in layers.KINDS]
+    call = [numbers.normal(size=x).astype(dtype) for _, shapes, dtype in drawn for x in shapes]
 
     def together(*inputs):
         rest = iter(inputs)
