@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from plugrad.exporting.formats import ExportedProgram
 from plugrad.exporting.names import Names
@@ -34,11 +34,11 @@ def save(body: Body, program: ExportedProgram, path: Path, external_data: bool) 
     state = {name: np.asarray(constant(array).array) for name, array in program.state.items()}
     large = []
     for name, array in (namer.constants | state).items():
+        tensor = model.graph.initializer.add(name=name, dims=array.shape)
+        tensor.data_type = _data_type(array.dtype)
         if array.nbytes <= _SMALL_BYTES:
-            model.graph.initializer.append(numpy_helper.from_array(array, name))
+            tensor.raw_data = array.tobytes()
         else:
-            tensor = model.graph.initializer.add(name=name, dims=array.shape)
-            tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
             large.append((tensor, array))
     size = model.ByteSize() + sum(array.nbytes + _TENSOR_OVERHEAD for _, array in large)
     if large and (external_data or size >= onnx.checker.MAXIMUM_PROTOBUF):
@@ -50,6 +50,12 @@ def save(body: Body, program: ExportedProgram, path: Path, external_data: bool) 
             tensor.raw_data = array.tobytes()
     path.write_bytes(model.SerializeToString())
     onnx.checker.check_model(path)
+
+
+def _data_type(dtype: np.dtype) -> int:
+    if dtype.name == "bfloat16":  # which onnx knows only from 1.19 on
+        return onnx.TensorProto.BFLOAT16
+    return helper.np_dtype_to_tensor_dtype(dtype)
 
 
 def _store_outside(tensor: onnx.TensorProto, array: np.ndarray, file: BinaryIO) -> None:
@@ -89,9 +95,9 @@ class _Namer:
         return helper.make_graph(nodes, name, *ports, value_info=known)
 
     def _described(self, wires: Sequence[Wire]) -> list[onnx.ValueInfoProto]:
-        kind = helper.np_dtype_to_tensor_dtype
         return [
-            helper.make_tensor_value_info(self._of_wires[x], kind(x.dtype), x.shape) for x in wires
+            helper.make_tensor_value_info(self._of_wires[x], _data_type(x.dtype), x.shape)
+            for x in wires
         ]
 
     def _node(self, node: Node) -> onnx.NodeProto:
@@ -107,7 +113,7 @@ class _Namer:
             inputs = [self._names.claim(f"{key}_input") for _ in value.inputs]
             outputs = [self._names.claim(f"{key}_output") for _ in value.outputs]
             return self.graph(value, key, inputs, outputs)
-        return helper.np_dtype_to_tensor_dtype(value) if isinstance(value, np.dtype) else value
+        return _data_type(value) if isinstance(value, np.dtype) else value
 
     def _name(self, wire: Wire, wanted: str) -> str:
         if wire in self._of_wires:
