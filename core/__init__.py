@@ -1,11 +1,11 @@
 """Automatic differentiation on any array library."""
 
 import functools
-import importlib.util
+import importlib
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
-from plugrad import autograd, extend, random
+from plugrad import autograd, extend, old_pickles, other_libraries, random
 from plugrad.engine.autocast import autocast
 from plugrad.engine.autodiff.grad_mode import (
     enable_grad,
@@ -200,7 +200,7 @@ from plugrad.functions.sorting import argsort, searchsorted, sort, top_k
 from plugrad.functions.supplied import Supplied
 from plugrad.functions.tensor.tensor import Tensor, tensor
 from plugrad.functions.tiling import array_split, meshgrid, repeat, roll, split, tile
-from plugrad.old_pickles import keep_module_names
+from plugrad.import_hook import after_import
 from plugrad.ops.arithmetic import (
     absolute as abs,
     add,
@@ -261,12 +261,12 @@ from plugrad.transforms.jit.guards import while_tracing
 from plugrad.transforms.trees import tree_flatten, tree_leaves, tree_map, tree_unflatten
 from plugrad.transforms.vmap import vmap
 
-keep_module_names()
+old_pickles.install()
+other_libraries.install()
 Supplied.interop = functools.cache(lambda: importlib.import_module("plugrad.interop"))
 Supplied.random = random
 Supplied.linalg = functools.cache(lambda: importlib.import_module("plugrad.linalg"))
-if importlib.util.find_spec("einops"):  # it has no hook to call later, and is small
-    importlib.import_module("plugrad.einops_backend")
+after_import("einops", lambda einops: importlib.import_module("plugrad.einops_backend"))
 
 __version__ = "0.2.0"
 __array_api_version__ = "2024.12"

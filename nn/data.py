@@ -77,8 +77,6 @@ class DataLoader:
     [[0, 1], [2, 3], [4]]
     """
 
-    _owes_draw = False  # pickles from before seeds were drawn lack it
-
     def __init__(
         self,
         dataset: Any,

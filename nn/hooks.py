@@ -24,15 +24,12 @@ Moment: TypeAlias = Literal[
 
 class Hook(NamedTuple):
     function: Callable[..., Any]
-    moment: Moment | bool  # old pickles say whether it runs before `forward`
+    moment: Moment
     with_kwargs: bool = False
 
 
-_OLD_MOMENTS: dict[object, Moment] = {True: "before forward", False: "after forward"}
-
-
 def hooks_at(module: Any, moment: Moment) -> Iterator[Hook]:
-    return (hook for hook in module._hooks if _OLD_MOMENTS.get(hook.moment, hook.moment) == moment)
+    return (hook for hook in module._hooks if hook.moment == moment)
 
 
 def call_with_hooks(

@@ -84,6 +84,7 @@ class ParamGroup(MutableMapping[str, Any]):
         lr = checks.non_negative("lr", self._options["lr"])
         self._options["lr"] = precise(lr, self.params[0].device)
         self._revision = [object()]  # what `jit` guards
+        self._prepared: dict[int, Any] = {}
         self._rebuild()
         self._sharing: set[str] = set()
         for key, value in defaults.items():
@@ -92,10 +93,8 @@ class ParamGroup(MutableMapping[str, Any]):
         self.update({key: value for key, value in options.items() if key not in defaults})
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update({"_given": {}, "_sharing": set(), "rate_is_settled": True} | attributes)
+        vars(self).update(attributes)
         self._positions = {id(param): i for i, param in enumerate(self.params)}
-        # The chain may keep more state than when it was pickled.
-        self._prepared: dict[int, Any] = {}
 
     def __getitem__(self, key: str) -> Any:
         if key == "params":

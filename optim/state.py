@@ -70,9 +70,6 @@ class Store:
         self._names: State = {}
         self._lent: set[Key] = set()
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update({"_lent": set()} | attributes)
-
     def __contains__(self, key: Key) -> bool:
         return key in self._cells
 

@@ -113,6 +113,8 @@ def test_a_package_imports_only_itself_and_core(folder):
     def allowed(file):
         if file.is_relative_to("core/exporting/c"):  # it writes out what numpy's compiler builds
             return {"backends"}
+        if file.name == "old_pickles.py":  # it serves all, and imports a package only to load
+            return {folder, "nn", "optim"}
         if "conformance" in file.parts:  # the suite tests layers and optimizers too
             return {folder, "nn", "optim"}
         return {folder}

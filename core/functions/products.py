@@ -37,7 +37,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
         check_unused("matmul", unused, Out)
     if not (isinstance(x1, Tensor) and isinstance(x2, Tensor)):
         if hasattr(x1, "tocsr") or hasattr(x2, "tocsr"):
-            product: Tensor = Supplied.interop().scipy_calls.sparse_product(x1, x2)
+            product: Tensor = Supplied.interop().sparse_products.sparse_product(x1, x2)
             return product
         x1, x2 = as_tensors([x1, x2])
     left, right = read(x1).spec, read(x2).spec

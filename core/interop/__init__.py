@@ -8,8 +8,8 @@ from plugrad.interop import (
     placing,
     polynomials,
     quantiles,
-    scipy_calls,
     shapes,
+    sparse_products,
     statistics,
 )
 from plugrad.interop.functions import array_function
@@ -25,7 +25,7 @@ __all__ = [
     "placing",
     "polynomials",
     "quantiles",
-    "scipy_calls",
     "shapes",
+    "sparse_products",
     "statistics",
 ]

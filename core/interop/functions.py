@@ -13,10 +13,8 @@ import numpy as np
 import plugrad as pg
 from plugrad.engine import context
 from plugrad.engine.dispatch import device_among
-from plugrad.functions.tensor.protocols import is_plotting
 from plugrad.functions.tensor.tensor import Tensor
 from plugrad.interop.refusals import unsupported, write_out
-from plugrad.interop.scipy_calls import solver_needs_array
 
 Function: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -62,10 +60,6 @@ def array_function(
     """
     if not all(issubclass(kind, Tensor) or is_plain_array(kind) for kind in types):
         return NotImplemented
-    if func in (np.atleast_1d, np.atleast_2d) and solver_needs_array():
-        return func(*map(np.asarray, args))
-    if is_plotting():
-        return func(*_as_arrays(args), **{key: _as_arrays(x) for key, x in kwargs.items()})
     name = f"{func.__module__}.{func.__name__}"
     if func not in FUNCTIONS:
         raise unsupported(name)
@@ -87,12 +81,6 @@ def is_plain_array(kind: type) -> bool:
 def resolve(function: Function | str) -> Function:
     """The function itself, or plugrad's of this name."""
     return operator.attrgetter(function)(pg) if isinstance(function, str) else function
-
-
-def _as_arrays(x: Any) -> Any:
-    if type(x) in (list, tuple):
-        return type(x)(map(_as_arrays, x))
-    return x.numpy() if isinstance(x, Tensor) else x
 
 
 def _leaves(items: Iterable[Any]) -> Iterator[Any]:

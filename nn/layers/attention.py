@@ -25,10 +25,6 @@ class MultiheadAttention(Module):
     or without a batch, (length, features).
     """
 
-    bias_k: Tensor | None = None
-    bias_v: Tensor | None = None
-    add_zero_attn = False
-
     def __init__(
         self,
         embed_dim: int,
@@ -59,10 +55,9 @@ class MultiheadAttention(Module):
                 new_parameter((embed_dim, width), device, dtype) for width in widths
             )
         self.in_proj_bias = new_parameter((3 * embed_dim,), device, dtype) if bias else None
-        if add_bias_kv:
-            self.bias_k, self.bias_v = (
-                new_parameter((1, 1, embed_dim), device, dtype) for _ in "kv"
-            )
+        self.bias_k, self.bias_v = (
+            new_parameter((1, 1, embed_dim), device, dtype) if add_bias_kv else None for _ in "kv"
+        )
         self.add_zero_attn = add_zero_attn
         self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
         self.reset_parameters()

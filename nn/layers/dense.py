@@ -99,9 +99,9 @@ class MLP(Sequential):
 
 
 class _Table(Module):
-    max_norm: float | None = None
-    norm_type = 2.0
-    scale_grad_by_freq = False
+    max_norm: float | None
+    norm_type: float
+    scale_grad_by_freq: bool
 
     def __init__(
         self,

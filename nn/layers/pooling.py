@@ -15,7 +15,7 @@ from plugrad.nn.module import Module
 
 class _Pool(Module):
     _function: ClassVar[Callable[..., Tensor]]
-    return_indices = False
+    return_indices = False  # only a maximum has any
 
 
 class _Sliding(_Pool):

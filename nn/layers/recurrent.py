@@ -29,13 +29,13 @@ class _Recurrent(Module):
     """Owns a set of parameters for each cell, told apart by a suffix."""
 
     _kind: str
-    proj_size = 0
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
         if hidden_size < 1:
             raise ValueError(f"hidden_size must be at least 1, not {hidden_size}")
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+        self.proj_size = 0
 
     def _add_cell(self, suffix: str, inputs: int, device: Any, dtype: Any) -> None:
         rows = _CELLS[self._kind][1] * self.hidden_size

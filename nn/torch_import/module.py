@@ -16,7 +16,7 @@ from plugrad.nn.compiled import Compiled
 from plugrad.nn.hooks import HookHandle
 from plugrad.nn.module import Module
 from plugrad.nn.parameter import Buffer
-from plugrad.nn.torch_import import copying, crossing, detours, old_pickles, saving, versions
+from plugrad.nn.torch_import import copying, crossing, detours, saving, versions
 from plugrad.nn.torch_import.arrays import as_torch
 from plugrad.nn.torch_import.interception import Wrapped
 
@@ -276,11 +276,8 @@ class Imported(Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         versions.require_known_hooks()
-        if "_exporter" in state:
-            old_pickles.restore(self, state)
-        else:
-            vars(self).update(state)
-            _by_source[id(self._source)] = self
+        vars(self).update(state)
+        _by_source[id(self._source)] = self
 
 
 _ONLY_OURS = {name for name in vars(Module) if name[0] != "_"} - {"training", *dir(torch.nn.Module)}

@@ -10,7 +10,7 @@ from plugrad import _internal
 from plugrad.nn.torch_import import crossing
 from plugrad.nn.torch_import.arrays import register_pytree
 from plugrad.nn.torch_import.interception import unwrapped, wrapped
-from plugrad.nn.torch_import.layouts import Layout, _Branch, _Slot, taken_apart  # noqa: F401, for pickles
+from plugrad.nn.torch_import.layouts import Layout, taken_apart
 
 
 class _Contents(_internal.Guarded):
@@ -97,10 +97,6 @@ class Record(_internal.Guarded):
         """So even a shallow copy shares only the tensors."""
         tensors, rest = self._contents.split()
         return _joined, (rest, tensors)
-
-    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
-        """For pickles from when it had slots."""
-        vars(self).update(vars(_joined(*_sorted(state[1]["_layout"], state[1]["_values"])[::-1])))
 
 
 def _joined(rest: Any, tensors: Sequence[Any]) -> Record:

@@ -16,8 +16,6 @@ from plugrad.optim.lr_scheduler.base import (
     per_group,
     restore_numbers,
 )
-from plugrad.optim.lr_scheduler.combined import SequentialLR  # noqa: F401 (pickles name it here)
-from plugrad.optim.lr_scheduler.cyclic import OneCycleLR  # noqa: F401 (likewise)
 from plugrad.optim.optimizer import Optimizer
 
 

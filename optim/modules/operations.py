@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import plugrad as pg
 from plugrad import Tensor
-from plugrad.optim.modules import formulas, functions
 from plugrad.optim.modules.formulas import Formula, Operand
 
 
@@ -158,11 +157,3 @@ class AddMagnitude(Formula):
     def formula(self, u: Tensor, v: Tensor) -> Tensor:
         """The result for one tensor."""
         return u + pg.where(u == 0, v if self.add_to_zero else 0, v * pg.sign(u))
-
-
-def __getattr__(name: str) -> object:
-    """Released pickles look here for the formulas and the functions too."""
-    for module in (formulas, functions):
-        if isinstance(found := vars(module).get(name), type):
-            return found
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

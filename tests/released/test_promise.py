@@ -119,8 +119,14 @@ def with_inherited(lines):
             yield f"{cls}.{name}{own[name]}"
 
 
+def layers():
+    """Those that had defaults on the class."""
+    names = "Embedding EmbeddingBag GRU GRUCell LSTM LSTMCell MultiheadAttention RNN RNNCell"
+    return {f"plugrad.nn.{name}()": getattr(pg.nn, name)(2, 2) for name in names.split()}
+
+
 def broken_names(lines):
-    instances = record.instances()
+    instances = record.instances() | layers()
     lines = [line for line in lines if line.startswith("plugrad.")]
     return {line: why for line in with_inherited(lines) if (why := fault(line, instances))}
 

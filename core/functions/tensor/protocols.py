@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,28 +13,6 @@ from plugrad.engine.dlpack import DLPACK_CPU, to_capsule
 from plugrad.functions.supplied import Supplied
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
-
-
-def is_sparse_product(caller: FrameType | None) -> bool:
-    """Whether `caller` is in `scipy_matrix @ x`, which consults none of NumPy's protocols."""
-    return (
-        caller is not None
-        and caller.f_code.co_name == "_matmul_dispatch"
-        and caller.f_globals["__name__"].startswith("scipy.sparse.")
-        and caller.f_back is not None
-        and caller.f_back.f_code.co_name == "__matmul__"
-    )
-
-
-def is_plotting() -> bool:
-    """Whether Matplotlib is asking. It needs real arrays, and has no use for a gradient."""
-    frame: FrameType | None = sys._getframe() if "matplotlib" in sys.modules else None
-    while frame is not None:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in ("plugrad", "numpy"):
-            return package in ("matplotlib", "mpl_toolkits")
-        frame = frame.f_back
-    return False
 
 
 class Protocols(Cell):

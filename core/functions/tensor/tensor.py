@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import sys
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -29,7 +28,6 @@ from plugrad.functions.pytorch.unused import Storage, check_unused
 from plugrad.functions.tensor.elements import Elements
 from plugrad.functions.tensor.methods import ArrayMethods
 from plugrad.functions.tensor.operators import Operators
-from plugrad.functions.tensor.protocols import is_plotting, is_sparse_product
 from plugrad.functions.tensor.reductions import Reductions
 
 UNKNOWN_ELEMENTS = "tensor(<traced "
@@ -282,11 +280,8 @@ class Tensor(Operators, Elements, Reductions, ArrayMethods, TorchNames):
         return int(self._only_element("use as a Python int"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if is_sparse_product(sys._getframe().f_back):
-            return np.empty((), object)  # the only answer on which SciPy calls `__rmatmul__`
         value = read(self)
-        is_tracked = value.level is not None or (value.node is not None and pg.is_grad_enabled())
-        if is_tracked and not is_plotting():
+        if value.level is not None or (value.node is not None and pg.is_grad_enabled()):
             download(value, "conversion to a NumPy array")
             raise TypeError(
                 "converting this tensor to a NumPy array would lose its gradient. Use pg.asarray "

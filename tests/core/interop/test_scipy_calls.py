@@ -57,6 +57,7 @@ def test_slsqp_takes_the_jacobian_of_a_constraint():
 def test_least_squares_takes_a_jacobian_as_it_is(method):
     found = scipy.optimize.least_squares(residuals, [0.0, 0.0], pg.jacfwd(residuals), method=method)
     np.testing.assert_allclose(found.x, 1, atol=1e-6)
+    assert type(found.x) is type(found.jac) is type(found.fun) is np.ndarray
 
 
 def test_code_that_scipy_calls_back_still_gets_tensors():
@@ -65,3 +66,17 @@ def test_code_that_scipy_calls_back_still_gets_tensors():
 
     found = scipy.optimize.minimize(loss, [0.0], jac=pg.grad(loss), method="L-BFGS-B")
     np.testing.assert_allclose(found.x, 2)
+
+
+def test_a_solver_passes_further_arguments_on_as_they_are():
+    def loss(x, target):
+        return pg.sum((x - target.exp()) ** 2)
+
+    options = {"args": (pg.zeros(1),), "jac": pg.grad(loss), "method": "L-BFGS-B"}
+    np.testing.assert_allclose(scipy.optimize.minimize(loss, pg.zeros(1), **options).x, 1)
+
+
+def test_a_solver_does_not_drop_a_gradient():
+    target = pg.ones(1, requires_grad=True)
+    with pytest.raises(TypeError, match="would lose its gradient"):
+        scipy.optimize.least_squares(lambda x: x - target, [0.0])
