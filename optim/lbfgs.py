@@ -59,7 +59,7 @@ class LBFGS(Optimizer):
             raise ValueError("LBFGS takes only one parameter group")
         super().add_param_group(param_group)
 
-    def _follow_gradients(self) -> None:
+    def _follow_gradients(self, params: list[Tensor]) -> None:
         raise TypeError("LBFGS evaluates the loss itself: call step(closure) or minimize(loss_fn)")
 
     def _advance(self, objective: Objective) -> Tensor:

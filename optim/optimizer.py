@@ -68,6 +68,11 @@ class Optimizer:
     def _parameters(self) -> list[Tensor]:
         return [param for group in _guarded(self._groups) for param in group.params]
 
+    def _trainable(self) -> list[Tensor]:
+        """The parameters, for any kind of step. `nn.quantize` may have changed them by now."""
+        _refuse_quantized(params := self._parameters())
+        return params
+
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients, or with `set_to_none=False` make them zeros."""
         for param in self._parameters():
@@ -78,13 +83,14 @@ class Optimizer:
 
         A `closure` clears the gradients, computes the loss, calls `backward` and returns the loss.
         """
+        params = self._trainable()
         if closure is None:
-            return self._follow_gradients()
-        objective = ClosureObjective(closure, self._parameters())
+            return self._follow_gradients(params)
+        objective = ClosureObjective(closure, params)
         with pg.no_grad():
             return self._advance(objective)
 
-    def _follow_gradients(self) -> None:
+    def _follow_gradients(self, params: list[Tensor]) -> None:
         follow_gradients(self._groups)
 
     def minimize(self, loss_fn: Callable[[], Tensor], steps: int = 1) -> Tensor:
@@ -109,7 +115,7 @@ class Optimizer:
     ) -> Tensor:
         modules = [module for group in _guarded(self._groups) for module in group.chain.modules()]
         residuals = any(module.needs_residuals for module in modules)
-        objective = kind(loss_fn, self._parameters(), residuals)
+        objective = kind(loss_fn, self._trainable(), residuals)
         with pg.no_grad():
             for _ in range(checks.count("steps", steps)):
                 loss = self._advance(objective)
@@ -232,7 +238,6 @@ def follow_gradients(groups: list[ParamGroup], is_pure: bool = False) -> None:
         _internal.add_changes(writes)
 
     params = [param for group in _guarded(groups) for param in group.params]
-    _refuse_quantized(params)  # they may have become so since the optimizer was made
     _internal.as_writer(params, functools.partial(_internal.unwatched, step) if is_pure else step)
 
 
@@ -299,9 +304,9 @@ class Modular(Optimizer):
         lr = next(filter(None, rates), 0.0) if rates else 1.0
         super().__init__(params, {"lr": lr}, functools.partial(_same_chain, self._chain))
 
-    def _follow_gradients(self) -> None:
+    def _follow_gradients(self, params: list[Tensor]) -> None:
         _internal.guard(self._chain)
-        super()._follow_gradients()
+        super()._follow_gradients(params)
 
     def _descend(self, objective: Objective, start: Evaluation) -> Tensor:
         _internal.guard(self._chain)

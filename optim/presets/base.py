@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import plugrad as pg
-from plugrad import _internal
+from plugrad import Tensor, _internal
 from plugrad.optim import modules as m
 from plugrad.optim.modules.momentum import decay_if_on
 from plugrad.optim.optimizer import Optimizer, Params, follow_gradients
@@ -17,8 +17,6 @@ Options: TypeAlias = Mapping[str, Any]
 
 class Preset(Optimizer):
     """An optimizer whose chain is known to be pure, so that `step` can compile itself."""
-
-    _changes_in_a_row = 0  # for released pickles
 
     def __init__(self, params: Params, options: Options, differentiable: bool = False) -> None:
         if differentiable:
@@ -35,8 +33,7 @@ class Preset(Optimizer):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_compiled": None}
 
-    def _follow_gradients(self) -> None:
-        params = self._parameters()
+    def _follow_gradients(self, params: list[Tensor]) -> None:
         grads = [param.grad for param in params]
         absent = [grad is None for grad in grads]
         # Which parameters a loss reaches may change at every step: too often to compile.

@@ -200,12 +200,41 @@ def test_a_checkpoint_of_another_width_is_refused():
         nn.quantize(nn.Linear(40, 4)).load_state_dict(nn.quantize(nn.Linear(60, 4)).state_dict())
 
 
-def test_an_earlier_optimizer_refuses_to_go_on():
+STEPS = {
+    "plain": lambda optimizer, loss: (loss().backward(), optimizer.step()),
+    "closure": lambda optimizer, loss: optimizer.step(lambda: ((y := loss()).backward(), y)[1]),
+    "minimize": lambda optimizer, loss: optimizer.minimize(loss),
+}
+
+
+@pytest.mark.parametrize("has_stepped", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "way"),
+    [(kind, way) for kind in ("SGD", "Modular") for way in STEPS]
+    + [("LBFGS", "closure"), ("LBFGS", "minimize")],
+)
+def test_an_earlier_optimizer_refuses_to_go_on(kind, way, has_stepped):
     layer = nn.Linear(32, 4)
-    optimizer = optim.SGD(layer.parameters(), lr=0.1)
-    nn.quantize(layer)(pg.ones(32)).sum().backward()
+    optimizer = getattr(optim, kind)(layer.parameters())
+
+    def step():
+        STEPS[way](optimizer, lambda: (layer(pg.ones(32)) ** 2).sum())
+
+    if has_stepped:
+        step()
+    bias = nn.quantize(layer).bias.tolist()
     with pytest.raises(TypeError, match="parameter 0 is a quantized weight"):
-        optimizer.step()
+        step()
+    assert layer.bias.tolist() == bias
+
+
+def test_a_step_that_was_compiled_earlier_refuses_too(maybe_jit):
+    layer = nn.Linear(32, 4)
+    optimizer = optim.SGD(layer.parameters())
+    step = maybe_jit(lambda: optimizer.minimize(lambda: layer(pg.ones(32)).sum()))
+    step(), step(), nn.quantize(layer)
+    with pytest.raises(TypeError, match="parameter 0 is a quantized weight"):
+        step()
 
 
 def test_a_part_may_be_quantized_first():
