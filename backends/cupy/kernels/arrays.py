@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import cupy
 import numpy as np
 
 from plugrad.backends.cupy.kernels.precision import in_float32, widened
+from plugrad.backends.fusion.block import LONGEST_FLOAT32_SUM
 
 Array = Any
 
@@ -16,6 +18,13 @@ Array = Any
 def _reduction(reduce: Callable[..., Array]) -> Callable[..., Array]:
     """CuPy adds small integers in 64 bits; casting back wraps them as the op requires."""
     return in_float32(lambda x, axes, keepdims: reduce(x, axes, keepdims=keepdims) if axes else x)
+
+
+def _sum(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+    """CuPy gives a result as few as 16 threads, and each adds its share in order."""
+    is_long = math.prod(x.shape[axis] for axis in axes) > LONGEST_FLOAT32_SUM
+    wide = np.promote_types(x.dtype, np.float64) if is_long and x.dtype.kind in "fc" else None
+    return cupy.sum(x, axes, dtype=wide, keepdims=keepdims)
 
 
 def _searchsorted(rows: Array, values: Array, side: str) -> Array:
@@ -33,7 +42,7 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "transpose": lambda x, axes: x.transpose(axes),
     "broadcast_to": lambda x, shape: cupy.broadcast_to(x, shape),
     "concat": lambda *parts, axis: cupy.concatenate(parts, axis),
-    "sum": _reduction(cupy.sum),
+    "sum": _reduction(_sum),
     "prod": _reduction(cupy.prod),
     "max": _reduction(cupy.max),
     "min": _reduction(cupy.min),

@@ -1,5 +1,8 @@
 """A pytest plugin that chooses where the tests that need cupy run, if anywhere."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 import plugrad as pg
@@ -20,6 +23,9 @@ def pytest_configure(config):
         from tests.backends.cupy import simulator
 
         simulator.install()
+        site = Path(__file__).with_name("simulated_site")
+        folders = site, config.rootpath, os.getenv("PYTHONPATH")
+        os.environ["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, folders)))
     if place and (reason := pg.backend_info("cupy").unavailable):
         raise pytest.UsageError(f"--cupy={place}: {reason}")
 
@@ -30,8 +36,8 @@ def needs_cupy(item):
 
 
 def pytest_collection_modifyitems(config, items):
-    wanted = bool(config.getoption("cupy"))
-    unwanted = [item for item in items if needs_cupy(item) != wanted]
-    if unwanted and (wanted or pg.backend_info("cupy").unavailable):
-        config.hook.pytest_deselected(items=unwanted)
-        items[:] = [item for item in items if needs_cupy(item) == wanted]
+    is_asked_for = config.getoption("cupy") is not None
+    others = [item for item in items if needs_cupy(item) != is_asked_for]
+    if others and (is_asked_for or pg.backend_info("cupy").unavailable):  # a GPU takes them all
+        config.hook.pytest_deselected(items=others)
+        items[:] = [item for item in items if needs_cupy(item) == is_asked_for]

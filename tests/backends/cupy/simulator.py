@@ -354,6 +354,7 @@ class Mirror:
         return self._function(*args, **kwargs)
 
 
+@functools.cache
 def install():
     """Take CuPy's place in this process. Call it before the backend is loaded."""
     nvrtc.getVersion()  # loading NVRTC needs the real CuPy
