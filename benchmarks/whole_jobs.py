@@ -50,7 +50,7 @@ def _run(name, contender, options, cache, settings):
         return worker.ask("run", name, settings)
 
 
-def _agrees(name, results, standard):
+def agrees(name, results, standard):
     if name in changing.JOBS:
         return np.allclose(results, standard, rtol=2e-3)
     # Under 1e-5 of the largest token's number, only the same token will do.
@@ -71,7 +71,7 @@ def whole_job(name, options, **settings):
                 except NoResult as reason:
                     return row | {column: str(reason)}
                 standard = results if standard is None else standard
-                row[column] = seconds if _agrees(name, results, standard) else DISAGREES
+                row[column] = seconds if agrees(name, results, standard) else DISAGREES
         return row | {f"{column} MB": peak / 1e6}
 
     theirs = cells("torch", ["torch"]) if "torch" in options.contenders else {}

@@ -9,7 +9,7 @@ import pytest
 
 import plugrad as pg
 from benchmarks import pretrained, whole_jobs
-from benchmarks.contest import straying
+from benchmarks.contest import DISAGREES, straying
 from benchmarks.worker import Pretrained, Worker
 
 
@@ -66,14 +66,39 @@ def test_a_published_model_matches_pytorch(workload):
     ("name", "settings"),
     [
         ("epoch", {"steps": 5, "batch": 3}),
-        ("serve", {"requests": 9}),
         ("decode", {"tokens": 3, "lengths": (4,)}),
         ("generate", {"tokens": 3, "lengths": (4,)}),
     ],
 )
 def test_a_short_job_on_an_imported_model_matches_pytorch(name, settings):
     pytest.importorskip("transformers")
-    options = types.SimpleNamespace(contenders=["torch", "from_torch"], time_limit=60)
+    from benchmarks.imported import jobs, libraries
+
+    with pg.use_backend("numpy"):
+        ours, theirs = (
+            getattr(jobs, name)(**settings)(libraries.LIBRARIES[contender]())
+            for contender in ("from_torch", "torch")
+        )
+    assert whole_jobs.agrees(name, ours, theirs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "ours", "settings"),
+    [("serve", "from_torch", {"requests": 9}), ("graphs", "numpy-jit", {"count": 3})],
+)
+def test_a_short_job_is_timed_beside_pytorch(name, ours, settings):
+    pytest.importorskip("transformers")
+    options = types.SimpleNamespace(contenders=["torch", ours], time_limit=60, odd=False)
     ((title, row),) = whole_jobs.whole_job(name, options, **settings)
     assert title == name
     assert [type(x) for x in row.values()] == [float] * 5
+
+
+@pytest.mark.parametrize("name", ["epoch", "graphs"])
+def test_a_job_with_other_losses_is_caught(name, monkeypatch):
+    losses = iter([[2.0, 1.0], [2.0, 1.1], [2.0, 1.0]])
+    monkeypatch.setattr(whole_jobs, "_run", lambda *_: (5.0, np.array([next(losses)]), 1e6))
+    options = types.SimpleNamespace(contenders=["torch", "from_torch", "numpy-jit"])
+    ((_, row),) = whole_jobs.whole_job(name, options)
+    assert (row["torch"], row["empty cache"], row["plugrad"]) == (5.0, DISAGREES, 5.0)

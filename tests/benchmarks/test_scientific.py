@@ -1,3 +1,5 @@
+import contextlib
+import itertools
 import json
 import subprocess
 import sys
@@ -9,6 +11,7 @@ import pytest
 import plugrad as pg
 from benchmarks import elementwise, scientific
 from benchmarks.sections import same_results
+from benchmarks.worker import Science, Worker
 
 ROOT = Path(__file__).parents[2]
 
@@ -26,13 +29,36 @@ def test_gradients_by_hand_match_plugrads(name):
     assert same_results(results(name, "numpy-jit", "plain"), results(name, "C", "plain"))
 
 
+@pytest.fixture(scope="module")
+def worker_of(tmp_path_factory):
+    """One process for each contender, since JAX's float64 is a setting of the whole process."""
+    cache = str(tmp_path_factory.mktemp("kernels"))
+    with contextlib.ExitStack() as stack:
+        yield {
+            name: stack.enter_context(contextlib.closing(Worker(name, cache, 120, Science)))
+            for name in ("numpy-jit", "jax.jit", *scientific.FLOORS)
+        }
+
+
 @pytest.mark.slow
-def test_every_form_of_every_program_agrees(tmp_path):
-    options = ["-s", "scientific", "--odd", "--rounds", "1", "--seconds", "0", "--out", tmp_path]
-    subprocess.run([sys.executable, "-m", "benchmarks", *options], cwd=ROOT, check=True)
-    rows = json.loads((tmp_path / "odd.json").read_text())["scientific"]
-    assert list(rows) == list(scientific.PROGRAMS)
-    assert all(row["numpy-jit"] > 0 and row["jax.jit"] > 0 for row in rows.values())
+@pytest.mark.parametrize("name", scientific.PROGRAMS)
+def test_every_form_of_a_program_agrees(name, worker_of):
+    found = {}
+    for contender, form in scientific.entries(name):
+        worker_of[contender].ask("build", name, form, True, {})
+        found[contender, form] = worker_of[contender].ask("results")
+    for one, other in itertools.combinations(found, 2):
+        assert same_results(found[one], found[other]), (one, other)
+
+
+@pytest.mark.slow
+def test_the_section_reports_the_fastest_form_and_first_calls(tmp_path):
+    options = "-s scientific -w lj --rounds 1 --seconds 0 --out".split()  # noqa: SIM905
+    subprocess.run([sys.executable, "-m", "benchmarks", *options, tmp_path], cwd=ROOT, check=True)
+    row = json.loads((tmp_path / "round.json").read_text())["scientific"]["lj"]
+    forms = [float(form.split()[-1]) for form in row.pop("jax.jit forms").split(", ")]
+    assert row["jax.jit"] == pytest.approx(min(forms), rel=1e-2)
+    assert list(row) == ["numpy-jit", "jax.jit", "numpy-jit first", "jax.jit first"]
 
 
 def test_a_stray_result_is_caught():
