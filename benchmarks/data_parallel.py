@@ -3,18 +3,17 @@
 `python -m benchmarks.data_parallel ROUNDS [--odd]` prints median milliseconds as JSON.
 """
 
+import functools
 import json
 import os
 import statistics
 import sys
 import timeit
-from unittest import mock
 
 import plugrad as pg
 from benchmarks import libraries
 from benchmarks.workloads import gpt
 from plugrad.optim import distributed
-from plugrad.optim.distributed import overlap
 
 
 def take_a_core():
@@ -24,21 +23,21 @@ def take_a_core():
         os.sched_setaffinity(0, [cores[distributed.rank() * len(cores) // 2]])
 
 
-def compiled_step(problem, parts):
-    step, batch = libraries.load("numpy-jit").training_step(problem, distributed.DataParallel)
-    with mock.patch.object(overlap, "PARTS", parts):
-        for _ in range(3):  # the first step also makes the optimizer's state
-            step(*batch)
+def compiled_step(problem, overlap):
+    share = functools.partial(distributed.DataParallel, overlap=overlap)
+    step, batch = libraries.load("numpy-jit").training_step(problem, share)
+    for _ in range(3):  # the first step also makes the optimizer's state
+        step(*batch)
     return lambda: step(*batch).item()
 
 
 def main():
     take_a_core()
     problem = gpt(odd="--odd" in sys.argv)
-    actions = {"step": compiled_step(problem, overlap.PARTS)}
+    actions = {"without overlap": compiled_step(problem, overlap=False)}
     if distributed.world_size() > 1:
         gradient = pg.zeros(sum(x.size for x in problem.parameters.values()), pg.float32)
-        actions["step without overlap"] = compiled_step(problem, parts=1)
+        actions["with overlap"] = compiled_step(problem, overlap=True)
         actions["bare exchange"] = lambda: distributed.all_reduce(gradient)
     times = {name: [] for name in actions}
     for _ in range(int(sys.argv[1])):

@@ -14,13 +14,19 @@ def _measure(command):
     return json.loads(output.splitlines()[-1])
 
 
+def _on_one_host(program):
+    if MPIEXEC is None:
+        return {"without overlap": "no mpiexec"}
+    return _measure([MPIEXEC, "-n", "2", *program])
+
+
 def _across_hosts(program):
     try:
         with two_hosts() as hosts:
             hosts.shape("1gbit")
             return _measure(hosts.mpiexec(*program))
     except Unavailable as reason:
-        return {"step": f"no such hosts: {reason}"}
+        return {"without overlap": f"no such hosts: {reason}"}
 
 
 def ranks(options):
@@ -29,6 +35,5 @@ def ranks(options):
     program = [sys.executable, "-m", "benchmarks.data_parallel", str(options.rounds)]
     program += ["--odd"] * options.odd
     yield "1 rank", _measure(program)
-    on_one_host = _measure([MPIEXEC, "-n", "2", *program]) if MPIEXEC else {"step": "no mpiexec"}
-    yield "2 ranks, one host", on_one_host
+    yield "2 ranks, one host", _on_one_host(program)
     yield "2 ranks, two hosts at 1 Gbit/s", _across_hosts(program)

@@ -39,7 +39,7 @@ RATIOS = {
     },
     "imports": {"plugrad / numpy": ("plugrad and one gradient", ["numpy"])},
     "scaling": {"10x / 1x": ("10x", ["1x"])},
-    "ranks": {"with / without overlap": ("step", ["step without overlap"])},
+    "ranks": {"with / without overlap": ("with overlap", ["without overlap"])},
     "scientific": {
         "numpy-jit / jax.jit": ("numpy-jit", ["jax.jit"]),
         "first call / jax.jit's, empty caches": ("numpy-jit first", ["jax.jit first"]),

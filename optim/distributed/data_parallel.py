@@ -14,12 +14,15 @@ from plugrad.optim.distributed.buckets import in_buckets
 from plugrad.optim.distributed.collectives import all_reduce, broadcast
 from plugrad.optim.distributed.overlap import overlapped_means
 from plugrad.optim.distributed.state import split_generator
-from plugrad.optim.distributed.world import communicator, meet, world_size
+from plugrad.optim.distributed.world import communicator, meet, spans_machines, world_size
 from plugrad.optim.objective import TapeObjective
 from plugrad.optim.optimizer import Optimizer
 from plugrad.optim.vector import Vector, snapshot
 
+Means = Callable[[Sequence[Tensor]], list[Tensor]]
+
 _mean = functools.partial(all_reduce, op="mean")
+_means: Means = functools.partial(in_buckets, _mean)
 
 
 class DataParallel:
@@ -33,6 +36,8 @@ class DataParallel:
         optimizer: Any optimizer. Every rank must make the same one.
         buffers: Tensors such as batch norm's running statistics, usually `model.buffers()`.
             The floating ones are averaged at each step.
+        overlap: Whether a step under `jit` sends gradients while it computes others, which takes
+            more memory. By default it does if the ranks are on several machines.
 
     >>> import plugrad as pg
     >>> w = pg.ones(1, requires_grad=True)
@@ -43,13 +48,19 @@ class DataParallel:
     [0.75]
     """
 
-    def __init__(self, optimizer: Optimizer, buffers: Iterable[Tensor] = ()) -> None:
+    _overlaps = False
+
+    def __init__(
+        self, optimizer: Optimizer, buffers: Iterable[Tensor] = (), *, overlap: bool | None = None
+    ) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"DataParallel wraps an optimizer, not a {type(optimizer).__name__}")
         self.optimizer = optimizer
         buffers = list(buffers)
         self._buffers = [x for x in buffers if x.dtype.kind not in "biu"]
         self._needs_averaging = world_size() > 1
+        # Within a machine, the exchange is work for the same cores, so there is nothing to hide.
+        self._overlaps = spans_machines() if overlap is None else overlap
         _copy_from_first_rank({"parameter": self._parameters(), "buffer": buffers})
         split_generator()
 
@@ -69,6 +80,9 @@ class DataParallel:
 
     def _parameters(self) -> list[Tensor]:
         return [param for group in self.optimizer.param_groups for param in group["params"]]
+
+    def _means(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return overlapped_means(tensors) if self._overlaps else _means(tensors)
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Add parameters, and copy rank 0's values to the others."""
@@ -96,9 +110,10 @@ class DataParallel:
         if world_size() == 1:
             return self.optimizer.minimize(loss_fn, steps)
         idle = _Idle(self.optimizer)
-        loss = self.optimizer._minimize(functools.partial(_SharedObjective, idle), loss_fn, steps)
+        objective = functools.partial(_SharedObjective, idle, self._means)
+        loss = self.optimizer._minimize(objective, loss_fn, steps)
         idle.restore()
-        _internal.assign(zip(self._buffers, in_buckets(_mean, self._buffers), strict=True))
+        _internal.assign(zip(self._buffers, _means(self._buffers), strict=True))
         return loss
 
     @contextlib.contextmanager
@@ -122,7 +137,9 @@ class DataParallel:
         _internal.guard(self.optimizer.param_groups)
         params = [param for param in self._parameters() if param.requires_grad]
         grads = [param.grad for param in params]
-        averages, buffers, undecided = _average_with_holes(params, grads, self._buffers)
+        averages, buffers, undecided = _average_with_holes(
+            self._means, params, grads, self._buffers
+        )
         for param, average in zip(params, averages, strict=True):
             param.grad = average
         _internal.assign(zip(self._buffers, buffers, strict=True))
@@ -158,10 +175,10 @@ class _Idle:
 
 
 def _average_with_holes(
+    means: Means,
     params: Sequence[Tensor],
     grads: Sequence[Tensor | None],
     extras: Sequence[Tensor] = (),
-    is_differentiated: bool = False,
 ) -> tuple[list[Tensor | None], list[Tensor], dict[Tensor, Tensor]]:
     """The averages of `grads` and of `extras`. A gradient stays None if it is on every rank.
 
@@ -169,11 +186,10 @@ def _average_with_holes(
     tensor, and the third result holds, for its parameter, whether any rank had one.
     """
     if not params:
-        return [], in_buckets(_mean, extras), {}
+        return [], means(extras), {}
     filled = [pg.zeros_like(p) if g is None else g for p, g in zip(params, grads, strict=True)]
     flags = pg.asarray([g is not None for g in grads], params[0].dtype, device=params[0].device)
-    own = [flags, *filled, *extras]
-    shares, *received = in_buckets(_mean, own) if is_differentiated else overlapped_means(own)
+    shares, *received = means([flags, *filled, *extras])
     averages: list[Tensor | None] = list(received[: len(params)])
     undecided = {}
     for index in [index for index, grad in enumerate(grads) if grad is None]:
@@ -188,9 +204,9 @@ def _average_with_holes(
 class _SharedObjective(TapeObjective):
     """The mean of the ranks' losses. All see the same numbers, so they take the same branches."""
 
-    def __init__(self, idle: _Idle, *arguments: Any) -> None:
+    def __init__(self, idle: _Idle, means: Means, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._idle = idle
+        self._idle, self._means = idle, means
 
     def _as_loss(self, result: Any) -> Tensor:
         own = super()._as_loss(result)
@@ -201,11 +217,10 @@ class _SharedObjective(TapeObjective):
         cells = self._params.only(point)
         own = super()._pull(outputs, weights, point, **options)
         grads = [g for g, cell in zip(own.parts, cells.parts, strict=True) if cell is not None]
-        is_differentiated = options.get("create_graph", False)
-        with pg.set_grad_enabled(is_differentiated):
-            averages, _, undecided = _average_with_holes(
-                cells.tensors, grads, (), is_differentiated
-            )
+        has_history = options.get("create_graph", False)
+        with pg.set_grad_enabled(has_history):
+            means = _means if has_history else self._means
+            averages, _, undecided = _average_with_holes(means, cells.tensors, grads)
         self._idle.note(undecided)
         return cells.map(lambda _: averages.pop(0))
 

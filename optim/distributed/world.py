@@ -20,6 +20,7 @@ from plugrad.optim.distributed.cores import claim_share
 _EXIT = "the end of its program"
 
 backlog = Backlog()
+_spans_machines = False
 
 
 def rank() -> int:
@@ -32,6 +33,11 @@ def world_size() -> int:
     """The number of processes in the job."""
     comm = communicator()
     return 1 if comm is None else int(comm.size)
+
+
+def spans_machines() -> bool:
+    """Whether some ranks can reach each other only through a network."""
+    return communicator() is not None and _spans_machines
 
 
 @functools.cache
@@ -59,6 +65,8 @@ def communicator() -> Any:
     sys.excepthook = functools.partial(_abort, sys.excepthook)
     atexit.register(_leave)
     machine = comm.Split_type(MPI.COMM_TYPE_SHARED)
+    global _spans_machines
+    _spans_machines = machine.size < comm.size
     claim_share(machine.allgather(usable_cores()), machine.rank)
     machine.Free()
     backlog.may_use_a_thread = MPI.Query_thread() == MPI.THREAD_MULTIPLE

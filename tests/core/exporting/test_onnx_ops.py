@@ -12,7 +12,12 @@ from plugrad.backends.conformance.table import rows_of, sample_families
 
 FAMILIES = [family for family in sample_families() if family != "plugins"]
 # ONNX has no factorization, no view of a float's bits, no call to the host and no network.
-REFUSED = {"nextafter", "pure_callback", "sparse_solve", "all_reduce", "all_gather", "broadcast"}
+REFUSED = {
+    "nextafter",
+    "pure_callback",
+    "sparse_solve",
+    *(row.op for row in rows_of("distributed")),
+}
 REFUSED |= {row.op for row in rows_of("linalg")} - {"expm", "tilt", "unknown_slope"}
 REAL_ONLY = {"pow", "sqrt", *(row.op for row in rows_of("transcendental"))} - {"exp", "tanh_slope"}
 

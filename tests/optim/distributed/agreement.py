@@ -302,10 +302,11 @@ def a_child_process_is_not_a_rank():
         subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def from_now_on_each_tensor_is_a_bucket():
+def from_now_on_each_tensor_is_sent_when_ready():
     from plugrad.optim.distributed import overlap
 
     overlap.SMALLEST_BYTES, overlap.PARTS = 1, 1000
+    dist.DataParallel = functools.partial(dist.DataParallel, overlap=True)
 
 
 def run_checks(checks):

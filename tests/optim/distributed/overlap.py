@@ -47,7 +47,7 @@ class Job:
     def __init__(self, layers_of=lambda rank: LAYERS, edit=lambda weights: None, wrap=pg.jit):
         weights = self.weights = matrices()
         self.layers_of, self.edit = layers_of, edit
-        opt = dist.DataParallel(optim.SGD(weights, lr=0.1))
+        opt = dist.DataParallel(optim.SGD(weights, lr=0.1), overlap=True)
 
         @wrap
         def step():
@@ -148,7 +148,7 @@ def another_call_or_other_parameters_raise_on_all():
 def each_dtype_is_kept_and_halves_do_not_overflow():
     dtypes = [pg.float16, pg.float32, pg.bfloat16, pg.complex64]
     weights = [pg.zeros(2, dtype, requires_grad=True) for dtype in dtypes]
-    opt = dist.DataParallel(optim.SGD(weights, lr=1.0))
+    opt = dist.DataParallel(optim.SGD(weights, lr=1.0), overlap=True)
     for weight in weights:
         weight.grad = pg.full_like(weight, 2.0**15)
     with opt.averaged_gradients():

@@ -49,6 +49,7 @@ def test_two_hosts_match_one_process_and_resume_after_a_kill(hosts, tmp_path):
     job, whole = train(hosts.mpiexec(*TRAINING, tmp_path / "whole.safetensors", NEVER))
     assert job.returncode == 0, job.stdout + job.stderr
     assert "rank 0 of 2 on left" in job.stdout and "rank 1 of 2 on right" in job.stdout
+    assert job.stdout.count("4 early starts") == 2
     assert whole == pytest.approx(alone, rel=1e-11)
     # Each host sends each step's gradients once, and the first also the initial parameters.
     sent = [count / GRADIENT_BYTES for count in hosts.bytes_sent()]

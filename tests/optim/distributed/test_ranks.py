@@ -67,7 +67,7 @@ def assert_passes(ranks, checks, script="agreement.py", **variables):
 
 
 def test_two_ranks_then_three_from_their_checkpoint_match_one_process(tmp_path):
-    for ranks, setup in (2, []), (3, ["from_now_on_each_tensor_is_a_bucket"]):
+    for ranks, setup in (2, []), (3, ["from_now_on_each_tensor_is_sent_when_ready"]):
         path = str(tmp_path / "run.safetensors")
         assert_passes(ranks, setup + COMPILED + OTHERS, CHECKPOINT=path, PLUGRAD_BACKEND="numpy")
 

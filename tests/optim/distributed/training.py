@@ -47,6 +47,8 @@ def report(line):
 
 
 report(f"rank {rank} of {ranks} on {socket.gethostname()}")
+traced = step.graph(pg.zeros((2, 256), pg.float64), pg.zeros(2, pg.int64))
+report(f"{sum(equation.op.starts_early for equation in traced.equations)} early starts")
 for number, batch in enumerate(loader, done + 1):
     if number == fatal_step and rank == 1:
         os.kill(os.getpid(), signal.SIGKILL)
