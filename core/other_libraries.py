@@ -46,6 +46,14 @@ def _as_array(x: Any) -> Any:
     return np.asarray(x) if isinstance(x, Tensor) else x  # which refuses to lose a gradient
 
 
+class _NumPyForLeastSquares:
+    """That function does the same in its body: with `x0`, and in SciPy 1.15 with every result."""
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(np, name)
+        return (lambda x: found(_as_array(x))) if name in ("atleast_1d", "atleast_2d") else found
+
+
 def _plotting(function: Function) -> Function:
     """Matplotlib asks for `to_numpy` or units only here and there, and mostly calls NumPy."""
     return lambda *args, **kwargs: function(
@@ -64,6 +72,7 @@ def _plain(x: Any) -> Any:
     return x if all(map(operator.is_, items, x)) else type(x)(items)
 
 
+_LEAST_SQUARES = "scipy.optimize._lsq.least_squares"
 _SPARSE = [
     f"{layout}_{kind}: __matmul__"
     for layout in ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
@@ -76,8 +85,7 @@ WRAPPED = [
     # A program may have taken `minimize` by name already. So these are what it and its like call.
     (_solving, "scipy.optimize._lbfgsb_py", "_prepare_scalar_function"),
     (_solving, "scipy.optimize._slsqp_py", "_prepare_scalar_function"),
-    (_solving, "scipy.optimize._lsq.least_squares", "VectorFunction"),
-    (_solving, "scipy.optimize", "least_squares"),  # SciPy 1.15 has no other way in
+    (_solving, _LEAST_SQUARES, "VectorFunction"),
     # Every plot that takes `data=` passes its arguments through the first.
     (_plotting, "matplotlib.cbook", "safe_masked_invalid sanitize_sequence"),
     (_plotting, "matplotlib.axes", "Axes: annotate arrow axhline axhspan axline axvline axvspan"),
@@ -108,6 +116,7 @@ def install() -> None:
     """Have each module of the table wrapped once it is there."""
     for wrapper, module, names in WRAPPED:
         after_import(module, functools.partial(_wrap, wrapper, names))
+    after_import(_LEAST_SQUARES, lambda module: setattr(module, "np", _NumPyForLeastSquares()))
 
 
 def _wrap(wrapper: Function, names: str, module: ModuleType) -> None:
@@ -115,7 +124,4 @@ def _wrap(wrapper: Function, names: str, module: ModuleType) -> None:
     owner = getattr(module, cls, None) if cls else module
     for name in functions.split():
         if (function := getattr(owner, name, None)) is not None:
-            wrapped = functools.wraps(function)(wrapper(function))
-            if not cls:
-                wrapped.__module__ = module.__name__  # where pickle will find it
-            setattr(owner, name, wrapped)
+            setattr(owner, name, functools.wraps(function)(wrapper(function)))

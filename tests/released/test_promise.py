@@ -19,6 +19,9 @@ DIGESTS = {"0.1.0": "3f2e694c3407261e", "0.1.0+7fd12f1": "be2a05cff4a47a39"}
 CHANGELOG = record.HERE.parents[1] / "CHANGELOG.md"
 Parameter = inspect.Parameter
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+# Some of their attributes were once defaults on the class.
+_LAYERS = "Embedding EmbeddingBag GRU GRUCell LSTM LSTMCell MultiheadAttention RNN RNNCell"
+LAYERS = {f"plugrad.nn.{name}()": getattr(pg.nn, name)(2, 2) for name in _LAYERS.split()}
 
 
 def recorded(version):
@@ -119,14 +122,8 @@ def with_inherited(lines):
             yield f"{cls}.{name}{own[name]}"
 
 
-def layers():
-    """Those that had defaults on the class."""
-    names = "Embedding EmbeddingBag GRU GRUCell LSTM LSTMCell MultiheadAttention RNN RNNCell"
-    return {f"plugrad.nn.{name}()": getattr(pg.nn, name)(2, 2) for name in names.split()}
-
-
 def broken_names(lines):
-    instances = record.instances() | layers()
+    instances = record.instances() | LAYERS
     lines = [line for line in lines if line.startswith("plugrad.")]
     return {line: why for line in with_inherited(lines) if (why := fault(line, instances))}
 

@@ -91,14 +91,11 @@ from matplotlib.figure import Figure
 from einops import rearrange
 """
 USES = """
-import pickle, scipy.optimize
 x, square = pg.ones(2, requires_grad=True), lambda x: pg.sum((x - 3) ** 2)
 assert (eye_array(2) @ rearrange(x, "n -> n 1")).requires_grad
 assert round(minimize(square, [0.0], jac=pg.grad(square), method="L-BFGS-B").x[0]) == 3
-assert round(scipy.optimize.least_squares(pg.log, [3.0], pg.jacfwd(pg.log)).x[0]) == 1
+assert round(least_squares(pg.log, pg.ones(1) * 3, pg.jacfwd(pg.log), method="dogbox").x[0]) == 1
 assert Figure().add_subplot().imshow(x[None]).get_array().tolist() == [[1, 1]]
-for function in (least_squares, scipy.optimize.least_squares):
-    assert pickle.loads(pickle.dumps(function)) is function
 """
 OURS = "import plugrad as pg"
 ALONE = "import sys; assert not {'einops', 'matplotlib', 'scipy'} & sys.modules.keys()"

@@ -55,3 +55,10 @@ class Remembering(torch.nn.Module):
         y = self.second(self.norm(self.first(x)))
         memory.rows, memory.calls = [y + sum(memory.rows)], memory.calls + 1
         return memory.rows[0] / memory.calls, memory
+
+
+NOTED = []
+
+
+def note(moment, *arguments):
+    NOTED.append(moment)

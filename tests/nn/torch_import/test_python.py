@@ -3,6 +3,8 @@
 import copy
 import gc
 import pickle
+import subprocess
+import sys
 import types
 import weakref
 from pathlib import Path
@@ -235,6 +237,25 @@ def test_a_module_and_a_record_that_7fd12f1_pickled():
     close(model(x.numpy(), memory)[0], original(x, theirs)[0], 1e-6)
     torch.testing.assert_close(model.torch_state_dict(), dict(original.state_dict()))
     assert memory.calls == 2
+
+
+def test_the_hooks_that_7fd12f1_pickled_run_in_a_fresh_process():
+    """It is `Linear(1, 1)` with weight 3 and bias 1, whose hooks are partials of `note`."""
+    script = """if True:
+        import pickle, sys
+        model = pickle.load(sys.stdin.buffer)
+        import plugrad as pg
+        from tests.nn.torch_import.models import NOTED
+        (y := model(pg.ones(1, requires_grad=True))).sum().backward()
+        model.state_dict()
+        assert (y.item(), model.weight.grad.item(), model.label) == (4, 1, "kept")
+        assert NOTED == ["before", "after", "before backward", "after backward", "saving"], NOTED
+    """
+    blob, root = (
+        Path(__file__).with_name("7fd12f1_hooks.pickle").read_bytes(),
+        Path(__file__).parents[3],
+    )
+    subprocess.run([sys.executable, "-c", script], input=blob, cwd=root, check=True, timeout=120)
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])
