@@ -187,7 +187,7 @@ def _moved(module: str, name: str) -> Any:
     raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
 
-def _convert_states(name: str, convert: Callable[[State], State], module: ModuleType) -> None:
+def _convert_states(name: str, convert: Callable[..., Any], module: ModuleType) -> None:
     cls = getattr(module, name)
     own = vars(cls).get("__setstate__")
 
@@ -203,5 +203,5 @@ def _convert_states(name: str, convert: Callable[[State], State], module: Module
     cls.__setstate__ = set_state
 
 
-def _convert_fields(name: str, convert: Callable[..., tuple[Any, ...]], module: ModuleType) -> None:
+def _convert_fields(name: str, convert: Callable[..., Any], module: ModuleType) -> None:
     getattr(module, name).__new__ = lambda cls, *fields: tuple.__new__(cls, convert(*fields))
