@@ -14,9 +14,12 @@ from plugrad.backends.jax.kernels import KERNELS, neural
 from plugrad.backends.jax.kernels.basic import SELF_COMPILING
 from plugrad.extend import Backend, Graph, Plan
 
+_put = staging.under_own_settings(jax.device_put)
+_copy = staging.under_own_settings(jax.numpy.array)
+
 
 class JaxBackend(Backend):
-    """64-bit types are switched on around each call, so the user's own JAX settings stay."""
+    """JAX's settings are changed only around each call, so the user's own stay."""
 
     name = "jax"
     version = jax.__version__
@@ -41,9 +44,7 @@ class JaxBackend(Backend):
         return list(self._devices)
 
     def from_numpy(self, array: np.ndarray, device: str) -> jax.Array:
-        with jax.enable_x64(True), jax.ensure_compile_time_eval():
-            placed: jax.Array = jax.device_put(array, self._devices[device])
-        return placed
+        return _put(array, self._devices[device])
 
     def to_numpy(self, array: jax.Array) -> np.ndarray:
         return np.asarray(array)
@@ -53,9 +54,8 @@ class JaxBackend(Backend):
             return None
         for name, device in self._devices.items():
             if array.devices() == {device}:
-                with jax.enable_x64(True), jax.ensure_compile_time_eval():
-                    own = jax.numpy.array(array, array.dtype, copy=True)  # it may yet be donated
-                    return jax.device_put(own, device), own.shape, own.dtype, name
+                own = _put(_copy(array, array.dtype), device)  # the user may yet donate theirs
+                return own, own.shape, own.dtype, name
         return None
 
     def kernel_for(self, plan: Plan) -> Callable[..., Any] | None:
@@ -85,13 +85,7 @@ class JaxBackend(Backend):
         return self.prepare(staging.traceable(graph), graph.equations[0].plan.device.name)
 
     def prepare(self, function: Callable[..., Any], device: str) -> Callable[..., Any]:
-        compiled = function
         # A kernel with parameters arrives as a `functools.partial`.
         if getattr(function, "func", None) not in SELF_COMPILING:
-            compiled = staging.jit(lambda *arrays: function(*arrays), self._devices[device])
-
-        def run(*arrays: Any) -> Any:
-            with jax.enable_x64(True):
-                return compiled(*arrays)
-
-        return run
+            function = staging.jit(function, self._devices[device])
+        return staging.under_own_settings(function)

@@ -38,9 +38,9 @@ def compile_recycling(graph: Graph, device: Any) -> Callable[..., Sequence[Any]]
             return idle
         return jax.device_put(np.empty(spec.shape, spec.dtype), device, may_alias=False)
 
+    @staging.under_own_settings
     def run(*arrays: Any) -> Sequence[Any]:
-        with jax.enable_x64(True):
-            outputs: Sequence[Any] = compiled(list(map(spare, specs.values())), *arrays)
+        outputs: Sequence[Any] = compiled(list(map(spare, specs.values())), *arrays)
         for index, spec in specs.items():
             _pool.keep(spec, outputs[index])
         return outputs

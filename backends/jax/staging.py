@@ -9,11 +9,14 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
+from plugrad.backends.jax.layouts import channels_last, matrices_in_place
 from plugrad.extend import Graph, GraphBuilder, get_op, straight_line, to_kernels
+
+Result = TypeVar("Result")
 
 _EXTREMA = {"max", "min", "max_pool"}
 # On a CPU, JAX 0.10 otherwise drops the barriers before it fuses.
@@ -32,14 +35,29 @@ def traceable(graph: Graph) -> Callable[..., Sequence[Any]]:
         for var in equation.outputs:
             if var in searched and readers[var] > 1 and var.spec.kind == "f":
                 builder.rename([var], [builder.apply(get_op("barrier"), var)])
-    return straight_line(builder.finish())
+    return straight_line(channels_last(matrices_in_place(builder.finish())))
 
 
 def jit(function: Callable[..., Any], device: Any, **options: Any) -> Callable[..., Any]:
-    """`jax.jit` for one device."""
+    """`jax.jit` for one device. Call it `under_own_settings`."""
+
+    def lenient(*arrays: Any) -> Any:
+        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            return function(*arrays)
+
     return jax.jit(
-        function,
+        lenient,
         out_shardings=jax.sharding.make_single_device_sharding(device),
         compiler_options=_KEEP_BARRIERS if device.platform == "cpu" else None,
         **options,
     )
+
+
+def under_own_settings(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`function` with 64-bit types, and outside any `jax.jit` of the user's that is tracing."""
+
+    def run(*arguments: Any) -> Result:
+        with jax.enable_x64(True), jax.core.eval_context():
+            return function(*arguments)
+
+    return run

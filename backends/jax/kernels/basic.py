@@ -16,6 +16,7 @@ from plugrad.extend import as_slices
 Array = Any
 
 _LONGEST_FLOAT32_SUM = 2048
+_MOST_PADDED = 16  # parts: each costs the whole array
 
 _SAME_NAME = """
     abs acos acosh add asin asinh atan atan2 bitwise_and bitwise_invert bitwise_left_shift
@@ -79,19 +80,36 @@ def _interleaved(parts: tuple[Array, ...], windows: Any) -> Array | None:
     tiling = [tuple(zip(starts, counts, steps, strict=True)) for starts in np.ndindex(*steps)]
     if list(windows) != tiling:
         return None
-    woven = list(parts)
+    woven = list(jax.lax.optimization_barrier(parts))  # or they are computed without vectors
     for axis in reversed(range(len(steps))):
         groups = (woven[i : i + steps[axis]] for i in range(0, len(woven), steps[axis]))
         woven = [jax.lax.collapse(jnp.stack(group, axis + 1), axis, axis + 2) for group in groups]
     return woven[0]
 
 
+def _joined(parts: tuple[Array, ...], windows: Any, shape: tuple[int, ...]) -> Array | None:
+    """The parts side by side, if they are what splitting one axis of the array gives."""
+    axes = {axis for part in parts for axis, n in enumerate(shape) if part.shape[axis] != n}
+    if len(axes) != 1:
+        return None
+    (axis,), end = axes, 0
+    order = sorted(range(len(parts)), key=lambda number: windows[number][axis])
+    for start, count, step in (windows[number][axis] for number in order):
+        if (start, step) != (end, 1):
+            return None
+        end += count
+    return jnp.concatenate([parts[n] for n in order], axis) if end == shape[axis] else None
+
+
 def _unslice(*parts: Array, shape: tuple[int, ...], windows: Any) -> Array:
-    # XLA fuses pads and stacks, but not scatters. Many parts would each cost the whole array.
-    if len(parts) <= 16 and all(count and step > 0 for w in windows for _, count, step in w):
-        if (woven := _interleaved(parts, windows)) is not None:
-            return _padded(woven, shape, [(0, count, 1) for count in woven.shape])
-        return functools.reduce(jnp.add, map(_padded, parts, [shape] * len(parts), windows))
+    # XLA fuses pads and stacks, but not scatters. A padded operand is computed without vectors.
+    if all(count and step > 0 for window in windows for _, count, step in window):
+        if (joined := _joined(parts, windows, shape)) is not None:
+            return joined
+        if len(parts) <= _MOST_PADDED:
+            if (woven := _interleaved(parts, windows)) is not None:
+                return _padded(woven, shape, [(0, count, 1) for count in woven.shape])
+            return functools.reduce(jnp.add, map(_padded, parts, [shape] * len(parts), windows))
     result = jnp.zeros(shape, parts[0].dtype).at[as_slices(windows[0])].set(parts[0])
     for part, window in zip(parts[1:], windows[1:], strict=True):
         result = result.at[as_slices(window)].add(part)

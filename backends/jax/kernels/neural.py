@@ -14,22 +14,12 @@ from plugrad.extend import Plan
 Array = Any
 Ints = tuple[int, ...]
 
-_WEIGHT_POSITIONS = {"convolution": 1, "convolution_input_grad": 1, "convolution_weight_grad": 2}
 _MOST_SLICES = 25
 
 
 def is_better_decomposed(plan: Plan) -> bool:
-    """On a CPU, XLA convolves few channels more slowly than it multiplies their patches.
-
-    It also fuses a slice for each offset in a window, but takes long to compile many.
-    """
-    if plan.op.name in ("unfold", "fold"):
-        return math.prod(plan.params["size"]) <= _MOST_SLICES
-    position = _WEIGHT_POSITIONS.get(plan.op.name)
-    if position is None or plan.device != "cpu" or plan.params["groups"] > 1:
-        return False
-    weight = (*plan.inputs, *plan.outputs)[position].shape
-    return math.prod(weight[2:]) <= 9 and math.prod(weight[1:]) <= 288
+    """XLA fuses a slice for each offset in a window, but takes long to compile many."""
+    return plan.op.name in ("unfold", "fold") and math.prod(plan.params["size"]) <= _MOST_SLICES
 
 
 def _convolution(
