@@ -24,6 +24,7 @@ from plugrad.engine.plugins.backend import MissingDtypeError
 from plugrad.engine.plugins.registry import plugin_samples
 from plugrad.engine.profiling import unwatched
 from plugrad.engine.turns import at_one_moment, deep_copy
+from plugrad.functions.elementwise import MAX_UNROLLED_POWER
 from plugrad.functions.pytorch.strides import (
     laid_out,
     odd_strides,
@@ -44,6 +45,7 @@ from plugrad.transforms.jit.guards.purity import VOUCHERS
 
 __all__ = [
     "GROUP",
+    "MAX_UNROLLED_POWER",
     "VOUCHERS",
     "CrossesTrace",
     "Derived",

@@ -145,12 +145,13 @@ class MoveRows(Task):
 
 @dataclasses.dataclass(eq=False)
 class Routine(Task):
-    """Runs the C of `routines/<name>.c` on each row of its operands, which are whole matrices."""
+    """Runs a C function of `routines/` on each row of its operands, which are whole matrices."""
 
-    name: str
+    name: str  # as file.function
     outputs: list[View]
     inputs: list[View]
-    constants: dict[str, int]
+    numbers: list[int]
+    types: dict[str, np.dtype[Any]]  # by their names in the file
     cycles: float  # for one row, roughly
     calls: Sequence[str] = ()
     """Library functions that it is given pointers to."""

@@ -21,7 +21,7 @@ from plugrad.ops import arithmetic, logic
 from plugrad.ops.checks import raise_if
 from plugrad.ops.precision import cast, widened
 
-_MAX_UNROLLED_POWER = 16  # rounding errors of repeated squaring grow with the exponent
+MAX_UNROLLED_POWER = 16  # rounding errors of repeated squaring grow with the exponent
 _NEGATIVE_POWER = "pow: integers cannot be raised to negative integer powers; use floats"
 
 
@@ -33,7 +33,7 @@ def pow(x1: ArrayLike, x2: ArrayLike, /, **unused: Unpack[Out]) -> Tensor:
         inexact = x1._spec.inexact
         if isinstance(x2, int) and x2 < 0 and not inexact:
             raise ValueError(_NEGATIVE_POWER)
-        if x2 in range(_MAX_UNROLLED_POWER + 1) and (inexact or isinstance(x2, int)):
+        if x2 in range(MAX_UNROLLED_POWER + 1) and (inexact or isinstance(x2, int)):
             base = x1.astype(dtypes.int64) if x1.dtype == dtypes.bool_ else x1
             return arithmetic.integer_power(base, exponent=int(x2))  # type: ignore[call-overload]
         return arithmetic.power(x1, x2)

@@ -15,6 +15,8 @@
 | build | `libraries`, `toolchain` | C to shared libraries, cached on disk |
 | call | `executable` | the call into `c/runtime.c` |
 
+`shared` has the numbers that Python and C agree on, and `scipy_functions` finds LAPACK.
+
 `PLUGRAD_DEBUG=graph,lower,fuse,overwrite,schedule,source` prints the program after any of them, and
 `PLUGRAD_VERIFY=1` checks it after each.
 """

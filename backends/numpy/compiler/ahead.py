@@ -12,9 +12,7 @@ from plugrad.backends.numpy.compiler import libraries
 from plugrad.backends.numpy.compiler.blueprint import Section, is_verifying
 from plugrad.backends.numpy.compiler.formulas import Template
 from plugrad.backends.numpy.compiler.kernels.kernel import Kernel
-from plugrad.backends.numpy.compiler.memory import ALIGNMENT
-
-Call = ctypes.c_int64 * 4  # mirrors c/python.c
+from plugrad.backends.numpy.compiler.shared import CACHE_LINE
 
 
 class Ahead:
@@ -22,7 +20,7 @@ class Ahead:
 
     def __init__(self, section: Section, addresses: Mapping[Kernel, int]) -> None:
         self._words, address = Template(section.tables.image(addresses), None).at(())
-        self._call, self._arena_size = Call(address, 0, False, 0), section.arena_size
+        self._call, self._arena_size = libraries.Call(program=address), section.arena_size
         self._sizes = [buffer.nbytes for buffer in section.arrays[1:]]
         self._constants, self._poisons = section.constants, is_verifying()
         rows = {**section.tables.rows, "steps": [row[1:] for row in section.tables.rows["steps"]]}
@@ -43,5 +41,5 @@ class Ahead:
 
 
 def _aligned(size: int) -> np.ndarray:
-    room = np.empty(size + ALIGNMENT, np.uint8)
-    return room[-room.ctypes.data % ALIGNMENT :][:size]
+    room = np.empty(size + CACHE_LINE, np.uint8)
+    return room[-room.ctypes.data % CACHE_LINE :][:size]

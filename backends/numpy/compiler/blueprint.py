@@ -17,7 +17,7 @@ from plugrad.backends.fusion.tasks import Program
 from plugrad.backends.fusion.verify import verify_program
 from plugrad.backends.numpy.compiler import libraries, steady
 from plugrad.backends.numpy.compiler.lowering.native import lower
-from plugrad.backends.numpy.compiler.memory import ALIGNMENT, plan_memory, steering
+from plugrad.backends.numpy.compiler.memory import plan_memory, steering
 from plugrad.backends.numpy.compiler.overwriting import overwrite_inputs
 from plugrad.backends.numpy.compiler.schedule import (
     Node,
@@ -27,6 +27,7 @@ from plugrad.backends.numpy.compiler.schedule import (
     schedule,
     stages_in,
 )
+from plugrad.backends.numpy.compiler.shared import CACHE_LINE
 from plugrad.backends.numpy.compiler.tables import Tables
 from plugrad.backends.numpy.compiler.verify import verify_memory, verify_schedule
 from plugrad.extend import Graph
@@ -63,10 +64,10 @@ class Section:
 
     def __init__(self, nodes: list[Node], arrays: Sequence[Buffer], has_free_sizes: bool) -> None:
         self.nodes, self.arrays, self._layout = nodes, arrays, plan_memory(nodes)
-        self.arena_size = self._layout.size + ALIGNMENT
+        self.arena_size = self._layout.size + CACHE_LINE
         self.kernels = kernels = [k for s in stages_in(nodes) for k in (*s.setup, *s.kernels)]
         _show("schedule", lambda: "\n".join(describe(nodes)))
-        _show("source", lambda: libraries.source_of([*{k.body: None for k in kernels if k.body}]))
+        _show("source", lambda: libraries.source_of(libraries.generated(kernels)))
         if is_verifying() and not has_free_sizes:
             verify_schedule(nodes)
             verify_memory(nodes, self._layout)

@@ -17,15 +17,14 @@ from plugrad._internal import Derived, thread_limit
 from plugrad._sizes import Substitution, Values
 from plugrad.backends.fusion.strided import Shape
 from plugrad.backends.numpy import pools
-from plugrad.backends.numpy.compiler import libraries
-from plugrad.backends.numpy.compiler.ahead import Ahead, Call
+from plugrad.backends.numpy.compiler import libraries, scipy_functions
+from plugrad.backends.numpy.compiler.ahead import Ahead
 from plugrad.backends.numpy.compiler.blueprint import Blueprint, is_verifying
 from plugrad.backends.numpy.compiler.formulas import Template
-from plugrad.backends.numpy.compiler.schedule import busy_fraction
+from plugrad.backends.numpy.compiler.schedule import shares_lapack
+from plugrad.backends.numpy.compiler.shared import BAD_LAYOUT, MAX_THREADS
 from plugrad.extend import Graph, Spec
 
-MAX_THREADS = 256  # mirrors c/pool.h
-_BAD_LAYOUT = -2  # mirrors c/python.c
 _CONTIGUOUS, _ALIGNED = 0x1, 0x100  # NumPy's flags
 _BRIEF = 20_000  # cycles: too few to let go of Python's lock for
 
@@ -73,7 +72,7 @@ class Build:
         self.constants, self.errors = blueprint.constants, program.errors
         self.poisons, self.threads = is_verifying(), blueprint.tables.threads
         self.verify_at = blueprint.verify_at if self.poisons and self.symbols else None
-        self.busy_fraction = busy_fraction(blueprint.nodes, self.threads)
+        self.shares_lapack = shares_lapack(blueprint.nodes)
         self.is_whole_step = strides is None
         self.pool = pools.STEPS if self.is_whole_step else pools.EAGER
         self.overwritten = [n for n, buffer in enumerate(program.inputs) if buffer.role == "output"]
@@ -112,8 +111,12 @@ class Executable:
         if build.verify_at:
             build.verify_at(values)
         flags = _ALIGNED | _CONTIGUOUS * build.is_whole_step
-        self._call = Call(address, flags, build.is_brief, 0)
-        self._run = functools.partial(libraries.runtime().pg_call, ctypes.addressof(self._call))
+        self._prepare(libraries.Call(program=address, flags=flags, is_brief=build.is_brief))
+
+    def _prepare(self, call: libraries.Call) -> None:
+        run = functools.partial(libraries.runtime().pg_call, ctypes.addressof(call))
+        confine = scipy_functions.without_blas_threads
+        self._call, self._run = call, confine(run) if self._build.shares_lapack else run
 
     def _substitution(self) -> Substitution:
         assert self._build.symbols is not None
@@ -138,12 +141,12 @@ class Executable:
                 kept = [array for n, derived in build.prepared for array in derived(inputs[n])]
                 rest = (*outputs, *kept, *build.constants, arena)
             status = self._run((*inputs, *rest))
-            if status == _BAD_LAYOUT and build.is_whole_step:
+            if status == BAD_LAYOUT and build.is_whole_step:
                 dense = [np.require(array, requirements=["C", "A", "E"]) for array in inputs]
                 status = self._run((*dense, *rest))
         finally:
             _idle_arenas.append(arena)
-        if status == _BAD_LAYOUT:
+        if status == BAD_LAYOUT:
             raise RuntimeError("plugrad's C runtime does not know this NumPy's array layout")
         if status:
             error, message = build.errors[status - 1]
@@ -164,17 +167,16 @@ class Executable:
         """What `explain` says of it."""
         build, scratch = self._build, self._arena_size
         kernels, threads = len(build.steps), build.threads
-        busy = f" (by estimate {build.busy_fraction:.0%} busy)" * (threads > 1)
-        return f"kernels: {kernels}, threads: {threads}{busy}, scratch: {scratch:,} bytes"
+        return f"kernels: {kernels}, threads: {threads}, scratch: {scratch:,} bytes"
 
     def profile(
         self, *inputs: Any
     ) -> tuple[list[np.ndarray], list[tuple[str, Sequence[Any], float]]]:
         """The results of one run, and each kernel's label, lines and seconds on all threads."""
         nanoseconds = np.zeros(len(self._build.steps), np.int64)
-        timed = copy.copy(self)
-        timed._call = Call(*self._call[:-1], nanoseconds.ctypes.data)
-        timed._run = functools.partial(self._run.func, ctypes.addressof(timed._call))
+        timed, call = copy.copy(self), copy.copy(self._call)
+        call.nanoseconds = nanoseconds.ctypes.data
+        timed._prepare(call)
         results = timed(*inputs)
         times = zip(self._build.steps, nanoseconds.tolist(), strict=True)
         return results, [(label, lines, total / 1e9) for (label, lines), total in times]

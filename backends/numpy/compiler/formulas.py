@@ -9,8 +9,7 @@ import numpy as np
 
 from plugrad._sizes import Symbols, Values, is_free
 from plugrad.backends.numpy.compiler import libraries
-
-_QUOTIENT, _LARGEST = range(2)  # mirrors c/sizes.c
+from plugrad.backends.numpy.compiler.shared import SIZE_LARGEST, SIZE_QUOTIENT
 
 
 class Template:
@@ -24,9 +23,10 @@ class Template:
         given = len(symbols.examples) if symbols else 0
         slots = {terms: n for n, terms in enumerate(dict.fromkeys(free.values()), len(atoms))}
         steps = [
-            (_QUOTIENT if x.kind == "quotient" else _LARGEST, x.operands) for x in atoms[given:]
+            (SIZE_QUOTIENT if x.kind == "quotient" else SIZE_LARGEST, x.operands)
+            for x in atoms[given:]
         ]
-        steps += [(_LARGEST, (terms,)) for terms in slots]
+        steps += [(SIZE_LARGEST, (terms,)) for terms in slots]
         code = [len(words), given, len(steps), len(free)]
         for kind, operands in steps:
             code += kind, len(operands), *_polynomials(operands)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,18 +14,21 @@ from plugrad._internal import cpu_quota, usable_cores
 from plugrad.backends.fusion.expressions import HELPERS
 from plugrad.backends.numpy.compiler import toolchain
 from plugrad.backends.numpy.compiler.kernels.kernel import SIGNATURE, Builtin, Kernel
+from plugrad.backends.numpy.compiler.shared import CALL_FIELDS
 from plugrad.backends.numpy.compiler.toolchain import Unit, read_c
 
 _CHARACTERS_PER_UNIT = 3000  # less source than this is not worth another compiler process
+_CHARACTERS_PER_CALL = 1000  # of a routine, once it is inlined
 _MAX_RECENT = 20_000  # kernels; a library is unloaded once nothing refers to it
-_SCIPY = {
-    "blas": "scipy.linalg.cython_blas",
-    "lapack": "scipy.linalg.cython_lapack",
-    "special": "scipy.special.cython_special",
-}
 
 _permanent: dict[Unit, ctypes.CDLL] = {}
 _recent: dict[str, tuple[int, ctypes.CDLL]] = {}  # by the kernel's body
+
+
+class Call(ctypes.Structure):
+    """The first argument of `pg_call`."""
+
+    _fields_ = tuple((name, ctypes.c_int64) for name in CALL_FIELDS)
 
 
 def core_count() -> int:
@@ -36,17 +38,6 @@ def core_count() -> int:
 
 def _address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-@functools.cache
-def function_address(name: str) -> int:
-    """Of a function that SciPy offers to compiled code, such as "lapack.dgetrf"."""
-    library, _, function = name.partition(".")
-    capsule = importlib.import_module(_SCIPY[library]).__pyx_capi__[function]
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
-    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    signature = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
-    return int(pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))
 
 
 @functools.cache
@@ -72,20 +63,33 @@ def prelude() -> str:
     return read_c("math.h") + HELPERS + read_c("control.h") + read_c("routines.h")
 
 
-def source_of(bodies: Sequence[str]) -> str:
-    return "".join(f"\nvoid kernel{n}{SIGNATURE} {{\n{body}\n}}\n" for n, body in enumerate(bodies))
+def generated(kernels: Iterable[Kernel]) -> list[Kernel]:
+    """One kernel for each distinct piece of generated C."""
+    return list({kernel.body: kernel for kernel in kernels if not kernel.builtin}.values())
 
 
-def _shares(bodies: Sequence[str]) -> list[list[str]]:
-    """The bodies, dealt out to compiler processes so that each gets about as much."""
-    count = min(core_count(), 1 + sum(map(len, bodies)) // _CHARACTERS_PER_UNIT, len(bodies))
-    shares: list[list[str]] = [[] for _ in range(count)]
+def source_of(kernels: Sequence[Kernel]) -> str:
+    """These as `kernel0`, `kernel1`, ..., after the routines that they call."""
+    definitions = dict.fromkeys(text for kernel in kernels for text in kernel.definitions)
+    functions = (f"\nvoid kernel{n}{SIGNATURE} {{\n{k.body}\n}}\n" for n, k in enumerate(kernels))
+    return "".join([*definitions, *functions])
+
+
+def _shares(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
+    """The kernels, dealt out to compiler processes so that each gets about as much."""
+    total = sum(map(_length, kernels))
+    count = min(core_count(), 1 + total // _CHARACTERS_PER_UNIT, len(kernels))
+    shares: list[list[Kernel]] = [[] for _ in range(count)]
     sizes = [0] * count
-    for body in sorted(bodies, key=len, reverse=True):
+    for kernel in sorted(kernels, key=_length, reverse=True):
         lightest = sizes.index(min(sizes))
-        shares[lightest].append(body)
-        sizes[lightest] += len(body)
+        shares[lightest].append(kernel)
+        sizes[lightest] += _length(kernel)
     return shares
+
+
+def _length(kernel: Kernel) -> int:
+    return len(kernel.body) + _CHARACTERS_PER_CALL * len(kernel.definitions)
 
 
 def build(kernels: Sequence[Kernel]) -> tuple[dict[Kernel, int], list[ctypes.CDLL]]:
@@ -95,7 +99,7 @@ def build(kernels: Sequence[Kernel]) -> tuple[dict[Kernel, int], list[ctypes.CDL
     """
     known = {k.body: _recent.get(k.body) for k in kernels if k.builtin is None}
     functions = {body: found for body, found in known.items() if found is not None}
-    shares = _shares([body for body in known if body not in functions])
+    shares = _shares([kernel for kernel in generated(kernels) if kernel.body not in functions])
     builtins = {kernel.builtin for kernel in kernels if kernel.builtin}
     needed = [Unit(read_c("python.c")), *map(_unit_of, builtins)]
     fixed = [unit for unit in dict.fromkeys(needed) if unit not in _permanent]
@@ -104,8 +108,8 @@ def build(kernels: Sequence[Kernel]) -> tuple[dict[Kernel, int], list[ctypes.CDL
         _permanent.setdefault(unit, library)
     for share, library in zip(shares, built[len(fixed) :], strict=True):
         weakref.finalize(library, toolchain.unload, library._handle).atexit = False
-        for number, body in enumerate(share):
-            functions[body] = _address(library[f"kernel{number}"]), library
+        for number, kernel in enumerate(share):
+            functions[kernel.body] = _address(library[f"kernel{number}"]), library
     if len(_recent) > _MAX_RECENT:
         _recent.clear()
     _recent.update(functions)

@@ -10,8 +10,9 @@ from plugrad._sizes import is_free, largest, rounded_up, typical
 from plugrad.backends.fusion.strided import Buffer
 from plugrad.backends.fusion.tasks import Branch, Repeat
 from plugrad.backends.numpy.compiler.schedule import Node, Phase, Region, Stage, nodes_in, stages_in
+from plugrad.backends.numpy.compiler.shared import CACHE_LINE
 
-ALIGNMENT = 64
+_PAGE, _GAP = 4096, 5 * CACHE_LINE  # bytes
 IN_ARENA = ("temporary", "carried", "swapped")
 Tenant = TypeVar("Tenant", bound=Hashable)
 
@@ -60,19 +61,19 @@ def plan_memory(nodes: Sequence[Node]) -> Layout:
     timeline = [
         [households[b] for b in moment if b in households] for moment in _moments(nodes, {})
     ]
-    sizes = {house: sum(_rounded(b.nbytes) for b in house) for house in households.values()}
+    sizes = {house: sum(spaced(b.nbytes) for b in house) for house in households.values()}
     starts, shared_size = _allocate(timeline, sizes)
     places = {}
     for house, offset in starts.items():
         for buffer in house:
             places[buffer] = Place(offset)
-            offset += _rounded(buffer.nbytes)
+            offset += spaced(buffer.nbytes)
 
     kernels = [kernel for stage in stages for kernel in stage.kernels]
     per_unit = {buffer: buffer.nbytes // stage.units for buffer, stage in local.items()}
-    own = {buffer: _rounded(per_unit[buffer] * stage.chunk) for buffer, stage in local.items()}
+    own = {buffer: spaced(per_unit[buffer] * stage.chunk) for buffer, stage in local.items()}
     written = (argument.buffer for kernel in kernels for argument in kernel.writes())
-    own.update((buffer, _rounded(buffer.nbytes)) for buffer in written if buffer.role == "private")
+    own.update((buffer, spaced(buffer.nbytes)) for buffer in written if buffer.role == "private")
     offsets, local_size = _allocate(
         [[a.buffer for a in kernel.arguments if a.buffer in own] for kernel in kernels], own
     )
@@ -99,10 +100,10 @@ def _moments(nodes: Iterable[Node], seen: dict[Buffer, None]) -> Iterator[list[B
         yield used
 
 
-def _rounded(size: int) -> int:
-    """Without a gap, arrays of 4 KiB multiples would compete for the same cache sets."""
-    size = rounded_up(size, ALIGNMENT)
-    return size + 5 * ALIGNMENT * (is_free(size) or size % 4096 == 0)
+def spaced(size: int) -> int:
+    """The room for so many bytes. Without a gap, arrays of whole pages would share cache sets."""
+    size = rounded_up(size, CACHE_LINE)
+    return size + _GAP * (is_free(size) or size % _PAGE == 0)
 
 
 def _allocate(

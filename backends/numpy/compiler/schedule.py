@@ -52,7 +52,7 @@ from plugrad.backends.numpy.compiler.steady import Preparation
 
 CYCLES_PER_THREAD = 15_000  # a program with less work than this for a thread does without it
 CYCLES_TO_SHARE = 8_000  # a stage with less runs on one thread
-CYCLES_TO_MEET = 2_000
+CYCLES_TO_CONFINE_BLAS = 200_000  # with fewer, no matrix is large enough for BLAS to use threads
 SMALL_ARRAY = 64  # a program with none larger is not worth cutting up at all
 TINY_ARRAY = 8
 MINOR = 256  # a loop this many times smaller than another does not need tuning
@@ -76,12 +76,6 @@ class Stage:
     @property
     def cost(self) -> float:
         return sum(kernel.cost for kernel in self.kernels)
-
-    @property
-    def longest_share(self) -> float:
-        units = typical(self.units)
-        share = math.ceil(units / self.threads) / units
-        return share * sum(kernel.cost * kernel.unevenness for kernel in self.kernels)
 
 
 @dataclasses.dataclass(eq=False)
@@ -118,14 +112,12 @@ def stages_in(nodes: Iterable[Node]) -> list[Stage]:
     return [stage for node in nodes_in(nodes) if isinstance(node, Phase) for stage in node.stages]
 
 
-def busy_fraction(nodes: Iterable[Node], threads: int) -> float:
-    """By the kernels' costs, the part of their time that `threads` work and do not wait."""
-    work = time = 0.0
-    for phase in (node for node in nodes_in(nodes) if isinstance(node, Phase)):
-        work += (cost := sum(stage.cost for stage in phase.stages))
-        shares = sum(stage.longest_share for stage in phase.stages)
-        time += shares + CYCLES_TO_MEET if phase.is_shared else cost
-    return min(1, work / (threads * time)) if time else 1
+def shares_lapack(nodes: Iterable[Node]) -> bool:
+    """Whether most of a notable time in LAPACK is spent by several of our threads at once."""
+    cycles = {True: 0.0, False: 0.0}
+    for stage in stages_in(nodes):
+        cycles[stage.threads > 1] += sum(k.cost for k in stage.kernels if k.calls_lapack)
+    return cycles[True] > max(cycles[False], CYCLES_TO_CONFINE_BLAS)
 
 
 def describe(nodes: Iterable[Node], indent: str = "") -> Iterator[str]:
@@ -207,9 +199,11 @@ class _Scheduler:
                 made = [call_kernel(task, self._max_threads)]
             elif isinstance(task, MoveRows):
                 made = [rows_kernel(task, self._max_threads)]
+            elif isinstance(task, Routine):
+                made = [routine_kernel(task, self._max_threads)]
             else:
-                assert isinstance(task, Routine | Check)
-                made = [routine_kernel(task) if isinstance(task, Routine) else check_kernel(task)]
+                assert isinstance(task, Check)
+                made = [check_kernel(task)]
             for kernel in made:
                 kernel.lines = task.lines
             kernels += made

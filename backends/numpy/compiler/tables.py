@@ -10,14 +10,14 @@ import numpy as np
 
 from plugrad.backends.fusion.strided import Buffer
 from plugrad.backends.fusion.tasks import Branch, Repeat
+from plugrad.backends.numpy.compiler import scipy_functions
 from plugrad.backends.numpy.compiler.kernels.kernel import Argument, Kernel
 from plugrad.backends.numpy.compiler.kernels.routines import CONTROL
-from plugrad.backends.numpy.compiler.libraries import function_address
 from plugrad.backends.numpy.compiler.memory import Place
 from plugrad.backends.numpy.compiler.schedule import Node, Phase, Region, nodes_in, stages_in
+from plugrad.backends.numpy.compiler.shared import NODE_BRANCH, NODE_PHASE, NODE_REPEAT
 
 _TABLES = "nodes phases repeats branches stages steps arguments params windows swaps homes"
-_PHASE, _REPEAT, _BRANCH = range(3)
 _NONE = -1
 
 Row: TypeAlias = tuple[int | Kernel | str, ...]
@@ -57,7 +57,7 @@ class Tables:
         rows: dict[str, Any] = dict(self.rows)
         rows["steps"] = [(addresses[kernel], *fields) for kernel, *fields in rows["steps"]]
         rows["params"] = [
-            (function_address(p) if type(p) is str else p,) for (p,) in rows["params"]
+            (scipy_functions.address(p) if type(p) is str else p,) for (p,) in rows["params"]
         ]
         words = [*[0] * len(rows), *self.counts]
         for number, table in enumerate(rows.values()):
@@ -79,10 +79,10 @@ class Tables:
 
     def _node(self, node: Node) -> tuple[int, int]:
         if isinstance(node, Phase):
-            return _PHASE, self._phase(node)
+            return NODE_PHASE, self._phase(node)
         blocks = [bound for block in node.blocks for bound in self._block(block)]
         if isinstance(task := node.task, Branch):
-            return _BRANCH, self._add(
+            return NODE_BRANCH, self._add(
                 "branches", *blocks, self._pointer(task.flag.buffer, task.flag.offset)
             )
         windows = [
@@ -93,7 +93,7 @@ class Tables:
             )
             for window, stack in (*task.read_rows, *task.written_rows)
         ]
-        return _REPEAT, self._add(
+        return NODE_REPEAT, self._add(
             "repeats",
             *blocks,
             *self._extend("windows", windows),

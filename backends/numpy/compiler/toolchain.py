@@ -21,6 +21,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from plugrad.backends.numpy.compiler import shared
+
 MAX_CACHE_BYTES = 256 * 1024 * 1024
 
 _IS_WINDOWS = sys.platform == "win32"
@@ -127,6 +129,8 @@ def _remove(folder: Path, creator: int) -> None:
 @functools.cache
 def read_c(name: str) -> str:
     """A file of `c/`, with the text of each one that it includes."""
+    if name == "shared.h":
+        return shared.header()
     text = Path(__file__).with_name("c").joinpath(name).read_text(encoding="utf-8")
     return re.sub(r'#include "(.+)"\n', lambda include: read_c(include[1]), text)
 

@@ -11,8 +11,9 @@ from plugrad.backends.fusion.strided import Buffer
 from plugrad.backends.fusion.tasks import Repeat
 from plugrad.backends.fusion.verify import require
 from plugrad.backends.numpy.compiler.kernels.kernel import Argument
-from plugrad.backends.numpy.compiler.memory import ALIGNMENT, IN_ARENA, Layout, steering
+from plugrad.backends.numpy.compiler.memory import IN_ARENA, Layout, steering
 from plugrad.backends.numpy.compiler.schedule import Node, Phase, Stage, nodes_in
+from plugrad.backends.numpy.compiler.shared import CACHE_LINE
 
 
 def verify_schedule(nodes: Sequence[Node]) -> None:
@@ -52,13 +53,13 @@ def _verify_stage(stage: Stage) -> Iterable[Buffer]:
 
 def verify_memory(nodes: Sequence[Node], layout: Layout) -> None:
     """Run the schedule on the names of buffers, each loop twice: none may be overwritten in use."""
-    owners = np.full(layout.size // ALIGNMENT + 1, -1, np.int32)
+    owners = np.full(layout.size // CACHE_LINE + 1, -1, np.int32)
     numbers = {buffer: number for number, buffer in enumerate(layout.places)}
 
     def room(buffer: Buffer) -> np.ndarray:
         start = layout.places[buffer].offset
         require(start + buffer.nbytes <= layout.size, "a buffer leaves the arena", buffer)
-        return owners[start // ALIGNMENT : -(-(start + buffer.nbytes) // ALIGNMENT)]
+        return owners[start // CACHE_LINE : -(-(start + buffer.nbytes) // CACHE_LINE)]
 
     def use(read: Iterable[Buffer], written: Iterable[Buffer]) -> None:
         shared = [b for b in written if b.role in IN_ARENA and not layout.places[b].per_thread]

@@ -24,8 +24,8 @@ class _Unit(NamedTuple):
 
 def engine_source(blueprint: Blueprint) -> str:
     runtime, control, prelude = read_c("runtime.c"), read_c("control.h"), libraries.prelude()
-    bodies = {k.body: None for k in blueprint.kernels if not k.builtin}
-    numbers = {body: number for number, body in enumerate(bodies)}
+    kernels = libraries.generated(blueprint.kernels)
+    numbers = {kernel.body: number for number, kernel in enumerate(kernels)}
     prefixes: dict[_Unit, str] = {}
 
     def symbol(field: Kernel | str) -> str:
@@ -35,8 +35,8 @@ def engine_source(blueprint: Blueprint) -> str:
         return prefixes.setdefault(unit, f"pg{len(prefixes)}_") + function
 
     tables = _tables(blueprint, symbol)
-    ahead = [read_c("math.h"), control, prelude]
-    generated = prelude.replace(control, "") + _OWN_LAPACK + libraries.source_of(list(bodies))
+    ahead = [read_c("math.h"), control, prelude, read_c("shared.h")]
+    generated = prelude.replace(control, "") + _OWN_LAPACK + libraries.source_of(kernels)
     sections = [
         units.made_static(runtime),
         f"\nPG_BEGIN_EXACT\n{units.made_static(generated)}PG_END\n",

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 import plugrad as pg
-from plugrad.backends.numpy.compiler.memory import ALIGNMENT
+from plugrad.backends.numpy.compiler.memory import spaced
 from plugrad.exporting.c import spelling
 from plugrad.exporting.c.planning import Planned
 from plugrad.exporting.formats import ExportedProgram
@@ -89,8 +89,7 @@ class Layout:
         ]
 
     def _in_state(self, size: int, is_double: bool = False) -> Place:
-        room = size + -size % ALIGNMENT
-        room += 0 if room % 4096 else 5 * ALIGNMENT  # or arrays would compete for cache sets
+        room = spaced(size)
         start, self._end = self._end, self._end + room * (1 + is_double)
         return Place("STATE", start, start + room * is_double, size)
 

@@ -6,8 +6,7 @@ import string
 from collections.abc import Sequence
 from pathlib import Path
 
-from plugrad.backends.numpy.compiler.executable import MAX_THREADS
-from plugrad.backends.numpy.compiler.memory import ALIGNMENT
+from plugrad.backends.numpy.compiler.shared import CACHE_LINE, MAX_THREADS
 from plugrad.exporting.c import interface, spelling, units
 from plugrad.exporting.c.engine import engine_source
 from plugrad.exporting.c.layout import File, Layout, Place
@@ -89,7 +88,7 @@ def _storage(layout: Layout, path: Path, state: str) -> dict[str, object]:
         "slots": _places(layout.slots),
         "fingerprint": layout.fingerprint,
         "kept_size": layout.kept_size,
-        "memory_size": layout.size + ALIGNMENT,
+        "memory_size": layout.size + CACHE_LINE,
         "image": layout.image.initializer(),
     }
 

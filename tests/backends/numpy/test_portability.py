@@ -64,10 +64,9 @@ def units():
     ):
         pg.jit(of_every_kind)(*arguments)
     [kernels] = build.call_args.args
-    bodies = sorted({kernel.body for kernel in kernels if not kernel.builtin})
     found = {
         Unit(read_c("python.c")): {"pg_call", "pg_python"},
-        Unit(libraries.prelude() + libraries.source_of(bodies)): {"kernel0"},
+        Unit(libraries.prelude() + libraries.source_of(libraries.generated(kernels))): {"kernel0"},
     }
     for builtin in {kernel.builtin for kernel in kernels if kernel.builtin}:
         found.setdefault(libraries._unit_of(builtin), set()).add(builtin.function)

@@ -5,8 +5,6 @@
 #include "tiles.h"
 #include "math.h"
 
-#define BLOCK 64           // mirrors lowering/attention.py
-#define PITCH (BLOCK + 16)  // and so does this: an odd number of cache lines
 #define EACH_QUERY _Pragma("omp simd") for (Index i = 0; i < width; i++)
 #define EXP(x) _Generic((T)0, float: expf, double: exp)(x)
 
@@ -67,10 +65,10 @@ static void exponentiate(const Core *core, T **at, T *scores, Span keys, Span qu
     const Index width = length_of(queries);
     const Layout bias = core->of[BIAS];
     const T scale = as_double(core->scale);
-    T peaks[BLOCK], sums[BLOCK];
+    T peaks[QUERY_BLOCK], sums[QUERY_BLOCK];
     EACH_QUERY peaks[i] = -INFINITY, sums[i] = 0;
     for (Index key = keys.first; key < keys.end; key++) {
-        T *row = scores + (key - keys.first) * PITCH;
+        T *row = scores + (key - keys.first) * SCORE_PITCH;
         const T *added = at[BIAS] + key * bias.row + queries.first * bias.column, same = *added;
         if (bias.column) {
             EACH_QUERY row[i] = added[i] == -INFINITY ? -INFINITY : row[i] * scale + added[i];
@@ -82,10 +80,10 @@ static void exponentiate(const Core *core, T **at, T *scores, Span keys, Span qu
     }
     // Under a mask, a query that may attend to nothing gets weights of 0.
     if (core->is_masked) EACH_QUERY peaks[i] = peaks[i] == -INFINITY ? 0 : peaks[i];
-    for (Index first = 0; first < length_of(keys); first += BLOCK) {
-        T partial[BLOCK] = {0};  // a long sum stays accurate in two levels
-        for (Index key = first; key < MIN(length_of(keys), first + BLOCK); key++) {
-            T *row = scores + key * PITCH;
+    for (Index first = 0; first < length_of(keys); first += QUERY_BLOCK) {
+        T partial[QUERY_BLOCK] = {0};  // a long sum stays accurate in two levels
+        for (Index key = first; key < MIN(length_of(keys), first + QUERY_BLOCK); key++) {
+            T *row = scores + key * SCORE_PITCH;
             EACH_QUERY partial[i] += row[i] = EXP(row[i] - peaks[i]);
         }
         EACH_QUERY sums[i] += partial[i];
@@ -95,15 +93,15 @@ static void exponentiate(const Core *core, T **at, T *scores, Span keys, Span qu
 
 static void attend(const Core *core, T **at, Span queries) {
     const Span keys = visible_keys(core, at, queries);
-    const Index width = length_of(queries), count = length_of(keys), room = core->of[KEY].rows * PITCH;
+    const Index width = length_of(queries), count = length_of(keys), room = core->of[KEY].rows * SCORE_PITCH;
     Matrix q = rows_of(core, at, QUERY, queries), out = rows_of(core, at, 0, queries);
     if (!count) {
         clear(out);
         return;
     }
     Matrix k = rows_of(core, at, KEY, keys), v = rows_of(core, at, VALUE, keys);
-    Matrix weights = {at[SCRATCH], {count, width, PITCH, 1}};
-    T shares[BLOCK];
+    Matrix weights = {at[SCRATCH], {count, width, SCORE_PITCH, 1}};
+    T shares[QUERY_BLOCK];
 #ifndef GRADIENT
     T *scratch = weights.data + room;
     matmul(weights, k, transposed(q), 0, scratch);
@@ -115,15 +113,15 @@ static void attend(const Core *core, T **at, Span queries) {
     }
 #else
     Matrix g = rows_of(core, at, OUT_GRAD, queries), slopes = {weights.data + room, weights.layout};
-    T *scratch = slopes.data + room, means[BLOCK] = {0}, scale = as_double(core->scale);
+    T *scratch = slopes.data + room, means[QUERY_BLOCK] = {0}, scale = as_double(core->scale);
     matmul(weights, k, transposed(q), 0, scratch);
     exponentiate(core, at, weights.data, keys, queries, shares);
     matmul(slopes, v, transposed(g), 0, scratch);
-    for (Index at_key = 0; at_key < count * PITCH; at_key += PITCH) {
+    for (Index at_key = 0; at_key < count * SCORE_PITCH; at_key += SCORE_PITCH) {
         T *restrict weight = weights.data + at_key, *restrict slope = slopes.data + at_key;
         EACH_QUERY means[i] += (weight[i] *= shares[i]) * slope[i];
     }
-    for (Index at_key = 0; at_key < count * PITCH; at_key += PITCH) {
+    for (Index at_key = 0; at_key < count * SCORE_PITCH; at_key += SCORE_PITCH) {
         T *restrict weight = weights.data + at_key, *restrict slope = slopes.data + at_key;
         EACH_QUERY slope[i] = weight[i] * (slope[i] - means[i]) * scale;
     }
@@ -140,8 +138,8 @@ static void run(const Core *core, T **at, Index piece, Index pieces) {
     clear(rows_of(core, at, KEY_GRAD, all)), clear(rows_of(core, at, VALUE_GRAD, all));
 #endif
     Index queries = core->of[QUERY].rows;
-    for (Index first = piece * BLOCK; first < queries; first += pieces * BLOCK)
-        attend(core, at, (Span){first, MIN(queries, first + BLOCK)});
+    for (Index first = piece * QUERY_BLOCK; first < queries; first += pieces * QUERY_BLOCK)
+        attend(core, at, (Span){first, MIN(queries, first + QUERY_BLOCK)});
 }
 
 #include "stack.h"

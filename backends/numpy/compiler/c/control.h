@@ -1,4 +1,6 @@
 // What a running program shares with whoever called it.
+#include "shared.h"
+
 typedef struct Control {
     long long error;  // 0, INTERRUPTED, or the lowest code among the checks that have failed
     long long fuel;   // cycles of looping until the next poll

@@ -32,7 +32,7 @@ static void score(T *scores, const T *query, const Source *keys, Layout key, con
             const Source *row = keys + first * key.row + k, *later = values + first * value.row + k;
             UNROLL for (int n = 0; n < LANES; n++) {
                 sums[n] += part * operand(row);
-                if (k * sizeof(Source) % 64 == 0)
+                if (k * sizeof(Source) % CACHE_LINE == 0)
                     fetch_ahead(row, AHEAD * key.row * sizeof(Source)), fetch_ahead(later, 0);
                 if (first + n + 1 < count) row += key.row, later += value.row;
                 __asm__("" : "+r"(row), "+r"(later));  // or every row gets a pointer of its own

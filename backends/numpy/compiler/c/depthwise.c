@@ -4,7 +4,6 @@
 #include "vectors.h"
 
 #define PIXELS 7  // at a time, so that no sum waits for its last term. Most images have 7 x 2^n
-#define TAP_AXES 3
 
 enum { ROW, WINDOWS, TAPS, OPERANDS };
 typedef struct {

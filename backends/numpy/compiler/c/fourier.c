@@ -4,7 +4,7 @@
 //
 // Each lane of a vector works on a line of its own. With ALONG, it takes every LANES-th element of
 // one line instead, and a last pass across the lanes joins their transforms.
-#define NARROW_VECTORS  // lowering/fourier.py counts on at most 32 bytes
+#define NARROW_VECTORS
 #include "vectors.h"
 
 #if defined(FROM_REAL)

@@ -1,5 +1,5 @@
 // A matrix that fits the cache, times a vector. Its sums stay in registers.
-#define NARROW_VECTORS  // lowering/operands.py gives it 8 rows and columns at least
+#define NARROW_VECTORS  // lowering/operands.py gives it a vector of rows and columns at least
 #include "vectors.h"
 
 #define OPERANDS 3

@@ -11,9 +11,9 @@ static void run_together(const Job *job, int64_t threads) { (void)job, (void)thr
 #include <signal.h>
 #include <stdatomic.h>
 
-#define MAX_THREADS 256
-#define SPINS_BEFORE_YIELD 256
+#define SPINS_BEFORE_YIELD 256  // the others are usually this close behind
 #define SPINS_BEFORE_SLEEP 2048  // about a millisecond, which outlasts Python's work between steps
+#define STACK_BYTES (8 << 20)  // as a main thread has, which LAPACK counts on
 
 static struct {
     _Atomic int in_use, sleepers, unfinished;
@@ -21,7 +21,7 @@ static struct {
     Job job;  // read only by a thread that has claimed a share of it
     pthread_mutex_t mutex;
     pthread_cond_t wake;
-    struct { _Alignas(64) _Atomic int offered; } shares[MAX_THREADS];
+    struct { _Alignas(CACHE_LINE) _Atomic int offered; } shares[MAX_THREADS];
 } pool;
 
 static int claim(int64_t thread) {
@@ -67,7 +67,7 @@ static void reset_pool(void) {
 static void create_workers(int64_t count) {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, 8 << 20);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     for (pthread_t id; pool.workers < count; pool.workers++)
         if (pthread_create(&id, &attributes, work, (void *)(intptr_t)(pool.workers + 1))) break;
     pthread_attr_destroy(&attributes);

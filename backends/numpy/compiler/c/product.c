@@ -1,9 +1,8 @@
 // The kernels of a `Product` task. kernels/products.py writes their parameters.
 #include "tiles.h"
 
-#define DOT_ROWS 4       // mirrors kernels/products.py
-#define COLUMN_GRAIN 16  // and so does this
-#define DOTS 4
+#define DOTS 4  // columns at a time, so that no sum waits for its last term
+#define AHEAD 1024  // bytes to prefetch: about what arrives while memory answers
 
 #ifdef PAIRED
 #define DOT(sums, left, right) dot(sums, load_groups(left), load_groups(right))
@@ -32,7 +31,7 @@ static void multiply_by_dots(const Product *p) {
             Index k = p->depth_span.first;
             for (; k + LANES * GROUP <= end; k += LANES * GROUP)
                 UNROLL for (int n = 0; n < DOTS; n++) {
-                    fetch_ahead(right[n] + k, 1024);
+                    fetch_ahead(right[n] + k, AHEAD);
                     sums[n] = DOT(sums[n], left + k, right[n] + k);
                 }
             UNROLL for (int n = 0; n < DOTS; n++) {
@@ -45,7 +44,6 @@ static void multiply_by_dots(const Product *p) {
 }
 
 // A unit of work is one of `column_pieces`, and in that one of `pieces` along the `split`.
-enum { ALONG_STACK, ALONG_ROWS, ALONG_DEPTH };  // along the stack, a piece may end within a matrix
 typedef struct {
     Index split, pieces, column_pieces, columns, column_stride, depth_stride, is_packed, by_dots;
     Index stack_rank, row_rank, depth_rank;
@@ -63,7 +61,7 @@ static Nest depth_of(const Params *params) {
 }
 
 static Index piece_start(const Params *params, Index piece) {
-    Index grain = params->by_dots ? 1 : COLUMN_GRAIN, grains = (params->columns + grain - 1) / grain;
+    Index grain = params->by_dots ? 1 : MOST_LANES, grains = (params->columns + grain - 1) / grain;
     return MIN(params->columns, piece * grains / params->column_pieces * grain);
 }
 

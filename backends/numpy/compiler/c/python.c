@@ -6,7 +6,7 @@
 
 #include "sizes.c"
 
-enum { BAD_LAYOUT = -2, FEW_SLOTS = 256, POLL_NANOSECONDS = 100000000 };
+enum { FEW_SLOTS = 256, POLL_NANOSECONDS = 100000000 };
 
 typedef struct {
     void *(*release_lock)(void);
@@ -20,7 +20,7 @@ Python pg_python;  // libraries.py fills it in
 
 // What follows the object header in an ndarray. This is part of NumPy's stable ABI.
 typedef struct { char *data; int ndim; void *shape, *strides, *base, *dtype; int flags; } Array;
-typedef struct { const Program *program; int64_t flags, is_brief; long long *nanoseconds; } Call;
+typedef struct { int64_t CALL_FIELDS; } Call;
 typedef struct { Control control; void *thread; int64_t last_poll; } Caller;
 
 // Taking Python's lock may mean a wait, so it is done only now and then.
@@ -38,7 +38,7 @@ static int is_interrupted(Control *control) {
 
 static int read_arrays(const Call *call, const char *tuple, char **slots) {
     char *const *objects = (char *const *)(tuple + pg_python.tuple_header);
-    for (int64_t i = 0; i <= call->program->arena_slot; i++) {
+    for (int64_t i = 0; i <= ((const Program *)call->program)->arena_slot; i++) {
         const char *body = objects[i] + pg_python.object_header;
         const Array *array = (const Array *)body;
         if (((void *const *)body)[-1] != pg_python.ndarray_type || ~array->flags & call->flags)
@@ -51,13 +51,14 @@ static int read_arrays(const Call *call, const char *tuple, char **slots) {
 // `tuple` holds the inputs, outputs, constants and arena. It is called with Python's lock held, and
 // leaves an exception set if it returns INTERRUPTED.
 int pg_call(const Call *call, const char *tuple) {
-    int64_t count = call->program->slot_count, status = BAD_LAYOUT;
+    const Program *program = (const Program *)call->program;
+    int64_t count = program->slot_count, status = BAD_LAYOUT;
     char *few[FEW_SLOTS], **slots = count <= FEW_SLOTS ? few : malloc(count * sizeof *slots);
     if (!slots) return pg_python.no_memory(), INTERRUPTED;
     if (read_arrays(call, tuple, slots)) {
-        Caller caller = {{.is_interrupted = is_interrupted, .nanoseconds = call->nanoseconds}};
+        Caller caller = {{.is_interrupted = is_interrupted, .nanoseconds = (long long *)call->nanoseconds}};
         if (!call->is_brief) caller.thread = pg_python.release_lock();
-        status = pg_run(call->program, slots, &caller.control);
+        status = pg_run(program, slots, &caller.control);
         if (!call->is_brief) pg_python.take_lock(caller.thread);
     }
     if (slots != few) free(slots);

@@ -10,7 +10,7 @@
 #define STEP (LANES * PER_LANE)
 #define STREAMS 4  // rows of the weight that lie far apart, which memory serves faster than one
 #define AHEAD 2048  // bytes
-#define LARGEST 32767
+#define LARGEST 32767  // of 16 bits
 #define ROUNDER 0x1.8p23f  // adding it leaves the nearest integer in the low bits
 
 typedef __INT32_TYPE__ Ints __attribute__((vector_size(VECTOR_BYTES)));
@@ -78,14 +78,14 @@ INLINE Vector spread(const Half *scales) {
     __UINT32_TYPE__ two;
     __UINT64_TYPE__ four;
     Words all, bytes;
-    if (STEP == SCALED) return (Vector)((Words)((Unsigned){0} + one) & 0xffff0000);
-    if (STEP == 2 * SCALED) __builtin_memcpy(&two, scales, 4), all = (Words){0} + two;
+    if (STEP == WEIGHTS_PER_SCALE) return (Vector)((Words)((Unsigned){0} + one) & 0xffff0000);
+    if (STEP == 2 * WEIGHTS_PER_SCALE) __builtin_memcpy(&two, scales, 4), all = (Words){0} + two;
     else __builtin_memcpy(&four, scales, 8), all = (Words)((Longs){0} + four);
     UNROLL for (int lane = 0; lane < LANES; lane++)  // a byte of 0x80 asks for a zero
-        bytes[lane] = 0x01008080 + lane * PER_LANE / SCALED * 0x02020000;
+        bytes[lane] = 0x01008080 + lane * PER_LANE / WEIGHTS_PER_SCALE * 0x02020000;
     __asm__("vpshufb %2, %1, %0" : "=v"(lanes) : "v"(all), "v"(bytes));
 #else
-    UNROLL for (int lane = 0; lane < LANES; lane++) lanes[lane] = scales[lane * PER_LANE / SCALED];
+    UNROLL for (int lane = 0; lane < LANES; lane++) lanes[lane] = scales[lane * PER_LANE / WEIGHTS_PER_SCALE];
     lanes <<= 16;
 #endif
     return (Vector)lanes;
@@ -110,7 +110,7 @@ __attribute__((noinline)) static Vector multiply(const Inputs *x, __UINT64_TYPE_
                                                  const char **rows, const Half **scales) {
     Vector sums[STREAMS] = {{0}};
     for (__UINT64_TYPE__ next = 0; next < depth; next += STEP, x++) {
-        __UINT64_TYPE__ byte = MIN(next, depth - STEP) * BITS / 8, group = byte * 8 / BITS / SCALED;
+        __UINT64_TYPE__ byte = MIN(next, depth - STEP) * BITS / 8, group = byte * 8 / BITS / WEIGHTS_PER_SCALE;
         __asm__("" : "+r"(byte), "+r"(group));  // or each address takes a register
         UNROLL for (int n = 0; n < STREAMS; n++) {
             fetch_ahead(rows[n] + byte, AHEAD);

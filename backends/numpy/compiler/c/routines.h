@@ -1,6 +1,10 @@
-// What the pieces in routines/ share. Each is the body of a block that works on one row or matrix.
-// It is given operands x0, x1, ..., results and then scratch y0, y1, ..., the type T of x0's
-// elements, its sizes as macros, and library functions in call[]. UNROLL unrolls a small matrix.
+// What the functions in routines/ share. Each works on one row or matrix, whose elements lie side
+// by side. It takes its operands, results, scratch memory, sizes and library functions in that order.
+//
+// kernels/routines.py makes a copy of a file for each element type T. The functions are inlined, so
+// sizes that are known fold away, and with UNROLL a small matrix stays in registers.
+#define EACH(i, from, to) UNROLL for (int64_t i = from; i < to; i++)
+#define MAGNITUDE(x) ((T)__builtin_fabs(x))
 
 // An unsigned number that sorts as the element does, with NaN last and both zeros alike.
 PG_INLINE uint64_t pg_key_double(double x) {
@@ -15,17 +19,7 @@ PG_INLINE uint64_t pg_key_float(float x) {
     _Generic((T)0, double: pg_key_double(x), float: pg_key_float(x), \
              default: (uint64_t)(x) + ((T)-1 < 0 ? 1ull << (8 * sizeof(T) - 1) : 0))
 
-#define EACH(i, from, to) UNROLL for (int64_t i = from; i < to; i++)
-#define SIZE_OF(x) ((T)__builtin_fabs(x))
-
-// LAPACK takes every argument by address, and matrices column by column.
+// LAPACK takes every argument by address. lowering/routines.py has checked that its integers are
+// `int`, and that the sizes fit.
 #define FORTRAN(function, ...) ((void (*)())(function))(__VA_ARGS__)
 #define INT(n) (&(int){n})
-#define TRANSPOSE(to, from, rows, columns) \
-    for (int64_t i = 0; i < rows; i++) \
-        for (int64_t j = 0; j < columns; j++) (to)[j * (rows) + i] = (from)[i * (columns) + j]
-#define FILL(to, count, value) for (int64_t i = 0; i < (count); i++) (to)[i] = value
-// An iterative factorization may never end on NaN or infinity.
-#define ALL_FINITE(flag, x, count) \
-    int flag = 1; \
-    for (int64_t i = 0; i < (count); i++) flag &= x[i] - x[i] == 0

@@ -14,7 +14,6 @@ typedef struct { int64_t first, second; } Swap;
 // `flag`, `position` and a window's `stack` are indices of arguments. What is absent is negative.
 typedef struct { Range body, windows, swaps; int64_t length, reverse, flag, position, cycles; } Repeat;
 typedef struct { Range arms[2]; int64_t flag; } Branch;
-enum { PHASE, REPEAT, BRANCH };
 typedef struct { int64_t kind, index; } Node;
 typedef struct {
     const Node *nodes;
@@ -67,9 +66,12 @@ static void run_step(const Job *job, const Step *step, int64_t thread, int64_t l
                            __ATOMIC_RELAXED);
 }
 
+// Long shares start on a line of the cache, whatever a unit is, so that no two threads write to one.
+enum { LONG_SHARE = 16 * CACHE_LINE };  // units
 static int64_t share_start(const Stage *stage, int64_t thread) {
     int64_t start = stage->units * thread / stage->threads;
-    return thread < stage->threads && stage->units > 1024 * stage->threads ? start & -64 : start;
+    int is_long = stage->units > LONG_SHARE * stage->threads;
+    return thread < stage->threads && is_long ? start & -CACHE_LINE : start;
 }
 
 // The share depends on `thread` alone, so results are the same whoever runs it.
@@ -125,9 +127,9 @@ static void run_block(Job *job, Range block) {
     const Program *program = job->program;
     for (int64_t i = block.first; i < block.end && !job->control->error; i++) {
         Node node = program->nodes[i];
-        if (node.kind == REPEAT) {
+        if (node.kind == NODE_REPEAT) {
             run_repeat(job, program->repeats + node.index);
-        } else if (node.kind == BRANCH) {
+        } else if (node.kind == NODE_BRANCH) {
             const Branch *branch = program->branches + node.index;
             run_block(job, branch->arms[*address(job, branch->flag) != 0]);
         } else {
@@ -142,7 +144,7 @@ static void run_block(Job *job, Range block) {
 // the outputs, the constants and the arena. Returns `control->error`.
 int64_t pg_run(const Program *program, char **slots, Control *control) {
     char **arena = slots + program->arena_slot;
-    *arena += -(uintptr_t)*arena & 63;
+    *arena += -(uintptr_t)*arena & (CACHE_LINE - 1);
     arena[1] = (char *)control;
     for (int64_t i = 0; i < program->slot_count - program->arena_slot - 2; i++)
         arena[2 + i] = *arena + program->homes[i];

@@ -1,5 +1,4 @@
 // Makes a program's tables ready for one call's sizes. formulas.py writes the code.
-enum { QUOTIENT, LARGEST };
 typedef struct { int64_t words, given, steps, patches, code[]; } Formulas;
 
 // A count of terms; then for each a coefficient, a count of factors, and where those lie.
@@ -23,7 +22,7 @@ void pg_fill(const Formulas *formulas, int64_t *words) {
         int64_t kind = *code++, operands = *code++, result = polynomial(&code, values);
         while (--operands > 0) {
             int64_t other = polynomial(&code, values);
-            if (kind == QUOTIENT) result = result / other - (result % other < 0);  // other > 0
+            if (kind == SIZE_QUOTIENT) result = result / other - (result % other < 0);  // other > 0
             else if (other > result) result = other;
         }
         values[formulas->given + step] = result;

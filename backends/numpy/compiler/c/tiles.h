@@ -8,18 +8,20 @@
 // the left operand, which is packed as well unless it lies that way already.
 #include "vectors.h"
 
-#if defined(__AVX512F__) || defined(__aarch64__)
+#if defined(__AVX512F__) || defined(__aarch64__)  // these have 32 registers, and not 16
 #define PANEL_VECTORS 4
 #else
 #define PANEL_VECTORS 2
 #endif
 #define PANEL (PANEL_VECTORS * LANES)
-#define HEIGHT 6
-// kernels/products.py sizes the scratch memory by these three.
-#define DEPTH_BLOCK 256  // groups
-#define ROW_BLOCK 48
-#define STRIP_BYTES (VECTOR_BYTES == 64 ? 1024 : 512)
+#define HEIGHT 6  // rows of a tile: its sums, a row of a panel and one element fill the registers
+#define SHORT_HEIGHT 4  // for the last rows, where a whole tile would mostly repeat one
+#define STRIP_BYTES (STRIP_COLUMNS * 4 / (VECTOR_BYTES == 64 ? 1 : 2))  // AVX-512 comes with more L2
 #define BEAT 16  // steps of depth between two rounds of prefetching
+#define FEW_ROWS 64  // these use a block up before its packing, or the wait for it, is repaid
+#define FEW_ROWS_STRIP_BYTES 256  // so their blocks are small, and the next one is not far ahead
+#define VERY_FEW_ROWS 8  // these do not repay packing even where the cache holds the operand badly
+#define CROWDED_STRIDE 512  // bytes: with a multiple of it, rows fall into a few sets of the cache
 
 enum { OUT, LEFT, RIGHT };
 typedef struct { Index length, stride[3]; } Axis;
@@ -115,7 +117,7 @@ typedef struct { __UINTPTR_TYPE__ next; Index runs, bytes, stride, beats, credit
 
 INLINE void fetch_some(Upcoming *block) {
     for (block->credit += block->runs; block->credit > 0; block->credit -= block->beats) {
-        for (Index at = 0; at < block->bytes; at += 64)
+        for (Index at = 0; at < block->bytes; at += CACHE_LINE)
             __builtin_prefetch((const char *)(block->next + at), 0, 2);
         block->next += block->stride;
     }
@@ -201,7 +203,7 @@ INLINE void multiply_tile(Tile *tile, int height, int vectors) {
 }
 
 #define TILES(vectors)                                                              \
-    static void short_##vectors(Tile *tile) { multiply_tile(tile, 4, vectors); }    \
+    static void short_##vectors(Tile *tile) { multiply_tile(tile, SHORT_HEIGHT, vectors); } \
     static void tall_##vectors(Tile *tile) { multiply_tile(tile, HEIGHT, vectors); }
 TILES(1) TILES(2)
 #if PANEL_VECTORS == 4
@@ -220,7 +222,7 @@ static void multiply_narrow(const Tile *tile, Index columns) {
     T sums[HEIGHT * LANES];
     Tile wide = *tile;
     wide.out = sums, wide.out_rows = rows, wide.adds = wide.last = 0;
-    tiles[0][tile->rows > 4](&wide);
+    tiles[0][tile->rows > SHORT_HEIGHT](&wide);
     for (Index i = 0; i < tile->rows; i++) {
         T *row = tile->out + tile->out_rows[i];
         _Pragma("omp simd") for (Index j = 0; j < columns; j++)
@@ -250,8 +252,9 @@ static int reads_in_place(const Product *p) {
     Index rows = length_of(p->row_span), stride = p->depth_stride;
     if (GROUP > 1 || sizeof(Source) != sizeof(T) || p->column_stride != 1 || !stride) return 0;
     int is_aligned = ((__UINTPTR_TYPE__)p->right | stride * T_BYTES) % VECTOR_BYTES == 0;
-    int is_spread = stride <= PANEL || stride * T_BYTES % 512;  // over the sets of the cache
-    return rows <= 8 || (rows <= 64 && is_spread) || (is_aligned && stride <= 2 * PANEL);
+    int is_spread = stride <= PANEL || stride * T_BYTES % CROWDED_STRIDE;
+    int is_as_good_as_packed = is_aligned && stride <= 2 * PANEL;
+    return rows <= VERY_FEW_ROWS || (rows <= FEW_ROWS && is_spread) || is_as_good_as_packed;
 }
 
 // Makes the panels of one strip ready for the `block` of depth.
@@ -342,8 +345,8 @@ typedef enum { IN_PLACE, ACROSS, ALONG } LeftPacking;
 static LeftPacking left_packing(const Product *p, Span block) {
     Axis row = p->rows.axes[p->rows.rank - 1], step = p->depth.axes[p->depth.rank - 1];
     int is_transposed = row.stride[LEFT] == 1 && length_of(p->row_span) >= LANES;
-    // Far-apart elements of a transposed left operand would fall into a few cache sets.
-    if (GROUP == 1) return is_transposed && p->rows.rank == 1 && step.stride[LEFT] * T_BYTES >= 512;
+    int is_crowded = step.stride[LEFT] * T_BYTES >= CROWDED_STRIDE;
+    if (GROUP == 1) return is_transposed && p->rows.rank == 1 && is_crowded ? ACROSS : IN_PLACE;
     if (step.stride[LEFT] != 1) return is_transposed ? ACROSS : ALONG;
     int is_even = (step.length | block.first | block.end) % 2 == 0;
     return is_even && sizeof(Left) == sizeof(Half) ? IN_PLACE : ALONG;
@@ -362,7 +365,9 @@ static void multiply_block(const Product *p, Tile *tile, const Panel *panels, In
 
     for (Index first = p->row_span.first, height; first < p->row_span.end; first += height) {
         Index left = p->row_span.end - first;
-        height = left <= ROW_BLOCK ? left : left < ROW_BLOCK + 24 ? 24 : ROW_BLOCK;
+        // The last two blocks, and the last two tiles, are evened out, as a sliver would be slow.
+        const Index half = ROW_BLOCK / 2;
+        height = left <= ROW_BLOCK ? left : left < ROW_BLOCK + half ? half : ROW_BLOCK;
         enumerate(out_rows, p->rows, OUT, first, height);
         enumerate(left_rows, p->rows, LEFT, first, height);
         if (packing == ACROSS) pack_across(left_room, p->left, left_rows, height, offsets, depth);
@@ -372,13 +377,14 @@ static void multiply_block(const Product *p, Tile *tile, const Panel *panels, In
         for (Index i = 0; packing && i < height; i++)
             left_rows[i] = i * GROUP * (packing == ACROSS ? 1 : groups);
         for (Index i = 0; i < height; i += tile->rows) {
-            tile->rows = height - i == 7 || height - i == 8 ? 4 : MIN(height - i, HEIGHT);
+            int is_two_short = height - i > HEIGHT && height - i <= 2 * SHORT_HEIGHT;
+            tile->rows = is_two_short ? SHORT_HEIGHT : MIN(height - i, HEIGHT);
             tile->left_rows = left_rows + i, tile->out_rows = out_rows + i;
             for (const Panel *panel = panels; panel < panels + count; panel++) {
                 tile->panel = panel->data, tile->panel_stride = panel->stride;
                 tile->out = p->out + panel->start, tile->last = panel->columns - LANES;
                 if (tile->last < 0) multiply_narrow(tile, panel->columns);
-                else tiles[(panel->columns - 1) / LANES][tile->rows > 4](tile);
+                else tiles[(panel->columns - 1) / LANES][tile->rows > SHORT_HEIGHT](tile);
             }
         }
     }
@@ -387,8 +393,8 @@ static void multiply_block(const Product *p, Tile *tile, const Panel *panels, In
 static void multiply(const Product *p) {
     enum { MAX_PANELS = STRIP_BYTES / T_BYTES / PANEL };
     Index rows = length_of(p->row_span), depth = length_of(p->depth_span), columns = p->columns;
-    // With few rows, a block is used up soon: keep it small, and the next one not far ahead.
-    Index total = panel_count(columns), most = rows <= 64 ? 256 / T_BYTES / PANEL : MAX_PANELS;
+    Index total = panel_count(columns);
+    Index most = rows <= FEW_ROWS ? FEW_ROWS_STRIP_BYTES / T_BYTES / PANEL : MAX_PANELS;
     Index strips = (total + most - 1) / most, groups = groups_in(depth);
     Index blocks = (groups + DEPTH_BLOCK - 1) / DEPTH_BLOCK;
     Index block_groups = MIN(groups, ((groups + blocks - 1) / blocks + BEAT - 1) / BEAT * BEAT);

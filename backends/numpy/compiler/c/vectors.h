@@ -1,4 +1,6 @@
 // Vectors of the element type T, in the extensions that gcc and clang share.
+#include "shared.h"
+
 typedef __INT64_TYPE__ Index;
 
 #if defined(__AVX512F__) && !defined(NARROW_VECTORS)
@@ -7,6 +9,9 @@ typedef __INT64_TYPE__ Index;
 #define VECTOR_BYTES 32
 #else
 #define VECTOR_BYTES 16
+#endif
+#if defined(NARROW_VECTORS) ? VECTOR_BYTES > NARROW_VECTOR_BYTES : VECTOR_BYTES > 4 * MOST_LANES
+#error "shared.py plans for narrower vectors than these"
 #endif
 #define LANES (VECTOR_BYTES / T_BYTES)
 #define MIN(a, b) ((a) < (b) ? (a) : (b))

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 import plugrad as pg
+from plugrad._internal import MAX_UNROLLED_POWER
 from plugrad._sizes import typical
 from plugrad.backends.fusion.lower import VIEW_OPS
 from plugrad.backends.numpy.compiler.graph import retracing
 from plugrad.extend import Equation, Graph, Var, get_op
 
 _LIMIT = 64  # of an exponent: each squaring doubles the rounding error
-_SCALAR_LIMIT = 17  # as in `pg.pow`, where one exponent for all is the common case
+_SCALAR_LIMIT = MAX_UNROLLED_POWER + 1  # where one exponent for all is the common case
 _MOST_TERMS = 32
 _SHARED = 256  # elements for each exponent, at which it pays to look at the exponents first
 

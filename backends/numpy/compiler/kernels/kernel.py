@@ -54,7 +54,7 @@ class Builtin(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Kernel:
-    """Its code is `body`, which is generated C, or else `builtin`.
+    """Its code is `body`, which is generated C and may need `definitions`, or else `builtin`.
 
     A parameter that is a string names a library's function, and becomes its address.
     """
@@ -63,12 +63,13 @@ class Kernel:
     arguments: list[Argument]
     cost: float  # roughly, in cycles
     body: str = ""
+    definitions: Sequence[str] = ()
     builtin: Builtin | None = None
     params: Sequence[int | str] = ()
     grain: int = 1  # it runs well on ranges at least this long
     lines: Sequence[Any] = ()  # of the user's code
     label: str = "elements"
-    unevenness: float = 1  # the largest step's cost, over the mean
+    calls_lapack: bool = False
 
     def reads(self) -> Iterator[Argument]:
         return (argument for argument in self.arguments if not argument.written)

@@ -22,19 +22,25 @@ from plugrad.backends.numpy.compiler.kernels.kernel import (
     private,
     walks,
 )
-
-# These mirror c/product.c and c/tiles.h, for the widest vectors.
-ALONG_STACK, ALONG_ROWS, ALONG_DEPTH = range(3)
-DOT_ROWS, COLUMN_GRAIN = 4, 16
-DEPTH_BLOCK, ROW_BLOCK, STRIP_COLUMNS = 256, 48, 256
+from plugrad.backends.numpy.compiler.shared import (
+    ALONG_DEPTH,
+    ALONG_ROWS,
+    ALONG_STACK,
+    DEPTH_BLOCK,
+    DOT_ROWS,
+    MOST_LANES,
+    ROW_BLOCK,
+    STRIP_COLUMNS,
+)
 
 PER_CYCLE = 24  # multiplications
 _PACKING, _READING = 0.5, 0.1  # cycles for an element of the right operand, and of the left
 _SLIGHT = 30_000  # cycles: too few to leave a stage for
 _CACHED = 2**17  # elements that every thread may as well hold
 _WORTH_PACKING = 2048  # elements
-_FEW_ROWS = 8
-_GRAINS = {ALONG_STACK: 1, ALONG_ROWS: 64, ALONG_DEPTH: 128}
+_FEW_ROWS = 8  # these read a plain operand as quickly as a packed one
+_GRAINS = {ALONG_STACK: 1, ALONG_ROWS: 64, ALONG_DEPTH: 128}  # the shortest ranges that run well
+_PACKED_AT_ONCE = 64  # steps of depth in a unit of packing
 _SMALL = 12  # with no side longer, a tile would be mostly padding
 
 
@@ -45,7 +51,7 @@ def scratch_size(columns: int, depth: int) -> int:
 
 
 def _padded(columns: int) -> int:
-    return rounded_up(columns, COLUMN_GRAIN)
+    return rounded_up(columns, MOST_LANES)
 
 
 class _Axis(NamedTuple):
@@ -147,7 +153,7 @@ class _Contraction:
     def grids(self, threads: int) -> Iterator[_Split]:
         """The splits into one unit for each thread."""
         narrowest = bounds(self.task.out.shape[-1])[0]
-        for count in range(1, min(threads, _padded(narrowest) // COLUMN_GRAIN) + 1):
+        for count in range(1, min(threads, _padded(narrowest) // MOST_LANES) + 1):
             if threads % count == 0:
                 yield _Split(ALONG_STACK, threads // count, count)
         if (
@@ -213,8 +219,6 @@ class ProductPlanner:
         if along_batch:
             inner = math.prod(typical(axis.length) for axis in product.nests[split.along][1:])
             kernel.grain = math.ceil(_GRAINS[split.along] / inner / min(product.stack, 3))
-        else:
-            kernel.unevenness = product.cycles(split) * units / cost
         return [*kernels, kernel]
 
     def _packs(self, product: _Contraction, split: _Split, is_chunked: bool) -> bool:
@@ -235,7 +239,7 @@ class ProductPlanner:
             groups = (depth + product.group - 1) // product.group
             packed = self._packed[key] = Buffer(dtype, _padded(right.shape[-1]) * groups)
             steps = [_Axis(axis.length, right=axis.right) for axis in product.nests[ALONG_DEPTH]]
-            pieces = max(1, product.depth // 64)
+            pieces = max(1, product.depth // _PACKED_AT_ONCE)
             kernel = Kernel(
                 pieces,
                 [Argument(packed, written=True), Argument(right.buffer, right.offset)],

@@ -44,7 +44,7 @@ from plugrad.backends.numpy.compiler.kernels.kernel import (
     declare_pointers,
 )
 from plugrad.backends.numpy.compiler.kernels.loops import register_type
-from plugrad.backends.numpy.compiler.kernels.routines import CONTROL, routine_block
+from plugrad.backends.numpy.compiler.kernels.routines import CONTROL, routine_call
 
 Scalar: TypeAlias = str | np.generic
 """The name of a C variable, or a number."""
@@ -104,7 +104,8 @@ def scalar_kernel(tasks: Sequence[Task], is_private: Callable[[Buffer], bool]) -
     lines = [*dict.fromkeys(line for task in walk(tasks) for line in task.lines)]
     label = "scalar loop" if any(isinstance(task, Repeat) for task in walk(tasks)) else "scalars"
     cost = 1 + sum(map(statements, tasks))
-    return Kernel(1, arguments, cost, body, params=writer.params.values, lines=lines, label=label)
+    definitions, params = writer.definitions, writer.params.values
+    return Kernel(1, arguments, cost, body, definitions, params=params, lines=lines, label=label)
 
 
 def _rows_of(task: MoveRows) -> View:
@@ -128,6 +129,7 @@ class _Writer:
         self._tasks, self._is_private = tasks, is_private
         self.arguments: dict[Buffer, Argument] = {}
         self.params = Parameters()
+        self.definitions: list[str] = []
         self._lines: list[str] = []
         self._names = (f"v{number}" for number in itertools.count())
         self._pointers: dict[Buffer, str] = {}
@@ -314,7 +316,9 @@ class _Writer:
             )
         for row in range(views[0].shape[0]):
             rows = [f"{array} + {row * v.shape[1]}" for array, v in zip(arrays, views, strict=True)]
-            self._lines.append(routine_block(task, rows, self.params))
+            call, definitions = routine_call(task, rows, self.params)
+            self._lines.append(call)
+            self.definitions.append(definitions)
         for array, view in zip(arrays[len(task.inputs) :], task.outputs, strict=True):
             self._store(view.buffer, [(index, f"{array}[{index}]") for index in range(view.size)])
 

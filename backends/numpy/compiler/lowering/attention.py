@@ -13,12 +13,11 @@ from plugrad.backends.fusion.block import Block
 from plugrad.backends.fusion.expressions import HALVES
 from plugrad.backends.fusion.strided import Shape, View
 from plugrad.backends.fusion.tasks import Call
-from plugrad.backends.numpy.compiler.kernels.products import DOT_ROWS, PER_CYCLE, scratch_size
-from plugrad.backends.numpy.compiler.lowering.images import VECTOR
+from plugrad.backends.numpy.compiler.kernels.products import PER_CYCLE, scratch_size
+from plugrad.backends.numpy.compiler.shared import DOT_ROWS, MOST_LANES, QUERY_BLOCK, SCORE_PITCH
 from plugrad.extend import Plan
 
 OPS = ("attend", "attend_grad")
-_BLOCK, _PITCH = 64, 80  # mirror c/attention.c
 _PER_SCORE = 1.5  # cycles of softmax
 _STREAMING = 0.15  # cycles for an element of a key or a value, in c/decoding.c
 
@@ -27,7 +26,7 @@ def can_lower(plan: Plan) -> bool:
     if plan.op.name not in OPS or plan.outputs[0].kind != "f":
         return False
     widths = (spec.shape[-1] for spec in plan.inputs[1:3])
-    has_whole_vectors = plan.op.name == "attend" and all(divides(VECTOR, n) for n in widths)
+    has_whole_vectors = plan.op.name == "attend" and all(divides(MOST_LANES, n) for n in widths)
     return has_whole_vectors or not _is_decoding(plan)
 
 
@@ -55,14 +54,14 @@ def lower(block: Block, plan: Plan, operands: Sequence[View], precision: Any) ->
     scores = typical(math.prod(stack) * queries * keys) / (2 if is_causal else 1)
     macros = ["GRADIENT=1"] * is_gradient + ["PAIRED=1"] * (precision is not None)
     if is_decoding:
-        name, pieces, scratch = "decoding", 1, keys + VECTOR
+        name, pieces, scratch = "decoding", 1, keys + MOST_LANES
         cycles = scores * (products * _STREAMING + _PER_SCORE)
         macros += [f"{k.buffer.dtype.name.upper()}=1"] * (k.buffer.dtype in HALVES)
     else:
         name, cycles = "attention", scores * (products / PER_CYCLE + _PER_SCORE)
-        pieces = 1 if is_gradient else math.ceil(typical(queries) / (2 * _BLOCK))
-        widest = max(_BLOCK, bounds(features)[1], bounds(values)[1])
-        scratch = (1 + is_gradient) * keys * _PITCH
+        pieces = 1 if is_gradient else math.ceil(typical(queries) / (2 * QUERY_BLOCK))
+        widest = max(QUERY_BLOCK, bounds(features)[1], bounds(values)[1])
+        scratch = (1 + is_gradient) * keys * SCORE_PITCH
         scratch += scratch_size(widest, max(widest, bounds(keys)[1]))
     numbers = int(np.float64(plan.params["scale"]).view(np.int64)), is_causal, len(operands) > 3
     inputs = [q, k, v, bias, *cotangent]

@@ -18,18 +18,17 @@ from plugrad.backends.fusion.tasks import Apply, Call, Product
 from plugrad.backends.numpy.compiler.kernels.products import PER_CYCLE
 from plugrad.backends.numpy.compiler.lowering import winograd
 from plugrad.backends.numpy.compiler.lowering.images import (
-    VECTOR,
     Images,
     Padding,
     channels_last,
     flipped,
     in_space,
 )
+from plugrad.backends.numpy.compiler.shared import MOST_LANES, TAP_AXES
 from plugrad.extend import Plan
 
 OPS = ("convolution", "convolution_input_grad", "convolution_weight_grad")
 _MAX_PHASES = 8
-_TAP_AXES = 3  # mirrors c/depthwise.c
 _PER_PIXEL = 8  # taps' worth of time that a depthwise result takes besides
 _LONG_ROW = 256  # pixels
 
@@ -70,8 +69,8 @@ def can_lower(plan: Plan) -> bool:
             return False
         columns = inputs
     if outputs == groups and inputs == 1:
-        return groups >= VECTOR and len(size) <= _TAP_AXES and not is_long_sum(math.prod(size))
-    return columns >= VECTOR
+        return groups >= MOST_LANES and len(size) <= TAP_AXES and not is_long_sum(math.prod(size))
+    return columns >= MOST_LANES
 
 
 def lower(images: Images, plan: Plan, operands: Sequence[View], precision: Any) -> View:
@@ -167,12 +166,12 @@ def _correlate_depthwise(images: Images, out: View, x: View, w: View, steps: _St
     size, rank, channels = w.shape[2:], len(w.shape) - 2, w.shape[0]
     windows = _windows(x, size, out.shape[2:], steps)
     windows = windows.transpose([*range(1 + rank), *range(2 + rank, 2 + 2 * rank), 1 + rank])
-    stack, spare = windows.shape[:rank], _TAP_AXES - rank
+    stack, spare = windows.shape[:rank], TAP_AXES - rank
     windows = windows._replace(
         shape=(*windows.shape[: 1 + rank], *[1] * spare, *windows.shape[1 + rank :]),
         strides=(*windows.strides[: 1 + rank], *[0] * spare, *windows.strides[1 + rank :]),
     )
-    taps = View.empty((*size, rounded_up(channels, VECTOR)), w.buffer.dtype)
+    taps = View.empty((*size, rounded_up(channels, MOST_LANES)), w.buffer.dtype)
     taps = taps._replace(shape=(*size, channels))
     images.block.store(taps, w._replace(shape=taps.shape, strides=(*w.strides[2:], w.strides[0])))
     rows = View(taps.buffer, (math.prod(size), channels), taps.strides[-2:])

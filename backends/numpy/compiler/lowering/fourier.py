@@ -13,11 +13,10 @@ from plugrad._sizes import divides, largest, same, typical
 from plugrad.backends.fusion.block import Block
 from plugrad.backends.fusion.strided import View
 from plugrad.backends.fusion.tasks import Call
+from plugrad.backends.numpy.compiler.shared import CACHE_LINE, NARROW_VECTOR_BYTES
 from plugrad.extend import Op, Plan, Spec
 
 _LARGEST_RADIX = 61  # a larger prime costs more than Bluestein's algorithm does
-_VECTOR_BYTES = 32  # at most
-_LINE_BYTES = 64  # of the cache, which a group of adjacent lines should use whole
 _CACHED = 2**18  # bytes of scratch, beyond which a line is better transformed by itself
 
 
@@ -52,10 +51,10 @@ def lower(block: Block, plan: Plan, operands: Sequence[View]) -> list[View]:
     dtype, shape = plan.outputs[0].dtype, plan.inputs[0].shape
     before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     is_last, pairs = same(after, 1), n if kind == "COMPLEX" else n // 2
-    lanes, lines = _VECTOR_BYTES // dtype.itemsize, before if is_last else after
-    is_better_alone = typical(lines) < lanes or 4 * _VECTOR_BYTES * pairs > _CACHED
+    lanes, lines = NARROW_VECTOR_BYTES // dtype.itemsize, before if is_last else after
+    is_better_alone = typical(lines) < lanes or 4 * NARROW_VECTOR_BYTES * pairs > _CACHED
     is_along = is_last and is_better_alone and pairs % lanes == 0 and pairs >= lanes**2
-    group = 1 if is_along else _LINE_BYTES // dtype.itemsize
+    group = 1 if is_along else CACHE_LINE // dtype.itemsize  # adjacent lines use it whole
     # As an axis of the stack, the groups can share a stage with the loops around them.
     stack = (before // group if divides(group, before) else 1) if is_last else before
     lines = before // stack if is_last else after

@@ -12,10 +12,9 @@ from plugrad.backends.fusion.block import Block
 from plugrad.backends.fusion.padding import with_border
 from plugrad.backends.fusion.strided import Shape, View
 from plugrad.backends.numpy.compiler.lowering.transposing import transposing_copy
+from plugrad.backends.numpy.compiler.shared import MOST_LANES
 
 Padding = tuple[tuple[int, int], ...]
-
-VECTOR = 16  # channels that fill the widest vector
 
 
 def channels_last(ndim: int) -> list[int]:
@@ -78,9 +77,9 @@ class Images:
                 channels += channels % 2
             # Pixels a multiple of 512 bytes apart would fall into a few sets of the cache.
             is_crowded = is_free(channels) or channels % (128 << in_pairs) == 0
-            room = channels + (VECTOR << in_pairs) * is_crowded
-            if not is_free(channels) and channels > VECTOR:
-                room = rounded_up(room, VECTOR)  # so that no vector straddles two cache lines
+            room = channels + (MOST_LANES << in_pairs) * is_crowded
+            if not is_free(channels) and channels > MOST_LANES:
+                room = rounded_up(room, MOST_LANES)  # so that no vector straddles two cache lines
             out = self.empty((batch, room, *outer), dtype)
             out = out._replace(shape=(batch, channels, *outer))
         else:

@@ -18,10 +18,12 @@ from plugrad.backends.numpy.compiler.kernels.scalars import MAX_ELEMENTS
 from plugrad.backends.numpy.compiler.lowering import rounding
 from plugrad.backends.numpy.compiler.lowering.reuse import InPlaceLowering
 from plugrad.backends.numpy.compiler.lowering.transposing import transposing_copy
+from plugrad.backends.numpy.compiler.shared import NARROW_VECTOR_BYTES
 from plugrad.extend import Equation, Plan, Var
 
 _STREAMED = 64  # rows and columns
-_LANES, _CACHED = 8, 2**16  # elements: the widest vector of c/matvec.c, and its largest matrix
+_LANES = NARROW_VECTOR_BYTES // 4  # of float32, in c/matvec.c
+_CACHED = 2**16  # elements of the largest matrix that it takes
 _READ_HALVES = ("attend", "matmul", "quantized_matmul")
 
 

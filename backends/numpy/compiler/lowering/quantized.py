@@ -13,11 +13,16 @@ from plugrad.backends.fusion.expressions import BFLOAT16
 from plugrad.backends.fusion.strided import View
 from plugrad.backends.fusion.tasks import Call
 from plugrad.backends.numpy.compiler.kernels.products import PER_CYCLE, scratch_size
+from plugrad.backends.numpy.compiler.shared import (
+    MOST_LANES,
+    QUANTIZED_PIECE,
+    UNPACKED_BLOCK,
+    UNPACKED_PITCH,
+)
 from plugrad.extend import Plan
 
 OPS = ("quantized_matmul",)
-_PIECE, _BLOCK = 32, 256  # mirror c/quantized.h and c/quantized_tiles.c
-_LONGEST_STEP, _WIDEST = 128, 16  # mirror c/quantized_dots.c, for the widest vectors
+_LONGEST_STEP = MOST_LANES * 32 // 4  # weights of 4 bits in a vector
 _FEW_ROWS = 16  # with more, tiles repay the unpacking
 _STREAMING, _UNPACKING = 0.1, 0.7  # cycles for a weight
 
@@ -44,11 +49,14 @@ def lower(block: Block, plan: Plan, operands: Sequence[View], precision: Any) ->
     else:
         name, cycles = "quantized_tiles", weights * (typical(rows) / PER_CYCLE + _UNPACKING)
         scratch, scales = (
-            _BLOCK * (_BLOCK + _WIDEST) + scratch_size(_BLOCK, _BLOCK),
+            UNPACKED_BLOCK * UNPACKED_PITCH + scratch_size(UNPACKED_BLOCK, UNPACKED_BLOCK),
             block.widened(scales),
         )
         macros += ["PAIRED=1"] * (precision is not None)
-    inputs, pieces = [block.widened(x), integers, scales], (columns + _PIECE - 1) // _PIECE
+    inputs, pieces = (
+        [block.widened(x), integers, scales],
+        (columns + QUANTIZED_PIECE - 1) // QUANTIZED_PIECE,
+    )
     block.tasks.append(
         Call(name, [out], inputs, 0, cycles, pieces, tuple(macros), (is_transposed,), scratch)
     )

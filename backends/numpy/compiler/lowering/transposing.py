@@ -5,11 +5,10 @@ from __future__ import annotations
 from plugrad._sizes import bounds, divides, largest, typical
 from plugrad.backends.fusion.strided import View, shape_from_cuts
 from plugrad.backends.fusion.tasks import Call
+from plugrad.backends.numpy.compiler.shared import MOST_LANES, TRANSPOSED_BLOCK
 
 _WORTHWHILE = 4096  # elements
-_NARROWEST = 8
-_SQUARE = 16  # lanes of the widest vector
-_BLOCK = 64  # mirrors c/transpose.c
+_NARROWEST = 8  # a shorter side would leave most lanes of a square empty
 
 
 def transposing_copy(target: View, source: View) -> Call | None:
@@ -31,10 +30,12 @@ def transposing_copy(target: View, source: View) -> Call | None:
     if min(typical(shape[rows]), typical(shape[columns])) < _NARROWEST:
         return None
     narrows = target.buffer.dtype != dtype
-    if narrows and not (divides(2 * _SQUARE, shape[columns]) and bounds(shape[rows])[0] >= _SQUARE):
+    if narrows and not (
+        divides(2 * MOST_LANES, shape[columns]) and bounds(shape[rows])[0] >= MOST_LANES
+    ):
         return None
     order = [*(axis for axis in range(columns) if axis != rows), rows, columns]
-    pieces = largest([1, shape[rows] // _BLOCK])
+    pieces = largest([1, shape[rows] // TRANSPOSED_BLOCK])
     operands = [to.transpose(order)], [origin.transpose(order)]
     macros = ("PAIRED=1",) * narrows
     return Call("transpose", *operands, len(shape) - 2, target.typical_size / 2, pieces, macros)

@@ -17,7 +17,8 @@ from plugrad.backends.fusion.padding import with_border
 from plugrad.backends.fusion.strided import Buffer, Shape, View
 from plugrad.backends.fusion.tasks import Call, Product
 from plugrad.backends.numpy.compiler.kernels.products import PER_CYCLE
-from plugrad.backends.numpy.compiler.lowering.images import VECTOR, Images, Padding, in_space
+from plugrad.backends.numpy.compiler.lowering.images import Images, Padding, in_space
+from plugrad.backends.numpy.compiler.shared import MOST_LANES
 
 _MIN_CHANNELS = 64
 _PER_PIXEL, _PER_WEIGHT = 0.35, 2.5  # cycles for each transformed element
@@ -116,7 +117,7 @@ class Tiling:
 
     def _filter_room(self, inputs: int, outputs: int, dtype: np.dtype[Any]) -> View:
         """(inputs, span, span, outputs), with a matrix for each pair of points."""
-        pitch = inputs * outputs + VECTOR  # or they would share sets of the cache
+        pitch = inputs * outputs + MOST_LANES  # or they would share sets of the cache
         shape, strides = (
             (inputs, self.span, self.span, outputs),
             (outputs, self.span * pitch, pitch, 1),
