@@ -5,6 +5,7 @@ from plugrad.engine.aliasing.views import root_of, settle
 from plugrad.engine.aliasing.writes import add_changes, as_writer, assign
 from plugrad.engine.autocast import without_autocast
 from plugrad.engine.autodiff.tape import clear_grad
+from plugrad.engine.catalog import LOOPS
 from plugrad.engine.cell import Wrapper, read, wrap
 from plugrad.engine.collector import collector_paused
 from plugrad.engine.context import (
@@ -45,6 +46,7 @@ from plugrad.transforms.jit.guards.purity import VOUCHERS
 
 __all__ = [
     "GROUP",
+    "LOOPS",
     "MAX_UNROLLED_POWER",
     "VOUCHERS",
     "CrossesTrace",

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from plugrad._internal import LOOPS
 from plugrad.extend import Graph, Plan
 
 _LARGE = 2**14  # elements
@@ -55,7 +56,7 @@ def _beats_blas(plan: Plan) -> bool:
 def pays_alone(plan: Plan) -> bool:
     """Whether one op by itself is better compiled."""
     name = plan.op.name
-    if name in ("loop", "bounded_loop"):
+    if name in LOOPS:
         return True
     if name in ("random_bits", "top_k"):
         return any(spec.size >= _LARGE for spec in plan.inputs)

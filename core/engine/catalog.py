@@ -9,6 +9,9 @@ import plugrad as pg
 if TYPE_CHECKING:
     from plugrad.engine.op import Op
 
+LOOPS = ("loop", "bounded_loop")
+"""The ops that repeat a body."""
+
 OPS: dict[str, Op] = {}
 PLAN_CACHES: list[dict[Any, Any]] = []
 """All that holds plans, and so kernels, which a new plugin may replace."""

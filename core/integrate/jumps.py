@@ -13,6 +13,7 @@ from typing import Any
 
 import plugrad as pg
 from plugrad import Tensor
+from plugrad.engine.catalog import LOOPS
 from plugrad.engine.cell import wrap
 from plugrad.engine.graph.evaluate import evaluate
 from plugrad.engine.graph.ir import Equation, Graph, Var
@@ -119,7 +120,7 @@ def _inner(equation: Equation, flags: Flags) -> list[tuple[Graph, Flags]]:
     name, params = equation.op.name, equation.params
     if name == "branch":
         return [(arm, flags[1:]) for arm in params["branches"]]
-    if name in ("loop", "bounded_loop"):
+    if name in LOOPS:
         it = Loop(**params)
         return [(it.body, it.settle(flags, it.body.active_outputs)[0])]
     return [(equation.plan.decomposition, flags)] if name in ("call", "checkpoint") else []

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from plugrad.engine.catalog import LOOPS
 from plugrad.engine.cell import read, wrap
 from plugrad.engine.context import eagerly
 from plugrad.engine.graph.ir import Graph
@@ -73,7 +74,7 @@ def _branch(names: Names, plan: Plan, flag: Operand, *operands: Operand) -> list
     return [union([x.rows, y.rows]) for x, y in zip(*sides, strict=True)]
 
 
-@rule("loop", "bounded_loop")
+@rule(*LOOPS)
 def _loop(names: Names, plan: Plan, *operands: Operand) -> list[Sets]:
     loop = Loop(**plan.params, is_bounded=plan.op.name == "bounded_loop")
     steps = 0 if loop.is_bounded else loop.length or 0

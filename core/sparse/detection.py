@@ -39,7 +39,7 @@ class _Finding(NamedTuple):
     premises: dict[int, np.ndarray]  # the operands that it rests on, by position
 
 
-class Traced:
+class VectorFunction:
     """A function of one vector as a graph. Calls evaluate that, so the pattern is surely theirs."""
 
     def __init__(self, f: Callable[[Tensor], Tensor], x: Tensor, caller: str) -> None:

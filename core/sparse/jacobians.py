@@ -18,7 +18,7 @@ from plugrad.ops.checks import raise_if
 from plugrad.ops.indexing import gather
 from plugrad.sparse.colouring import Colouring, Colours, colour
 from plugrad.sparse.dependence import MOST_ENTRIES, TooDense
-from plugrad.sparse.detection import Traced
+from plugrad.sparse.detection import VectorFunction
 from plugrad.sparse.matrix import Compressed, csr_array
 from plugrad.sparse.ops import irregular
 from plugrad.sparse.pattern import Pattern
@@ -46,7 +46,9 @@ def pattern_if_sparse(f: Map, x: Tensor, caller: str) -> Pattern | None:
         return None
     size = int(x.size)
     try:
-        pattern = Traced(f, x, caller).pattern(min(size * min(size // 4, 256), MOST_ENTRIES))
+        pattern = VectorFunction(f, x, caller).pattern(
+            min(size * min(size // 4, 256), MOST_ENTRIES)
+        )
         return pattern if while_tracing(colour, pattern).products <= size // 4 else None
     except TooDense:
         return None
@@ -149,7 +151,7 @@ def _sparse_derivative(
     @functools.wraps(f, updated=())
     def derivative(*args: Any, **kwargs: Any) -> csr_array:
         function, x = _of_one_vector(*select_arguments(f, argnums, args, kwargs), caller)
-        traced = Traced(function, x, caller)
+        traced = VectorFunction(function, x, caller)
         if given is not None and given.shape != traced.shape:
             raise ValueError(f"{caller}: the pattern has shape {given.shape}, not {traced.shape}")
         try:

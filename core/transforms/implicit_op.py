@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import plugrad as pg
 from plugrad.engine.autodiff.rules import fit_tangent
+from plugrad.engine.catalog import LOOPS
 from plugrad.engine.cell import wrap
 from plugrad.engine.dispatch import bind
 from plugrad.engine.errors import TraceError
@@ -28,7 +29,7 @@ from plugrad.transforms.control import derive
 from plugrad.transforms.control.derive import Flags, chosen, specs_of, split, spread
 from plugrad.transforms.differentiate import or_zeros
 
-_REGIONS = ("loop", "bounded_loop", "branch")  # a compiler takes these whole
+_REGIONS = (*LOOPS, "branch")  # a compiler takes these whole
 
 LinearSolver = Callable[[Tensors, Tensors], Tensors]
 """`(right-hand side, x) -> solution`, for the Jacobian at x or its adjoint."""

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from plugrad.engine.caller import Line
-from plugrad.engine.catalog import get_op
+from plugrad.engine.catalog import LOOPS, get_op
 from plugrad.engine.graph.executable import Step, for_backends, partition
 from plugrad.engine.graph.ir import Equation, Graph
 from plugrad.engine.graph.resizing import instance, resized
@@ -19,7 +19,7 @@ from plugrad.engine.sizes.formulas import Values, conditions
 from plugrad.transforms.jit.donation import Compiled
 from plugrad.transforms.jit.free_axes import FreeAxes
 
-_LOOPS_AND_BRANCHES = {"loop": "loop", "bounded_loop": "loop", "branch": "branch"}
+_LOOPS_AND_BRANCHES = dict.fromkeys(LOOPS, "loop") | {"branch": "branch"}
 _STEERED = {"run_loop": "loop", "run_branch": "branch"}
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
+from plugrad._internal import LOOPS
 from plugrad.backends.numpy.compiler.graph import fourier, pairs, regions, retracing
 from plugrad.backends.numpy.compiler.graph.pairs import Pair
 from plugrad.extend import Equation, Graph, Plan, Spec, Var, get_op, trace_pure
@@ -117,7 +118,7 @@ def _apply(equation: Equation, operands: Sequence[Any], simplified: regions.Pass
     if is_complex and op.name in _PART_BY_PART:
         parts = ([x[part] if isinstance(x, Pair) else x for x in operands] for part in (0, 1))
         return [Pair(*(op.apply(*each, **params)[0] for each in parts))]
-    if op.name in regions.LOOPS:
+    if op.name in LOOPS:
         carries, sequences = operands[: params["carries"]], operands[params["carries"] :]
         params["carries"] = len(_flat(carries))
         params["sequences"] = len(_flat(sequences[: params["sequences"]]))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from plugrad.backends.fusion import can_lower
 from plugrad.backends.fusion.block import SHORT_AXIS
 from plugrad.backends.fusion.expressions import C_TYPES
@@ -90,7 +92,8 @@ class Preparer:
 
     def prepared(self, graph: Graph) -> Graph:
         """`graph`, all of whose ops are taken, with real numbers only and lean regions."""
-        if any(var.spec.kind == "c" for e in graph.walk() for var in (*e.inputs, *e.outputs)):
+        computed = (var for e in graph.walk() for var in (*e.inputs, *e.outputs))
+        if any(var.spec.kind == "c" for var in itertools.chain(graph.outputs, computed)):
             graph = self._simplified(complex_pairs.split(graph, self._simplified))
         expanded, degree = powers.expand(graph)
         if expanded is not graph:

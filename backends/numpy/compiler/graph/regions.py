@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from plugrad._internal import LOOPS
 from plugrad.extend import Equation, Graph, GraphBuilder, Var
 
-LOOPS = ("loop", "bounded_loop")
 OPS = (*LOOPS, "branch")
 Pass = Callable[[Graph], Graph]
 

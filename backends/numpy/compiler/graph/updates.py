@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from plugrad._internal import LOOPS
 from plugrad.backends.fusion.lower import VIEW_OPS
-from plugrad.backends.numpy.compiler.graph.regions import LOOPS
 from plugrad.extend import Equation, Graph, Var, get_op
 
 _WRITES = ("scatter", "update_slice")

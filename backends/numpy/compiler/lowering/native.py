@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Sequence
 
+from plugrad._internal import LOOPS
 from plugrad._sizes import is_free
 from plugrad.backends.fusion.lower import input_views
 from plugrad.backends.fusion.strided import Buffer, Role, Shape, View
@@ -18,7 +19,6 @@ from plugrad.backends.fusion.tasks import (
     Rows,
     walk,
 )
-from plugrad.backends.numpy.compiler.graph.regions import LOOPS
 from plugrad.backends.numpy.compiler.graph.updates import kept_in_place
 from plugrad.backends.numpy.compiler.kernels.scalars import MAX_ELEMENTS
 from plugrad.backends.numpy.compiler.lowering import (

@@ -68,6 +68,10 @@ def test_results_that_no_op_makes(tmp_path):
     assert_as_jit(tmp_path, passed_on, [call])
 
 
+def test_a_complex_input_that_is_only_passed_on(tmp_path):
+    assert_as_jit(tmp_path, lambda z: z, [(np.array([1 + 2j, -3j], np.complex64),)])
+
+
 def state_size(folder):
     return int((folder / "model.h").read_text().split("memory[")[1].split("]")[0])
 
