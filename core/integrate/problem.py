@@ -33,7 +33,14 @@ class Traced(NamedTuple):
         """`f` calls the user's function `given`."""
         # Like SciPy's Python float, t does not widen y.
         specs = [Spec((), t.dtype, t.device, weak=True), y._spec]
-        body = repeated_body(lambda t, y: [f(t, y)], specs, "solve_ivp", f, given)
+        try:
+            body = repeated_body(lambda t, y: [f(t, y)], specs, "solve_ivp", f, given)
+        except TraceError as error:
+            error.add_note(
+                f"solve_ivp traces {name}, as jit would. In place of np.array([...]), return a "
+                "list or np.stack([...])"
+            )
+            raise
         if body.writes:
             raise TraceError(
                 f"solve_ivp: {name} cannot draw random numbers or write to tensors from outside, "

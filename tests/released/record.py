@@ -81,7 +81,7 @@ def _no_chain(options):
 # Attributes of those that are the engine's own bookkeeping, or a subclass's.
 INTERNAL = {"derivatives", "frozen_params", "targets", "with_literal", "plans", "trace_order"}
 INTERNAL |= {"max_plans", "merge_gradients", "compiles_rules", "converts_operands", "keeps_weak"}
-INTERNAL |= {"lr_lambdas"}
+INTERNAL |= {"lr_lambdas", "starts_early"}
 
 
 def signature_of(owner, name):

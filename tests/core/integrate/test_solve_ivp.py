@@ -288,3 +288,8 @@ def test_radau_takes_a_pattern():
     options = {"args": ([0.04, 3e7, 1e4],), "jac_sparsity": np.triu(np.ones((3, 3)), -1)}
     found, expected = (f(*arguments, **options) for f in (solve_ivp, scipy.integrate.solve_ivp))
     assert_allclose(found.y.numpy(), expected.y, rtol=1e-3)
+
+
+def test_scipys_way_to_return_slopes_is_told_what_to_write():
+    with pytest.raises(pg.TraceError, match=r"(?s)solve_ivp traces.*np\.stack"):
+        solve_ivp(lambda t, y: np.array([y[1], -y[0]]), (0, 1), [1.0, 0.0])
