@@ -6,10 +6,8 @@ cannot tell that they are neighbours. Making them needs root and iproute2.
 
 import contextlib
 import json
-import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -31,6 +29,15 @@ exec ip netns exec {prefix}-$host unshare --uts --ipc --mount sh -ec "
     mount --bind {folder}/$host.id /proc/sys/kernel/random/boot_id
     mount -t tmpfs tmpfs /dev/shm
     exec $*"
+"""
+
+# A process of its own that waits for its input to close, so it cleans up even if we are killed.
+SWEEP = """
+read nothing
+for namespace in "$@"; do
+    ip netns pids $namespace | xargs -r kill -KILL
+    ip netns delete $namespace
+done 2> /dev/null
 """
 
 
@@ -82,18 +89,7 @@ class Hosts:
         return [json.loads(_run("ip", "-n", name, *show))[0] for name in self.namespaces.values()]
 
     def processes(self):
-        return [pid for namespace in self.namespaces.values() for pid in _processes(namespace)]
-
-
-def _processes(namespace):
-    return list(map(int, _run("ip", "netns", "pids", namespace).split()))
-
-
-def _remove(namespace):
-    for pid in _processes(namespace):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-    _run("ip", "netns", "delete", namespace)
+        return "".join(_run("ip", "netns", "pids", ns) for ns in self.namespaces.values()).split()
 
 
 @contextlib.contextmanager
@@ -109,10 +105,11 @@ def two_hosts():
         names = {"localhost": "127.0.0.1", **ADDRESSES}
         (folder / "hosts").write_text("".join(f"{ip} {name}\n" for name, ip in names.items()))
         hosts = Hosts(prefix, login)
-        for namespace in hosts.namespaces.values():
-            _run("ip", "netns", "add", namespace)
-            stack.callback(_remove, namespace)
         left, right = hosts.namespaces.values()
+        sweep = ["sh", "-c", SWEEP, "sweep", left, right]
+        stack.enter_context(subprocess.Popen(sweep, stdin=subprocess.PIPE, start_new_session=True))
+        for namespace in (left, right):
+            _run("ip", "netns", "add", namespace)
         _run("ip", "-n", left, "link", "add", CABLE, "type", "veth", "peer", CABLE, "netns", right)
         for host, namespace in hosts.namespaces.items():
             _run("ip", "-n", namespace, "address", "add", f"{ADDRESSES[host]}/24", "dev", CABLE)

@@ -9,7 +9,7 @@ from collections.abc import Generator
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 _SPIN_SECONDS = 1e-3  # ranks that are in step arrive within this
-_POLL_SECONDS = 5e-4  # a look costs some 20 microseconds, and a socket's buffer lasts longer
+_POLL_SECONDS = 5e-4  # seldom enough to cost little, and too short for a socket to run dry
 
 
 class Call(NamedTuple):
