@@ -74,6 +74,9 @@ class Driver(threading.local):
         self._pinned[ctypes.addressof(memory)] = memory
         return ctypes.addressof(memory)
 
+    def pointerGetAttributes(self):  # CuPy 14.0 has no pointerGetMemoryType
+        return runtime.PointerAttributes(self._device, 0, 0, 0)
+
     def memcpy(self, target, source, size, kind):
         if kind == DEVICE_TO_HOST:
             self.calls["read back"] += 1
@@ -131,7 +134,8 @@ def swap(module, name, method):
     capsule = module.__pyx_capi__[name]
     result, _, parameters = signature_of(capsule).decode().removesuffix(")").partition("(")
     used = [C_TYPES[each] for each in parameters.split(", ")[:count]]
-    callback = ctypes.PYFUNCTYPE(C_TYPES[result.strip()], *used)(function)
+    result = "PyObject *" if "__pyx_obj_" in result else result.strip()
+    callback = ctypes.PYFUNCTYPE(C_TYPES[result], *used)(function)
     keep_for_ever(callback)
     set_pointer(capsule, ctypes.cast(callback, ctypes.c_void_p))
     setattr(module, name, function)
