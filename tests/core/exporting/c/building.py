@@ -52,7 +52,7 @@ class Toolchain(NamedTuple):
 
     def build(self, folder, *sources):
         """The command that runs the program. Any warning is an error."""
-        missing = [x for x in (self.compiler[0], *self.emulator) if not shutil.which(x)]
+        missing = [x for x in (self.compiler[0], *self.emulator[:1]) if not shutil.which(x)]
         if missing or ("ziglang" in self.compiler and not find_spec("ziglang")):
             pytest.skip(f"{[*missing, 'ziglang'][0]} is not installed")
         command = [*self.compiler, *STRICT, *sources, "-o", "program", "-lm", "-pthread"]
