@@ -9,7 +9,7 @@ import pytest
 
 import plugrad as pg
 import plugrad.nn.functional as F
-from plugrad import linalg, sparse, special
+from plugrad import fft, linalg, sparse, special
 from plugrad.backends.numpy.compiler import libraries, toolchain
 from plugrad.backends.numpy.compiler.lowering import rounding
 from plugrad.backends.numpy.compiler.toolchain import Unit, read_c
@@ -45,7 +45,7 @@ def of_every_kind(image, weight, small, large):
     results += [multiply(x, *parts, transposed=True) for x in (rows, rows[:1])]
     results += [F.scaled_dot_product_attention(y[:, :, :1], y, y)]
     results += [F.conv2d(y, weight[:, :1], groups=64), pg.autocast()(F.conv2d)(y, weight)]
-    results += [pg.fft.irfft2(pg.fft.rfft2(large)), pg.fft.irfft(pg.fft.rfft(large.ravel()))]
+    results += [fft.irfft2(fft.rfft2(large)), fft.irfft(fft.rfft(large.ravel()))]
     results += [large @ large[0]]
     row = small[0]
     results += [pg.sort(row), pg.top_k(row, 2), pg.cumsum(row, 0), pg.searchsorted(row, row)]
