@@ -85,8 +85,9 @@ RECIPES = re.findall(r"^pip install (.*)", (gpu.ROOT / "docs/gpu.md").read_text(
 @pytest.mark.skipif(not shutil.which("uv"), reason="resolving needs uv")
 @pytest.mark.parametrize("cuda", [12, 13])
 def test_the_manuals_recipes_resolve_to_one_cuda(cuda):
-    """It asks the package index, for metadata only."""
-    recipes = [shlex.split(line, comments=True) for line in RECIPES if f"cuda{cuda}" in line]
+    """It asks the package index, for metadata only. A recipe without PyTorch is for either."""
+    lines = [x if "torch" in x else x.replace("cuda13", f"cuda{cuda}") for x in RECIPES]
+    recipes = [shlex.split(line, comments=True) for line in lines if f"cuda{cuda}" in line]
     assert any("optax" in recipe for recipe in recipes)
     for project, *others in recipes:
         extras = [f"--extra={name}" for name in project.strip(".[]").split(",")]
