@@ -128,9 +128,7 @@ HERE = Path(__file__)
     "name", sorted({x.name for x in HERE.parent.glob("test_*.py")} - {HERE.name})
 )
 @pytest.mark.parametrize("backend", ["jax", "cupy"], indirect=True)
-def test_the_other_files_pass_on_this_backend(backend, name, pytestconfig):
+def test_the_other_files_pass_on_this_backend(backend, name):
     """They use the default backend. jax takes minutes over them, as it compiles each op."""
-    if pytestconfig.option.cupy == "simulator":
-        pytest.skip("the simulator does not reach a child process")
     command = [sys.executable, "-m", "pytest", "-m", "not slow", HERE.with_name(name)]
     subprocess.run(command, check=True, env=os.environ | {"PLUGRAD_BACKEND": backend})
