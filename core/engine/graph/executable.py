@@ -109,28 +109,35 @@ def partition(graph: Graph, native: bool) -> tuple[Graph, list[Step]]:
 
 
 def _in_running_order(equations: Sequence[Equation]) -> list[Equation]:
-    """Each op that `starts_early` comes right after its operands and the effects before it.
-
-    A check only raises, so it can wait until the end instead of cutting the graph in two.
-    """
+    """A check only raises, so it can wait until the end instead of cutting the graph in two."""
     checks = [equation for equation in equations if equation.op.name == "check"]
     others = [equation for equation in equations if equation.op.name != "check"]
-    if not any(equation.op.starts_early for equation in others):
-        return others + checks
-    # An equation's deadline is the position of the first such op that has to wait for it.
-    needed_by: dict[Var, int] = {}
-    deadlines = {}
-    next_start = never = len(others)
-    for position, equation in reversed(list(enumerate(others))):
-        if equation.op.starts_early:
-            next_start = position
+    if any(equation.op.starts_early for equation in others):
+        deadlines = _deadlines(others)
+        others = [others[n] for n in sorted(range(len(others)), key=deadlines.__getitem__)]
+    return others + checks
+
+
+def _deadlines(equations: Sequence[Equation]) -> list[int]:
+    """For each equation, the position of the op that `starts_early` with which it is to run.
+
+    That is the first which needs its results, or follows its effect. If none does, it goes with
+    its last operand, which it would otherwise keep alive.
+    """
+    never = next_start = len(equations)
+    next_starts, deadlines = [never] * never, [never] * never
+    due: dict[Var, int] = {}
+    for n, equation in reversed(list(enumerate(equations))):
+        next_starts[n] = next_start = n if equation.op.starts_early else next_start
         own = next_start if equation.has_effect else never
-        deadlines[position] = min([own, *(needed_by.get(var, never) for var in equation.outputs)])
-        for var in equation.inputs:
-            needed_by[var] = min(needed_by.get(var, never), deadlines[position])
-    return [
-        others[position] for position in sorted(range(never), key=deadlines.__getitem__)
-    ] + checks
+        deadlines[n] = min([own, *(due.get(var, never) for var in equation.outputs)])
+        due.update({var: min(due.get(var, never), deadlines[n]) for var in equation.inputs})
+    ready: dict[Var, int] = {}
+    for n, equation in enumerate(equations):
+        if deadlines[n] == never:
+            deadlines[n] = max([next_starts[n], *(ready.get(var, 0) for var in equation.inputs)])
+        ready.update(dict.fromkeys(equation.outputs, deadlines[n]))
+    return deadlines
 
 
 def _with_own_constants(graph: Graph) -> Graph:

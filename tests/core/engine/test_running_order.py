@@ -26,11 +26,12 @@ def test_a_start_waits_only_for_its_operands_and_earlier_effects():
     @pg.jit
     def step(x):
         first = pure(x, label="first")
-        second, unrelated = pure(first, label="second"), pure(x, label="unrelated")
+        second = pure(first, label="second")
+        unsent = pure(second, label="unsent") + pure(first, label="loss")
         effect(pure(x, label="logged"), label="log")
         tickets = start(first, label="send first"), start(second, label="send second")
-        return effect(sum(tickets), label="wait") + unrelated
+        return effect(sum(tickets), label="wait") + unsent + pure(x, label="update")
 
-    np.testing.assert_array_equal(step(pg.zeros(2)).numpy(), [7, 7])
-    order = "first, logged, log, send first, second, send second, unrelated, wait"
+    np.testing.assert_array_equal(step(pg.zeros(2)).numpy(), [12, 12])
+    order = "first, loss, logged, log, send first, second, unsent, send second, wait, update"
     assert ", ".join(calls) == order
