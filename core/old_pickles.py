@@ -145,6 +145,7 @@ STATES: dict[str, Callable[[State], State]] = {
     "nn.layers.recurrent._Recurrent": _gained(proj_size=0),
     "nn.torch_import.module.Imported": _imported,
     "nn.torch_import.records.Record": _record,
+    "optim.distributed.data_parallel.DataParallel": _gained(_overlaps=False),
     "optim.group.ParamGroup": _group,
     "optim.lr_scheduler.by_step.CosineAnnealingLR": _cosine_schedule,
     "optim.presets.base.Preset": _gained(_changes_in_a_row=0),

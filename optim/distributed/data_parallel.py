@@ -48,8 +48,6 @@ class DataParallel:
     [0.75]
     """
 
-    _overlaps = False
-
     def __init__(
         self, optimizer: Optimizer, buffers: Iterable[Tensor] = (), *, overlap: bool | None = None
     ) -> None:

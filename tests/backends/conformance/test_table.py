@@ -13,7 +13,8 @@ from plugrad.backends.conformance.table import rows_of, sample_families
 
 for package in (pg, pg.nn, pg.optim):
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-        optional = ("backends", "cli", "exporting.onnx", "optim.distributed", "nn.torch_import")
+        formats = ("exporting.c.", "exporting.onnx")
+        optional = ("backends", "cli", *formats, "optim.distributed", "nn.torch_import")
         if not module.name.removeprefix("plugrad.").startswith(optional):
             importlib.import_module(module.name)
 rows = [row.op for family in sample_families() if family != "plugins" for row in rows_of(family)]
