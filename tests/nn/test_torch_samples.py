@@ -195,6 +195,7 @@ def words_in_the_manual(sample, problem):
         pytest.param(function_samples, 1, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.usefixtures("quick_samples")
 def test_samples_agree_or_the_manual_says_how_they_differ(samples, stride, pytestconfig):
     """Results are compared for every sample, and gradients for one in `stride` of each name's."""
     manual = (pytestconfig.rootpath / "docs" / "nn.md").read_text()

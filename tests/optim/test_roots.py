@@ -80,7 +80,7 @@ HARD = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize("name", HARD)
 def test_hard_problems(name):
     f, x0, expected = HARD[name]

@@ -21,7 +21,7 @@ def loss(x, target):
 
 @pytest.mark.parametrize("method", ["L-BFGS-B", "SLSQP", "BFGS", "trust-exact"])
 @pytest.mark.parametrize(
-    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow), "cupy"], indirect=True
+    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.extended), "cupy"], indirect=True
 )
 def test_minimize(method, backend):
     options = {"hess": for_scipy(pg.hessian(loss))} if method == "trust-exact" else {}

@@ -158,7 +158,7 @@ def assert_accurate(name, actual, count, fused):
 
 
 @needs_long_double
-@pytest.mark.parametrize("count", [10_000, pytest.param(500_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [10_000, pytest.param(500_000, marks=pytest.mark.extended)])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_accuracy_over_the_whole_range(dtype, count):
     def everything(x, y):

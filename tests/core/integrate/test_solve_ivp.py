@@ -229,7 +229,7 @@ def test_an_empty_span():
 
 
 @pytest.mark.parametrize("dtype", [pg.float32, pg.complex128])
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_state_keeps_its_dtype(dtype):
     rate = np.array(1j if dtype == pg.complex128 else -1.0)
     found = solve_ivp(lambda t, y: rate * y, (0, 1), pg.ones(1, dtype), t_eval=[1], rtol=0)

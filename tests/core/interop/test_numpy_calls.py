@@ -231,7 +231,7 @@ def test_values_and_gradients(expression):
     [pytest.param(f, marks=[pytest.mark.extended] * (f in SLOW_TO_COMPILE)) for f in EXPRESSIONS],
 )
 @pytest.mark.parametrize(
-    "backend", [pytest.param("numpy", marks=pytest.mark.slow), "jax", "cupy"], indirect=True
+    "backend", [pytest.param("numpy", marks=pytest.mark.extended), "jax", "cupy"], indirect=True
 )
 @pytest.mark.on_jax("extended")
 def test_calls_compile_and_stay_on_the_backend_of_their_tensors(backend, family):

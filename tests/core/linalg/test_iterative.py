@@ -22,7 +22,7 @@ def exactly(solver, **options):
 
 @solvers
 @pytest.mark.parametrize(
-    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow), "cupy"], indirect=True
+    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.extended), "cupy"], indirect=True
 )
 def test_values_and_gradients(solver, backend):
     def loss(solve):

@@ -97,7 +97,7 @@ def assembled_solve(values, b):
 
 
 @pytest.mark.parametrize(
-    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow), "cupy"], indirect=True
+    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.extended), "cupy"], indirect=True
 )
 def test_derivatives_through_assembly_solve_and_product(backend):
     order = 2 if backend == "numpy" else 1

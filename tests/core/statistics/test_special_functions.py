@@ -87,14 +87,8 @@ def exact_derivatives(name, orders):
         return [one(point) for point in POINTS[name]]
 
 
-@pytest.mark.parametrize(
-    ("name", "order"),
-    [
-        *((name, 1) for name in POINTS),
-        pytest.param("gammaincc", 2, marks=pytest.mark.extended),
-        *(pytest.param(name, 2, marks=pytest.mark.slow) for name in POINTS if name != "gammaincc"),
-    ],
-)
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("name", POINTS)
 @pytest.mark.extended
 def test_derivatives_match_mpmath(name, order):
     points = np.array(POINTS[name], float)

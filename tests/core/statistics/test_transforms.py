@@ -70,7 +70,6 @@ def test_jit_gives_the_same_second_derivatives(backend):
 
 @pytest.mark.extended
 @pytest.mark.parametrize("program", [functions, tails, samples])
-@pytest.mark.on_jax("slow")
 def test_jit_gives_the_same_values(backend, program):
     assert_same(pg.jit(program)(pg.tensor(X)), on_eager_numpy(program))
 

@@ -80,7 +80,7 @@ def richardson(matvec, b):
 
 
 @pytest.mark.parametrize(
-    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.slow), "cupy"], indirect=True
+    "backend", ["numpy", pytest.param("jax", marks=pytest.mark.extended), "cupy"], indirect=True
 )
 def test_an_iteration_serves_both_modes_given_a_transpose_solve(backend):
     def solution(a, b):

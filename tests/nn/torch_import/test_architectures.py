@@ -14,6 +14,8 @@ from plugrad import nn
 torch = pytest.importorskip("torch")
 from tests.nn.torch_import.models import tensors_in  # noqa: E402
 
+pytestmark = pytest.mark.extended
+
 SIZE = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 12}
 TOKENS = {"vocab_size": 20, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 TEXT = SIZE | TOKENS
@@ -107,13 +109,6 @@ TIMM = {
     "test_vit": {"img_size": 32, "embed_dim": 8, "depth": 1},
     "convnext_atto": {"depths": (1, 1, 1, 1), "dims": (4, 4, 8, 8)},
 }
-VARIED = [
-    "LlamaForCausalLM",
-    "T5ForConditionalGeneration",
-    "Wav2Vec2Model",
-    "resnet10t",
-    "test_vit",
-]
 
 
 def without_dropout(config):
@@ -141,12 +136,7 @@ def transformer(name):
     return shaken(architecture(without_dropout(architecture.config_class(**settings)))), inputs
 
 
-def tiered(names, chosen=VARIED):
-    extended, slow = pytest.mark.extended, pytest.mark.slow
-    return [pytest.param(name, marks=extended if name in chosen else slow) for name in names]
-
-
-@pytest.mark.parametrize("name", tiered(TRANSFORMERS))
+@pytest.mark.parametrize("name", TRANSFORMERS)
 def test_transformers(name, agrees):
     model, inputs = transformer(name)
     tracked = inputs is not wave  # these models set their input's requires_grad themselves
@@ -156,9 +146,9 @@ def test_transformers(name, agrees):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param("GPT2LMHeadModel", marks=pytest.mark.extended),
-        pytest.param("Gemma2ForCausalLM", marks=pytest.mark.slow),  # its window slides
-        pytest.param("T5ForConditionalGeneration", marks=pytest.mark.slow),
+        "GPT2LMHeadModel",
+        "Gemma2ForCausalLM",  # its window slides
+        "T5ForConditionalGeneration",
     ],
 )
 def test_decoding_with_a_cache(name):
@@ -198,15 +188,12 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize(
     "name",
-    tiered(
-        [
-            "LlamaForCausalLM",
-            "WhisperForConditionalGeneration",
-            "Gemma2ForCausalLM",
-            "T5ForConditionalGeneration",
-        ],
-        ["LlamaForCausalLM", "WhisperForConditionalGeneration"],
-    ),
+    [
+        "LlamaForCausalLM",
+        "WhisperForConditionalGeneration",
+        "Gemma2ForCausalLM",
+        "T5ForConditionalGeneration",
+    ],
 )
 def test_generate_runs_compiled(name, way):
     original, inputs = transformer(name)
@@ -228,7 +215,6 @@ def test_generate_runs_compiled(name, way):
     assert counts[0] == counts[1] <= 4
 
 
-@pytest.mark.extended
 def test_sampling_follows_our_seed():
     original, _ = transformer("LlamaForCausalLM")
     model, texts = nn.from_torch(original.eval()), []
@@ -242,7 +228,6 @@ def test_sampling_follows_our_seed():
     assert texts[0] == texts[2] != texts[1]
 
 
-@pytest.mark.extended
 def test_gradient_checkpointing_of_transformers(agrees, maybe_jit):
     original, inputs = transformer("BertForMaskedLM")
     model = nn.from_torch(original)
@@ -268,7 +253,7 @@ def timm():
             del sys.modules[name]
 
 
-@pytest.mark.parametrize("name", tiered(TIMM))
+@pytest.mark.parametrize("name", TIMM)
 def test_timm(name, timm, agrees):
     torch.manual_seed(0)
     model = timm.create_model(name, num_classes=3, **TIMM[name])
@@ -289,14 +274,14 @@ def runs_in_onnx(original, to_onnx, inputs, others, tolerance):
             np.testing.assert_allclose(ours, theirs, 0, tolerance * scale, strict=True)
 
 
-@pytest.mark.parametrize("name", tiered(TRANSFORMERS, ["LlamaForCausalLM"]))
+@pytest.mark.parametrize("name", TRANSFORMERS)
 def test_transformers_in_onnx(name, to_onnx):
     model, inputs = transformer(name)
     larger = {key: torch.cat([x, inputs()[key], x[:1]]) for key, x in inputs().items()}
     runs_in_onnx(model, to_onnx, inputs(), larger, 1e-4)
 
 
-@pytest.mark.parametrize("name", tiered(TIMM, ["resnet10t"]))
+@pytest.mark.parametrize("name", TIMM)
 def test_timm_in_onnx(name, timm, to_onnx):
     torch.manual_seed(0)
     model = shaken(timm.create_model(name, num_classes=3, **TIMM[name]))

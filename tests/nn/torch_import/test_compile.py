@@ -100,7 +100,7 @@ def test_a_transformer_at_several_lengths(assert_same_step):
     assert_same_step(model, [torch.randint(9, (2, length)) for length in (3, 5, 6)])
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_mixture_of_experts(assert_same_step):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 8, "intermediate_size": 8, "vocab_size": 9, "num_hidden_layers": 1}

@@ -249,13 +249,13 @@ def sweep(ops, kind, limit=None):
 @pytest.mark.slow
 @pytest.mark.parametrize("part", range(PARTS))
 @pytest.mark.parametrize("kind", KINDS)
-def test_all_of_pytorchs_samples(ops, kind, part):
+def test_all_of_pytorchs_samples(ops, kind, part, quick_samples):
     sweep(ops[part::PARTS], kind)
 
 
 @pytest.mark.extended
 @pytest.mark.parametrize("kind", KINDS)
-def test_some_of_pytorchs_samples(ops, kind):
+def test_some_of_pytorchs_samples(ops, kind, quick_samples):
     sweep(random.Random(kind).sample(ops, 40), kind, limit=2)
 
 

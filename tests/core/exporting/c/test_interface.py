@@ -179,7 +179,7 @@ def test_two_states_run_at_once_with_or_without_threads_of_their_own(tmp_path):
     assert threaded == alone
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize("threads", [1, 3])
 def test_two_states_do_not_race(threads, tmp_path):
     pg.export(*regression_step(), tmp_path / "model.c", threads=threads)

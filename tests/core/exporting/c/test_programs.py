@@ -156,8 +156,11 @@ def mixed_training():
 @pytest.mark.parametrize(
     "name",
     [
-        *(pytest.param(x, marks=pytest.mark.extended) for x in ("gcc", "clang", "address")),
-        *(pytest.param(x, marks=pytest.mark.slow) for x in ("thread", "aarch64")),
+        *(
+            pytest.param(x, marks=pytest.mark.extended)
+            for x in ("gcc", "clang", "address", "thread")
+        ),
+        pytest.param("aarch64", marks=pytest.mark.slow),
     ],
 )
 def test_every_toolchain_trains_alike_and_without_a_warning(name, tmp_path):
@@ -178,7 +181,7 @@ def test_generated_code_rounds_exactly_as_under_jit(name, tmp_path):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_factorizations_need_no_lapack(dtype, tmp_path):
     def factor(square, wide):
         positive = square @ square.mT + pg.eye(23, dtype=dtype)
@@ -239,8 +242,13 @@ def test_each_sample_that_the_native_call_takes(family, name, tmp_path, capsys):
     assert [(op, problem) for op, problem in problems if problem] == []
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["gcc", "clang", "address"])
+SANITIZED_FIRST = [
+    pytest.param("address", marks=pytest.mark.extended),
+    *(pytest.param(name, marks=pytest.mark.slow) for name in ("gcc", "clang")),
+]
+
+
+@pytest.mark.parametrize("name", SANITIZED_FIRST)
 def test_random_layers_and_their_gradients(name, tmp_path):
     rng = random.Random(name)
     dtypes, numbers = ["float64", "float32", "float16", "bfloat16"], np.random.default_rng(0)
@@ -258,8 +266,7 @@ def test_random_layers_and_their_gradients(name, tmp_path):
         np.testing.assert_allclose(x.astype(float), y.astype(float), 0, tolerance)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["gcc", "clang", "address"])
+@pytest.mark.parametrize("name", SANITIZED_FIRST)
 def test_random_programs(name, tmp_path):
     def exports(program):
         try:
