@@ -34,7 +34,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks --fresh $(ARGS)
 
 clean:
-	rm -rf .venv-demo .venv-test .venv-lint .venv-bench .venv-newest build *.egg-info
+	rm -rf .venv-demo .venv-test .venv-lint .venv-bench .venv-newest .venv-oldest build *.egg-info
 
 # .venv-NAME holds the extra NAME.
 .venv-%/installed: pyproject.toml
