@@ -128,6 +128,11 @@ HERE = Path(__file__)
 )
 @pytest.mark.parametrize("backend", ["jax", "cupy"], indirect=True)
 def test_the_other_files_pass_on_this_backend(backend, name):
-    """They use the default backend. jax takes minutes over them, as it compiles each op."""
-    command = [sys.executable, "-m", "pytest", "-m", "not slow", HERE.with_name(name)]
-    subprocess.run(command, check=True, env=os.environ | {"PLUGRAD_BACKEND": backend})
+    """They use the default backend. The time goes into compiling, of which XLA is spared half.
+
+    The second derivatives at edges are thousands of programs, and are left to numpy.
+    """
+    marks = "not slow and not extended" if name == "test_edges.py" else "not slow"
+    command = [sys.executable, "-m", "pytest", "-m", marks, HERE.with_name(name)]
+    settings = {"PLUGRAD_BACKEND": backend, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    subprocess.run(command, check=True, env=os.environ | settings)
