@@ -132,7 +132,7 @@ def test_the_other_files_pass_on_this_backend(backend, name):
 
     The second derivatives at edges are thousands of programs, and are left to numpy.
     """
-    marks = "not slow and not extended" if name == "test_edges.py" else "not slow"
-    command = [sys.executable, "-m", "pytest", "-m", marks, HERE.with_name(name)]
+    command = [sys.executable, "-m", "pytest", "-m", "not slow", HERE.with_name(name)]
+    command += ["-k", "not 2]"] if name == "test_edges.py" else []  # the order ends a case's name
     settings = {"PLUGRAD_BACKEND": backend, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     subprocess.run(command, check=True, env=os.environ | settings)
