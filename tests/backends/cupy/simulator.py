@@ -189,9 +189,9 @@ def wrap(x):
 
 
 def on_device(function):
+    @np.errstate(all="ignore")
     def call(*args, **kwargs):
-        with np.errstate(all="ignore"):
-            return wrap(function(*unwrap(args), **kwargs))
+        return wrap(function(*map(unwrap, args), **kwargs))
 
     return call
 
@@ -330,15 +330,18 @@ SIMULATED = {
 }
 
 
+@functools.cache
+def check_signature(real, count, *keywords):
+    if inspect.isfunction(real):
+        inspect.signature(real).bind(*range(count), **dict.fromkeys(keywords))
+
+
 class Mirror:
     """A module or function of the real CuPy, played by its counterpart in NumPy or SciPy."""
 
     def __init__(self, path, real, counterpart):
         self._path, self._real, self._counterpart = path, real, counterpart
         self._function = SIMULATED.get(path) or on_device(counterpart)
-        self._signature = None
-        if inspect.isfunction(real):
-            self._signature = inspect.signature(real)
 
     def __getattr__(self, name):
         real = getattr(self._real, name)
@@ -349,8 +352,7 @@ class Mirror:
         return mirror
 
     def __call__(self, *args, **kwargs):
-        if self._signature:
-            self._signature.bind(*args, **kwargs)
+        check_signature(self._real, len(args), *kwargs)
         return self._function(*args, **kwargs)
 
 
