@@ -29,7 +29,7 @@ rows(
         "linalg_qr": lambda x, mode: linalg.qr(x, mode="reduced" if mode == "r" else mode),
         "linalg_eigh _linalg_eigh": lambda x, side, vectors=True: linalg.eigh(_mirrored(x, side)),
         "linalg_svd": lambda x, full, driver: linalg.svd(x, full_matrices=full),
-        "linalg_svdvals": lambda x, driver: linalg.svdvals(x),
+        "linalg_svdvals": lambda x, driver: _singular_values(x),
         "_linalg_svd": lambda x, full, vectors, driver: linalg.svd(x, full_matrices=full),
         "_pdist_forward": F.pdist,
         "cosine_similarity": F.cosine_similarity,
@@ -45,6 +45,13 @@ def _mirrored(x: Tensor, side: str) -> Tensor:
     lower = pg.tril(x if side == "L" else pg.conj(x.mT)).detach()
     change = x - x.detach()
     return lower + pg.conj(pg.tril(lower, -1).mT) + (change + pg.conj(change.mT)) / 2
+
+
+def _singular_values(x: Tensor) -> Tensor:
+    """As in PyTorch, one that is 0 has the slope uᴴ dx v. Ours would make a norm's gradient NaN."""
+    values, (u, _, vh) = linalg.svdvals(x), linalg.svd(x.detach(), full_matrices=False)
+    change = pg.sum(pg.conj(u) * ((x - x.detach()) @ pg.conj(vh.mT)), axis=-2)
+    return pg.where(values == 0, pg.real(change), values)
 
 
 def _is_finite(x: Tensor) -> Tensor:

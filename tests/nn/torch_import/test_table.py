@@ -260,6 +260,12 @@ def test_some_of_pytorchs_samples(ops, kind, quick_samples):
 
 
 @pytest.mark.extended
+def test_norms_and_singular_values_of_zero_matrices(ops, quick_samples):
+    names = "linalg.norm.subgradients_at_zero", "linalg.svdvals"
+    sweep([op for op in ops if op.full_name in names], "float64")
+
+
+@pytest.mark.extended
 def test_every_row_is_of_an_op():
     from plugrad.nn.torch_import.aten import TABLE
 
