@@ -81,7 +81,7 @@ def quantized_weights(wrap: Wrap) -> None:
     x, g = (draw.integers(-4, 5, 20, width).astype("float32") for width in (40, 3))
     weight = draw.normal(3, 40).astype("float32")
 
-    def results(layer: nn.Module, x: pg.Tensor, g: pg.Tensor) -> list[pg.Tensor]:
+    def results(layer: nn.Linear, x: pg.Tensor, g: pg.Tensor) -> list[pg.Tensor]:
         y, pull = pg.vjp(layer, x)
         with pg.autocast():
             rounded = layer(x * (1 + 2**-10))
