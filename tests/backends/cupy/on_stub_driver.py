@@ -202,3 +202,9 @@ def test_dlpack_exports_from_the_tensors_own_gpu(uncompiled):
         __dlpack__=lambda **options: capsule, __dlpack_device__=x.__dlpack_device__
     )
     assert cupy.from_dlpack(exporter).device.id == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_long_sum_widens_its_totals_and_not_its_operand(dtype):
+    x = large(2**14, 32).astype(dtype)
+    assert peak_bytes(lambda: x.sum(0)) < x.size
