@@ -333,3 +333,18 @@ def test_a_sparse_gradient_stays_sparse_and_integers_refuse_zero(compiled):
     assert table.weight.grad.is_sparse
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         compiled(lambda x: 6 // x)(torch.arange(2))
+
+
+@pytest.mark.extended
+def test_after_dynamo_a_module_that_makes_modules_is_traced_once():
+    """From its first use on, Dynamo enters each new module in a table of its own."""
+
+    class Net(nn.Module):
+        def forward(self, x):
+            return copy.copy(nn.ReLU())(x)
+
+    torch.compile(Net(), backend="plugrad")(torch.ones(2))
+    model, traces = pg.nn.from_torch(Net()), []
+    run = pg.jit(lambda x: pg.while_tracing(traces.append, 1) or model(x))
+    assert [run(pg.tensor([-1.0, 2.0])).tolist() for _ in range(3)] == [[0, 2]] * 3
+    assert len(traces) == 1

@@ -44,6 +44,7 @@ _IGNORED = (
     *("importlib._bootstrap", "importlib.metadata", "_frozen_importlib", "logging", "warnings"),
     *("_py_warnings", "linecache", "plugrad.backends", "plugrad.engine.plugins.registry"),
     *("plugrad.transforms.jit.guards", "torch._library.simple_registry"),
+    *("torch._dynamo.mutation_guard", "torch._dynamo.utils"),  # its table of all new modules
 )
 _SETTINGS = frozenset(["isEnabledFor", "getEffectiveLevel", "get_printoptions", "geterr"])
 _NATIVE_ENDS = ("c_return", "c_exception")

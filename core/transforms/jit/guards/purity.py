@@ -34,6 +34,7 @@ _TORCH_PLUMBING = frozenset(
     for names in (
         "nn.modules.module nn.functional nn.parameter overrides _tensor _ops autograd.function",
         "_functorch.predispatch _functorch.vmap _export.utils _library.simple_registry",
+        "_dynamo.mutation_guard _dynamo.utils",
     )
     for name in names.split()
 )
