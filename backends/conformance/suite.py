@@ -141,7 +141,7 @@ def _run_scenario(family: str, name: str, scenario: Scenario, quick: bool) -> Re
         return Result(family, name, "skipped", [error.dtype], f"it needs {error.dtype}")
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name in _CHECK_EXTRA:
-            return Result(family, name, "skipped", detail="it needs plugrad's `check` extra")
+            return Result(family, name, "skipped", detail="it needs Hypothesis and mpmath")
         cause = "" if isinstance(error, AssertionError) else f"raised {type(error).__name__}: "
         notes = getattr(error, "__notes__", [])
         lines = [f"{cause}{error}", *notes, *([traceback_of(error)] if cause else [])]
