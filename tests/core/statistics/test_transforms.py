@@ -128,11 +128,13 @@ HERE = Path(__file__)
 )
 @pytest.mark.parametrize("backend", ["jax", "cupy"], indirect=True)
 def test_the_other_files_pass_on_this_backend(backend, name):
-    """They use the default backend. The time goes into compiling, of which XLA is spared half.
+    """They use the default backend. The time goes into compiling.
 
+    For the two longest XLA leaves out its optimizer, which halves that but moves last bits.
     The second derivatives at edges are thousands of programs, and are left to numpy.
     """
     command = [sys.executable, "-m", "pytest", "-m", "not slow", HERE.with_name(name)]
     command += ["-k", "not 2]"] if name == "test_edges.py" else []  # the order ends a case's name
-    settings = {"PLUGRAD_BACKEND": backend, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    is_long = name in ("test_distributions.py", "test_edges.py")
+    settings = {"PLUGRAD_BACKEND": backend, "JAX_DISABLE_MOST_OPTIMIZATIONS": str(is_long)}
     subprocess.run(command, check=True, env=os.environ | settings)
