@@ -17,13 +17,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from plugrad.backends.numpy.compiler import shared
 
 MAX_CACHE_BYTES = 256 * 1024 * 1024
+_SWEEPS_PER_FILL = 32
 
 _IS_WINDOWS = sys.platform == "win32"
 _SUFFIX = ".dll" if _IS_WINDOWS else ".so"
@@ -38,6 +39,8 @@ FLAGS = (
 )
 
 Command = tuple[str, ...]
+
+_room: dict[Path, int] = {}  # the bytes that this process may add to a cache before it looks again
 
 
 class CompilerError(RuntimeError):
@@ -177,7 +180,7 @@ def _load_with(program: Command, units: Sequence[Unit]) -> list[ctypes.CDLL]:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
                 loaded.update(_build(_command(program), missing, Path(scratch)))
-            _evict(folder)
+            _note_growth(folder, missing)
     except OSError as error:
         raise CompilerError(f"compiled code cannot be stored or loaded: {error}") from error
     return [library for path in paths if (library := loaded[path])]
@@ -229,11 +232,21 @@ def _digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=16).hexdigest()
 
 
-def _evict(folder: Path) -> None:
-    """Remove the libraries that were used longest ago, down to the size limit."""
+def _note_growth(folder: Path, added: Iterable[Path]) -> None:
+    """Listing a full cache takes longer than a build. So do it at first, and then now and then."""
+    slack = MAX_CACHE_BYTES // _SWEEPS_PER_FILL
+    with contextlib.suppress(OSError):  # another process may have removed one
+        _room[folder] = _room.get(folder, 0) - sum(path.stat().st_size for path in added)
+    if _room.get(folder, 0) < 0:
+        _room[folder] = slack
+        _evict(folder, MAX_CACHE_BYTES - slack)
+
+
+def _evict(folder: Path, limit: int) -> None:
+    """Remove the libraries that were used longest ago, down to `limit` bytes."""
     with contextlib.suppress(OSError):  # another process may be doing the same
         entries = [(path.stat(), path) for path in folder.glob("?" * 32 + _SUFFIX)]
-        excess = sum(status.st_size for status, _ in entries) - MAX_CACHE_BYTES
+        excess = sum(status.st_size for status, _ in entries) - limit
         for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime):
             if excess <= 0:
                 break
